@@ -1,0 +1,91 @@
+//! The command line. Commands, flags and their defaults are public: they can be added to, never changed.
+
+mod shared;
+
+pub use shared::{InjectorFiles, Output, OutputFormat, Sources};
+
+use crate::injectors::Arch;
+use crate::remote::push::Destination;
+use clap::{Args, Parser, Subcommand};
+use std::path::PathBuf;
+
+/// Put container images into a Kubernetes cluster that has no registry.
+#[derive(Parser)]
+#[command(name = "ociseed", version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a payload, to carry across the gap, and print its checksum
+    #[command(before_help = "Example: ociseed pack docker://nginx:1.27 app.tar --to /mnt/usb/seed")]
+    Pack(Pack),
+    /// Verify images and list their platforms and sizes
+    #[command(before_help = "Example: ociseed inspect /mnt/usb/seed")]
+    Inspect(Inspect),
+    /// Run the same read-only registry on this machine
+    #[command(before_help = "Example: ociseed serve app.tar --listen 127.0.0.1:5000")]
+    Serve(Serve),
+    /// Copy images into a permanent registry, digests intact
+    #[command(before_help = "Example: ociseed push /mnt/usb/seed --to registry.example.com/mirror")]
+    Push(Push),
+    /// Write out an embedded injector
+    #[command(before_help = "Example: ociseed injector --arch arm64 --to ociseed-injector")]
+    Injector(Injector),
+}
+
+#[derive(Args)]
+pub struct Pack {
+    /// The folder to write. A payload that is there is replaced; anything else is refused
+    #[arg(long, value_name = "DIR")]
+    pub to: PathBuf,
+    #[command(flatten)]
+    pub sources: Sources,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    #[command(flatten)]
+    pub sources: Sources,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Port 0 takes any free one
+    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:5000", value_parser = shared::socket_address)]
+    pub listen: std::net::SocketAddr,
+    #[command(flatten)]
+    pub sources: Sources,
+}
+
+#[derive(Args)]
+pub struct Push {
+    /// Each image goes to REGISTRY/PREFIX/ followed by its full name
+    #[arg(long, value_name = "REGISTRY[/PREFIX]", value_parser = Destination::parse)]
+    pub to: Destination,
+    /// Leave out each image's original host: library/nginx, not docker.io/library/nginx
+    #[arg(long)]
+    pub strip_host: bool,
+    #[command(flatten)]
+    pub sources: Sources,
+}
+
+#[derive(Args)]
+pub struct Injector {
+    #[arg(long, default_value = "amd64")]
+    pub arch: Arch,
+    /// The file to write, or - for standard output
+    #[arg(long, value_name = "FILE")]
+    pub to: PathBuf,
+    #[command(flatten)]
+    pub injectors: InjectorFiles,
+}
+
+/// Exits with status 2 on a wrong call.
+pub fn parse() -> Cli {
+    Cli::parse()
+}

@@ -1,0 +1,102 @@
+//! Flags that many commands share.
+
+use crate::images::platform::{self, PlatformFilter};
+use crate::injectors::{Arch, Injectors};
+use crate::problem::WrongCall;
+use crate::remote;
+use crate::sources::{self, Alias, Source};
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use ociseed_registry::digest::Digest;
+use ociseed_registry::manifest::Platform;
+use std::ffi::OsString;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum OutputFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// With json, standard output is one object
+    #[arg(short = 'o', long = "output", global = true, value_name = "FORMAT", default_value = "text")]
+    pub format: OutputFormat,
+    /// Show only results, warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// Also show requests and retries
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    pub verbose: u8,
+}
+
+#[derive(Args, Clone)]
+pub struct Sources {
+    /// An archive, a folder, a payload, - for standard input, or docker://REFERENCE. NAME=SOURCE names unnamed images
+    #[arg(value_name = "SOURCE", required_unless_present = "images")]
+    sources: Vec<OsString>,
+    /// A file with one image reference a line, each fetched like docker://REFERENCE
+    #[arg(long, value_name = "FILE", help_heading = "Sources")]
+    images: Vec<PathBuf>,
+    /// Keep only these platforms' blobs, such as linux/amd64. Digests stay as they are
+    #[arg(long, value_name = "OS/ARCH", value_delimiter = ',', value_parser = platform::parse, help_heading = "Sources")]
+    platform: Vec<Platform>,
+    /// Also serve an image, or without tags a whole repository, under another name
+    #[arg(long, value_name = "NEW=EXISTING", value_parser = Alias::parse, help_heading = "Sources")]
+    alias: Vec<Alias>,
+    /// Refuse a payload that has another checksum
+    #[arg(long, value_name = "HEX", value_parser = Digest::from_checksum, help_heading = "Sources")]
+    pub expect_sha256: Option<Digest>,
+    /// Also trust this certificate authority for registries
+    #[arg(long, value_name = "FILE", help_heading = "Sources")]
+    ca_file: Vec<PathBuf>,
+    /// Talk to registries without TLS
+    #[arg(long, help_heading = "Sources")]
+    plain_http: bool,
+}
+
+impl Sources {
+    pub fn request(&self) -> Result<sources::Request> {
+        let mut sources = Vec::new();
+        for argument in &self.sources {
+            let source = Source::parse(argument, &|path| path.exists());
+            sources.push(source.map_err(|cause| WrongCall(format!("{cause:#}")))?);
+        }
+        for list in &self.images {
+            sources.extend(sources::read_image_list(list)?);
+        }
+        let platforms = PlatformFilter(self.platform.clone());
+        Ok(sources::Request { sources, aliases: self.alias.clone(), platforms, remote: self.remote() })
+    }
+
+    pub fn remote(&self) -> remote::Options {
+        remote::Options { ca_files: self.ca_file.clone(), plain_http: self.plain_http }
+    }
+}
+
+#[derive(Args)]
+pub struct InjectorFiles {
+    /// Use this injector in place of the embedded one
+    #[arg(long = "injector", value_name = "ARCH=FILE", value_parser = injector_file)]
+    files: Vec<(Arch, PathBuf)>,
+}
+
+impl InjectorFiles {
+    pub fn load(&self) -> Result<Injectors> {
+        Injectors::with_files(&self.files)
+    }
+}
+
+fn injector_file(text: &str) -> Result<(Arch, PathBuf), &'static str> {
+    let parsed = text.split_once('=').and_then(|(arch, file)| Some((Arch::from_str(arch, true).ok()?, file.into())));
+    parsed.ok_or("expected amd64=FILE or arm64=FILE")
+}
+
+/// Also `localhost:PORT`.
+pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let first = text.to_socket_addrs().ok().and_then(|all| all.min());
+    first.ok_or("expected an address such as 127.0.0.1:5000 or [::]:5000")
+}

@@ -1,0 +1,133 @@
+//! Shows events as bars on a terminal and as plain lines elsewhere.
+
+use crate::cli::{Output, OutputFormat};
+use crate::events::{Event, Events};
+use anyhow::{Context, Result};
+use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+const SPINNER: &str = "{spinner} {wide_msg}";
+const BAR: &str = "{spinner} {msg} [{bar:24}] {bytes}/{total_bytes} {bytes_per_sec}, {eta} left";
+/// How often a long transfer is reported where there is no bar.
+const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Terminal {
+    format: OutputFormat,
+    pub quiet: bool,
+    verbose: bool,
+    has_bars: bool,
+    step: Arc<Mutex<Option<Step>>>,
+}
+
+struct Step {
+    bar: ProgressBar,
+    reported: Instant,
+}
+
+impl Terminal {
+    pub fn new(output: &Output) -> Self {
+        let has_bars = io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
+        Self { format: output.format, quiet: output.quiet, verbose: output.verbose > 0, has_bars, step: Arc::default() }
+    }
+
+    pub fn events(&self) -> Events {
+        let terminal = self.clone();
+        Events::new(move |event| terminal.show(event))
+    }
+
+    /// Prints a command's result, in the form that was asked for.
+    pub fn result(&self, json: &serde_json::Value, text: &str) -> Result<()> {
+        match self.format {
+            OutputFormat::Json => self.raw(format!("{json:#}\n").as_bytes()),
+            OutputFormat::Text => self.raw(printable(text).as_bytes()),
+        }
+    }
+
+    /// A closed pipe is not a failure: the reader has what it wanted.
+    pub fn raw(&self, bytes: &[u8]) -> Result<()> {
+        self.finish();
+        let mut stdout = io::stdout().lock();
+        match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            outcome => outcome.context("cannot write to standard output"),
+        }
+    }
+
+    pub fn error(&self, error: &anyhow::Error) {
+        self.take_step();
+        write_line(&format!("error: {error:#}"));
+    }
+
+    /// Ends the current step, leaving a line for it where it had only a bar.
+    pub fn finish(&self) {
+        if let Some(bar) = self.take_step().filter(|_| self.has_bars) {
+            let size = bar.length().map(|size| format!("{}, ", HumanBytes(size))).unwrap_or_default();
+            write_line(&format!("✓ {} ({size}{:.1} s)", bar.message(), bar.elapsed().as_secs_f32()));
+        }
+    }
+
+    fn take_step(&self) -> Option<ProgressBar> {
+        let bar = self.step.lock().ok()?.take()?.bar;
+        bar.finish_and_clear();
+        Some(bar)
+    }
+
+    fn show(&self, event: Event) {
+        match event {
+            Event::Warning(text) => self.line(&format!("warning: {text}")),
+            _ if self.quiet => {}
+            Event::Detail(text) if self.verbose => self.line(&text),
+            Event::Detail(_) => {}
+            Event::Note(text) => self.line(&text),
+            Event::Step(text) => self.start(&text, None),
+            Event::Transfer(text, size) => self.start(&text, Some(size)),
+            Event::Advanced(bytes) => self.advance(bytes),
+        }
+    }
+
+    fn start(&self, text: &str, size: Option<u64>) {
+        self.finish();
+        let bar = if self.has_bars { ProgressBar::no_length() } else { ProgressBar::hidden() };
+        size.into_iter().for_each(|size| bar.set_length(size));
+        if let Ok(style) = ProgressStyle::with_template(if size.is_some() { BAR } else { SPINNER }) {
+            bar.set_style(style.progress_chars("=> "));
+        }
+        bar.set_message(printable(text));
+        if self.has_bars {
+            bar.enable_steady_tick(Duration::from_millis(100));
+        } else {
+            write_line(&size.map_or(text.into(), |size| format!("{text} ({})", HumanBytes(size))));
+        }
+        let _ = self.step.lock().map(|mut step| *step = Some(Step { bar, reported: Instant::now() }));
+    }
+
+    fn advance(&self, bytes: u64) {
+        let Ok(mut step) = self.step.lock() else { return };
+        let Some(Step { bar, reported }) = step.as_mut() else { return };
+        bar.inc(bytes);
+        if !self.has_bars && reported.elapsed() >= PLAIN_INTERVAL {
+            *reported = Instant::now();
+            let (done, rate) = (HumanBytes(bar.position()), HumanBytes(bar.per_sec() as u64));
+            write_line(&format!("  {done} at {rate}/s, {} left", HumanDuration(bar.eta())));
+        }
+    }
+
+    fn line(&self, text: &str) {
+        match self.step.lock().ok().and_then(|step| Some(step.as_ref()?.bar.clone())) {
+            Some(bar) => bar.suspend(|| write_line(text)),
+            None => write_line(text),
+        }
+    }
+}
+
+fn write_line(text: &str) {
+    let _ = io::stderr().write_all(format!("{}\n", printable(text.trim_end())).as_bytes());
+}
+
+/// Messages quote archives and clusters, which must not be able to steer the terminal.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() && c != '\n' { '?' } else { c }).collect()
+}

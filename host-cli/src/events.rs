@@ -1,0 +1,53 @@
+//! What the stages report while they work. Only the command layer decides how it is shown.
+
+use std::sync::Arc;
+
+#[derive(Debug)]
+pub enum Event {
+    /// A new piece of work starts.
+    Step(String),
+    /// A step that moves this many bytes.
+    Transfer(String, u64),
+    Advanced(u64),
+    Note(String),
+    Warning(String),
+    /// Shown with `--verbose`.
+    Detail(String),
+}
+
+#[derive(Clone)]
+pub struct Events(Arc<dyn Fn(Event) + Send + Sync>);
+
+impl Events {
+    pub fn new(show: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(show))
+    }
+
+    pub fn ignored() -> Self {
+        Self::new(drop)
+    }
+
+    pub fn step(&self, text: impl Into<String>) {
+        self.0(Event::Step(text.into()));
+    }
+
+    pub fn transfer(&self, text: impl Into<String>, bytes: u64) {
+        self.0(Event::Transfer(text.into(), bytes));
+    }
+
+    pub fn advanced(&self, bytes: u64) {
+        self.0(Event::Advanced(bytes));
+    }
+
+    pub fn note(&self, text: impl Into<String>) {
+        self.0(Event::Note(text.into()));
+    }
+
+    pub fn warning(&self, text: impl Into<String>) {
+        self.0(Event::Warning(text.into()));
+    }
+
+    pub fn detail(&self, text: impl Into<String>) {
+        self.0(Event::Detail(text.into()));
+    }
+}

@@ -1,0 +1,104 @@
+//! A run of bytes, wherever it lies. Sources hand these out so that large content is never copied or held in memory.
+
+use bytes::Bytes;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+#[derive(Clone, Debug)]
+pub struct Extent {
+    place: Place,
+    offset: u64,
+    size: u64,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Memory(Bytes),
+    /// Opened for each read, since a layout may have more files than we may have descriptors.
+    Path(Arc<Path>),
+    Open(Arc<File>),
+}
+
+impl Extent {
+    pub fn in_memory(bytes: impl Into<Bytes>) -> Self {
+        let bytes = bytes.into();
+        Self { offset: 0, size: bytes.len() as u64, place: Place::Memory(bytes) }
+    }
+
+    pub fn whole_file(path: &Path, size: u64) -> Self {
+        Self { place: Place::Path(path.into()), offset: 0, size }
+    }
+
+    pub fn in_open_file(file: Arc<File>, offset: u64, size: u64) -> Self {
+        Self { place: Place::Open(file), offset, size }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// `size` bytes from `start`, or as many as there are.
+    pub fn part(&self, start: u64, size: u64) -> Self {
+        let start = start.min(self.size);
+        Self { place: self.place.clone(), offset: self.offset + start, size: size.min(self.size - start) }
+    }
+
+    pub fn open(&self) -> io::Result<ExtentReader> {
+        let place = match &self.place {
+            Place::Path(path) => Place::Open(Arc::new(File::open(path)?)),
+            other => other.clone(),
+        };
+        Ok(ExtentReader { extent: Self { place, ..*self }, position: 0 })
+    }
+
+    /// The caller has checked that the size is reasonable.
+    pub fn to_vec(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.size as usize];
+        self.open()?.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn head(&self, size: usize) -> io::Result<Vec<u8>> {
+        self.part(0, size as u64).to_vec()
+    }
+}
+
+pub struct ExtentReader {
+    extent: Extent,
+    position: u64,
+}
+
+impl Read for ExtentReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.extent.size.saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        if wanted == 0 {
+            return Ok(0);
+        }
+        let start = self.extent.offset + self.position;
+        let count = match &self.extent.place {
+            Place::Memory(bytes) => (&bytes[start as usize..]).read(&mut buffer[..wanted])?,
+            Place::Open(file) => file.read_at(&mut buffer[..wanted], start)?,
+            Place::Path(_) => 0,
+        };
+        if count == 0 {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file shrank while it was being read"));
+        }
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl io::Seek for ExtentReader {
+    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            io::SeekFrom::Start(position) => Some(position),
+            io::SeekFrom::Current(delta) => self.position.checked_add_signed(delta),
+            io::SeekFrom::End(delta) => self.extent.size.checked_add_signed(delta),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}

@@ -1,0 +1,100 @@
+//! What the sources give and every later stage takes: named images and the blobs that they need.
+
+mod blob;
+mod content;
+mod extent;
+pub mod platform;
+mod summary;
+
+pub use blob::Blob;
+pub use content::Content;
+pub use extent::Extent;
+pub use summary::Summary;
+
+use crate::events::Events;
+use crate::spool::Spool;
+use anyhow::Result;
+use ociseed_registry::index;
+use ociseed_registry::manifest::{Annotations, Descriptor, Platform, write_index};
+use ociseed_registry::name::ImageName;
+use ociseed_registry::store::{self, Store};
+use std::collections::BTreeSet;
+use std::io;
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub name: ImageName,
+    pub alias_of: Option<ImageName>,
+    /// With its true media type.
+    pub descriptor: Descriptor,
+    /// Those that are present. None for an artifact.
+    pub platforms: BTreeSet<Platform>,
+    /// Of everything that it reaches.
+    pub size: u64,
+    /// The source had no manifest for it, so no registry has seen this digest.
+    pub has_new_digest: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Images {
+    /// Sorted by name.
+    pub named: Vec<Image>,
+    /// Signatures and the like that have no name, and go wherever their subject does. Sorted by digest.
+    pub referrers: Vec<Descriptor>,
+    pub content: Content,
+}
+
+impl Images {
+    pub fn size(&self) -> u64 {
+        self.content.blobs.values().map(Blob::size).sum()
+    }
+
+    /// The payload's `index.json`.
+    pub fn index(&self) -> Vec<u8> {
+        let named: Vec<Descriptor> = self.named.iter().map(Image::index_entry).collect();
+        write_index(&named.iter().chain(&self.referrers).collect::<Vec<_>>())
+    }
+
+    pub fn summaries(&self) -> Vec<Summary> {
+        self.named.iter().map(Summary::of).collect()
+    }
+
+    /// Reads every blob, which checks it.
+    pub fn verify(&self, events: &Events) -> Result<()> {
+        events.transfer("Verifying", self.size());
+        for blob in self.content.blobs.values() {
+            io::copy(&mut io::BufReader::with_capacity(256 << 10, blob.open()?), &mut io::sink())?;
+            events.advanced(blob.size());
+        }
+        Ok(())
+    }
+
+    /// A verified private copy, so that what is served does not change when a source does.
+    pub fn to_store(&self, events: &Events) -> Result<Store> {
+        events.transfer("Verifying", self.size());
+        let spool = Spool::default();
+        for blob in self.content.blobs.values() {
+            spool.reserve(blob.size())?.fill(&mut blob.open()?)?;
+            events.advanced(blob.size());
+        }
+        let mut rest = store::map(&*spool.file()?)?;
+        let mut store = Store::default();
+        store.index = self.index().into();
+        for (digest, blob) in &self.content.blobs {
+            store.insert_verified(digest.clone(), rest.split_to(blob.size() as usize));
+        }
+        Ok(store)
+    }
+}
+
+impl Image {
+    fn index_entry(&self) -> Descriptor {
+        let mut annotations = Annotations::from([
+            (index::NAME.into(), self.name.to_string()),
+            (index::REF_NAME.into(), self.name.to_string()),
+        ]);
+        annotations.extend(self.alias_of.iter().map(|existing| (index::ALIAS_OF.into(), existing.to_string())));
+        annotations.extend(Summary::of(self).annotations());
+        Descriptor { annotations: Some(annotations), ..self.descriptor.clone() }
+    }
+}

@@ -1,0 +1,71 @@
+//! What users are told about an image. `index.json` carries it, so that a running seed can tell it too.
+
+use super::Image;
+use anyhow::Result;
+use ociseed_registry::digest::Digest;
+use ociseed_registry::index::{self, Dialect};
+use serde::Serialize;
+
+const PLATFORMS: &str = "ociseed.platforms";
+const SIZE: &str = "ociseed.size";
+
+/// Its JSON form is public.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub name: String,
+    pub digest: Digest,
+    pub platforms: Vec<String>,
+    pub size: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alias_of: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub new_digest: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull: Option<String>,
+    /// The name below a registry's address.
+    #[serde(skip)]
+    pub served: String,
+}
+
+impl Summary {
+    pub fn of(image: &Image) -> Self {
+        Self {
+            name: image.name.to_string(),
+            digest: image.descriptor.digest.clone(),
+            platforms: image.platforms.iter().map(ToString::to_string).collect(),
+            size: image.size,
+            alias_of: image.alias_of.as_ref().map(ToString::to_string),
+            new_digest: image.has_new_digest,
+            pull: None,
+            served: image.name.served(),
+        }
+    }
+
+    pub(super) fn annotations(&self) -> [(String, String); 2] {
+        [(PLATFORMS.into(), self.platforms.join(",")), (SIZE.into(), self.size.to_string())]
+    }
+
+    /// The named images of a payload's `index.json`.
+    pub fn from_index(bytes: &[u8]) -> Result<Vec<Self>> {
+        let summary = |entry: index::Entry| {
+            let annotation = |key| entry.descriptor.annotation(key);
+            let name = entry.name.as_ref()?;
+            Some(Self {
+                name: name.to_string(),
+                digest: entry.descriptor.digest.clone(),
+                platforms: annotation(PLATFORMS).unwrap_or_default().split_terminator(',').map(String::from).collect(),
+                size: annotation(SIZE).and_then(|size| size.parse().ok()).unwrap_or(entry.descriptor.size),
+                alias_of: annotation(index::ALIAS_OF).map(String::from),
+                new_digest: false,
+                pull: None,
+                served: name.served(),
+            })
+        };
+        Ok(index::parse(bytes, Dialect::Ociseed)?.into_iter().filter_map(summary).collect())
+    }
+
+    pub fn pulled_from(self, registry: &str) -> Self {
+        Self { pull: Some(format!("{registry}/{}", self.served)), ..self }
+    }
+}

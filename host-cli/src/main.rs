@@ -1,0 +1,48 @@
+//! ociseed puts container images into a Kubernetes cluster that has no registry.
+//!
+//! Data flows one way: `sources` give `images`, `pack` gives a payload, and `cluster` or `remote` deliver it.
+//! Only `commands` print. `docs/how-it-works.md` has the map.
+
+mod cli;
+mod commands;
+mod compression;
+mod events;
+mod images;
+mod injectors;
+mod interrupt;
+mod pack;
+mod problem;
+mod remote;
+mod sources;
+mod spool;
+mod staging;
+
+use commands::Terminal;
+use interrupt::Interrupted;
+use problem::WrongCall;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let cli = cli::parse();
+    let terminal = Terminal::new(&cli.output);
+    // kube and oci-client both use whichever provider is installed.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but links statically with a plain C compiler")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::run(cli.command, &terminal));
+        // After an interrupt, a thread may still be waiting for standard input.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else {
+        terminal.finish();
+        return ExitCode::SUCCESS;
+    };
+    terminal.error(&error);
+    match error {
+        _ if error.is::<Interrupted>() => Interrupted::EXIT_STATUS.into(),
+        _ if error.is::<WrongCall>() => ExitCode::from(2),
+        _ => ExitCode::FAILURE,
+    }
+}

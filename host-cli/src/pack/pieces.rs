@@ -1,0 +1,105 @@
+//! Writes the layout as a tar stream, cut into pieces that can be compressed independently.
+
+use crate::compression::Compression;
+use crate::events::Events;
+use crate::images::{Blob, Images};
+use anyhow::Result;
+use ociseed_registry::index;
+use std::io::Read;
+
+/// Large enough that starting each without history costs under one percent.
+const PIECE_BYTES: usize = 512 << 10;
+/// From this size a blob has chunks of its own, which stay the same when other blobs change.
+const LARGE_BLOB_BYTES: u64 = 512 << 10;
+const BLOCK: u64 = 512;
+const LAYOUT: &[u8] = br#"{"imageLayoutVersion":"1.0.0"}"#;
+
+pub struct Piece {
+    pub bytes: Vec<u8>,
+    pub deflate: bool,
+    pub ends_chunk: bool,
+}
+
+pub fn cut(images: &Images, index: &[u8], events: &Events, emit: &mut dyn FnMut(Piece) -> Result<()>) -> Result<()> {
+    let mut blobs = Vec::new();
+    for blob in images.content.blobs.values() {
+        let head = blob.extent.head(Compression::HEAD_BYTES).map_err(|cause| blob.unreadable(&cause))?;
+        blobs.push((blob.size() >= LARGE_BLOB_BYTES, Compression::detect(&head).is_none(), blob));
+    }
+    // Large blobs first, so that everything that changes with any image shares the last chunks.
+    blobs.sort_by_key(|(is_large, is_raw, blob)| (!is_large, *is_raw, &blob.digest));
+
+    let mut cutter = Cutter { piece: Vec::new(), deflate: false, emit };
+    for (is_large, is_raw, blob) in blobs {
+        cutter.set_deflate(is_raw)?;
+        cutter.blob(blob, events)?;
+        if is_large {
+            cutter.end_piece(true)?;
+        }
+    }
+    cutter.set_deflate(true)?;
+    for (name, mut content) in [(index::FILE, index), (index::LAYOUT_FILE, LAYOUT)] {
+        cutter.entry(name, content.len() as u64, &mut content, &Events::ignored())?;
+    }
+    cutter.piece.extend([0; 2 * BLOCK as usize]);
+    cutter.end_piece(true)
+}
+
+struct Cutter<'a> {
+    piece: Vec<u8>,
+    deflate: bool,
+    emit: &'a mut dyn FnMut(Piece) -> Result<()>,
+}
+
+impl Cutter<'_> {
+    fn set_deflate(&mut self, deflate: bool) -> Result<()> {
+        if deflate != self.deflate && !self.piece.is_empty() {
+            self.end_piece(false)?;
+        }
+        self.deflate = deflate;
+        Ok(())
+    }
+
+    fn blob(&mut self, blob: &Blob, events: &Events) -> Result<()> {
+        self.entry(&blob.digest.layout_path(), blob.size(), &mut blob.open()?, events)
+    }
+
+    fn entry(&mut self, name: &str, size: u64, content: &mut dyn Read, events: &Events) -> Result<()> {
+        self.piece.extend(header(name, size)?);
+        let mut left = size;
+        while left > 0 {
+            if self.piece.len() >= PIECE_BYTES {
+                self.end_piece(false)?;
+            }
+            let start = self.piece.len();
+            let count = left.min((PIECE_BYTES - start) as u64);
+            self.piece.resize(start + count as usize, 0);
+            content.read_exact(&mut self.piece[start..])?;
+            events.advanced(count);
+            left -= count;
+        }
+        // An empty blob is checked by the read that finds its end.
+        content.read_to_end(&mut self.piece)?;
+        self.piece.resize(self.piece.len() + (size.next_multiple_of(BLOCK) - size) as usize, 0);
+        Ok(())
+    }
+
+    fn end_piece(&mut self, ends_chunk: bool) -> Result<()> {
+        let bytes = std::mem::replace(&mut self.piece, Vec::with_capacity(PIECE_BYTES));
+        (self.emit)(Piece { bytes, deflate: self.deflate, ends_chunk })
+    }
+}
+
+/// With nothing of this machine in it. A sha512 name needs GNU's long-name entry, which the builder adds.
+fn header(name: &str, size: u64) -> Result<Vec<u8>> {
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(tar::EntryType::Regular);
+    header.set_mode(0o644);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header.set_size(size);
+    let mut builder = tar::Builder::new(Vec::new());
+    builder.append_data(&mut header, name, std::io::empty())?;
+    Ok(builder.get_ref().clone())
+}

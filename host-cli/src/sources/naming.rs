@@ -1,0 +1,302 @@
+//! Decides what each image is called. `docs/sources.md` gives the rules.
+
+use super::argument::Fallback;
+use super::listing::{GivenName, Root};
+use crate::events::Events;
+use crate::images::{Content, Image, Images};
+use crate::problem::Problem;
+use anyhow::{Context, Result, bail};
+use ociseed_registry::digest::Digest;
+use ociseed_registry::name::{DOCKER_HUB, ImageName, Reference, Repository, Tag, Written};
+use ociseed_registry::probe;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+const EXTENSIONS: [&str; 16] = [
+    "tar", "gz", "tgz", "zst", "zstd", "tzst", "xz", "txz", "bz2", "tbz", "tbz2", "lz4", "oci", "docker", "img", "bin",
+];
+
+/// The complete images of one source.
+pub struct Group {
+    pub path: PathBuf,
+    /// From `NAME=SOURCE`.
+    pub name: Option<Fallback>,
+    pub roots: Vec<Root>,
+}
+
+/// `--alias NEW=EXISTING`. Without tags, it stands for every tag of the repository.
+#[derive(Clone, Debug)]
+pub struct Alias {
+    new: (Repository, Option<Reference>),
+    existing: (Repository, Option<Reference>),
+    written: String,
+}
+
+impl Alias {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (new, existing) = text.split_once('=').context("expected NEW=EXISTING")?;
+        let (new, existing) = (Written::parse(new)?, Written::parse(existing)?);
+        anyhow::ensure!(new.digest.is_none(), "a new name cannot choose its image's digest");
+        Ok(Self {
+            new: (Repository::literal(new.repository)?, new.reference()),
+            existing: (Repository::full(existing.repository)?, existing.reference()),
+            written: existing.repository.into(),
+        })
+    }
+}
+
+/// `unwanted` are manifests that a platform filter dropped; their referrers are dropped with them.
+pub fn assign(
+    groups: &[Group],
+    aliases: &[Alias],
+    mut content: Content,
+    unwanted: &BTreeSet<Digest>,
+    events: &Events,
+) -> Result<Images> {
+    let mut names = Names { content: &content, images: BTreeMap::new(), events };
+    let roots = || groups.iter().flat_map(|group| &group.roots);
+    let is_referrer =
+        |root: &Root| root.name == GivenName::None && content.subject_of(&root.descriptor.digest).is_some();
+    let referrers: Vec<&Digest> =
+        roots().filter(|root| is_referrer(root)).map(|root| &root.descriptor.digest).collect();
+
+    let mut reached =
+        roots().filter(|root| !is_referrer(root)).flat_map(|root| content.reach(&root.descriptor.digest)).collect();
+    let attached: BTreeSet<&Digest> = content.follow_referrers(&mut reached, &referrers).into_iter().collect();
+    let dropped = content.follow_referrers(&mut unwanted.clone(), &referrers);
+    let needs_no_name = |root: &Root| {
+        let digest = &root.descriptor.digest;
+        root.name == GivenName::None && (attached.contains(digest) || dropped.contains(&digest))
+    };
+    for group in groups {
+        names.add_group(group, &group.roots.iter().filter(|root| !needs_no_name(root)).collect::<Vec<_>>())?;
+    }
+    for alias in aliases {
+        names.add_alias(alias)?;
+    }
+
+    let mut named: Vec<Image> = names.images.into_values().map(|(image, _)| image).collect();
+    named.sort_by_cached_key(|image| (image.name.to_string(), image.alias_of.is_some()));
+    let referrers: Vec<_> = attached.iter().filter_map(|digest| content.describe(digest)).collect();
+    let kept = named.iter().map(|image| &image.descriptor).chain(&referrers);
+    let needed: BTreeSet<Digest> = kept.flat_map(|root| content.reach(&root.digest)).collect();
+    content.blobs.retain(|digest, _| needed.contains(digest));
+    content.manifests.retain(|digest, _| needed.contains(digest));
+    Ok(Images { named, referrers, content })
+}
+
+struct Names<'a> {
+    content: &'a Content,
+    /// By served name and whether it is an alias, each with where it came from.
+    images: BTreeMap<(String, bool), (Image, String)>,
+    events: &'a Events,
+}
+
+impl Names<'_> {
+    fn add_group(&mut self, group: &Group, roots: &[&Root]) -> Result<()> {
+        let origin = group.path.display().to_string();
+        let repository = match &group.name {
+            Some(name) => name.repository.clone(),
+            None => {
+                legal_repository(&group.path).with_context(|| format!("{origin} gives no name; use NAME=SOURCE"))?
+            }
+        };
+        let here = |reference| ImageName { repository: repository.clone(), reference };
+        let by_digest = |root: &Root| Reference::Digest(root.descriptor.digest.clone());
+        let chosen_tag = group.name.as_ref().and_then(|name| name.tag.clone());
+
+        let unnamed = self.unnamed(roots);
+        let tagged: Vec<&Root> =
+            roots.iter().copied().filter(|root| matches!(root.name, GivenName::Reference(Reference::Tag(_)))).collect();
+        for root in roots {
+            match &root.name {
+                GivenName::Full(name) => self.add(name.clone(), None, root, &origin)?,
+                GivenName::Alias { name, of } => self.add(name.clone(), Some(of.clone()), root, &origin)?,
+                GivenName::Reference(reference) => self.add(here(reference.clone()), None, root, &origin)?,
+                GivenName::None => {}
+            }
+        }
+
+        let default = Reference::Tag(chosen_tag.clone().unwrap_or(Tag::latest()));
+        let is_taken = tagged.iter().any(|root| root.name == GivenName::Reference(default.clone()));
+        match (&unnamed[..], &tagged[..]) {
+            ([only], _) if !is_taken => self.add(here(default), None, only, &origin)?,
+            ([], [only]) if chosen_tag.is_some() => self.add(here(default), None, only, &origin)?,
+            ([], []) if group.name.is_some() => {
+                self.events.warning(format!(
+                    "{origin} names its own images, so {repository} is not used; --alias adds a name"
+                ));
+            }
+            ([], _) => {}
+            (several, _) => {
+                self.events
+                    .warning(format!("{origin} has images that one tag cannot name, so they are served by digest"));
+                several.iter().try_for_each(|root| self.add(here(by_digest(root)), None, root, &origin))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// oras and others also list the children of an index, and an image both with and without its name.
+    fn unnamed<'r>(&self, roots: &[&'r Root]) -> Vec<&'r Root> {
+        let mut covered = BTreeSet::new();
+        for root in roots {
+            let is_itself = |digest: &Digest| *digest == root.descriptor.digest && root.name == GivenName::None;
+            covered.extend(self.content.reach(&root.descriptor.digest).into_iter().filter(|digest| !is_itself(digest)));
+        }
+        roots
+            .iter()
+            .copied()
+            .filter(|root| root.name == GivenName::None && covered.insert(root.descriptor.digest.clone()))
+            .collect()
+    }
+
+    fn add(&mut self, mut name: ImageName, alias_of: Option<ImageName>, root: &Root, origin: &str) -> Result<()> {
+        let digest = &root.descriptor.digest;
+        if matches!(&name.reference, Reference::Digest(stated) if stated != digest) {
+            self.events
+                .warning(format!("{origin} does not hold the manifest of {name}, so that image is served as {digest}"));
+            name.reference = Reference::Digest(digest.clone());
+        }
+        let reached = self.content.reach(digest);
+        let image = Image {
+            name,
+            alias_of,
+            descriptor: self
+                .content
+                .describe(digest)
+                .with_context(|| format!("{origin}: {digest} is not a manifest"))?,
+            platforms: reached.iter().filter_map(|digest| self.content.platforms.get(digest)).cloned().collect(),
+            size: reached.iter().filter_map(|digest| self.content.blobs.get(digest)).map(|blob| blob.size()).sum(),
+            has_new_digest: root.has_new_digest,
+        };
+        self.insert(image, origin)
+    }
+
+    fn insert(&mut self, image: Image, origin: &str) -> Result<()> {
+        anyhow::ensure!(
+            image.name.repository.served() != probe::REPOSITORY,
+            "{origin}: the name {} is reserved",
+            image.name
+        );
+        let key = (image.name.served(), image.alias_of.is_some());
+        match self.images.get(&key) {
+            Some((other, other_origin)) if other.descriptor.digest != image.descriptor.digest => {
+                bail!(
+                    Problem::new(format!("{} names two different images", image.name))
+                        .details([format!("{other_origin}: {}", other.descriptor.digest), format!("{origin}: {}", image.descriptor.digest)])
+                        .hint("leave one out or tag it differently; NAME=SOURCE names a source that has no name of its own")
+                )
+            }
+            // Two aliases for one image: keep the same one whatever the order of the arguments.
+            Some((other, _)) if (&other.alias_of, &other.name) <= (&image.alias_of, &image.name) => {}
+            _ => drop(self.images.insert(key, (image, origin.into()))),
+        }
+        Ok(())
+    }
+
+    fn add_alias(&mut self, alias: &Alias) -> Result<()> {
+        let originals = || self.images.values().map(|(image, _)| image).filter(|image| image.alias_of.is_none());
+        let (repository, reference) = &alias.existing;
+        let has_reference = |image: &&Image| match reference {
+            Some(Reference::Digest(digest)) => image.descriptor.digest == *digest,
+            Some(tag) => image.name.reference == *tag,
+            None => true,
+        };
+        let mut found: Vec<&Image> = originals().filter(|image| image.name.repository == *repository).collect();
+        if found.is_empty() {
+            found = originals()
+                .filter(|image| image.name.repository.short_names().any(|short| short == alias.written))
+                .collect();
+        }
+        let is_ambiguous = found.windows(2).any(|pair| pair[0].name.repository != pair[1].name.repository);
+        found.retain(has_reference);
+        // One new tag needs one image: the only one, or else `latest`.
+        if alias.new.1.is_some() && reference.is_none() && found.len() > 1 {
+            found.retain(|image| image.name.reference == Reference::Tag(Tag::latest()));
+        }
+        if found.is_empty() || is_ambiguous {
+            let wanted =
+                format!("{}{}", alias.written, reference.as_ref().map(ToString::to_string).unwrap_or_default());
+            bail!(
+                Problem::new(format!("--alias: {wanted} does not name one of these images"))
+                    .details(originals().take(20).map(|image| image.name.to_string()))
+                    .hint("write the existing name in full")
+            );
+        }
+        let renamed = |image: &Image| {
+            let reference = alias.new.1.clone().unwrap_or_else(|| image.name.reference.clone());
+            let name = ImageName { repository: alias.new.0.clone(), reference };
+            Image { name, alias_of: Some(image.name.clone()), ..image.clone() }
+        };
+        let images: Vec<Image> = found.into_iter().map(renamed).collect();
+        images.into_iter().try_for_each(|image| self.insert(image, "--alias"))
+    }
+}
+
+/// The base name of `path` without extensions, made legal.
+fn legal_repository(path: &Path) -> Option<Repository> {
+    // `.` and `..` have a name too.
+    let name = path.file_name().map(Into::into).or_else(|| Some(path.canonicalize().ok()?.file_name()?.to_owned()));
+    let name = name.unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let mut stem = if name == super::discover::STANDARD_INPUT { "stdin" } else { &name };
+    while let Some((rest, _)) = stem.rsplit_once('.').filter(|(_, extension)| EXTENSIONS.contains(extension)) {
+        stem = rest;
+    }
+    let mut legal = String::new();
+    let mut separator = String::new();
+    for c in stem.chars().take(200) {
+        if !c.is_ascii_alphanumeric() {
+            separator.push(c);
+            continue;
+        }
+        if !legal.is_empty() {
+            let is_legal = matches!(separator.as_str(), "." | "_" | "__") || separator.chars().all(|c| c == '-');
+            legal.push_str(if is_legal { &separator } else { "-" });
+        }
+        separator.clear();
+        legal.push(c);
+    }
+    Repository::on_host(DOCKER_HUB, if legal.is_empty() { "image" } else { &legal })
+}
+
+/// Layouts allow more in a tag than registries do, such as the `+` of a chart's version.
+pub fn legal_tag(written: &str) -> Tag {
+    let is_legal = |index: usize, c: char| c.is_ascii_alphanumeric() || (index > 0 && matches!(c, '.' | '-'));
+    let legal: String =
+        written.chars().take(128).enumerate().map(|(index, c)| if is_legal(index, c) { c } else { '_' }).collect();
+    legal.parse().unwrap_or(Tag::latest())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    #[test]
+    fn a_file_name_becomes_a_repository() {
+        for (path, expected) in [
+            ("/usb/app.tar", "app"),
+            ("My App (2).OCI.tar.gz", "my-app-2"),
+            ("app-1.2_rc.tar.zst", "app-1.2_rc"),
+            ("layout/", "layout"),
+            ("镜像.tar", "image"),
+            ("standard input", "stdin"),
+        ] {
+            assert_eq!(legal_repository(Path::new(path)).unwrap().served(), format!("docker.io/library/{expected}"));
+        }
+        assert_eq!(legal_tag("1.0+build").as_str(), "1.0_build");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_file_name_gives_a_name_that_reads_back(name in "[^/]{1,300}|[a-zA-Z0-9._ -]{1,20}") {
+            let repository = legal_repository(Path::new(&name)).unwrap();
+            let name = ImageName { repository, reference: Reference::Tag(legal_tag(&name)) };
+            prop_assert_eq!(ImageName::full(&name.to_string()).unwrap(), name);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The command line.
+
+use lexopt::{Arg, Parser};
+use ociseed_registry::digest::Digest;
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+pub const HELP: &str = "\
+Verifies a payload, unpacks it and serves it as a read-only registry.
+
+Usage:
+  ociseed-injector serve [OPTIONS]
+  ociseed-injector SHA256 [ADDR:PORT]    in place of Zarf's injector
+
+Options of serve:
+  --chunks DIR        the payload [default: /seed/chunks]
+  --data DIR          where to unpack it [default: /seed/data]
+  --sha256 HEX        its checksum [default: the one in seed.json]
+  --listen ADDR:PORT  [default: port 5000 of both IP families]
+  --quiet             no access log
+
+In Zarf's form, the chunks are in $ZARF_INJECTOR_INIT_ROOT or /zarf-init, they are unpacked
+into $ZARF_INJECTOR_SEED_ROOT or /zarf-seed, and the address defaults to 0.0.0.0:5000.
+";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Command {
+    Help,
+    Version,
+    Serve(Serve),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Serve {
+    pub payload: Payload,
+    pub listen: Option<SocketAddr>,
+    pub quiet: bool,
+    pub probe: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Payload {
+    /// Only the probe image is served.
+    Absent,
+    Ours {
+        chunks: PathBuf,
+        data: PathBuf,
+        sha256: Option<Digest>,
+    },
+    Zarfs {
+        chunks: PathBuf,
+        data: PathBuf,
+        sha256: Digest,
+    },
+}
+
+type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
+pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment) -> Result<Command, String> {
+    let mut parser = Parser::from_args(arguments);
+    let (mut chunks, mut data, mut sha256, mut listen) = (None, None, None, None);
+    let (mut quiet, mut probe) = (false, false);
+    let mut words = Vec::new();
+    while let Some(argument) = parser.next().map_err(describe)? {
+        match argument {
+            Arg::Short('h') | Arg::Long("help") => return Ok(Command::Help),
+            Arg::Short('V') | Arg::Long("version") => return Ok(Command::Version),
+            Arg::Short('q') | Arg::Long("quiet") => quiet = true,
+            // Internal: the CLI passes it to a seed in a cluster.
+            Arg::Long("probe") => probe = true,
+            Arg::Long("chunks") => chunks = Some(parser.value().map_err(describe)?),
+            Arg::Long("data") => data = Some(parser.value().map_err(describe)?),
+            Arg::Long("sha256") => sha256 = Some(checksum(&parser.value().map_err(describe)?.to_string_lossy())?),
+            Arg::Long("listen") => listen = Some(address(&parser.value().map_err(describe)?.to_string_lossy())?),
+            Arg::Value(word) => words.push(word.to_string_lossy().into_owned()),
+            other => return Err(describe(other.unexpected())),
+        }
+    }
+
+    let folder = |given: Option<OsString>, default: &str| given.map_or(default.into(), PathBuf::from);
+    let variable = |name| environment(name).filter(|value| !value.is_empty());
+    let payload = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["help"] => return Ok(Command::Help),
+        ["serve"] => Payload::Ours { chunks: folder(chunks, "/seed/chunks"), data: folder(data, "/seed/data"), sha256 },
+        // Internal: proves a carrier and an exposure before the payload is sent.
+        ["scout"] => {
+            probe = true;
+            Payload::Absent
+        }
+        ["serve" | "scout", extra, ..] | [_, _, extra, ..] => return Err(format!("unexpected argument '{extra}'")),
+        [first, ref rest @ ..] => {
+            let sha256 = checksum(first).map_err(|_| format!("'{first}' is neither 'serve' nor a sha256"))?;
+            let given = rest.first().map(|text| address(text)).transpose()?;
+            listen = given.or(listen).or(Some((Ipv4Addr::UNSPECIFIED, crate::DEFAULT_PORT).into()));
+            let chunks = folder(chunks.or_else(|| variable("ZARF_INJECTOR_INIT_ROOT")), "/zarf-init");
+            let data = folder(data.or_else(|| variable("ZARF_INJECTOR_SEED_ROOT")), "/zarf-seed");
+            Payload::Zarfs { chunks, data, sha256 }
+        }
+        [] => return Err("expected 'serve' or a sha256".into()),
+    };
+    Ok(Command::Serve(Serve { payload, listen, quiet, probe }))
+}
+
+fn describe(cause: lexopt::Error) -> String {
+    cause.to_string()
+}
+
+fn checksum(text: &str) -> Result<Digest, String> {
+    Digest::from_checksum(text).map_err(|cause| cause.to_string())
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    text.parse().map_err(|_| format!("'{text}' is not an address such as 127.0.0.1:5000 or [::]:5000"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn serve(line: &str, environment: Environment) -> Result<Serve, String> {
+        match parse(line.split_whitespace().map(OsString::from), environment)? {
+            Command::Serve(serve) => Ok(serve),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn serve_has_the_documented_defaults() {
+        let payload = Payload::Ours { chunks: "/seed/chunks".into(), data: "/seed/data".into(), sha256: None };
+        assert_eq!(serve("serve", &|_| None), Ok(Serve { payload, listen: None, quiet: false, probe: false }));
+    }
+
+    #[test]
+    fn zarfs_form_has_zarfs_defaults() {
+        let sha256 = Digest::of(b"");
+        let plain = serve(sha256.hex(), &|_| None).unwrap();
+        assert_eq!(plain.listen, "0.0.0.0:5000".parse().ok());
+        let expected =
+            Payload::Zarfs { chunks: "/zarf-init".into(), data: "/zarf-seed".into(), sha256: sha256.clone() };
+        assert_eq!(plain.payload, expected);
+
+        let moved = serve(&format!("{} [::]:6000", sha256.hex()), &|name| Some(name.into())).unwrap();
+        assert_eq!(moved.listen, "[::]:6000".parse().ok());
+        let (chunks, data) = ("ZARF_INJECTOR_INIT_ROOT".into(), "ZARF_INJECTOR_SEED_ROOT".into());
+        assert_eq!(moved.payload, Payload::Zarfs { chunks, data, sha256 });
+    }
+
+    #[test]
+    fn wrong_calls_name_the_argument() {
+        for (line, named) in
+            [("", "serve"), ("srve", "srve"), ("serve x", "'x'"), ("serve --listen 5000", "5000"), ("serve --x", "--x")]
+        {
+            assert!(serve(line, &|_| None).unwrap_err().contains(named), "{line}");
+        }
+    }
+}

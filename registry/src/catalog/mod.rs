@@ -1,0 +1,129 @@
+//! What each repository name leads to. Built once from a store, and read-only from then on.
+
+mod graph;
+
+use crate::digest::Digest;
+use crate::index::{self, Dialect, Entry};
+use crate::manifest::Descriptor;
+use crate::name::{Reference, Repository};
+use crate::store::Store;
+use crate::{Result, probe};
+use bytes::Bytes;
+use graph::Graph;
+use std::collections::{BTreeMap, BTreeSet};
+
+pub struct Catalog {
+    store: Store,
+    graph: Graph,
+    /// By full name or alias, as served.
+    repositories: BTreeMap<String, Contents>,
+    /// For each short name, the full names that would have it.
+    short_names: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Default)]
+struct Contents {
+    tags: BTreeMap<String, Digest>,
+    reachable: BTreeSet<Digest>,
+}
+
+/// Why a name leads nowhere.
+#[derive(Debug, PartialEq, Eq)]
+pub enum NoRepository<'a> {
+    Unknown,
+    /// A short name that these full names share.
+    Ambiguous(&'a [String]),
+}
+
+impl Catalog {
+    /// Fails unless every manifest in `store` is complete. With `with_probe`, it also holds the probe image.
+    pub fn new(mut store: Store, dialect: Dialect, with_probe: bool) -> Result<Self> {
+        let mut entries = if store.index.is_empty() { Vec::new() } else { index::parse(&store.index, dialect)? };
+        if with_probe {
+            entries.push(probe::add_to(&mut store)?);
+        }
+        let graph = Graph::load(&store, &entries)?;
+        let mut catalog = Self { store, graph, repositories: BTreeMap::new(), short_names: BTreeMap::new() };
+        // Aliases come last, so that their tags win.
+        for aliases in [false, true] {
+            entries.iter().filter(|entry| entry.is_alias == aliases).for_each(|entry| catalog.add(entry));
+        }
+        Ok(catalog)
+    }
+
+    fn add(&mut self, entry: &Entry) {
+        let Some(name) = &entry.name else { return };
+        let served = name.repository.served();
+        if !self.repositories.contains_key(served) {
+            // An alias takes its own tags from a short name, and leaves it the others.
+            let shadowed = self.repository(served, None).ok().filter(|_| entry.is_alias);
+            let contents = shadowed.map(|view| view.contents.clone()).unwrap_or_default();
+            self.repositories.insert(served.into(), contents);
+            for short in name.repository.short_names().filter(|_| !entry.is_alias && served != probe::REPOSITORY) {
+                self.short_names.entry(short.into()).or_default().push(served.into());
+            }
+        }
+        let Some(contents) = self.repositories.get_mut(served) else { return };
+        if let Reference::Tag(tag) = &name.reference {
+            contents.tags.insert(tag.as_str().into(), entry.descriptor.digest.clone());
+        }
+        self.graph.walk(&entry.descriptor.digest, &mut |digest| contents.reachable.insert(digest.clone()));
+    }
+
+    /// `upstream` is the host that a runtime means, when it asks us as a mirror.
+    pub fn repository(&self, name: &str, upstream: Option<&str>) -> Result<View<'_>, NoRepository<'_>> {
+        let contents = match upstream {
+            Some(host) => Repository::on_host(host, name).and_then(|full| self.repositories.get(full.served())),
+            None => match self.repositories.get(name) {
+                None => match self.short_names.get(name).map(Vec::as_slice) {
+                    Some([only]) => self.repositories.get(only),
+                    Some(several) => return Err(NoRepository::Ambiguous(several)),
+                    None => None,
+                },
+                found => found,
+            },
+        };
+        contents.map(|contents| View { catalog: self, contents }).ok_or(NoRepository::Unknown)
+    }
+
+    /// Full names and aliases, sorted.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.repositories.keys().map(String::as_str).filter(|name| *name != probe::REPOSITORY)
+    }
+
+    /// The payload's `index.json`; empty without a payload.
+    pub fn index(&self) -> &Bytes {
+        &self.store.index
+    }
+}
+
+/// One repository. It gives out only what its own images reach.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    catalog: &'a Catalog,
+    contents: &'a Contents,
+}
+
+impl<'a> View<'a> {
+    pub fn manifest(&self, reference: &Reference) -> Option<(&'a Descriptor, &'a Bytes)> {
+        let digest = match reference {
+            Reference::Tag(tag) => self.contents.tags.get(tag.as_str())?,
+            Reference::Digest(digest) => self.contents.reachable.get(digest)?,
+        };
+        Some((&self.catalog.graph.nodes.get(digest)?.descriptor, self.catalog.store.get(digest)?))
+    }
+
+    pub fn blob(&self, digest: &Digest) -> Option<&'a Bytes> {
+        self.catalog.store.get(self.contents.reachable.get(digest)?)
+    }
+
+    /// Sorted by their bytes.
+    pub fn tags(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.contents.tags.keys().map(String::as_str)
+    }
+
+    pub fn referrers(&self, subject: &Digest) -> impl Iterator<Item = &'a Descriptor> {
+        let referrers = self.catalog.graph.referrers_of(subject).map(|node| &node.descriptor);
+        referrers.filter(|descriptor| self.contents.reachable.contains(&descriptor.digest))
+    }
+}

@@ -1,0 +1,208 @@
+//! Content digests, and the one hashing reader that verifies everything.
+
+use crate::{Error, Result};
+use serde::{Deserialize, Serialize, Serializer};
+use sha2::Digest as _;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::{fmt, str::FromStr};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Algorithm {
+    Sha256,
+    Sha512,
+}
+
+impl Algorithm {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sha256 => "sha256",
+            Self::Sha512 => "sha512",
+        }
+    }
+}
+
+/// `sha256:HEX` or `sha512:HEX`, in lower case. Its parts are safe to use as file names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Digest(Arc<str>);
+
+const PREFIX_LEN: usize = "sha256:".len();
+
+impl Digest {
+    /// The sha256 of `bytes`.
+    pub fn of(bytes: &[u8]) -> Self {
+        Self::with(Algorithm::Sha256, bytes)
+    }
+
+    pub fn with(algorithm: Algorithm, bytes: &[u8]) -> Self {
+        let mut hasher = Hasher::new(algorithm);
+        hasher.update(bytes);
+        hasher.finish()
+    }
+
+    /// A sha256 as people pass it: bare or prefixed, in either case.
+    pub fn from_checksum(text: &str) -> Result<Self> {
+        let hex = text.trim_ascii().to_ascii_lowercase();
+        format!("sha256:{}", hex.strip_prefix("sha256:").unwrap_or(&hex)).parse().map_err(|_| Error::Invalid {
+            what: "sha256",
+            text: text.into(),
+            rule: "expected 64 hexadecimal digits",
+        })
+    }
+
+    pub fn algorithm(&self) -> Algorithm {
+        if self.0.starts_with("sha256") { Algorithm::Sha256 } else { Algorithm::Sha512 }
+    }
+
+    pub fn hex(&self) -> &str {
+        &self.0[PREFIX_LEN..]
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Where an OCI layout keeps this blob.
+    pub fn layout_path(&self) -> String {
+        format!("blobs/{}/{}", self.algorithm().name(), self.hex())
+    }
+
+    /// The inverse of [`Self::layout_path`].
+    pub fn from_layout_path(path: &str) -> Option<Self> {
+        let (algorithm, hex) = path.strip_prefix("blobs/")?.split_once('/')?;
+        format!("{algorithm}:{hex}").parse().ok()
+    }
+}
+
+impl FromStr for Digest {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_hex = |hex: &str| hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        match text.split_once(':') {
+            Some(("sha256", hex)) if hex.len() == 64 && is_hex(hex) => Ok(Self(text.into())),
+            Some(("sha512", hex)) if hex.len() == 128 && is_hex(hex) => Ok(Self(text.into())),
+            _ => Err(Error::Invalid {
+                what: "digest",
+                text: text.into(),
+                rule: "expected sha256: and 64, or sha512: and 128 lower-case hexadecimal digits",
+            }),
+        }
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Clone)]
+pub enum Hasher {
+    Sha256(sha2::Sha256),
+    Sha512(sha2::Sha512),
+}
+
+impl Hasher {
+    pub fn new(algorithm: Algorithm) -> Self {
+        match algorithm {
+            Algorithm::Sha256 => Self::Sha256(sha2::Sha256::new()),
+            Algorithm::Sha512 => Self::Sha512(sha2::Sha512::new()),
+        }
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Sha256(state) => state.update(bytes),
+            Self::Sha512(state) => state.update(bytes),
+        }
+    }
+
+    pub fn finish(self) -> Digest {
+        let (algorithm, sum) = match self {
+            Self::Sha256(state) => (Algorithm::Sha256, state.finalize().to_vec()),
+            Self::Sha512(state) => (Algorithm::Sha512, state.finalize().to_vec()),
+        };
+        let mut text = format!("{}:", algorithm.name());
+        let nibbles = sum.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+        text.extend(nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)));
+        Digest(text.into())
+    }
+}
+
+/// Hashes whatever is read through it.
+pub struct HashingReader<R> {
+    inner: R,
+    hasher: Hasher,
+}
+
+impl<R: Read> HashingReader<R> {
+    pub fn new(inner: R, algorithm: Algorithm) -> Self {
+        Self { inner, hasher: Hasher::new(algorithm) }
+    }
+
+    /// The digest of what has been read.
+    pub fn finish(self) -> Digest {
+        self.hasher.finish()
+    }
+
+    /// Reads the rest, and gives the digest of the whole.
+    pub fn drain(mut self) -> io::Result<Digest> {
+        let mut buffer = vec![0; 64 << 10];
+        while self.read(&mut buffer)? > 0 {}
+        Ok(self.finish())
+    }
+}
+
+impl<R: Read> Read for HashingReader<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        self.hasher.update(&buffer[..count]);
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+
+    #[test]
+    fn hashes_match_the_published_vectors() {
+        assert_eq!(Digest::of(b"abc").hex(), ABC);
+        assert!(Digest::with(Algorithm::Sha512, b"abc").as_str().starts_with("sha512:ddaf35a193617abacc417349ae2041"));
+        assert_eq!(HashingReader::new(&b"abc"[..], Algorithm::Sha256).drain().unwrap().hex(), ABC);
+    }
+
+    #[test]
+    fn only_canonical_digests_parse() {
+        let upper = format!("sha256:{}", ABC.to_uppercase());
+        for bad in ["", ABC, "sha256:", "sha256:../../etc/passwd", &upper, &format!("sha512:{ABC}"), "md5:00"] {
+            assert!(bad.parse::<Digest>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn checksums_are_taken_as_people_paste_them() {
+        for text in [ABC.to_owned(), format!("sha256:{ABC}"), format!(" {}\r\n", ABC.to_uppercase())] {
+            assert_eq!(Digest::from_checksum(&text).unwrap().hex(), ABC);
+        }
+        assert!(Digest::from_checksum(&ABC[1..]).is_err());
+    }
+}

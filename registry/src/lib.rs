@@ -1,0 +1,20 @@
+//! The payload format, the verified store and the read-only `/v2` service. Knows nothing of Kubernetes.
+//!
+//! Data flows from [`payload`] (chunks, verified and unpacked) through [`catalog`] (names and what they reach) to
+//! [`http`]. All of it is linked into the injector, so every dependency counts against that size budget.
+
+pub mod catalog;
+pub mod digest;
+mod error;
+pub mod http;
+pub mod index;
+pub mod limits;
+pub mod log;
+pub mod manifest;
+pub mod name;
+pub mod payload;
+pub mod probe;
+pub mod store;
+pub mod tar_guard;
+
+pub use error::{Error, Result};
