@@ -4,6 +4,7 @@
 //! Only `commands` print. `docs/how-it-works.md` has the map.
 
 mod cli;
+mod cluster;
 mod commands;
 mod compression;
 mod events;
@@ -16,6 +17,7 @@ mod remote;
 mod sources;
 mod spool;
 mod staging;
+mod yaml;
 
 use commands::Terminal;
 use interrupt::Interrupted;
@@ -26,7 +28,10 @@ fn main() -> ExitCode {
     let cli = cli::parse();
     let terminal = Terminal::new(&cli.output);
     // kube and oci-client both use whichever provider is installed.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but links statically with a plain C compiler")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but links statically with a plain C compiler"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
 
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {

@@ -2,9 +2,14 @@
 
 use lexopt::{Arg, Parser};
 use ociseed_registry::digest::Digest;
+use ociseed_registry::probe::Probe;
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+
+pub const DEFAULT_PORT: u16 = 5000;
+
+const DATA: &str = "/seed/data";
 
 pub const HELP: &str = "\
 Verifies a payload, unpacks it and serves it as a read-only registry.
@@ -29,6 +34,8 @@ pub enum Command {
     Help,
     Version,
     Serve(Serve),
+    Relay { listen: SocketAddr, seed: SocketAddr },
+    Receive { data: PathBuf },
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -36,13 +43,16 @@ pub struct Serve {
     pub payload: Payload,
     pub listen: Option<SocketAddr>,
     pub quiet: bool,
-    pub probe: bool,
+    pub probe: Probe,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Payload {
     /// Only the probe image is served.
     Absent,
+    Stream {
+        data: PathBuf,
+    },
     Ours {
         chunks: PathBuf,
         data: PathBuf,
@@ -60,15 +70,20 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment) -> Result<Command, String> {
     let mut parser = Parser::from_args(arguments);
     let (mut chunks, mut data, mut sha256, mut listen) = (None, None, None, None);
-    let (mut quiet, mut probe) = (false, false);
+    let (mut quiet, mut stream, mut probe) = (false, false, Probe::Absent);
     let mut words = Vec::new();
     while let Some(argument) = parser.next().map_err(describe)? {
         match argument {
             Arg::Short('h') | Arg::Long("help") => return Ok(Command::Help),
             Arg::Short('V') | Arg::Long("version") => return Ok(Command::Version),
             Arg::Short('q') | Arg::Long("quiet") => quiet = true,
-            // Internal: the CLI passes it to a seed in a cluster.
-            Arg::Long("probe") => probe = true,
+            // These three are internal: the CLI passes them to a seed in a cluster.
+            Arg::Long("stream") => stream = true,
+            Arg::Long("probe") => probe = Probe::Present,
+            Arg::Long("successor") => {
+                let tag = parser.value().map_err(describe)?.to_string_lossy().parse();
+                probe = Probe::Tagged(tag.map_err(|cause: ociseed_registry::Error| cause.to_string())?);
+            }
             Arg::Long("chunks") => chunks = Some(parser.value().map_err(describe)?),
             Arg::Long("data") => data = Some(parser.value().map_err(describe)?),
             Arg::Long("sha256") => sha256 = Some(checksum(&parser.value().map_err(describe)?.to_string_lossy())?),
@@ -82,17 +97,20 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
     let variable = |name| environment(name).filter(|value| !value.is_empty());
     let payload = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["help"] => return Ok(Command::Help),
-        ["serve"] => Payload::Ours { chunks: folder(chunks, "/seed/chunks"), data: folder(data, "/seed/data"), sha256 },
-        // Internal: proves a carrier and an exposure before the payload is sent.
-        ["scout"] => {
-            probe = true;
-            Payload::Absent
+        ["serve"] if stream => Payload::Stream { data: folder(data, DATA) },
+        ["serve"] => Payload::Ours { chunks: folder(chunks, "/seed/chunks"), data: folder(data, DATA), sha256 },
+        // So are these. A scout proves a carrier and a route before the payload is sent.
+        ["scout"] => Payload::Absent,
+        ["receive"] => return Ok(Command::Receive { data: folder(data, DATA) }),
+        ["relay", listen, host, port] => {
+            let seed = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+            return Ok(Command::Relay { listen: address(listen)?, seed: address(&seed)? });
         }
         ["serve" | "scout", extra, ..] | [_, _, extra, ..] => return Err(format!("unexpected argument '{extra}'")),
         [first, ref rest @ ..] => {
             let sha256 = checksum(first).map_err(|_| format!("'{first}' is neither 'serve' nor a sha256"))?;
             let given = rest.first().map(|text| address(text)).transpose()?;
-            listen = given.or(listen).or(Some((Ipv4Addr::UNSPECIFIED, crate::DEFAULT_PORT).into()));
+            listen = given.or(listen).or(Some((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()));
             let chunks = folder(chunks.or_else(|| variable("ZARF_INJECTOR_INIT_ROOT")), "/zarf-init");
             let data = folder(data.or_else(|| variable("ZARF_INJECTOR_SEED_ROOT")), "/zarf-seed");
             Payload::Zarfs { chunks, data, sha256 }
@@ -128,7 +146,7 @@ mod tests {
     #[test]
     fn serve_has_the_documented_defaults() {
         let payload = Payload::Ours { chunks: "/seed/chunks".into(), data: "/seed/data".into(), sha256: None };
-        assert_eq!(serve("serve", &|_| None), Ok(Serve { payload, listen: None, quiet: false, probe: false }));
+        assert_eq!(serve("serve", &|_| None), Ok(Serve { payload, listen: None, quiet: false, probe: Probe::Absent }));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use crate::{Result, limits};
 
 pub const FILE: &str = "index.json";
 pub const LAYOUT_FILE: &str = "oci-layout";
+pub const LAYOUT: &[u8] = br#"{"imageLayoutVersion":"1.0.0"}"#;
 
 /// An entry's full name or alias.
 pub const NAME: &str = "io.containerd.image.name";

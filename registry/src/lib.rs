@@ -5,6 +5,7 @@
 
 pub mod catalog;
 pub mod digest;
+mod disk;
 mod error;
 pub mod http;
 pub mod index;
@@ -15,6 +16,7 @@ pub mod name;
 pub mod payload;
 pub mod probe;
 pub mod store;
+pub mod stream;
 pub mod tar_guard;
 
 pub use error::{Error, Result};

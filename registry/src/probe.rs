@@ -4,12 +4,21 @@ use crate::Result;
 use crate::digest::Digest;
 use crate::index::Entry;
 use crate::manifest::{OCI_CONFIG, OCI_INDEX, OCI_LAYER, OCI_MANIFEST, write_manifest};
-use crate::name::ImageName;
+use crate::name::{ImageName, Reference, Tag};
 use crate::store::Store;
 
 /// `.invalid` is reserved, so no real image has this name.
 pub const REPOSITORY: &str = "ociseed.invalid/probe";
 pub const IMAGE: &str = "ociseed.invalid/probe:1";
+
+/// Whether a catalog holds the probe image.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Probe {
+    Absent,
+    Present,
+    /// Also under this tag, which tells one seed from another on the same port.
+    Tagged(Tag),
+}
 
 struct Machine {
     architecture: &'static str,
@@ -26,7 +35,13 @@ const MACHINES: [Machine; 2] = [
 ];
 
 /// Adds the image to `store`. It has the same digest every time, so a node ends up with one copy at most.
-pub(crate) fn add_to(store: &mut Store) -> Result<Entry> {
+pub(crate) fn add_to(store: &mut Store, probe: &Probe) -> Result<Vec<Entry>> {
+    let name = ImageName::full(IMAGE)?;
+    let names = match probe {
+        Probe::Absent => return Ok(Vec::new()),
+        Probe::Present => vec![name],
+        Probe::Tagged(tag) => vec![ImageName { reference: Reference::Tag(tag.clone()), ..name.clone() }, name],
+    };
     let children = MACHINES.map(|machine| {
         let platform = format!(r#""architecture":"{}","os":"linux""#, machine.architecture);
         let layer = layer(&program(&machine));
@@ -41,11 +56,11 @@ pub(crate) fn add_to(store: &mut Store) -> Result<Entry> {
     });
     let [amd64, arm64] = children;
     let index = format!(r#"{{"schemaVersion":2,"mediaType":"{OCI_INDEX}","manifests":[{amd64},{arm64}]}}"#);
-    Ok(Entry {
-        descriptor: store.insert(OCI_INDEX, index.into()),
-        name: Some(ImageName::full(IMAGE)?),
-        is_alias: false,
-    })
+    let descriptor = store.insert(OCI_INDEX, index.into());
+    Ok(names
+        .into_iter()
+        .map(|name| Entry { descriptor: descriptor.clone(), name: Some(name), is_alias: false })
+        .collect())
 }
 
 /// A static ELF executable with one segment: its own headers, then the code.

@@ -1,7 +1,9 @@
 //! The command line. Commands, flags and their defaults are public: they can be added to, never changed.
 
+mod cluster;
 mod shared;
 
+pub use cluster::{Access, Existing, Render, Up};
 pub use shared::{InjectorFiles, Output, OutputFormat, Sources};
 
 use crate::injectors::Arch;
@@ -21,6 +23,20 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Seed the cluster, prove it with a real pull, and print the names to pull
+    #[command(before_help = "Example: ociseed up app.tar")]
+    Up(Box<Up>),
+    /// Show a seed's images, address and health
+    #[command(before_help = "Example: ociseed status -o json")]
+    Status(Existing),
+    /// Remove everything that a seed made, and nothing else
+    #[command(before_help = "Example: ociseed down -n tools --name seed")]
+    Down(Existing),
+    /// Print a seed's objects as YAML, with no cluster
+    #[command(
+        before_help = "Example: ociseed render app.tar --carrier registry.k8s.io/pause:3.10 | kubectl apply --server-side -f -"
+    )]
+    Render(Box<Render>),
     /// Write a payload, to carry across the gap, and print its checksum
     #[command(before_help = "Example: ociseed pack docker://nginx:1.27 app.tar --to /mnt/usb/seed")]
     Pack(Pack),

@@ -11,10 +11,12 @@ use indicatif::HumanBytes;
 use ociseed_registry::catalog::Catalog;
 use ociseed_registry::http::{self, Server, Stopper};
 use ociseed_registry::index::Dialect;
+use ociseed_registry::probe::Probe;
 use serde_json::json;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
 pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     // Before a download that may take an hour.
@@ -49,9 +51,10 @@ pub async fn serve(arguments: cli::Serve, context: &Context<'_>) -> Result<()> {
     static STOPPER: Stopper = Stopper::new();
     let images = context.open(&arguments.sources).await?;
     let summaries = images.summaries();
-    let catalog =
-        context.blocking(move |events| Ok(Catalog::new(images.to_store(events)?, Dialect::Ociseed, false)?)).await?;
-    let listener = http::listen(arguments.listen).map_err(|cause| {
+    let catalog = context
+        .blocking(move |events| Ok(Catalog::new(images.to_store(events)?, Dialect::Ociseed, &Probe::Absent)?))
+        .await?;
+    let listener = http::listen(arguments.listen, false).map_err(|cause| {
         Problem::new(format!("cannot listen on {}: {cause}", arguments.listen))
             .hint("choose another address with --listen")
     })?;
@@ -65,7 +68,7 @@ pub async fn serve(arguments: cli::Serve, context: &Context<'_>) -> Result<()> {
     let images = pulled_from(summaries, &address.to_string());
     context.terminal.result(&json!({"registry": address, "images": images}), &pull_names(&images))?;
 
-    let server = Server { catalog, access_log: !context.terminal.quiet, stopper: &STOPPER };
+    let server = Server { catalog: Arc::new(catalog.into()), access_log: !context.terminal.quiet, stopper: &STOPPER };
     let mut running = tokio::task::spawn_blocking(|| server.run(listener));
     let signal = tokio::select! {
         outcome = &mut running => return Ok(outcome??),

@@ -1,5 +1,6 @@
 //! The commands: each joins the stages that it needs, and prints the result.
 
+mod cluster;
 mod local;
 mod output;
 
@@ -23,6 +24,10 @@ struct Context<'a> {
 pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
     let context = Context { terminal, events: terminal.events(), interrupt: Interrupt::listen()? };
     match command {
+        Command::Up(arguments) => cluster::up(*arguments, &context).await,
+        Command::Status(arguments) => cluster::status(arguments, &context).await,
+        Command::Down(arguments) => cluster::down(arguments, &context).await,
+        Command::Render(arguments) => cluster::render(*arguments, &context).await,
         Command::Pack(arguments) => local::pack(arguments, &context).await,
         Command::Inspect(arguments) => local::inspect(arguments, &context).await,
         Command::Serve(arguments) => local::serve(arguments, &context).await,

@@ -5,9 +5,11 @@
 
 mod folder;
 mod members;
+mod packed;
 mod pieces;
 
 pub use folder::{check_folder, write_folder};
+pub use packed::Packed;
 
 use crate::events::Events;
 use crate::images::Images;

@@ -12,7 +12,6 @@ const PIECE_BYTES: usize = 512 << 10;
 /// From this size a blob has chunks of its own, which stay the same when other blobs change.
 const LARGE_BLOB_BYTES: u64 = 512 << 10;
 const BLOCK: u64 = 512;
-const LAYOUT: &[u8] = br#"{"imageLayoutVersion":"1.0.0"}"#;
 
 pub struct Piece {
     pub bytes: Vec<u8>,
@@ -23,8 +22,7 @@ pub struct Piece {
 pub fn cut(images: &Images, index: &[u8], events: &Events, emit: &mut dyn FnMut(Piece) -> Result<()>) -> Result<()> {
     let mut blobs = Vec::new();
     for blob in images.content.blobs.values() {
-        let head = blob.extent.head(Compression::HEAD_BYTES).map_err(|cause| blob.unreadable(&cause))?;
-        blobs.push((blob.size() >= LARGE_BLOB_BYTES, Compression::detect(&head).is_none(), blob));
+        blobs.push((blob.size() >= LARGE_BLOB_BYTES, is_raw(blob)?, blob));
     }
     // Large blobs first, so that everything that changes with any image shares the last chunks.
     blobs.sort_by_key(|(is_large, is_raw, blob)| (!is_large, *is_raw, &blob.digest));
@@ -38,11 +36,17 @@ pub fn cut(images: &Images, index: &[u8], events: &Events, emit: &mut dyn FnMut(
         }
     }
     cutter.set_deflate(true)?;
-    for (name, mut content) in [(index::FILE, index), (index::LAYOUT_FILE, LAYOUT)] {
+    for (name, mut content) in [(index::FILE, index), (index::LAYOUT_FILE, index::LAYOUT)] {
         cutter.entry(name, content.len() as u64, &mut content, &Events::ignored())?;
     }
     cutter.piece.extend([0; 2 * BLOCK as usize]);
     cutter.end_piece(true)
+}
+
+/// Whether deflating it is worth the time.
+pub fn is_raw(blob: &Blob) -> Result<bool> {
+    let head = blob.extent.head(Compression::HEAD_BYTES).map_err(|cause| blob.unreadable(&cause))?;
+    Ok(Compression::detect(&head).is_none())
 }
 
 struct Cutter<'a> {

@@ -39,8 +39,9 @@ impl Tree {
 
     pub fn folder(&self, name: impl AsRef<OsStr>) -> Self {
         let name = name.as_ref();
-        let descend =
-            |(archive, prefix): &(Arc<Archive>, String)| (archive.clone(), format!("{prefix}{}/", name.to_string_lossy()));
+        let descend = |(archive, prefix): &(Arc<Archive>, String)| {
+            (archive.clone(), format!("{prefix}{}/", name.to_string_lossy()))
+        };
         Self { path: self.path.join(name), archive: self.archive.as_ref().map(descend) }
     }
 

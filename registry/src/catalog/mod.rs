@@ -36,18 +36,21 @@ pub enum NoRepository<'a> {
 }
 
 impl Catalog {
-    /// Fails unless every manifest in `store` is complete. With `with_probe`, it also holds the probe image.
-    pub fn new(mut store: Store, dialect: Dialect, with_probe: bool) -> Result<Self> {
+    /// Fails unless every manifest in `store` is complete.
+    pub fn new(mut store: Store, dialect: Dialect, probe: &probe::Probe) -> Result<Self> {
         let mut entries = if store.index.is_empty() { Vec::new() } else { index::parse(&store.index, dialect)? };
-        if with_probe {
-            entries.push(probe::add_to(&mut store)?);
-        }
+        entries.extend(probe::add_to(&mut store, probe)?);
         let graph = Graph::load(&store, &entries)?;
         let mut catalog = Self { store, graph, repositories: BTreeMap::new(), short_names: BTreeMap::new() };
         // Aliases come last, so that their tags win.
         for aliases in [false, true] {
             entries.iter().filter(|entry| entry.is_alias == aliases).for_each(|entry| catalog.add(entry));
         }
+        let mut reachable = BTreeSet::new();
+        entries.iter().for_each(|entry| {
+            catalog.graph.walk(&entry.descriptor.digest, &mut |digest| reachable.insert(digest.clone()))
+        });
+        catalog.store.blobs.retain(|digest, _| reachable.contains(digest));
         Ok(catalog)
     }
 
@@ -89,6 +92,10 @@ impl Catalog {
     /// Full names and aliases, sorted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.repositories.keys().map(String::as_str).filter(|name| *name != probe::REPOSITORY)
+    }
+
+    pub fn holds(&self, digest: &Digest) -> bool {
+        self.store.get(digest).is_some()
     }
 
     /// The payload's `index.json`; empty without a payload.

@@ -7,13 +7,17 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 /// Room for every node of a large cluster to connect at the same moment.
 const BACKLOG: i32 = 4096;
 
-/// `[::]` takes IPv4 as well, whatever the machine's default.
-pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+/// `[::]` takes IPv4 as well, whatever the machine's default. With `shares_port`, a successor can bind
+/// the same address before we stop.
+pub fn listen(address: SocketAddr, shares_port: bool) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
     socket.set_reuse_address(true)?;
+    if shares_port {
+        socket.set_reuse_port(true)?;
+    }
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
@@ -21,8 +25,8 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 
 /// Listens on both IP families, or on IPv4 alone where the kernel has no IPv6.
 pub fn listen_everywhere(port: u16) -> io::Result<TcpListener> {
-    listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|cause| match cause.kind() {
+    listen((Ipv6Addr::UNSPECIFIED, port).into(), false).or_else(|cause| match cause.kind() {
         io::ErrorKind::AddrInUse => Err(cause),
-        _ => listen((Ipv4Addr::UNSPECIFIED, port).into()),
+        _ => listen((Ipv4Addr::UNSPECIFIED, port).into(), false),
     })
 }

@@ -12,8 +12,8 @@ use hyper_util::rt::TokioIo;
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
@@ -55,7 +55,8 @@ impl Stopper {
 }
 
 pub struct Server {
-    pub catalog: Catalog,
+    /// A stream replaces it between two requests.
+    pub catalog: Arc<RwLock<Catalog>>,
     /// Whether to log a line for each request.
     pub access_log: bool,
     pub stopper: &'static Stopper,
@@ -121,7 +122,7 @@ impl Server {
 
     fn handle(&self, request: Request<Incoming>, peer: IpAddr) -> hyper::Response<Full<bytes::Bytes>> {
         let (request, _) = request.into_parts();
-        let mut reply = respond(&self.catalog, &request);
+        let mut reply = respond(&self.catalog.read().unwrap_or_else(PoisonError::into_inner), &request);
         if self.stopper.is_stopping() {
             reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

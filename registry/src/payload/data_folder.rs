@@ -1,10 +1,10 @@
 //! The only code that writes while unpacking. It follows no link, and takes back its files unless told to keep them.
 
+use crate::disk::{check_room, write_failure};
 use crate::{Error, Result};
 use bytes::Bytes;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -17,7 +17,7 @@ pub struct DataFolder {
 
 impl DataFolder {
     pub fn open(root: &Path) -> Result<Self> {
-        fs::create_dir_all(root).map_err(|cause| failure(root, 0, cause))?;
+        fs::create_dir_all(root).map_err(|cause| write_failure(root, 0, cause))?;
         Ok(Self { root: root.into(), written: Vec::new(), buffer: vec![0; BUFFER_BYTES] })
     }
 
@@ -26,15 +26,15 @@ impl DataFolder {
     /// What an earlier run left is replaced, never trusted, so a kill at any moment does no harm.
     pub fn write(&mut self, name: &str, size: u64, content: &mut dyn Read) -> Result<Bytes> {
         let path = self.root.join(name);
-        let failed = |cause| failure(&path, size, cause);
+        let failed = |cause| write_failure(&path, size, cause);
         for (end, _) in name.match_indices('/') {
             let folder = self.root.join(&name[..end]);
-            real_folder(&folder).map_err(|cause| failure(&folder, size, cause))?;
+            real_folder(&folder).map_err(|cause| write_failure(&folder, size, cause))?;
         }
         let _ = fs::remove_file(&path);
         let mut file = File::options().read(true).write(true).create_new(true).open(&path).map_err(failed)?;
         self.written.push(path.clone());
-        reserve(&file, size).map_err(failed)?;
+        check_room(&file, size).map_err(failed)?;
 
         let mut left = size;
         while left > 0 {
@@ -67,22 +67,5 @@ fn real_folder(path: &Path) -> io::Result<()> {
         Ok(metadata) if metadata.is_dir() => Ok(()),
         Ok(_) => Err(io::Error::other("it is a link or a file, where the layout needs a folder")),
         Err(_) => fs::create_dir(path),
-    }
-}
-
-/// Refuses a file that cannot fit before any of it is written, so that a false size cannot fill a node's disk.
-fn reserve(file: &File, size: u64) -> io::Result<()> {
-    let mut status = std::mem::MaybeUninit::<libc::statvfs>::uninit();
-    // SAFETY: the descriptor is open, and `status` is read only after the call has filled it.
-    let status = unsafe { (libc::fstatvfs(file.as_raw_fd(), status.as_mut_ptr()) == 0).then(|| status.assume_init()) };
-    // Some filesystems report no size at all.
-    let free = status.filter(|status| status.f_blocks > 0).map(|s| u128::from(s.f_bavail) * u128::from(s.f_frsize));
-    if free.is_some_and(|free| free < size.into()) { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
-}
-
-fn failure(path: &Path, needed: u64, cause: io::Error) -> Error {
-    match cause.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Error::DiskFull { path: path.into(), needed },
-        _ => Error::io("write", path, cause),
     }
 }

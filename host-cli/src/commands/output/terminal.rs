@@ -46,6 +46,23 @@ impl Terminal {
         }
     }
 
+    /// Prints Kubernetes objects one at a time, as YAML documents or as one JSON list. Gives the number of bytes.
+    pub fn objects(&self, objects: impl Iterator<Item = io::Result<serde_json::Value>>) -> Result<u64> {
+        let is_json = self.format == OutputFormat::Json;
+        let mut written = 0;
+        for object in objects {
+            let text = match (is_json, written) {
+                (true, 0) => format!("{{\"apiVersion\": \"v1\", \"kind\": \"List\", \"items\": [\n{}", object?),
+                (true, _) => format!(",\n{}", object?),
+                (false, _) => format!("---\n{}", crate::yaml::to_string(&object?)?),
+            };
+            self.raw(text.as_bytes())?;
+            written += text.len() as u64;
+        }
+        self.raw(if is_json { b"\n]}\n" } else { b"" })?;
+        Ok(written)
+    }
+
     /// A closed pipe is not a failure: the reader has what it wanted.
     pub fn raw(&self, bytes: &[u8]) -> Result<()> {
         self.finish();

@@ -1,0 +1,284 @@
+//! The flags of the commands that concern a cluster.
+
+use super::{InjectorFiles, Sources};
+use crate::cluster::api::Connection;
+use crate::cluster::options::{Expose, Options, Policy, Probe, Selection, Via};
+use crate::cluster::seed::{self, Seed};
+use crate::cluster::selector::{self, Selector};
+use crate::injectors::Arch;
+use clap::{Args, ValueEnum};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Leaves room for the suffixes of the seed's objects.
+const MAX_NAME_LEN: usize = 30;
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Access {
+    /// As for kubectl: $KUBECONFIG, then ~/.kube/config, then the pod's own account
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The user to impersonate
+    #[arg(long = "as", value_name = "USER")]
+    as_user: Option<String>,
+    /// A group to impersonate
+    #[arg(long, value_name = "GROUP", requires = "as_user")]
+    as_group: Vec<String>,
+    /// How long to wait for each step, such as 90s or 10m
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration)]
+    pub timeout: Duration,
+}
+
+impl Access {
+    pub fn connection(&self) -> Connection {
+        let Self { kubeconfig, context, as_user, as_group, .. } = self;
+        Connection {
+            kubeconfig: kubeconfig.clone(),
+            context: context.clone(),
+            as_user: as_user.clone(),
+            as_groups: as_group.clone(),
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Seed")]
+pub struct Identity {
+    /// Created if absent. An existing one is never changed or deleted
+    #[arg(short, long, value_name = "NAME", default_value = seed::OCISEED, value_parser = namespace)]
+    namespace: String,
+    /// Tells apart seeds that share a namespace
+    #[arg(long, default_value = "seed", value_parser = seed_name)]
+    name: String,
+}
+
+impl Identity {
+    pub fn seed(&self) -> Seed {
+        Seed { name: self.name.clone(), namespace: self.namespace.clone() }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ViaFlag {
+    /// ConfigMaps up to 64 MiB, a stream above
+    Auto,
+    /// Comes back by itself when its pod is lost
+    Configmap,
+    /// The same, but not readable as ConfigMaps. Whoever reaches the port can still pull
+    Secret,
+    /// Any size, through pods/exec and past etcd
+    Stream,
+}
+
+/// What a seed's objects look like.
+#[derive(Args)]
+#[command(next_help_heading = "Seed")]
+pub struct Shape {
+    #[command(flatten)]
+    pub identity: Identity,
+    /// How the payload travels
+    #[arg(long, default_value = "auto")]
+    via: ViaFlag,
+    /// How each node's loopback leads to the seed
+    #[arg(long, default_value = "auto")]
+    expose: Expose,
+    /// The port in the image names [default: the running seed's, or 30050]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1024..))]
+    port: Option<u16>,
+    /// An image that the node already has, to run the injector inside [default: chosen]
+    #[arg(long, value_name = "IMAGE", value_parser = image)]
+    pub carrier: Option<String>,
+    /// A Secret in the seed's namespace that the carrier needs
+    #[arg(long, value_name = "NAME")]
+    pull_secret: Vec<String>,
+    /// The architecture of the seed's node [default: chosen; for render, amd64]
+    #[arg(long)]
+    arch: Option<Arch>,
+    /// Use only these nodes
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    node: Vec<String>,
+    /// Use only nodes with these labels
+    #[arg(short = 'l', long, value_name = "LABELS", value_parser = Selector::parse)]
+    selector: Option<Selector>,
+    #[command(flatten)]
+    pub injectors: InjectorFiles,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Site policy")]
+struct PolicyFlags {
+    /// The Pod Security level of a namespace that ociseed creates
+    #[arg(long, value_name = "LEVEL", value_parser = ["restricted", "baseline", "privileged"])]
+    pod_security: Option<String>,
+    /// A label for every object
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// An annotation for every object
+    #[arg(long, value_name = "KEY=VALUE", value_parser = annotation)]
+    annotation: Vec<(String, String)>,
+    /// The PriorityClass of every pod
+    #[arg(long, value_name = "NAME")]
+    priority_class: Option<String>,
+    /// Resource requests of every pod [default: cpu=10m,memory=16Mi]
+    #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = resource)]
+    requests: Vec<(String, String)>,
+    /// Resource limits of every pod [default: cpu=1,memory=64Mi]
+    #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = resource)]
+    limits: Vec<(String, String)>,
+}
+
+impl Shape {
+    pub fn options(&self) -> Options {
+        let (flags, map) = (&self.policy, |pairs: &[(String, String)]| pairs.iter().cloned().collect());
+        Options {
+            via: match self.via {
+                ViaFlag::Auto => None,
+                ViaFlag::Configmap => Some(Via::ConfigMap),
+                ViaFlag::Secret => Some(Via::Secret),
+                ViaFlag::Stream => Some(Via::Stream),
+            },
+            expose: self.expose,
+            port: self.port,
+            carrier: self.carrier.clone(),
+            arch: self.arch,
+            nodes: Selection { names: self.node.clone(), labels: self.selector.clone().unwrap_or_default() },
+            pull_secrets: self.pull_secret.clone(),
+            policy: Policy {
+                labels: map(&flags.label),
+                annotations: map(&flags.annotation),
+                priority_class: flags.priority_class.clone(),
+                requests: map(&flags.requests),
+                limits: map(&flags.limits),
+                pod_security: flags.pod_security.clone(),
+            },
+            ..Options::new(self.identity.seed())
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Up {
+    #[command(flatten)]
+    pub sources: Sources,
+    #[command(flatten)]
+    pub shape: Shape,
+    #[command(flatten)]
+    pub run: Run,
+    #[command(flatten)]
+    pub access: Access,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Rollout")]
+pub struct Run {
+    /// Which nodes prove the seed with a real pull
+    #[arg(long, value_name = "NODES", default_value = "one")]
+    probe: Probe,
+    /// The same as --probe none
+    #[arg(long, conflicts_with = "probe")]
+    no_probe: bool,
+    /// Report what is in the way, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Leave a failed run's objects in the cluster, to look at
+    #[arg(long)]
+    keep_on_failure: bool,
+    /// Seed images that no node can run, too
+    #[arg(long)]
+    pub any_platform: bool,
+}
+
+impl Up {
+    pub fn options(&self) -> Options {
+        let probe = if self.run.no_probe { Probe::None } else { self.run.probe };
+        Options {
+            probe,
+            timeout: self.access.timeout,
+            keep_on_failure: self.run.keep_on_failure,
+            ..self.shape.options()
+        }
+    }
+}
+
+/// For `status` and `down`.
+#[derive(Args)]
+pub struct Existing {
+    #[command(flatten)]
+    pub identity: Identity,
+    #[command(flatten)]
+    pub access: Access,
+}
+
+#[derive(Args)]
+pub struct Render {
+    #[command(flatten)]
+    pub sources: Sources,
+    /// Leave out the Namespace, for a user who may not apply one
+    #[arg(long)]
+    pub no_namespace: bool,
+    /// Leave the UID to the namespace's range
+    #[arg(long)]
+    pub openshift: bool,
+    #[command(flatten)]
+    pub shape: Shape,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text))
+        .map_err(|cause| cause.to_string())?;
+    let is_sensible = !parsed.is_zero() && parsed <= Duration::from_secs(365 * 86400);
+    if is_sensible { Ok(parsed) } else { Err("expected more than nothing and at most a year".into()) }
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    selector::is_dns_label(text).then(|| text.into()).ok_or("use up to 63 lower-case letters, digits and inner hyphens")
+}
+
+fn seed_name(text: &str) -> Result<String, String> {
+    let is_valid = selector::is_dns_label(text)
+        && text.len() <= MAX_NAME_LEN
+        && text.starts_with(|c: char| c.is_ascii_lowercase());
+    is_valid
+        .then(|| text.into())
+        .ok_or(format!("use up to {MAX_NAME_LEN} lower-case letters, digits and inner hyphens, with a letter first"))
+}
+
+fn image(text: &str) -> Result<String, ociseed_registry::Error> {
+    ociseed_registry::name::ImageName::full(text).map(|_| text.into())
+}
+
+fn annotation(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, _)| selector::is_key(key))
+        .ok_or("expected KEY=VALUE, with a key such as example.com/team")?;
+    let is_reserved = key.starts_with("ociseed/") || [seed::MANAGED_BY, seed::INSTANCE, seed::COMPONENT].contains(&key);
+    if is_reserved { Err("ociseed finds its objects by that key") } else { Ok((key.into(), value.into())) }
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = annotation(text)?;
+    selector::is_value(&value)
+        .then_some((key, value))
+        .ok_or("a label's value has up to 63 letters, digits and inner - _ .")
+}
+
+fn resource(text: &str) -> Result<(String, String), &'static str> {
+    let is_valid = |(name, amount): &(&str, &str)| {
+        ["cpu", "memory", "ephemeral-storage"].contains(name) && crate::cluster::thousandths(amount).is_some()
+    };
+    let (name, amount) = text
+        .split_once('=')
+        .filter(is_valid)
+        .ok_or("expected cpu, memory or ephemeral-storage and an amount, as in memory=128Mi")?;
+    Ok((name.into(), amount.into()))
+}

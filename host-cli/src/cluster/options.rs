@@ -1,0 +1,103 @@
+//! What the user asked of a seed.
+
+use super::seed::{Labels, Seed};
+use super::selector::Selector;
+use crate::injectors::Arch;
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// In the band that Kubernetes assigns last.
+pub const DEFAULT_PORT: u16 = 30050;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Via {
+    ConfigMap,
+    Secret,
+    Stream,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Expose {
+    /// The first of the others that admission allows and a pull proves
+    Auto,
+    /// A NodePort Service
+    NodePort,
+    /// A relay on each node's loopback
+    HostNetwork,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Probe {
+    /// From one node, not the seed's own if there is another
+    One,
+    /// From every node
+    All,
+    None,
+}
+
+/// Which nodes are meant.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Selection {
+    pub names: Vec<String>,
+    pub labels: Selector,
+}
+
+impl Selection {
+    pub fn includes(&self, name: &str, labels: &Labels) -> bool {
+        (self.names.is_empty() || self.names.iter().any(|own| own == name)) && self.labels.matches(labels)
+    }
+}
+
+/// What a site's policies may demand of our objects.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub priority_class: Option<String>,
+    /// These override the defaults one by one.
+    pub requests: Labels,
+    pub limits: Labels,
+    /// For a namespace that we create.
+    pub pod_security: Option<String>,
+}
+
+/// Where `None`, a running seed keeps what it has.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub seed: Seed,
+    pub via: Option<Via>,
+    pub expose: Expose,
+    pub port: Option<u16>,
+    pub carrier: Option<String>,
+    pub arch: Option<Arch>,
+    pub nodes: Selection,
+    pub pull_secrets: Vec<String>,
+    pub policy: Policy,
+    pub probe: Probe,
+    /// For each wait.
+    pub timeout: Duration,
+    pub keep_on_failure: bool,
+}
+
+impl Options {
+    pub fn new(seed: Seed) -> Self {
+        Self {
+            seed,
+            via: None,
+            expose: Expose::Auto,
+            port: None,
+            carrier: None,
+            arch: None,
+            nodes: Selection::default(),
+            pull_secrets: Vec::new(),
+            policy: Policy::default(),
+            probe: Probe::One,
+            timeout: Duration::from_secs(180),
+            keep_on_failure: false,
+        }
+    }
+}

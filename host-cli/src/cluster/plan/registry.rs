@@ -1,0 +1,127 @@
+//! The seed's Deployment, and the Service and NetworkPolicy in front of it.
+
+use super::pod::{mount, node_name, required_nodes};
+use super::{PayloadObjects, Planner};
+use crate::cluster::api::{Kind, Object};
+use crate::cluster::options::Selection;
+use crate::cluster::record::{self, Record, Route};
+use crate::cluster::seed::{Component, REVISION};
+use anyhow::{Context, Result};
+use ociseed_registry::probe;
+use serde_json::{Value, json};
+use std::net::SocketAddr;
+
+/// Where the injector listens in a pod of its own network.
+pub const POD_PORT: u16 = 5000;
+
+/// What the seed's pod starts with.
+#[derive(Clone, Copy)]
+pub enum Cargo<'a> {
+    /// Only the probe image, to prove a carrier and a route before the payload is sent.
+    Nothing,
+    Objects(&'a PayloadObjects),
+    /// Nothing, and it is not ready until a stream has filled it.
+    Stream,
+}
+
+/// The revision that a Deployment's or DaemonSet's pods will bear.
+pub fn revision(workload: &Object) -> &str {
+    workload.body["spec"]["template"]["metadata"]["labels"][REVISION].as_str().unwrap_or_default()
+}
+
+impl Planner<'_> {
+    pub fn deployment(&self, record: &Record, cargo: Cargo) -> Result<Object> {
+        let mut template = self.template(Component::Registry, self.registry_spec(record, cargo)?);
+        if record.route == Route::Pinned {
+            // Old and new pod share the port, so only a tag that the old one lacks tells that the new one listens.
+            let tag = template["metadata"]["labels"][REVISION].as_str().unwrap_or_default().to_owned();
+            let container = &mut template["spec"]["containers"][0];
+            let path = format!("/v2/{}/manifests/{tag}", probe::REPOSITORY);
+            container["startupProbe"] =
+                json!({"httpGet": {"path": path, "port": self.port}, "periodSeconds": 1, "failureThreshold": 86400});
+            if let Some(arguments) = container["args"].as_array_mut() {
+                arguments.push(format!("--successor={tag}").into());
+            }
+        }
+        let spec = json!({
+            "replicas": 1,
+            "revisionHistoryLimit": 0,
+            // The old pod serves until the new one has verified its payload.
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+            "selector": {"matchLabels": self.options.seed.labels(Component::Registry)},
+            "template": template,
+        });
+        let mut deployment = self.object(Kind::Deployment, "", Component::Registry, json!({"spec": spec}));
+        deployment.body["metadata"]["annotations"][record::ANNOTATION] = serde_json::to_string(record)?.into();
+        Ok(deployment)
+    }
+
+    fn registry_spec(&self, record: &Record, cargo: Cargo) -> Result<Value> {
+        let placement = &record.placement;
+        let mut arguments = match cargo {
+            Cargo::Nothing => vec!["scout", "--probe"],
+            Cargo::Objects(payload) => vec!["serve", "--probe", "--sha256", payload.sha256.hex()],
+            Cargo::Stream => vec!["serve", "--probe", "--stream"],
+        };
+        let listen = if record.route == Route::Pinned { Some(self.pinned_address(record)?.to_string()) } else { None };
+        arguments.extend(listen.iter().flat_map(|address| ["--listen", address]));
+        let mut spec = self.injector_spec(placement.arch, &placement.carrier, &placement.pull_secrets, &arguments)?;
+        mount(&mut spec, "data", "/seed/data", json!({"emptyDir": {}}));
+        if let Cargo::Objects(payload) = cargo {
+            mount(&mut spec, "chunks", "/seed/chunks", json!({"projected": payload.volume}));
+        }
+
+        let mut allowed = placement.allowed.clone();
+        if record.route == Route::Pinned {
+            allowed = Selection { names: placement.preferred.iter().cloned().collect(), ..allowed };
+            spec["hostNetwork"] = true.into();
+        } else {
+            let container = &mut spec["containers"][0];
+            container["ports"] = json!([{"name": "registry", "containerPort": POD_PORT}]);
+            // It listens only once everything is verified.
+            container["readinessProbe"] =
+                json!({"tcpSocket": {"port": POD_PORT}, "periodSeconds": 1, "timeoutSeconds": 3});
+        }
+        let preferred = placement
+            .preferred
+            .iter()
+            .map(|name| json!({"weight": 100, "preference": {"matchFields": [node_name("In", name)]}}));
+        spec["affinity"]["nodeAffinity"] = json!({
+            "requiredDuringSchedulingIgnoredDuringExecution": required_nodes(&allowed, &placement.avoided),
+            "preferredDuringSchedulingIgnoredDuringExecution": preferred.collect::<Vec<_>>(),
+        });
+        spec["tolerations"] = placement
+            .tolerated
+            .iter()
+            .map(|taint| json!({"key": taint.key, "operator": "Exists", "effect": taint.effect}))
+            .collect();
+        Ok(spec)
+    }
+
+    pub fn pinned_address(&self, record: &Record) -> Result<SocketAddr> {
+        Ok((record.placement.address.context("a pinned seed needs its node's address")?, self.port).into())
+    }
+
+    /// What leads to the seed's pod. A pinned seed needs neither.
+    pub fn service(&self, route: Route) -> Object {
+        let node_port = (route == Route::NodePort).then_some(self.port);
+        let spec = json!({
+            "type": if node_port.is_some() { "NodePort" } else { "ClusterIP" },
+            // Nodes pull from 127.0.0.1, so a cluster that prefers IPv6 must route IPv4 too.
+            "ipFamilyPolicy": "PreferDualStack",
+            "selector": self.options.seed.labels(Component::Registry),
+            "ports": [{"name": "registry", "port": POD_PORT, "targetPort": POD_PORT, "nodePort": node_port}],
+        });
+        self.object(Kind::Service, "", Component::Registry, json!({"spec": spec}))
+    }
+
+    /// Lets pulls in where a namespace denies by default. They come from nodes, which no selector can name.
+    pub fn network_policy(&self) -> Object {
+        let spec = json!({
+            "podSelector": {"matchLabels": self.options.seed.labels(Component::Registry)},
+            "policyTypes": ["Ingress"],
+            "ingress": [{"ports": [{"port": POD_PORT, "protocol": "TCP"}]}],
+        });
+        self.object(Kind::NetworkPolicy, "", Component::Registry, json!({"spec": spec}))
+    }
+}

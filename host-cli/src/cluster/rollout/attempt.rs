@@ -1,0 +1,226 @@
+//! Tries routes, nodes and carriers until the seed runs and a node has pulled from it.
+
+use super::checks::{Routes, refusal};
+use super::delivery::cargo;
+use super::{Request, Rollout};
+use crate::cluster::api::Object;
+use crate::cluster::apply::wait::{self, Failure, Waiter};
+use crate::cluster::diagnose::Blame;
+use crate::cluster::options::{Selection, Via};
+use crate::cluster::plan::registry::{Cargo, revision};
+use crate::cluster::preflight::permissions::Purpose;
+use crate::cluster::record::{Placement, Record, Route};
+use crate::cluster::seed::Component;
+use crate::cluster::survey::pods::PodFacts;
+use crate::cluster::survey::{Health, Node};
+use crate::problem::Problem;
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
+use std::collections::BTreeSet;
+
+/// A fault of the whole cluster should not be tried on every one of its nodes.
+const MAX_ATTEMPTS: usize = 8;
+
+/// Why a route was given up.
+pub enum Setback {
+    /// Another may work.
+    Route(Problem),
+    Fatal(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Setback {
+    fn from(error: E) -> Self {
+        Self::Fatal(error.into())
+    }
+}
+
+/// What admission refuses for one route, it may allow for another.
+pub fn unless_refused<T>(outcome: Result<T>) -> Result<T, Setback> {
+    outcome.map_err(|error| refusal(&error).map_or(Setback::Fatal(error), Setback::Route))
+}
+
+impl<'a> Rollout<'a> {
+    /// A scout carries no payload. Gives the seed's record, and the nodes that have pulled from it.
+    pub(super) async fn establish(&mut self, routes: Routes, is_scout: bool) -> Result<(Record, Vec<String>)> {
+        let Routes { first, later, mut failed } = routes;
+        let mut routes = [first].into_iter().chain(later).peekable();
+        while let Some(route) = routes.next() {
+            let objection = if self.allowed.contains(&route) { None } else { self.objection_to(route).await? };
+            self.allowed.extend(objection.is_none().then_some(route));
+            let outcome = match objection {
+                Some(problem) => Err(Setback::Route(problem)),
+                None => self.attempt(route, is_scout, routes.peek().is_none()).await,
+            };
+            match outcome {
+                Ok(established) => return Ok(established),
+                Err(Setback::Fatal(error)) => return Err(error),
+                Err(Setback::Route(problem)) => {
+                    if routes.peek().is_some() && self.allowed.contains(&route) {
+                        self.request.events.note(format!("Giving up {route}: {}", problem.message));
+                    }
+                    failed.push((route, problem));
+                }
+            }
+        }
+        Err(self.no_route(&failed).into())
+    }
+
+    async fn attempt(&mut self, route: Route, is_scout: bool, is_last: bool) -> Result<(Record, Vec<String>), Setback> {
+        self.clear_the_way(route).await?;
+        let (mut record, mut deployment, mut pod) = self.start(route, is_scout).await?;
+        self.start_relays(&record).await?;
+        let is_stream = !is_scout && record.via == Via::Stream;
+        // A commit cannot be undone, so a pod that already serves is proved before it gets the new images.
+        let early_proof =
+            if is_stream && pod.is_ready() { Some(self.prove(&record, pod.node(), is_last).await?) } else { None };
+        if is_stream && self.stream_to(&pod).await? {
+            pod = self.ready_pod(&deployment, true).await?.map_err(|failure| cannot_start(&failure))?;
+        } else if is_stream {
+            (record, deployment, pod) = self.start(route, false).await?;
+        }
+        let (api, seed) = (self.request.api, &self.request.options.seed);
+        let is_old = |other: &Pod| other.revision() != Some(revision(&deployment));
+        wait::until_gone(api, &seed.selector_of(Component::Registry), is_old, &self.dead_nodes()).await?;
+        let proved = match early_proof.filter(|_| record.via == Via::Stream) {
+            Some(proved) => proved,
+            None => self.prove(&record, pod.node(), is_last).await?,
+        };
+        Ok((record, proved))
+    }
+
+    /// A NodePort would capture the relays' traffic, and relays would answer a probe that is meant for the NodePort.
+    async fn clear_the_way(&mut self, route: Route) -> Result<(), Setback> {
+        let (service, policy) = (self.planner.service(route), self.planner.network_policy());
+        if route == Route::NodePort {
+            self.remove_relays(&BTreeSet::new()).await?;
+        }
+        if route == Route::Pinned {
+            self.wanted.remove(&policy.key);
+            return Ok(self.changes.remove(&service.key).await?);
+        }
+        self.wanted.insert(service.key.clone());
+        let needs_policy = self.missing.allows(Purpose::NetworkPolicy);
+        if self.wanted.insert(policy.key.clone()) && !needs_policy {
+            self.request
+                .events
+                .warning("you may not manage NetworkPolicies, so one that denies by default would block pulls");
+        }
+        let policy = async { if needs_policy { self.changes.ensure(&policy).await } else { Ok(false) } };
+        unless_refused(tokio::try_join!(self.changes.ensure(&service), policy)).map(drop)
+    }
+
+    /// Gets a pod of the seed running, on one node and carrier after another.
+    async fn start(&mut self, route: Route, is_scout: bool) -> Result<(Record, Object, Pod), Setback> {
+        let Request { events, images, .. } = *self.request;
+        let mut last: Option<Problem> = None;
+        for _ in 0..MAX_ATTEMPTS {
+            let placement = self.place(route).map_err(|problem| match &last {
+                Some(last) => Setback::from(last.hints.iter().fold(problem, Problem::hint)),
+                None => Setback::Route(problem),
+            })?;
+            self.upload_injector(placement.arch).await?;
+            let payload = if is_scout { None } else { self.upload_payload().await? };
+            let (record, cargo) = match self.record(route, placement.clone()) {
+                record if is_scout => (record, Cargo::Nothing),
+                record => (record.holding(images), cargo(payload.as_ref())),
+            };
+            let deployment = self.planner.deployment(&record, cargo)?;
+            let place = placement.preferred.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+            if !self.old_pods.iter().any(|pod| pod.revision() == Some(revision(&deployment))) {
+                events.step(format!(
+                    "Starting {}{place} in {}",
+                    if is_scout { "a scout" } else { "the seed" },
+                    placement.carrier
+                ));
+            }
+            unless_refused(self.keep(&deployment).await)?;
+
+            let failure = match self.ready_pod(&deployment, !matches!(cargo, Cargo::Stream)).await? {
+                Ok(pod) => {
+                    self.settled = Some((route, placement));
+                    return Ok((record, deployment, pod));
+                }
+                Err(failure) => failure,
+            };
+            let problem = cannot_start(&failure);
+            self.exclude(&placement, failure)?;
+            events.note(format!("{}; looking further", problem.message));
+            last = Some(problem);
+        }
+        Err(last.context("the seed cannot start")?.into())
+    }
+
+    async fn ready_pod(&self, deployment: &Object, must_be_ready: bool) -> Result<Result<Pod, Failure>> {
+        let is_there = |pod: &&&Pod| if must_be_ready { pod.is_ready() } else { pod.is_running() };
+        self.waiter().pods_of(deployment, |pods| pods.iter().find(is_there).map(|pod| (*pod).clone()), |_| true).await
+    }
+
+    fn exclude(&mut self, placement: &Placement, failure: Failure) -> Result<(), Setback> {
+        let (problem, reason) = (cannot_start(&failure), failure.stuck.problem.message);
+        let was_settled = self.settled.take().is_some();
+        match (failure.stuck.blame, failure.node.or(placement.preferred.clone())) {
+            (Blame::Carrier, Some(node)) => {
+                drop(self.excluded.carriers.insert((node, placement.carrier.clone()), reason))
+            }
+            (Blame::Scheduling, _) if was_settled => {}
+            (Blame::Node | Blame::Scheduling, Some(node)) => drop(self.excluded.nodes.insert(node, reason)),
+            (Blame::Scheduling, None) => {
+                self.excluded.arches.insert(placement.arch);
+                self.excluded.remarks.push(format!("{}: {reason}", placement.arch));
+            }
+            (Blame::PodNetwork, _) => return Err(Setback::Route(problem)),
+            _ => return Err(problem.into()),
+        }
+        Ok(())
+    }
+
+    pub(super) fn place(&self, route: Route) -> Result<Placement, Problem> {
+        match &self.settled {
+            Some((own, placement)) if (*own == Route::Pinned) == (route == Route::Pinned) => Ok(placement.clone()),
+            _ => self.ranker.best(route, &self.excluded),
+        }
+    }
+
+    /// Whether the running seed is where these options allow it to be.
+    pub(super) fn may_stay(&self, old: &Record) -> bool {
+        let (options, placement) = (self.request.options, &old.placement);
+        let (wanted, allowed) = (&options.nodes, &placement.allowed);
+        let has_only_wanted_names =
+            !allowed.names.is_empty() && allowed.names.iter().all(|name| wanted.names.contains(name));
+        let dead = self.dead_nodes();
+        self.old_pods.iter().any(|pod| pod.is_running() && !dead.iter().any(|dead| pod.node() == Some(dead)))
+            && self.request.injectors.0.contains_key(&placement.arch)
+            && options.carrier.as_ref().is_none_or(|carrier| *carrier == placement.carrier)
+            && options.arch.is_none_or(|arch| arch == placement.arch)
+            && (options.pull_secrets.is_empty() || options.pull_secrets == placement.pull_secrets)
+            && (*wanted == Selection::default()
+                || (wanted.labels == allowed.labels && (wanted.names.is_empty() || has_only_wanted_names)))
+    }
+
+    pub(super) fn waiter(&self) -> Waiter<'a> {
+        Waiter { api: self.request.api, patience: self.request.options.timeout, since: self.lock.since() }
+    }
+
+    pub(super) fn nodes(&self) -> &'a [Node] {
+        self.facts.nodes.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn dead_nodes(&self) -> Vec<String> {
+        self.nodes()
+            .iter()
+            .filter(|node| matches!(node.health, Health::Down(_)))
+            .map(|node| node.name.clone())
+            .collect()
+    }
+}
+
+pub fn on(node: Option<&str>) -> String {
+    node.map(|node| format!(" on {node}")).unwrap_or_default()
+}
+
+fn cannot_start(Failure { stuck, node }: &Failure) -> Problem {
+    Problem {
+        message: format!("the seed cannot start{}: {}", on(node.as_deref()), stuck.problem.message),
+        ..stuck.problem.clone()
+    }
+}

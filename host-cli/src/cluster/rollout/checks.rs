@@ -1,0 +1,268 @@
+//! Runs preflight for a rollout, and words what is in the way.
+
+use super::{Request, Rollout};
+use crate::cluster::api::{ApiError, Kind, Object, unless_forbidden};
+use crate::cluster::diagnose;
+use crate::cluster::options::{Expose, Probe, Via};
+use crate::cluster::plan::registry::revision;
+use crate::cluster::plan::relays::Upstream;
+use crate::cluster::plan::routes;
+use crate::cluster::preflight::admission::Rehearsal;
+use crate::cluster::preflight::facts;
+use crate::cluster::preflight::permissions::Purpose;
+use crate::cluster::record::Route;
+use crate::cluster::survey::NamespaceState;
+use crate::cluster::survey::pods::PodFacts;
+use crate::problem::{Problem, count};
+use anyhow::{Result, bail};
+
+const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+
+/// The routes to try, and why others are out.
+pub struct Routes {
+    pub first: Route,
+    pub later: Vec<Route>,
+    pub failed: Vec<(Route, Problem)>,
+}
+
+impl Routes {
+    pub fn only(first: Route) -> Self {
+        Self { first, later: Vec::new(), failed: Vec::new() }
+    }
+}
+
+/// The problem, if `error` is the API server saying no.
+pub fn refusal(error: &anyhow::Error) -> Option<Problem> {
+    error
+        .downcast_ref::<ApiError>()
+        .filter(|error| error.is_refusal())
+        .map(|error| diagnose::refusal(&error.to_string()))
+}
+
+impl Rollout<'_> {
+    /// What needs no dry run to be known.
+    pub(super) fn known_problems(&self) -> Vec<Problem> {
+        let Request { options, images, events, .. } = *self.request;
+        let nodes = self.facts.nodes.as_deref().unwrap_or_default();
+        let purposes = [
+            (Purpose::Always, true),
+            (Purpose::NewNamespace, matches!(self.facts.namespace, NamespaceState::Absent)),
+            (Purpose::Probe, options.probe != Probe::None),
+            (Purpose::Secrets, self.delivery.via == Via::Secret),
+            (Purpose::Stream, self.delivery.via == Via::Stream),
+            (Purpose::Relays, options.expose == Expose::HostNetwork),
+        ];
+        let purposes: Vec<Purpose> =
+            purposes.into_iter().filter_map(|(purpose, is_needed)| is_needed.then_some(purpose)).collect();
+        let (wrong_platform, warnings) = facts::platforms(&images.named, nodes);
+        warnings
+            .into_iter()
+            .chain(facts::plain_http_advice(nodes, self.planner.port))
+            .for_each(|warning| events.warning(warning));
+        if let (Some(level), NamespaceState::Present(existing)) = (&options.policy.pod_security, &self.facts.namespace)
+            && existing.labels.as_ref().and_then(|labels| labels.get(ENFORCE)) != Some(level)
+        {
+            events.warning(format!(
+                "the namespace {} exists, so --pod-security is not applied to it",
+                options.seed.namespace
+            ));
+        }
+        // The pinned route takes the most nodes, so where it finds none, no route does.
+        let has_place = self.settled.is_some() || self.place(Route::Pinned).is_ok();
+        [
+            self.missing.problem(&purposes, &options.seed.namespace),
+            self.place(Route::NodePort).err().filter(|_| !has_place),
+            facts::port_clash(self.facts, self.planner.port),
+            wrong_platform.filter(|_| !self.request.any_platform),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    /// Fails with `problems` and all others that it can find, or gives the routes to try.
+    pub(super) async fn preflight(&mut self, mut problems: Vec<Problem>) -> Result<Routes> {
+        let options = self.request.options;
+        let candidates =
+            routes::candidates(options.expose, self.facts.nodes.as_deref(), self.old.as_ref().map(|old| old.route));
+        let mut failed: Vec<_> =
+            candidates.iter().filter_map(|(route, obstacle)| Some((*route, Problem::new((*obstacle)?)))).collect();
+        let mut open = candidates.iter().filter(|(_, obstacle)| obstacle.is_none()).map(|(route, _)| *route);
+        let first_allowed = async {
+            for route in open.by_ref() {
+                match self.objection_to(route).await? {
+                    Some(problem) => failed.push((route, problem)),
+                    None => return anyhow::Ok(Some(route)),
+                }
+            }
+            Ok(None)
+        };
+        let (common, first) = tokio::try_join!(self.common_objections(), first_allowed)?;
+        problems.extend(common);
+        // Where the nodes are the trouble, every route repeats it.
+        failed.retain(|(_, problem)| first.is_some() || !problems.contains(problem));
+        problems.extend((first.is_none() && !failed.is_empty()).then(|| self.no_route(&failed)));
+        problems.dedup();
+
+        match (first, problems.len()) {
+            (Some(first), 0) => {
+                self.allowed.push(first);
+                Ok(Routes { first, later: open.collect(), failed })
+            }
+            (_, 1) => Err(problems.remove(0).into()),
+            (_, number) => bail!(
+                problems
+                    .into_iter()
+                    .fold(Problem::new(format!("{} are in the way", count(number, "problem"))), Problem::including)
+            ),
+        }
+    }
+
+    async fn common_objections(&self) -> Result<Vec<Problem>> {
+        let Request { api, options, .. } = *self.request;
+        let payload = self.delivery.objects(&self.planner).map(|payload| payload.objects).unwrap_or_default();
+        let mut files: Vec<Object> = self
+            .place(Route::Pinned)
+            .ok()
+            .and_then(|placement| self.planner.injector(placement.arch).ok())
+            .into_iter()
+            .collect();
+        files.extend(payload);
+        files.retain(|object| !self.changes.exists(&object.key));
+
+        let mut objects = vec![self.planner.service_account()];
+        objects.extend(files.iter().take(2).cloned());
+        objects.extend((!self.has_namespace()).then(|| self.planner.namespace()));
+        objects.extend(
+            (options.probe != Probe::None)
+                .then(|| self.planner.probe_pod("-rehearsal", &self.probe_image(), None, false)),
+        );
+        let quotas = async { Ok(unless_forbidden(api.list(Kind::ResourceQuota, "").await)?.unwrap_or_default()) };
+        let (mut problems, quotas, taken) = tokio::try_join!(self.rehearse(objects), quotas, self.taken_node_port())?;
+        for kind in [Kind::ConfigMap, Kind::Secret] {
+            problems.extend(facts::object_quota(
+                &quotas,
+                kind,
+                files.iter().filter(|object| object.key.kind == kind).count(),
+            ));
+        }
+        Ok(problems.into_iter().chain(taken).collect())
+    }
+
+    /// A NodePort captures loopback traffic, so somebody else's rules out relays on that port too.
+    async fn taken_node_port(&self) -> Result<Option<Problem>> {
+        if self.old.as_ref().is_some_and(|old| old.port == self.planner.port)
+            || facts::port_clash(self.facts, self.planner.port).is_some()
+        {
+            return Ok(None);
+        }
+        let mut service = self.planner.service(Route::NodePort);
+        service.key.name.push_str("-rehearsal");
+        service.body["metadata"]["name"] = service.key.name.as_str().into();
+        let is_taken = self.rehearse(vec![service]).await?.iter().any(is_about_a_taken_port);
+        let problem = Problem::new(format!("port {} is already allocated to another Service", self.planner.port));
+        Ok(is_taken.then(|| problem.hint("image names contain the port, so choose a free one with --port")))
+    }
+
+    /// Why `route` cannot work, as far as permissions, placement and admission tell.
+    pub(super) async fn objection_to(&self, route: Route) -> Result<Option<Problem>> {
+        let options = self.request.options;
+        let is_reported = options.expose == Expose::HostNetwork;
+        if let Some(problem) = self
+            .missing
+            .problem(&[Purpose::Relays], &options.seed.namespace)
+            .filter(|_| route != Route::NodePort && !is_reported)
+        {
+            return Ok(Some(problem));
+        }
+        let record = match self.place(route) {
+            Ok(placement) => self.record(route, placement),
+            Err(problem) => return Ok(Some(problem)),
+        };
+        let payload = self.delivery.objects(&self.planner);
+        let mut workloads = vec![self.planner.deployment(&record, super::delivery::cargo(payload.as_ref()))?];
+        if let Some(group) =
+            self.ranker.groups(&record.placement, &self.excluded).0.first().filter(|_| route != Route::NodePort)
+        {
+            if let Some(level) =
+                options.policy.pod_security.as_ref().filter(|level| *level != "privileged" && !self.has_namespace())
+            {
+                return Ok(Some(Problem::new(format!("PodSecurity \"{level}\" does not allow the host network"))));
+            }
+            workloads.push(self.planner.relay(group, &record.placement.pull_secrets, &Upstream::Service)?);
+        }
+        // Pod Security and quotas judge only pods, not what makes them.
+        let is_running = |workload: &Object| match workload.key.kind {
+            Kind::Deployment => self.old_pods.iter().any(|pod| pod.revision() == Some(revision(workload))),
+            _ => self.changes.exists(&workload.key),
+        };
+        let pods = workloads.iter().filter(|workload| !is_running(workload));
+        let mut objects: Vec<Object> =
+            pods.map(|workload| self.planner.pod("-rehearsal", &workload.body["spec"]["template"])).collect();
+        objects.extend(workloads);
+        objects.extend((route != Route::Pinned).then(|| self.planner.service(route)));
+        objects.extend(
+            (route != Route::Pinned && self.missing.allows(Purpose::NetworkPolicy))
+                .then(|| self.planner.network_policy()),
+        );
+
+        let mut objections = self.rehearse(objects).await?;
+        objections.retain(|problem| !is_about_a_taken_port(problem));
+        Ok(objections.into_iter().reduce(Problem::including))
+    }
+
+    async fn rehearse(&self, mut objects: Vec<Object>) -> Result<Vec<Problem>> {
+        objects.retain(|object| !self.changes.exists(&object.key));
+        let has_account = self.changes.exists(&self.planner.service_account().key);
+        let rehearsal = Rehearsal {
+            api: self.request.api,
+            seed: &self.request.options.seed,
+            has_namespace: self.has_namespace(),
+            has_account,
+        };
+        rehearsal.objections(&objects).await
+    }
+
+    fn has_namespace(&self) -> bool {
+        self.lock.is_held() || !matches!(self.facts.namespace, NamespaceState::Absent)
+    }
+
+    /// Why each route failed, and the one change that would open one.
+    pub(super) fn no_route(&self, failed: &[(Route, Problem)]) -> Problem {
+        if let [(_, first), others @ ..] = failed
+            && !first.message.contains("PodSecurity")
+            && !others.is_empty()
+            && others.iter().all(|(_, other)| other == first)
+        {
+            return first.clone();
+        }
+        let mut problem = Problem::new("the nodes have no way to reach the seed");
+        let mut failed = failed.to_vec();
+        // Both kinds of host network usually fail alike.
+        failed.dedup_by(|(later, _), (earlier, why)| {
+            later.exposure() == earlier.exposure() && why.message.contains("PodSecurity")
+        });
+        for (route, why) in failed {
+            problem = problem.including(Problem { message: format!("{route}: {}", why.message), ..why });
+        }
+        let (options, says) =
+            (self.request.options, |words| problem.details.iter().any(|detail| detail.contains(words)));
+        let fix = match self.facts.namespace {
+            _ if !says("PodSecurity") => {
+                (options.expose == Expose::NodePort).then(|| "try --expose host-network".into())
+            }
+            NamespaceState::Absent => {
+                Some("allow the host network in the seed's new namespace with --pod-security privileged".into())
+            }
+            _ => Some(format!(
+                "allow the host network with `kubectl label namespace {} {ENFORCE}=privileged --overwrite`",
+                options.seed.namespace
+            )),
+        };
+        fix.into_iter().fold(problem, Problem::hint)
+    }
+}
+
+fn is_about_a_taken_port(problem: &Problem) -> bool {
+    problem.message.contains("already allocated")
+}

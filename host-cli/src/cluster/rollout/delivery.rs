@@ -1,0 +1,183 @@
+//! Chooses how the payload travels, and uploads what travels as objects.
+
+use super::{Request, Rollout};
+use crate::cluster::api::{ApiError, Encoding, Kind, Object};
+use crate::cluster::apply::PARALLEL;
+use crate::cluster::options::Via;
+use crate::cluster::plan::registry::Cargo;
+use crate::cluster::plan::{PayloadObjects, Planner};
+use crate::cluster::preflight::permissions::Purpose;
+use crate::events::Events;
+use crate::images::Images;
+use crate::injectors::Arch;
+use crate::pack::Packed;
+use crate::problem::{Problem, count};
+use anyhow::{Result, bail};
+use futures::{StreamExt, TryStreamExt, stream};
+use std::sync::Arc;
+
+/// Up to here, `auto` uses ConfigMaps.
+const AUTO_LIMIT_BYTES: u64 = 64 << 20;
+/// etcd's default quota is 2 GiB. A replacement holds two payloads, and deleted ones stay until a compaction.
+const FALLBACK_LIMIT_BYTES: u64 = 256 << 20;
+/// Past this, not even `--via configmap` is obeyed.
+pub const OBJECT_LIMIT_BYTES: u64 = 512 << 20;
+/// Smaller than the injector, so that they pass wherever it does.
+const SMALL_CHUNK_BYTES: u64 = 512 << 10;
+
+pub struct Delivery {
+    pub via: Via,
+    /// `None` for a stream.
+    packed: Option<Packed>,
+    /// Protobuf once a proxy has refused a request as too large.
+    encoding: Encoding,
+}
+
+pub fn too_large_for_etcd(limit: u64) -> Problem {
+    Problem::new(format!("the payload is over {} MiB, which is more than is safe to put into etcd", limit >> 20))
+}
+
+pub fn cargo(payload: Option<&PayloadObjects>) -> Cargo<'_> {
+    payload.map_or(Cargo::Stream, Cargo::Objects)
+}
+
+async fn pack(images: &Arc<Images>, limit: u64, events: &Events) -> Result<Option<Packed>> {
+    let (images, events) = (images.clone(), events.clone());
+    tokio::task::spawn_blocking(move || Packed::within(&images, limit, &events)).await?
+}
+
+impl Delivery {
+    pub async fn prepare(images: &Arc<Images>, asked: Option<Via>, events: &Events) -> Result<Self> {
+        let packed = match asked {
+            Some(Via::Stream) => None,
+            None => pack(images, AUTO_LIMIT_BYTES, events).await?,
+            Some(_) => {
+                let too_large = || too_large_for_etcd(OBJECT_LIMIT_BYTES).hint("use --via stream");
+                Some(pack(images, OBJECT_LIMIT_BYTES, events).await?.ok_or_else(too_large)?)
+            }
+        };
+        let via = if packed.is_some() { asked.unwrap_or(Via::ConfigMap) } else { Via::Stream };
+        Ok(Self { via, packed, encoding: Encoding::Json })
+    }
+
+    pub fn objects(&self, planner: &Planner) -> Option<PayloadObjects> {
+        Some(
+            planner
+                .payload(self.packed.as_ref()?, if self.via == Via::Secret { Kind::Secret } else { Kind::ConfigMap }),
+        )
+    }
+}
+
+impl Rollout<'_> {
+    /// What `auto` means, now that the user's rights and the running seed are known.
+    pub(super) async fn adapt_delivery(&mut self) -> Result<()> {
+        if self.old.as_ref().is_some_and(|old| old.has_small_chunks) && !self.has_small_chunks() {
+            self.use_small_requests()?;
+        }
+        match (self.request.options.via, self.delivery.via) {
+            (None, Via::Stream) if !self.missing.allows(Purpose::Stream) => {
+                self.fall_back("you lack the permission for pods/exec").await
+            }
+            (None, Via::ConfigMap) => {
+                self.delivery.via = self.via_objects();
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Images that were kept in Secrets must not land in ConfigMaps because a flag was left out.
+    fn via_objects(&self) -> Via {
+        if self.old.as_ref().is_some_and(|old| old.via == Via::Secret) { Via::Secret } else { Via::ConfigMap }
+    }
+
+    /// Gives up the stream for objects, if `auto` chose it.
+    pub(super) async fn fall_back(&mut self, why: &str) -> Result<()> {
+        let Request { options, images, events, .. } = *self.request;
+        let problem = Problem::new(format!("the payload cannot be streamed: {why}"));
+        let hint = "get the permission for pods/exec, and a connection to the API server that allows WebSockets";
+        if options.via.is_some() {
+            bail!(problem.hint(hint).hint("or use --via configmap"));
+        }
+        let Some(packed) = pack(images, FALLBACK_LIMIT_BYTES, events).await? else {
+            bail!(
+                problem
+                    .including(too_large_for_etcd(FALLBACK_LIMIT_BYTES))
+                    .hint(hint)
+                    .hint("or seed fewer images at a time")
+            );
+        };
+        (self.delivery.via, self.delivery.packed) = (self.via_objects(), Some(packed));
+        events.warning(format!("{}; it goes through etcd instead", problem.message));
+        if self.has_small_chunks() { self.use_small_requests() } else { Ok(()) }
+    }
+
+    pub(super) async fn upload_injector(&mut self, arch: Arch) -> Result<()> {
+        let injector = self.planner.injector(arch)?;
+        if self.wanted.insert(injector.key.clone()) {
+            while let Err(error) = self.changes.ensure_as(&injector, self.delivery.encoding).await {
+                self.shrink_requests(error)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the chunks that the cluster lacks. Gives `None` for a stream.
+    pub(super) async fn upload_payload(&mut self) -> Result<Option<PayloadObjects>> {
+        while let Some(payload) = self.delivery.objects(&self.planner) {
+            match self.upload(&payload.objects).await {
+                Ok(()) => {
+                    self.wanted.extend(payload.objects.iter().map(|object| object.key.clone()));
+                    return Ok(Some(payload));
+                }
+                Err(error) => self.shrink_requests(error)?,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn upload(&self, objects: &[Object]) -> Result<()> {
+        let lacking: Vec<&Object> = objects.iter().filter(|object| !self.changes.exists(&object.key)).collect();
+        let Some(first) = lacking.first() else { return Ok(()) };
+        let events = self.request.events;
+        let what = count(lacking.len(), &format!("{:?}", first.key.kind));
+        events.transfer(format!("Uploading {what}"), lacking.iter().map(|object| object.file_size()).sum());
+        let uploads = lacking.iter().map(|object| async {
+            self.changes.ensure_as(object, self.delivery.encoding).await.map(|_| events.advanced(object.file_size()))
+        });
+        stream::iter(uploads).buffer_unordered(PARALLEL).try_collect().await
+    }
+
+    /// Answers a 413 once, and passes any other error on.
+    fn shrink_requests(&mut self, error: anyhow::Error) -> Result<()> {
+        let cause = error.downcast_ref::<ApiError>();
+        // Some proxies hang up on a large request before we can read why.
+        let is_dropped = matches!(cause, Some(ApiError::Dropped(_)));
+        match (cause.and_then(ApiError::code), self.delivery.encoding) {
+            (Some(413), Encoding::Protobuf) => bail!(
+                Problem::new(format!(
+                    "{error:#}: a proxy in front of the API server refuses requests as large as the injector"
+                ))
+                .hint("raise its limit on request bodies to 1 MiB, or connect to the API server directly")
+            ),
+            (code, Encoding::Json) if code == Some(413) || is_dropped => {
+                self.request
+                    .events
+                    .note(format!("A large request failed ({}); going on with smaller chunks", error.root_cause()));
+                self.use_small_requests()
+            }
+            _ => Err(error),
+        }
+    }
+
+    fn use_small_requests(&mut self) -> Result<()> {
+        self.delivery.encoding = Encoding::Protobuf;
+        self.delivery.packed =
+            self.delivery.packed.as_ref().map(|packed| packed.split(SMALL_CHUNK_BYTES)).transpose()?;
+        Ok(())
+    }
+
+    pub(super) fn has_small_chunks(&self) -> bool {
+        self.delivery.encoding == Encoding::Protobuf
+    }
+}

@@ -1,0 +1,163 @@
+//! Removes everything that a seed made, and nothing else.
+
+use super::api::{Api, Kind, collection_path, unless_forbidden};
+use super::apply::{Changes, Lock, namespace, wait};
+use super::options::{Options, Via};
+use super::plan::Planner;
+use super::record::{Record, Route};
+use super::seed::Seed;
+use super::survey::{self, Health, Inventory, NamespaceState};
+use crate::events::Events;
+use crate::injectors::Injectors;
+use crate::problem::{Problem, count};
+use anyhow::{Context, Result, bail};
+use futures::future::try_join_all;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+
+const WORKLOADS: [(&str, &str, &str); 6] = [
+    ("Deployment", "apps/v1", "deployments"),
+    ("StatefulSet", "apps/v1", "statefulsets"),
+    ("DaemonSet", "apps/v1", "daemonsets"),
+    ("CronJob", "batch/v1", "cronjobs"),
+    ("Job", "batch/v1", "jobs"),
+    ("Pod", "v1", "pods"),
+];
+
+pub struct Removed {
+    pub objects: usize,
+    /// Workloads whose images name the seed's address.
+    pub still_used_by: Vec<String>,
+}
+
+pub async fn down(api: &Api, options: &Options, injectors: &Injectors, events: &Events) -> Result<Removed> {
+    let seed = &options.seed;
+    let state = survey::namespace(api).await?;
+    let mut removed = Removed { objects: 0, still_used_by: Vec::new() };
+    if matches!(state, NamespaceState::Absent) {
+        return Ok(removed);
+    }
+    let planner = Planner { options, injectors, port: 0, leaves_uid_open: false };
+    let lock = Lock::new(api, seed, planner.lock());
+    let work = async {
+        // The lock only orders runs. A policy that refuses it must not keep a seed in the cluster.
+        match lock.acquire(options.timeout, events).await {
+            Err(error)
+                if error
+                    .downcast_ref::<super::api::ApiError>()
+                    .is_some_and(|error| error.is_refusal() || error.code() == Some(404)) => {}
+            other => other?,
+        }
+        remove_objects(api, seed, events).await
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        lost = lock.lost() => return Err(lost),
+    };
+    let released = if lock.is_held() { lock.release().await } else { Ok(()) };
+    removed = outcome?;
+    released?;
+    namespace::remove_if_unused(api, seed, events).await?;
+    Ok(removed)
+}
+
+async fn remove_objects(api: &Api, seed: &Seed, events: &Events) -> Result<Removed> {
+    let inventory = Inventory::read(api, seed).await?;
+    let record = inventory.record(seed);
+    let hidden: Vec<&str> = inventory
+        .hidden
+        .iter()
+        .filter(|kind| may_have(**kind, record.as_ref()))
+        .map(|kind| kind.resource().1)
+        .collect();
+    if !hidden.is_empty() {
+        let message = format!(
+            "you may not list the {} in namespace {}, so the seed cannot be removed whole",
+            hidden.join(", "),
+            seed.namespace
+        );
+        bail!(Problem::new(message).hint("docs/rbac/ has the least roles for each mode"));
+    }
+    let objects = inventory.objects.len();
+    if objects > 0 {
+        events.step(format!("Removing {}", count(objects, "object")));
+    }
+    let users = async {
+        if let Some(record) = &record { users_of(api, seed, &record.registry()).await } else { Ok(Vec::new()) }
+    };
+    let (still_used_by, nodes) = tokio::try_join!(users, survey::nodes(api))?;
+    let dead: Vec<String> = nodes
+        .into_iter()
+        .flatten()
+        .filter(|node| matches!(node.health, Health::Down(_)))
+        .map(|node| node.name)
+        .collect();
+
+    let failures = Changes::new(api, seed, inventory).sweep(|_| false).await;
+    if !failures.is_empty() {
+        bail!(
+            Problem::new("the seed could not be removed whole")
+                .details(failures)
+                .hint(format!("run {} again", seed.command("down")))
+        );
+    }
+    let is_ours = |pod: &k8s_openapi::api::core::v1::Pod| {
+        pod.metadata.name.as_ref().is_some_and(|name| name.starts_with(&seed.name))
+    };
+    for node in wait::until_gone(api, &seed.selector(), is_ours, &dead).await? {
+        events.warning(format!(
+            "{node} does not answer, so its pod was deleted by force; it stops when the node comes back"
+        ));
+    }
+    Ok(Removed { objects, still_used_by })
+}
+
+/// A user whose role leaves out a kind cannot have made one, unless the record says that somebody did.
+fn may_have(kind: Kind, record: Option<&Record>) -> bool {
+    match kind {
+        Kind::Secret => record.is_some_and(|record| record.via == Via::Secret),
+        Kind::DaemonSet => record.is_some_and(|record| record.route != Route::NodePort),
+        Kind::NetworkPolicy => false,
+        _ => true,
+    }
+}
+
+/// In every namespace, or in the seed's if that is all that we may see.
+async fn users_of(api: &Api, seed: &Seed, registry: &str) -> Result<Vec<String>> {
+    let prefix = &format!("{registry}/");
+    let lists = try_join_all(WORKLOADS.map(|(kind, version, plural)| async move {
+        let user = |object: Value| {
+            let metadata: ObjectMeta = serde_json::from_value(object.get("metadata")?.clone()).ok()?;
+            let is_listed_by_owner = metadata
+                .owner_references
+                .iter()
+                .flatten()
+                .any(|owner| owner.kind == "ReplicaSet" || WORKLOADS.iter().any(|(kind, ..)| owner.kind == *kind));
+            let counts =
+                !is_listed_by_owner && !seed.owns(metadata.labels.as_ref()) && names_image(&object["spec"], prefix);
+            counts.then(|| {
+                format!("{kind} {}/{}", metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default())
+            })
+        };
+        for namespace in [None, Some(seed.namespace.as_str())] {
+            if let Some(users) =
+                unless_forbidden(api.list_map(&collection_path((version, plural), namespace), "", user).await)?
+            {
+                return anyhow::Ok(users);
+            }
+        }
+        Ok(Vec::new())
+    }));
+    Ok(lists.await.context("cannot look for workloads that use the seed")?.concat())
+}
+
+fn names_image(spec: &Value, prefix: &str) -> bool {
+    match spec {
+        Value::Object(fields) => {
+            fields.get("image").and_then(Value::as_str).is_some_and(|image| image.starts_with(prefix))
+                || fields.values().any(|value| names_image(value, prefix))
+        }
+        Value::Array(items) => items.iter().any(|item| names_image(item, prefix)),
+        _ => false,
+    }
+}

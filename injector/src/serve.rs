@@ -1,0 +1,46 @@
+//! Gets the content, and only then listens.
+
+use crate::arguments::{DEFAULT_PORT, Payload, Serve};
+use crate::{signals, stream};
+use ociseed_registry::catalog::Catalog;
+use ociseed_registry::http::{self, Server};
+use ociseed_registry::index::Dialect;
+use ociseed_registry::log;
+use ociseed_registry::payload::{Chunks, unpack};
+use ociseed_registry::probe::Probe;
+use ociseed_registry::store::Store;
+use std::sync::{Arc, RwLock};
+
+pub fn run(options: Serve) -> Result<(), String> {
+    let shares_port = matches!(options.probe, Probe::Tagged(_));
+    let catalog = load(options.payload, options.probe)?;
+    let listener = match options.listen {
+        Some(address) => {
+            http::listen(address, shares_port).map_err(|cause| format!("cannot listen on {address}: {cause}"))
+        }
+        None => http::listen_everywhere(DEFAULT_PORT)
+            .map_err(|cause| format!("cannot listen on port {DEFAULT_PORT}: {cause}")),
+    }?;
+    let stopper = signals::stop_gracefully();
+    if let Ok(address) = listener.local_addr() {
+        log::line(&format!("serving on {address}"));
+    }
+    Server { catalog, access_log: !options.quiet, stopper }
+        .run(listener)
+        .map_err(|cause| format!("cannot serve: {cause}"))
+}
+
+fn load(payload: Payload, probe: Probe) -> Result<Arc<RwLock<Catalog>>, String> {
+    let (store, dialect) = match payload {
+        Payload::Stream { data } => return stream::listen(&data, probe),
+        Payload::Absent => (Ok(Store::default()), Dialect::Ociseed),
+        Payload::Ours { chunks, data, sha256 } => {
+            (Chunks::open(Arc::new(chunks), sha256).and_then(|chunks| unpack(&chunks, &data)), Dialect::Ociseed)
+        }
+        Payload::Zarfs { chunks, data, sha256 } => {
+            (Chunks::open_zarf(Arc::new(chunks), sha256).and_then(|chunks| unpack(&chunks, &data)), Dialect::Zarf)
+        }
+    };
+    let catalog = store.and_then(|store| Catalog::new(store, dialect, &probe)).map_err(|cause| cause.to_string())?;
+    Ok(Arc::new(RwLock::new(catalog)))
+}
