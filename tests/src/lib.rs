@@ -1,1 +1,11 @@
+//! What the end-to-end tests, the demo and the benchmarks share. Everything in here fails by panicking.
 
+pub mod cluster;
+pub mod docker_registry;
+pub mod http;
+pub mod layout;
+pub mod process;
+pub mod proxy;
+pub mod server;
+pub mod suite;
+pub mod tools;

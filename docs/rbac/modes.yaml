@@ -1,0 +1,18 @@
+# What each mode adds to ociseed-seed. Bind these in the seed's namespace too.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: ociseed-via-secret}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, create, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: ociseed-via-stream}
+rules:
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: ociseed-relays}
+rules:
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, create, update, delete]}

@@ -1,0 +1,73 @@
+//! `up` with no flags, on each kind of network.
+
+use crate::site::app;
+use libtest_mimic::Trial;
+use ociseed_tests::cluster::Testbed;
+use ociseed_tests::layout::APP;
+use ociseed_tests::process::Run;
+use ociseed_tests::tests;
+use ociseed_tests::tools::Need::*;
+use serde_json::json;
+
+pub fn all() -> Vec<Trial> {
+    tests![[Testbed] => nftables_gets_relays_or_the_flag_that_allows_them, no_kube_proxy_gets_a_pinned_seed, ipv6_only_gets_relays, no_cni_gets_a_pinned_seed]
+}
+
+/// Seeds with no flags but `--probe all`, and runs the image on both nodes.
+fn seed_and_run(cluster: &Testbed, message: &str, is_pinned: bool) {
+    let (layout, api) = (app(message), cluster.proxy(""));
+    let result = api.route(cluster.ociseed(&format!("up {} --probe all -o json", layout.path().display()))).ok().json();
+    assert_eq!((&result["expose"], &result["registry"]), (&json!("host-network"), &json!("127.0.0.1:30050")));
+    assert_eq!(result["proved"].as_array().unwrap().len(), 2);
+    assert_eq!(api.proxy.count(|request| request.creates("configmaps") && request.mentions("seed-chunk-")), 1);
+    assert_eq!(cluster.seed_pod("ociseed")["spec"]["hostNetwork"] == true, is_pinned);
+    assert!(cluster.items("services -n ociseed").iter().all(|service| service["spec"]["type"] == "ClusterIP"));
+    for node in ["node1", "node2"] {
+        assert_eq!(
+            cluster.run_with(node, &format!("127.0.0.1:30050/{APP}"), json!({"hostNetwork": true}), "Always"),
+            message
+        );
+    }
+    cluster.ociseed("status").ok();
+}
+
+fn nftables_gets_relays_or_the_flag_that_allows_them() {
+    let (cluster, layout) = (Testbed::cluster("nftables", "--proxy nftables"), app("hello"));
+    let before = cluster.objects(None);
+    let as_on_talos = format!("up {} --pod-security baseline", layout.path().display());
+    cluster
+        .ociseed(&as_on_talos)
+        .fails(&["connection refused", "PodSecurity", "--pod-security privileged"])
+        .never_says("Uploading");
+    cluster.assert_holds(&before, None);
+
+    seed_and_run(&cluster, "hello", false);
+    cluster.down_to(&before, None, "");
+}
+
+fn no_kube_proxy_gets_a_pinned_seed() {
+    let cluster = Testbed::cluster("no-proxy", "--proxy none");
+    let before = cluster.objects(None);
+    seed_and_run(&cluster, "hello", true);
+    cluster.down_to(&before, None, "");
+}
+
+fn ipv6_only_gets_relays() {
+    let cluster = Testbed::cluster("ipv6", "--ipv6");
+    cluster.add_namespace("ociseed", "privileged");
+    let before = cluster.objects(Some("ociseed"));
+    seed_and_run(&cluster, "hello", false);
+
+    // A node that joins later gets its relay.
+    cluster.control().words("join 3").ok();
+    assert_eq!(cluster.run_on("node3", &format!("127.0.0.1:30050/{APP}")), "hello");
+    cluster.down_to(&before, Some("ociseed"), "");
+}
+
+fn no_cni_gets_a_pinned_seed() {
+    let cluster = Testbed::cluster("no-cni", "--no-cni");
+    let before = cluster.objects(None);
+    seed_and_run(&cluster, "first", true);
+    seed_and_run(&cluster, "second", true);
+    cluster.down_to(&before, None, "");
+}

@@ -1,0 +1,147 @@
+//! Faults between the CLI and the API server, and in the CLI itself.
+
+use crate::site::{Site, app, name_of};
+use libtest_mimic::Trial;
+use ociseed_tests::layout::{APP, Layout};
+use ociseed_tests::process::{Run, eventually};
+use ociseed_tests::proxy::{Request, Verdict};
+use ociseed_tests::tests;
+use ociseed_tests::tools::Need::*;
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+pub fn all() -> Vec<Trial> {
+    tests![[Testbed] =>
+        every_request_backs_off, a_cap_on_requests_makes_chunks_smaller, the_injectors_own_error_is_shown,
+        an_interrupt_removes_what_was_made, up_resumes_after_kill_9, a_changed_injector_is_not_reused]
+}
+
+fn is_chunk(request: &Request) -> bool {
+    request.creates("configmaps") && request.mentions("seed-chunk-")
+}
+
+fn every_request_backs_off() {
+    let site = Site::new("back-off", "restricted");
+    let api = site.cluster.proxy("/k8s/clusters/c-1");
+    let mut seen = BTreeSet::new();
+    // Every request fails the first time, in one way or another.
+    api.proxy.set(move |request| {
+        request.path = request.path.strip_prefix("/k8s/clusters/c-1").expect("the path prefix").into();
+        let is_renewal = request.path.contains("leases") && request.method != "GET";
+        let is_new = !request.is_upgrade()
+            && seen.insert((
+                request.method.clone(),
+                request.path.clone(),
+                if is_renewal { 0 } else { request.body.len() },
+            ));
+        match seen.len() % 5 {
+            _ if !is_new => Verdict::Pass,
+            0 => Verdict::Status(429),
+            1 => Verdict::Status(500),
+            2 => Verdict::Status(503),
+            3 => Verdict::Drop,
+            _ => Verdict::CutAnswer(0),
+        }
+    });
+    api.route(site.up(&Layout::of_app(APP, "hello", 3 << 20).0, "")).ok();
+    assert_eq!(site.run_app(), "hello");
+    api.route(site.ociseed("status")).ok();
+    api.route(site.ociseed("down")).ok();
+    site.assert_as_found();
+}
+
+fn a_cap_on_requests_makes_chunks_smaller() {
+    let (site, (layout, _)) = (Site::new("cap", "restricted"), Layout::of_app(APP, "hello", 2 << 20));
+    let api = site.cluster.proxy("");
+    let cap = |limit: usize| {
+        api.proxy.set(move |request| if request.body.len() > limit { Verdict::Status(413) } else { Verdict::Pass })
+    };
+    cap(100_000);
+    api.route(site.up(&layout, "--no-probe")).fails(&["413", "raise its limit"]);
+    site.assert_as_found();
+    cap(1 << 20);
+    api.route(site.up(&layout, "--no-probe --via secret")).ok().says(&["smaller chunks"]);
+    assert_eq!(site.run_app(), "hello");
+    cap(1 << 20);
+    api.route(site.up(&layout, "--no-probe")).ok();
+    assert!(api.proxy.uploaded() < 50_000);
+    site.down("");
+}
+
+fn the_injectors_own_error_is_shown() {
+    let (site, layout) = (Site::new("corrupt", "restricted"), app("hello"));
+    let api = site.cluster.proxy("");
+    let corrupt = |request: &mut Request| {
+        if is_chunk(request) {
+            request.body[5000..5004].copy_from_slice(b"oops");
+        }
+    };
+    api.proxy.set(move |request| (corrupt(request), Verdict::Pass).1);
+    api.route(site.up(&layout, "--no-probe")).fails(&["chunk-000000 is corrupt"]).never_says("within");
+    site.assert_as_found();
+
+    api.route(site.up(&layout, "--no-probe --keep-on-failure")).fails(&["is kept"]);
+    eventually("status to explain it", || {
+        site.ociseed("status").fails(&["unhealthy"]).stderr.contains("chunk-000000 is corrupt").then_some(())
+    });
+    site.down("");
+
+    let is_refused = |request: &Request| request.method == "DELETE" && request.path.contains("configmaps");
+    api.proxy.set(move |request| {
+        (corrupt(request), if is_refused(request) { Verdict::Status(403) } else { Verdict::Pass }).1
+    });
+    let failed = api.route(site.up(&layout, "--no-probe")).fails(&["not everything could be cleaned up"]);
+    let left = site.items("configmaps -l app.kubernetes.io/instance=seed");
+    assert_eq!(left.len(), 3);
+    failed.says(&left.iter().map(name_of).collect::<Vec<_>>());
+    site.down("");
+}
+
+fn an_interrupt_removes_what_was_made() {
+    let (site, (layout, _)) = (Site::new("interrupt", "restricted"), Layout::of_app(APP, "hello", 12 << 20));
+    for (moment, signal) in [("Uploading", libc::SIGINT), ("Proving", libc::SIGTERM)] {
+        let mut up = site.up(&layout, if moment == "Uploading" { "--no-probe" } else { "" }).start();
+        up.after(moment);
+        up.signal(signal);
+        up.wait().exits(130);
+        site.assert_as_found();
+    }
+}
+
+fn up_resumes_after_kill_9() {
+    let (site, (layout, _)) = (Site::new("killed", "restricted"), Layout::of_app(APP, "hello", 7 << 20));
+    let api = site.cluster.proxy("");
+    let stored = || site.items("configmaps -l app.kubernetes.io/component=payload").len();
+    let kill_midway = || {
+        let mut chunks = 0;
+        api.proxy.set(move |request| {
+            chunks += usize::from(is_chunk(request));
+            if is_chunk(request) && chunks > 4 { Verdict::Status(503) } else { Verdict::Pass }
+        });
+        let _up = api.route(site.up(&layout, "--no-probe")).start();
+        eventually("four chunks to be stored", || (stored() == 4).then_some(()));
+    };
+    kill_midway();
+    site.down("");
+
+    kill_midway();
+    // As if it had run on another machine, so that its lock has to expire.
+    site.kubectl(r#"patch lease seed-lock --type merge -p {"spec":{"holderIdentity":"elsewhere"}}"#).ok();
+    api.proxy.pass_all();
+    api.route(site.up(&layout, "")).ok().says(&["Waiting for another run"]);
+    assert_eq!(api.proxy.count(|request| request.creates("configmaps")), stored() - 4);
+    assert_eq!(site.run_app(), "hello");
+    site.down("");
+}
+
+fn a_changed_injector_is_not_reused() {
+    let (site, layout) = (Site::new("tampered", "restricted"), app("hello"));
+    let rendered = site.ociseed(&format!("render {} --carrier x -o json", layout.path().display())).ok().json();
+    let is_injector = |object: &&Value| name_of(object).starts_with("seed-injector-");
+    let mut injector = rendered["items"].as_array().unwrap().iter().find(is_injector).unwrap().clone();
+    let genuine = std::mem::replace(&mut injector["binaryData"]["ociseed-injector"], "b29wcw==".into());
+    site.cluster.apply(&[injector]);
+    site.up(&layout, "--no-probe").ok();
+    assert!(site.items("configmaps").iter().find(is_injector).unwrap()["binaryData"]["ociseed-injector"] == genuine);
+    site.down("");
+}

@@ -1,0 +1,87 @@
+//! `--via stream`.
+
+use crate::preflight::grant;
+use crate::site::{Site, app, name_of};
+use libtest_mimic::Trial;
+use ociseed_tests::cluster::PAUSE;
+use ociseed_tests::layout::{APP, Layout};
+use ociseed_tests::process::{Run, eventually};
+use ociseed_tests::proxy::Verdict;
+use ociseed_tests::tests;
+use ociseed_tests::tools::Need::*;
+
+const LARGE: usize = 70 << 20;
+
+pub fn all() -> Vec<Trial> {
+    tests![[Testbed] => a_stream_resumes_and_sends_only_changes, a_streamed_seed_survives_a_restart_but_not_its_pod, auto_falls_back_to_configmaps]
+}
+
+fn a_stream_resumes_and_sends_only_changes() {
+    let site = Site::new("stream", "restricted");
+    let api = site.cluster.proxy("");
+    api.proxy.set(|request| if request.is_upgrade() { Verdict::CutUpload(30 << 20) } else { Verdict::Pass });
+    let result = api.route(site.up(&Layout::of_app(APP, "first", LARGE).0, "-o json")).ok().says(&["resuming"]).json();
+    assert_eq!(result["via"], "stream");
+    assert!(api.proxy.uploaded() < (LARGE + (20 << 20)) as u64, "{}", api.proxy.uploaded());
+    assert_eq!(site.items("configmaps,secrets -l app.kubernetes.io/instance=seed").len(), 1);
+    assert_eq!(site.run_app(), "first");
+
+    // A corrupt source is found while it is sent, and the old content stays.
+    let (pod, (broken, image)) = (site.seed_pod(), Layout::of_app(APP, "broken", LARGE));
+    let message = broken.json_of(&image)["layers"][2].clone();
+    std::fs::write(broken.file_of(&message), vec![0; message["size"].as_u64().unwrap() as usize]).unwrap();
+    site.up(&broken, "--no-probe").fails(&["does not match its digest"]);
+    site.ociseed("status").ok();
+    assert_eq!(site.run_app(), "first");
+
+    api.proxy.pass_all();
+    api.route(site.up(&Layout::of_app(APP, "second", LARGE).0, "")).ok();
+    assert!(api.proxy.uploaded() < LARGE as u64 / 100, "{}", api.proxy.uploaded());
+    assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("second", name_of(&pod)));
+    let volume = format!("/var/lib/kubelet/pods/{}/volumes/*empty-dir/data", pod["metadata"]["uid"].as_str().unwrap());
+    let blobs = site
+        .cluster
+        .on(pod["spec"]["nodeName"].as_str().unwrap(), &format!("find {volume}/blobs -type f | wc -l"))
+        .ok()
+        .stdout;
+    assert_eq!(blobs.trim(), "5", "three layers, a config and a manifest");
+    site.down("");
+}
+
+fn a_streamed_seed_survives_a_restart_but_not_its_pod() {
+    let (site, layout) = (Site::new("restart", "restricted"), app("hello"));
+    site.up(&layout, "--via stream --no-probe").ok();
+    let pod = site.seed_pod();
+    let container =
+        pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap().trim_start_matches("containerd://");
+    site.cluster
+        .on(pod["spec"]["nodeName"].as_str().unwrap(), &format!("ctr -n k8s.io tasks kill -s KILL {container}"))
+        .ok();
+    eventually("the container to restart", || {
+        (site.seed_pod()["status"]["containerStatuses"][0]["restartCount"] == 1).then_some(())
+    });
+    assert_eq!(site.run_app(), "hello");
+
+    site.kubectl(&format!("delete pod {}", name_of(&pod))).ok();
+    eventually("status to say why", || {
+        site.ociseed("status").fails(&["up SOURCE"]).stderr.contains("its pod is empty").then_some(())
+    });
+    site.up(&layout, "--via stream").ok();
+    assert_eq!(site.run_app(), "hello");
+    site.down("");
+}
+
+fn auto_falls_back_to_configmaps() {
+    let (mut site, (layout, _)) = (Site::new("fallback", "restricted"), Layout::of_app(APP, "hello", LARGE));
+    grant(&mut site, &["seed"]);
+    let confined = format!("--as fallback --carrier {PAUSE} --dry-run -o json");
+    assert_eq!(site.up(&layout, &confined).ok().says(&["pods/exec"]).json()["via"], "configmap");
+    site.up(&Layout::of_data(APP, 260 << 20).0, &confined).fails(&["pods/exec", "over 256 MiB", "etcd"]);
+
+    let api = site.cluster.proxy("");
+    api.proxy.set(|request| if request.is_upgrade() { Verdict::Status(400) } else { Verdict::Pass });
+    api.route(site.up(&app("hello"), "--via stream --no-probe")).fails(&["WebSocket"]);
+    assert_eq!(api.route(site.up(&layout, "--no-probe -o json")).ok().says(&["WebSocket"]).json()["via"], "configmap");
+    assert_eq!(site.run_app(), "hello");
+    site.down("");
+}

@@ -1,0 +1,24 @@
+//! End-to-end tests that need no Kubernetes.
+
+mod bad_sources;
+mod clients;
+mod endurance;
+mod injector;
+mod names;
+mod pack;
+mod remote;
+mod sources;
+
+fn main() -> std::process::ExitCode {
+    let trials = [
+        endurance::all(),
+        clients::all(),
+        injector::all(),
+        sources::all(),
+        bad_sources::all(),
+        names::all(),
+        pack::all(),
+        remote::all(),
+    ];
+    ociseed_tests::suite::run(4, trials).exit_code()
+}

@@ -1,0 +1,187 @@
+//! `docker://` sources and `push`, against Debian's docker-registry.
+
+use crate::sources::{entry, listed};
+use libtest_mimic::Trial;
+use ociseed_tests::docker_registry::{BASIC_AUTH, DockerRegistry};
+use ociseed_tests::layout::{APP, Layout, digest};
+use ociseed_tests::process::Run;
+use ociseed_tests::proxy::{Proxy, Verdict};
+use ociseed_tests::server::Server;
+use ociseed_tests::tests;
+use ociseed_tests::tools::Need::*;
+use serde_json::{Value, json};
+use std::fs;
+
+pub fn all() -> Vec<Trial> {
+    tests![[Tools("docker-registry openssl crane oras")] =>
+        a_round_trip_keeps_digests_and_referrers, passwords_come_from_docker_and_podman, a_token_service_is_asked,
+        faults_are_retried_and_downloads_resume, an_index_that_lacks_children_is_reduced, referrers_come_from_the_api_too]
+}
+
+/// Two platforms, a signature of the index, and one of that signature.
+fn signed() -> (Layout, Value, [Value; 2], [Value; 2]) {
+    let mut layout = Layout::default();
+    let children = ["amd64", "arm64"].map(|arch| layout.data_image(arch, 0, 700_000));
+    let index = layout.index(&children.each_ref());
+    let signature = layout.artifact("application/vnd.example.signature", b"", &index);
+    let referrers = [layout.artifact("application/vnd.example.note", b"note", &signature), signature];
+    layout.name(&index, APP);
+    referrers.iter().for_each(|referrer| layout.list(referrer, Value::Null));
+    (layout, index, children, referrers)
+}
+
+/// The flags and variables that open `registry`.
+fn logged_in(registry: &DockerRegistry) -> String {
+    format!("export DOCKER_CONFIG={0}; tls='--ca-file {0}ca.crt';", registry.file("").display())
+}
+
+fn a_round_trip_keeps_digests_and_referrers() {
+    let ((mut layout, index, children, referrers), registry) = (signed(), DockerRegistry::secured());
+    let cosign_tag = format!("{}.sig", digest(&index).replace(':', "-"));
+    let cosigned = layout.data_image("unknown", 9, 10);
+    layout.name(&cosigned, &format!("example.com/team/app:{cosign_tag}"));
+    layout.name(&children[0], "nginx:1");
+    let (login, address) = (logged_in(&registry), &registry.address);
+    let push = format!("{login} $OCISEED push layout --to {address}/mirror $tls");
+    let pushed = format!("{address}/mirror/{APP}");
+    assert!(layout.shell(&push).ok().stdout.contains(&format!("{pushed}\n")));
+    layout.shell(&push).ok().says(&["Sent 0 blobs"]);
+
+    let ask = |script: &str| {
+        layout.shell(&format!("{login} {script}")).env("SSL_CERT_FILE", registry.file("ca.crt")).ok().stdout
+    };
+    assert_eq!(ask(&format!("crane digest {pushed}")).trim(), digest(&index));
+    assert_eq!(ask(&format!("crane digest {address}/mirror/docker.io/library/nginx:1")).trim(), digest(&children[0]));
+    assert!(ask(&format!("oras discover --format json {pushed}")).contains(digest(&referrers[1])));
+
+    let list: Vec<u8> =
+        format!("\u{feff}# images\r\n\r\n{pushed}  # ours\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(layout.folder().join("list"), list).unwrap();
+    layout.shell(&format!("{login} $OCISEED pack --images list --platform linux/arm64 $tls --to payload")).ok();
+    let (server, repository) = (Server::cli([layout.folder().join("payload")]), "mirror/example.com/team/app");
+    assert_eq!(server.digest(repository, "1").unwrap(), digest(&index));
+    assert_eq!(server.digest(repository, &cosign_tag).unwrap(), digest(&cosigned));
+    assert_eq!(children.each_ref().map(|child| server.digest(repository, digest(child)).is_some()), [false, true]);
+    for (subject, referrer) in [(&index, &referrers[1]), (&referrers[1], &referrers[0])] {
+        assert_eq!(
+            server.get(&format!("/v2/{repository}/referrers/{}", digest(subject))).json()["manifests"][0]["digest"],
+            referrer["digest"]
+        );
+    }
+    layout.shell(&format!("{login} $OCISEED inspect docker://{pushed}x $tls")).fails(&["app:1x", "no such image"]);
+    layout.shell(&format!("{login} $OCISEED inspect docker://{pushed}")).fails(&["--ca-file"]);
+}
+
+fn passwords_come_from_docker_and_podman() {
+    let ((layout, _), registry) = (Layout::of_data(APP, 100), DockerRegistry::secured());
+    let (address, ca) = (&registry.address, registry.file("ca.crt").display().to_string());
+    layout.shell(&format!("{} $OCISEED push layout --to {address} --strip-host $tls", logged_in(&registry))).ok();
+    let pull = format!("$OCISEED inspect docker://{address}/team/app:1 --ca-file {ca}");
+    layout.shell(&pull).fails(&["denied access", "docker login"]);
+
+    let helper = r#"mkdir bin; printf '#!/bin/sh\ncat >/dev/null\necho %s\n' "'"'{"Username":"user","Secret":"secret"}'"'" >bin/docker-credential-test; chmod +x bin/*"#;
+    layout.shell(helper).ok();
+    for (variable, file, content) in [
+        (
+            "XDG_RUNTIME_DIR=$PWD/a",
+            "a/containers/auth.json",
+            json!({"auths": {format!("{address}/team"): {"auth": BASIC_AUTH}}}),
+        ),
+        ("REGISTRY_AUTH_FILE=b/auth", "b/auth", json!({"auths": {address: {"auth": BASIC_AUTH}}})),
+        ("DOCKER_CONFIG=c", "c/config.json", json!({"credHelpers": {address: "test"}})),
+        ("DOCKER_CONFIG=d", "d/config.json", json!({"auths": {address: {}}, "credsStore": "test"})),
+    ] {
+        layout
+            .shell(&format!(
+                "mkdir -p $(dirname {file}); echo '{content}' >{file}; PATH=$PWD/bin:$PATH {variable} {pull}"
+            ))
+            .ok();
+    }
+    layout.shell(&format!("DOCKER_CONFIG=d {pull}")).fails(&["denied access", "d/config.json"]);
+
+    let proxy = Proxy::to(address);
+    layout
+        .shell(&format!(
+            "DOCKER_CONFIG={} NO_PROXY= HTTPS_PROXY=http://{} {pull}",
+            registry.file("").display(),
+            proxy.address
+        ))
+        .ok();
+    assert!(proxy.count(|request| request.method == "CONNECT") > 0);
+}
+
+fn a_token_service_is_asked() {
+    let ((layout, image), registry) = (Layout::of_data(APP, 100), DockerRegistry::plain());
+    let proxy = Proxy::to(&registry.address);
+    let address = proxy.address.clone();
+    let challenge =
+        format!("401 No\r\nWWW-Authenticate: Bearer realm=\"http://{address}/token\",service=\"test\"\r\n\r\n");
+    proxy.set(move |request| match (request.path.starts_with("/token"), request.header("authorization")) {
+        (true, Some(given)) if given.ends_with(BASIC_AUTH) && request.path.contains("team%2Fapp") => {
+            Verdict::Answer("200 OK\r\n\r\n{\"token\": \"granted\"}".into())
+        }
+        (false, Some("Bearer granted")) => Verdict::Pass,
+        _ => Verdict::Answer(challenge.clone()),
+    });
+    let push = format!("$OCISEED push layout --to {address} --strip-host --plain-http");
+    layout.shell(&push).fails(&["denied access"]);
+    fs::write(layout.folder().join("config.json"), json!({"auths": {&address: {"auth": BASIC_AUTH}}}).to_string())
+        .unwrap();
+    let pulled = layout
+        .shell(&format!("export DOCKER_CONFIG=.; {push}; $OCISEED inspect docker://{address}/team/app:1 --plain-http"))
+        .ok();
+    assert!(pulled.stdout.contains(digest(&image)));
+}
+
+fn faults_are_retried_and_downloads_resume() {
+    let ((layout, image), registry) = (Layout::of_data(APP, 3 << 20), DockerRegistry::plain());
+    let proxy = Proxy::to(&registry.address);
+    let mut seen = std::collections::BTreeSet::new();
+    // Each kind of request fails the first time, and every download breaks off.
+    proxy.set(move |request| {
+        match (
+            seen.insert((request.method.clone(), request.path.split("uploads/").next().unwrap().to_owned())),
+            seen.len() % 3,
+        ) {
+            (true, 0) => Verdict::Status(503),
+            (true, 1) => Verdict::Status(429),
+            (true, _) => Verdict::Drop,
+            (false, _) => Verdict::CutAnswer(1 << 20),
+        }
+    });
+    let name = format!("{}/{APP}", proxy.address);
+    layout.shell(&format!("$OCISEED push layout --to {} --plain-http", proxy.address)).ok();
+    assert_eq!(listed(&layout, &format!("docker://{name} --plain-http")), [entry(&name, &image)]);
+    assert_eq!(proxy.count(|request| request.header("range").is_some()), 3);
+    layout.shell(&format!("$OCISEED inspect docker://{}/{APP}", registry.address)).fails(&["--plain-http"]);
+
+    let layer = layout.first_layer(&image);
+    layout.shell(&format!("printf XX | dd of={} bs=1 seek=50 conv=notrunc", layout.file_of(&layer).display())).ok();
+    layout
+        .shell(&format!("$OCISEED push layout --to {}/corrupt --plain-http", registry.address))
+        .fails(&[digest(&layer), "does not match"]);
+}
+
+fn an_index_that_lacks_children_is_reduced() {
+    let ((layout, index, children, _), registry) = (signed(), DockerRegistry::plain());
+    let push = format!("$OCISEED push layout --platform linux/arm64 --to {} --plain-http -o json", registry.address);
+    let pushed = layout.shell(&push).ok().says(&["only the platforms that are present (linux/arm64)"]).json()["images"]
+        [0]
+    .clone();
+    assert_ne!(pushed["digest"], index["digest"]);
+    let name = pushed["pull"].as_str().unwrap();
+    assert_eq!(layout.shell(&format!("crane manifest {name}")).ok().json()["manifests"], json!([children[1]]));
+    assert_eq!(layout.shell(&format!("crane digest {name}")).ok().stdout.trim(), digest(&pushed));
+}
+
+fn referrers_come_from_the_api_too() {
+    let (layout, index, _, referrers) = signed();
+    let origin = Server::cli([layout.path()]);
+    let name = format!("{}/team/app@{}", origin.address, digest(&index));
+    assert_eq!(listed(&layout, &format!("docker://{name} --plain-http")), [entry(&name, &index)]);
+    let files = layout
+        .shell(&format!("$OCISEED pack docker://{name} --plain-http --to payload; cat payload/chunk-* | tar tz"))
+        .ok()
+        .stdout;
+    assert!(referrers.iter().all(|referrer| files.contains(&digest(referrer)[7..])));
+}

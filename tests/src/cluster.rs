@@ -1,0 +1,227 @@
+//! Starts and stops the real cluster and Docker engine of `testbed/`.
+
+use crate::layout::scratch;
+use crate::process::{Outcome, Run, Running, eventually, free_port};
+use crate::proxy::Proxy;
+use crate::tools::{self, command};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+pub const PAUSE: &str = "registry.k8s.io/pause:3.10";
+
+/// Dropping it ends every host, and deletes their state.
+pub struct Testbed {
+    name: String,
+    port: u16,
+    /// Another run of the tests waits its turn. One that was killed is cleaned up by the next.
+    _turn: File,
+}
+
+impl Testbed {
+    fn new(name: &str) -> Self {
+        let name = format!("ociseed-test-{name}");
+        let turn = File::create(format!("/var/tmp/{name}.lock")).unwrap();
+        turn.lock().unwrap();
+        let testbed = Self { name, port: free_port(), _turn: turn };
+        testbed.control().arg("down").ok();
+        testbed
+    }
+
+    /// `flags` are those of `cluster up`.
+    pub fn cluster(name: &str, flags: &str) -> Self {
+        let testbed = Self::new(name);
+        testbed.control().arg("up").words(flags).ok();
+        testbed
+    }
+
+    /// Its host is called `docker`, and published ports are inside that.
+    pub fn docker(name: &str) -> Self {
+        let testbed = Self::new(name);
+        testbed.control().arg("docker").ok();
+        testbed
+    }
+
+    pub fn control(&self) -> Command {
+        let mut script = command(tools::repository().join("tests/testbed/cluster"));
+        script.env("TESTBED_NAME", &self.name).env("TESTBED_PORT", self.port.to_string());
+        script
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        PathBuf::from("/var/tmp").join(&self.name).join(name)
+    }
+
+    /// Points `command` at this cluster and engine.
+    pub fn aim(&self, mut command: Command) -> Command {
+        command.env("KUBECONFIG", self.file("kubeconfig")).env("KUBECACHEDIR", self.file("cache"));
+        command.env("DOCKER_HOST", format!("unix://{}", self.file("docker.sock").display()));
+        command
+    }
+
+    /// Runs a script inside a host.
+    pub fn on(&self, host: &str, script: &str) -> Command {
+        let mut exec = self.aim(self.control());
+        exec.args(["exec", host, "bash", "-euo", "pipefail", "-c", script]).env("OCISEED", tools::ociseed_path());
+        exec
+    }
+
+    pub fn ociseed(&self, line: &str) -> Command {
+        let mut ociseed = self.aim(tools::ociseed());
+        ociseed.words(line);
+        ociseed
+    }
+
+    pub fn kubectl(&self, line: &str) -> Command {
+        let mut kubectl = self.aim(command("kubectl"));
+        kubectl.words(line);
+        kubectl
+    }
+
+    pub fn apply(&self, objects: &[Value]) {
+        self.kubectl("apply --server-side -f -")
+            .ok_with_input(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
+    }
+
+    pub fn items(&self, query: &str) -> Vec<Value> {
+        self.kubectl(&format!("get {query} -o json")).ok().json()["items"].as_array().unwrap().clone()
+    }
+
+    /// A new namespace with this Pod Security level.
+    pub fn add_namespace(&self, name: &str, level: &str) {
+        let labels = json!({"pod-security.kubernetes.io/enforce": level});
+        self.apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})]);
+        let furniture = format!("-n {name} get serviceaccount/default configmap/kube-root-ca.crt");
+        eventually("the namespace to be furnished", || self.kubectl(&furniture).outcome().is_ok().then_some(()));
+    }
+
+    /// Every object of every kind but events: in `namespace`, or in the whole cluster.
+    pub fn objects(&self, namespace: Option<&str>) -> BTreeSet<String> {
+        static KINDS: [OnceLock<String>; 2] = [const { OnceLock::new() }; 2];
+        let kinds = KINDS[usize::from(namespace.is_some())].get_or_init(|| {
+            let all = self
+                .kubectl("api-resources --verbs=list,delete -o name")
+                .args(namespace.map(|_| "--namespaced"))
+                .ok()
+                .stdout;
+            all.lines().filter(|kind| !kind.starts_with("events")).collect::<Vec<_>>().join(",")
+        });
+        let scope = namespace.map_or("-A".into(), |name| format!("-n {name}"));
+        self.kubectl(&format!("get {kinds} {scope} -o name")).ok().stdout.lines().map(String::from).collect()
+    }
+
+    /// Pulls `image` anew on `node`, runs it, and gives what it printed.
+    pub fn run_on(&self, node: &str, image: &str) -> String {
+        self.run_with(node, image, json!({}), "Always")
+    }
+
+    /// `spec` adds to the pod's.
+    pub fn run_with(&self, node: &str, image: &str, mut spec: Value, pull_policy: &str) -> String {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        spec["containers"] = json!([{"name": "app", "image": image, "imagePullPolicy": pull_policy}]);
+        (spec["nodeName"], spec["restartPolicy"], spec["automountServiceAccountToken"]) =
+            (node.into(), "Never".into(), false.into());
+        spec["tolerations"] = json!([{"operator": "Exists"}]);
+        let mut failures = Vec::new();
+        // After a seed has moved, kube-proxy needs a moment; a new pod need not wait for the kubelet's back-off.
+        while failures.len() < 8 {
+            let name = format!("app-{}", COUNT.fetch_add(1, Relaxed));
+            self.apply(&[json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})]);
+            let state = eventually("a pod to run", || {
+                let state = self.kubectl(&format!("get pod {name} -o json")).ok().json()["status"]["containerStatuses"]
+                    [0]["state"]
+                    .clone();
+                let has_failed =
+                    state["waiting"]["reason"].as_str().is_some_and(|reason| reason != "ContainerCreating");
+                (has_failed || state["terminated"].is_object()).then_some(state)
+            });
+            let printed = state["terminated"].is_object().then(|| self.kubectl(&format!("logs {name}")).ok().stdout);
+            self.kubectl(&format!("delete pod {name} --force")).ok();
+            match printed {
+                Some(printed) => return printed.trim().into(),
+                None => failures.push(state),
+            }
+        }
+        panic!("{node} cannot run {image}: {}", failures[7]);
+    }
+
+    /// The pod of the seed in `namespace`, once there is exactly one and it is ready.
+    pub fn seed_pod(&self, namespace: &str) -> Value {
+        eventually("one ready seed pod", || {
+            match &self.items(&format!("pods -n {namespace} -l app.kubernetes.io/component=registry"))[..] {
+                [pod]
+                    if pod["status"]["containerStatuses"][0]["ready"] == true
+                        && pod["metadata"]["deletionTimestamp"].is_null() =>
+                {
+                    Some(pod.clone())
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// A fault-injecting proxy in front of the API server, at an address that ends in `path_prefix`.
+    pub fn proxy(&self, path_prefix: &str) -> ApiProxy {
+        let (port, folder) = (free_port(), scratch());
+        let [certificate, key, authority] =
+            ["admin.crt", "admin.key", "ca.crt"].map(|name| self.file(name).display().to_string());
+        let mut socat = command("socat");
+        socat.words(&format!("-b 65536 TCP-LISTEN:{port},bind=127.0.0.1,fork,reuseaddr,nodelay,backlog=128"));
+        let tls = socat
+            .arg(format!("OPENSSL:127.0.0.1:{},cert={certificate},key={key},cafile={authority},nodelay", self.port))
+            .start();
+        let upstream = format!("127.0.0.1:{port}");
+        eventually("socat to listen", || std::net::TcpStream::connect(&upstream).ok());
+        let proxy = Proxy::to(&upstream);
+        std::fs::write(
+            folder.path().join("kubeconfig"),
+            kubeconfig(&format!("http://{}{path_prefix}", proxy.address), json!({})),
+        )
+        .unwrap();
+        ApiProxy { proxy, folder, _tls: tls }
+    }
+
+    /// Runs `down` with `flags`, and checks that the namespace or the cluster holds what it did `before`.
+    #[track_caller]
+    pub fn down_to(&self, before: &BTreeSet<String>, namespace: Option<&str>, flags: &str) -> Outcome {
+        let outcome = self.ociseed(&format!("down {flags}")).args(namespace.iter().flat_map(|name| ["-n", name])).ok();
+        self.assert_holds(before, namespace);
+        outcome
+    }
+
+    #[track_caller]
+    pub fn assert_holds(&self, objects: &BTreeSet<String>, namespace: Option<&str>) {
+        assert_eq!(self.objects(namespace).symmetric_difference(objects).collect::<Vec<_>>(), [""; 0]);
+    }
+}
+
+impl Drop for Testbed {
+    fn drop(&mut self) {
+        let _ = self.control().arg("down").outcome();
+    }
+}
+
+pub fn kubeconfig(server: &str, user: Value) -> String {
+    let context = json!({"name": "test", "context": {"cluster": "test", "user": "test"}});
+    let (cluster, user) =
+        (json!({"name": "test", "cluster": {"server": server}}), json!({"name": "test", "user": user}));
+    json!({"apiVersion": "v1", "kind": "Config", "current-context": "test", "contexts": [context], "clusters": [cluster], "users": [user]}).to_string()
+}
+
+pub struct ApiProxy {
+    pub proxy: Proxy,
+    folder: tempfile::TempDir,
+    _tls: Running,
+}
+
+impl ApiProxy {
+    /// Sends `ociseed` through the proxy.
+    pub fn route(&self, mut ociseed: Command) -> Command {
+        ociseed.env("KUBECONFIG", self.folder.path().join("kubeconfig"));
+        ociseed
+    }
+}

@@ -1,0 +1,128 @@
+//! Where the programs are, and what this machine can do.
+
+use crate::process::Run;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+pub const HOST_ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// `target/debug` or `target/release`.
+fn profile_folder() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+}
+
+pub fn ociseed_path() -> PathBuf {
+    std::env::var_os("OCISEED_BIN").map_or_else(|| profile_folder().join("ociseed"), PathBuf::from)
+}
+
+pub fn ociseed() -> Command {
+    let mut command = command(ociseed_path());
+    // No test may find the developer's own cluster or passwords.
+    command.env("KUBECONFIG", "/nonexistent/kubeconfig").env_remove("KUBERNETES_SERVICE_HOST");
+    command
+}
+
+/// With the tools that `scripts/setup` installed first on its path.
+pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    static PATH: OnceLock<String> = OnceLock::new();
+    let ask = || {
+        Command::new("bash")
+            .args(["-c", r#"source scripts/env.sh; printf %s "$PATH""#])
+            .current_dir(repository())
+            .ok()
+            .stdout
+    };
+    let mut command = Command::new(program);
+    command.env("PATH", PATH.get_or_init(ask)).env("DOCKER_CONFIG", "/nonexistent/docker").env("DOCKER_BUILDKIT", "0");
+    for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"] {
+        command.env_remove(proxy);
+    }
+    command
+}
+
+/// Runs `script` in `folder`, stopping at the first failure. `$OCISEED` is the CLI.
+pub fn shell(folder: &Path, script: &str) -> Command {
+    let mut command = command("bash");
+    command
+        .args(["-euo", "pipefail", "-c", script])
+        .current_dir(folder)
+        .env("OCISEED", ociseed_path())
+        .env("KUBECONFIG", "/nonexistent");
+    command
+}
+
+/// The embedded injector as a file, if this build has it.
+pub fn injector_path(arch: &str) -> Option<PathBuf> {
+    static WRITTEN: [OnceLock<Option<PathBuf>>; 2] = [const { OnceLock::new() }; 2];
+    let write = || {
+        let path = profile_folder().join(format!("test-injector-{arch}"));
+        ociseed().args(["injector", "--arch", arch, "--to"]).arg(&path).outcome().is_ok().then_some(path)
+    };
+    WRITTEN[usize::from(arch == "arm64")].get_or_init(write).clone()
+}
+
+pub fn injector() -> Command {
+    command(injector_path(HOST_ARCH).unwrap())
+}
+
+/// A static Linux program that prints the file `/message`.
+pub fn hello_program() -> &'static [u8] {
+    static PROGRAM: OnceLock<Vec<u8>> = OnceLock::new();
+    PROGRAM.get_or_init(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let target = format!("--target={}-unknown-linux-musl", std::env::consts::ARCH);
+        let mut rustc = Command::new("rustc");
+        rustc.args([&target, "-Clinker=rust-lld", "-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols", "--out-dir"]);
+        rustc.arg(folder.path()).arg(repository().join("tests/fixtures/hello.rs")).ok();
+        std::fs::read(folder.path().join("hello")).unwrap()
+    })
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    /// For this architecture, and a Linux to run it on.
+    Injector(&'static str),
+    /// Programs, with spaces between them.
+    Tools(&'static str),
+    Root,
+    Testbed,
+}
+
+impl Need {
+    /// Why this machine cannot meet it.
+    pub fn unmet(self) -> Option<String> {
+        match self {
+            Self::Injector(_) | Self::Root if !cfg!(target_os = "linux") => Some("this is not Linux".into()),
+            Self::Injector(arch) => {
+                injector_path(arch).is_none().then(|| format!("this build has no {arch} injector; `make test` adds it"))
+            }
+            Self::Tools(names) => {
+                let is_missing =
+                    |name: &&str| !command("sh").args(["-c", r#"command -v "$0""#, name]).outcome().is_ok();
+                names
+                    .split(' ')
+                    .find(is_missing)
+                    .map(|name| format!("{name} is not installed; `make test` installs it as root on Debian"))
+            }
+            // SAFETY: geteuid has no preconditions.
+            Self::Root => (unsafe { libc::geteuid() } != 0).then(|| "this is not root".into()),
+            Self::Testbed => {
+                let needs = [
+                    Self::Root,
+                    Self::Injector(HOST_ARCH),
+                    Self::Tools("kubelet kubectl etcd containerd dockerd socat jq unshare"),
+                ];
+                needs.into_iter().find_map(Self::unmet).or_else(|| {
+                    let has_namespaces =
+                        command("unshare").args(["--net", "--mount", "--pid", "--fork", "true"]).outcome().is_ok();
+                    (!has_namespaces).then(|| "this machine does not allow new namespaces".into())
+                })
+            }
+        }
+    }
+}
