@@ -1,5 +1,5 @@
 # Each target first installs what it needs. scripts/setup says what that is.
-.PHONY: build demo test lint image bench
+.PHONY: build demo test lint image bench dist
 
 build:
 	scripts/setup build
@@ -7,12 +7,12 @@ build:
 
 demo:
 	scripts/setup demo
-	cargo test --locked --no-run --quiet
+	cargo build --locked --bins --examples
 	cargo run --locked --quiet --example demo
 
 test:
 	scripts/setup test
-	cargo test --locked
+	cargo test --locked --no-fail-fast
 
 lint:
 	scripts/setup lint
@@ -21,3 +21,13 @@ lint:
 image:
 	scripts/setup build
 	scripts/build-image
+
+# PARTS names some of: pack registry start up load.
+bench:
+	scripts/setup bench
+	cargo build --release --locked --bins --examples
+	cargo run --release --locked --quiet --example bench -- $(PARTS)
+
+dist:
+	scripts/setup dist
+	scripts/dist

@@ -16,3 +16,11 @@ kind: ClusterRole
 metadata: {name: ociseed-relays}
 rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, create, update, delete]}
+---
+# With ociseed-relays and ociseed-survey.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: ociseed-mirror}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [update]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}

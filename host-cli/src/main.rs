@@ -3,6 +3,7 @@
 //! Data flows one way: `sources` give `images`, `pack` gives a payload, and `cluster` or `remote` deliver it.
 //! Only `commands` print. `docs/how-it-works.md` has the map.
 
+mod bootstrap;
 mod cli;
 mod cluster;
 mod commands;
@@ -14,6 +15,7 @@ mod interrupt;
 mod pack;
 mod problem;
 mod remote;
+mod runtime;
 mod sources;
 mod spool;
 mod staging;

@@ -1,7 +1,9 @@
 //! The command line.
 
+use crate::mirror::{self, Mirror, Runtime};
 use lexopt::{Arg, Parser};
 use ociseed_registry::digest::Digest;
+use ociseed_registry::name::Repository;
 use ociseed_registry::probe::Probe;
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -36,6 +38,8 @@ pub enum Command {
     Serve(Serve),
     Relay { listen: SocketAddr, seed: SocketAddr },
     Receive { data: PathBuf },
+    Mirror(mirror::Request),
+    Ask { seed: SocketAddr, path: String },
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -106,6 +110,8 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
             let seed = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
             return Ok(Command::Relay { listen: address(listen)?, seed: address(&seed)? });
         }
+        ["mirror", runtime, folder, owner, ref rest @ ..] => return mirror_request(runtime, folder, owner, rest),
+        ["ask", seed, path] => return Ok(Command::Ask { seed: address(seed)?, path: path.into() }),
         ["serve" | "scout", extra, ..] | [_, _, extra, ..] => return Err(format!("unexpected argument '{extra}'")),
         [first, ref rest @ ..] => {
             let sha256 = checksum(first).map_err(|_| format!("'{first}' is neither 'serve' nor a sha256"))?;
@@ -118,6 +124,29 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
         [] => return Err("expected 'serve' or a sha256".into()),
     };
     Ok(Command::Serve(Serve { payload, listen, quiet, probe }))
+}
+
+/// `rest` is the mirror's address and the hosts to mirror, or nothing.
+fn mirror_request(runtime: &str, folder: &str, owner: &str, rest: &[&str]) -> Result<Command, String> {
+    let runtime = match runtime {
+        "containerd" => Runtime::Containerd,
+        "cri-o" => Runtime::Crio,
+        other => return Err(format!("'{other}' is neither containerd nor cri-o")),
+    };
+    if owner.is_empty() || !owner.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(format!("'{owner}' is not one word"));
+    }
+    let host = |host: &&str| match Repository::on_host(host, "a") {
+        Some(_) => Ok(host.to_string()),
+        None => Err(format!("'{host}' is not a registry's host")),
+    };
+    let mirror = match rest {
+        [] => None,
+        [first, hosts @ ..] => {
+            Some(Mirror { address: address(first)?, hosts: hosts.iter().map(host).collect::<Result<_, _>>()? })
+        }
+    };
+    Ok(Command::Mirror(mirror::Request { runtime, folder: folder.into(), owner: owner.into(), mirror }))
 }
 
 fn describe(cause: lexopt::Error) -> String {
@@ -166,9 +195,14 @@ mod tests {
 
     #[test]
     fn wrong_calls_name_the_argument() {
-        for (line, named) in
-            [("", "serve"), ("srve", "srve"), ("serve x", "'x'"), ("serve --listen 5000", "5000"), ("serve --x", "--x")]
-        {
+        for (line, named) in [
+            ("", "serve"),
+            ("srve", "srve"),
+            ("serve x", "'x'"),
+            ("serve --listen 5000", "5000"),
+            ("serve --x", "--x"),
+            ("mirror containerd d me 127.0.0.1:1 ../x", "../x"),
+        ] {
             assert!(serve(line, &|_| None).unwrap_err().contains(named), "{line}");
         }
     }

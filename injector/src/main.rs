@@ -1,6 +1,8 @@
 //! The injector: verifies a payload, unpacks it and serves it. Runs as PID 1 in an image that has nothing for it.
 
 mod arguments;
+mod ask;
+mod mirror;
 mod pump;
 mod relay;
 mod serve;
@@ -23,6 +25,8 @@ fn main() -> ExitCode {
         Ok(Command::Serve(options)) => serve::run(options),
         Ok(Command::Relay { listen, seed }) => relay::run(listen, seed),
         Ok(Command::Receive { data }) => stream::forward(&data),
+        Ok(Command::Mirror(request)) => mirror::run(&request),
+        Ok(Command::Ask { seed, path }) => ask::get(seed, &path).and_then(|body| print(&body)),
         Err(cause) => {
             report(&format!("{cause}; see --help"));
             return ExitCode::from(2);

@@ -86,6 +86,15 @@ fn the_injectors_own_error_is_shown() {
     });
     site.down("");
 
+    // The runtime then fails as it does under noexec or SELinux.
+    api.proxy.set(|request| {
+        request.body =
+            String::from_utf8_lossy(&request.body).replace(r#""defaultMode":365"#, r#""defaultMode":292"#).into();
+        Verdict::Pass
+    });
+    api.route(site.up(&layout, "--no-probe --node node1")).fails(&["permission denied", "noexec"]);
+    site.assert_as_found();
+
     let is_refused = |request: &Request| request.method == "DELETE" && request.path.contains("configmaps");
     api.proxy.set(move |request| {
         (corrupt(request), if is_refused(request) { Verdict::Status(403) } else { Verdict::Pass }).1
@@ -115,8 +124,9 @@ fn up_resumes_after_kill_9() {
     let kill_midway = || {
         let mut chunks = 0;
         api.proxy.set(move |request| {
-            chunks += usize::from(is_chunk(request));
-            if is_chunk(request) && chunks > 4 { Verdict::Status(503) } else { Verdict::Pass }
+            let is_payload = is_chunk(request) || (request.creates("configmaps") && request.mentions("seed-payload-"));
+            chunks += usize::from(is_payload);
+            if is_payload && chunks > 4 { Verdict::Status(503) } else { Verdict::Pass }
         });
         let _up = api.route(site.up(&layout, "--no-probe")).start();
         eventually("four chunks to be stored", || (stored() == 4).then_some(()));

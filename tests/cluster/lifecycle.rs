@@ -44,7 +44,7 @@ fn seeds_a_restricted_namespace_end_to_end() {
     let listed = json!({"name": APP, "digest": digest(&image), "platforms": [format!("linux/{HOST_ARCH}")], "pull": pull, "size": null});
     let expected = json!({
         "namespace": site.namespace, "name": "seed", "registry": format!("127.0.0.1:{}", site.port), "via": "configmap",
-        "expose": "node-port", "carrier": PAUSE, "node": spec["nodeName"], "healthy": true, "images": [listed]});
+        "expose": "node-port", "carrier": PAUSE, "node": spec["nodeName"], "healthy": true, "mirror": null, "images": [listed]});
     assert_eq!(status, expected);
 
     site.kubectl(&format!("delete pod {}", name_of(&pod))).ok();
@@ -109,7 +109,7 @@ fn secrets_keep_the_images_out_of_configmaps() {
 
 fn rendered_objects_give_a_working_seed() {
     let (site, layout) = (Site::new("render", "privileged"), app("rendered"));
-    let awkward = "no: #'\"$(x)\n---\n  ä\u{85}\t";
+    let awkward = "no: #'\"$(x)\n---\n  ä\u{2028}\t";
     for flags in ["", "--via secret --expose host-network --no-namespace"] {
         let mut render = site.ociseed(&format!(
             "render {} --carrier {PAUSE} --arch {HOST_ARCH} --port {} {flags}",

@@ -2,14 +2,29 @@
 
 mod exposures;
 mod faults;
+mod guide;
+mod kubeconfig;
 mod lifecycle;
+mod load;
+mod mirror;
 mod nodes;
 mod preflight;
 mod site;
 mod stream;
 
 fn main() -> std::process::ExitCode {
-    let trials = [exposures::all(), nodes::all(), lifecycle::all(), faults::all(), preflight::all(), stream::all()];
+    let trials = [
+        mirror::all(),
+        load::all(),
+        exposures::all(),
+        nodes::all(),
+        guide::all(),
+        kubeconfig::all(),
+        lifecycle::all(),
+        faults::all(),
+        preflight::all(),
+        stream::all(),
+    ];
     let conclusion = ociseed_tests::suite::run(4, trials);
     site::stop_shared_cluster();
     conclusion.exit_code()

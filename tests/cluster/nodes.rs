@@ -45,9 +45,13 @@ fn a_failing_carrier_or_node_gives_way_to_the_next() {
     eventually("node2 to list it", || {
         cluster.items("nodes")[1]["status"]["images"].to_string().contains("a.io/pause:1").then_some(())
     });
-    cluster.on("node1", "mount -o remount,bind,noexec /var/lib/kubelet").ok();
+    cluster.on("node1", "mount -t tmpfs -o size=4m none /var/lib/kubelet/pods").ok();
+    let (large, _) = Layout::of_data(APP, 5 << 20);
+    let stream = format!("up {} --no-probe --node node1 --via stream", large.path().display());
+    cluster.ociseed(&stream).fails(&["node1 has too little disk"]).never_says("Streaming");
+    cluster.on("node1", "mount -t tmpfs -o size=100k none /var/lib/kubelet/pods").ok();
 
-    up("--node node1").fails(&["noexec"]);
+    up("--node node1").fails(&["the disk is full"]);
     let result = up("-o json").ok().says(&["cannot start on node1", "the carrier a.io/pause:1 cannot be used"]).json();
     assert_eq!(
         (&result["carrier"], &cluster.seed_pod("ociseed")["spec"]["nodeName"]),

@@ -138,6 +138,8 @@ fn each_mode_needs_only_its_documented_role() {
 
 fn too_little_memory_is_explained() {
     let site = Site::new("memory", "restricted");
-    site.up(&app("hello"), "--limits memory=100Ki").fails(&["out of memory", "--limits memory="]);
+    site.up(&Layout::of_data(APP, 20 << 20).0, "--limits memory=20Mi")
+        .fails(&["chunks in memory", "--limits memory=22Mi"]);
+    site.up(&app("hello"), "--limits memory=100Ki --via stream").fails(&["out of memory", "--limits memory="]);
     site.assert_as_found();
 }

@@ -16,6 +16,8 @@ const SBOM: &str = "application/vnd.example.sbom";
 pub fn all() -> Vec<Trial> {
     let mut trials =
         tests![[Injector(HOST_ARCH), Tools("crane skopeo oras zstd")] => crane_skopeo_and_oras_pull_every_shape];
+    trials
+        .extend(tests![[Injector(HOST_ARCH), Tools("skopeo unshare"), Root] => crios_library_follows_the_mirror_file]);
     trials.extend(tests![[Testbed, Tools("zstd make")] => docker_and_containerd_pull_every_shape]);
     trials
 }
@@ -116,4 +118,25 @@ fn docker_and_containerd_pull_every_shape() {
     on_host(&format!("{ctr} content fetch --plain-http 127.0.0.1:5000/a.io/shapes@{}", digest(&sbom)));
     // Had it waited for Docker to kill it, the status would be 137.
     assert_eq!(on_host("docker stop seed; docker wait seed"), "seed\n0\n");
+}
+
+/// skopeo reads `registries.conf.d` with the same library as CRI-O.
+fn crios_library_follows_the_mirror_file() {
+    let (mut layout, image) = Layout::of_data("docker.io/library/web:1", 1000);
+    layout.name(&image, "a.invalid:5000/team/app:1");
+    let site = "[[registry]]\nlocation = 'a.invalid:5000/team'\nmirror-by-digest-only = true\n[[registry.mirror]]\nlocation = 'site.invalid'\n";
+    layout.shell(r#"mkdir -p .config/containers; printf %s "$0" >.config/containers/registries.conf"#).arg(site).ok();
+    // In a network of its own, so that a pull that misses the mirror goes nowhere.
+    let script = r#"ip link set lo up; export HOME=$PWD; unset XDG_CONFIG_HOME
+        "$0" serve --quiet --chunks payload --data data --listen 127.0.0.1:5051 & trap "kill $!" EXIT
+        curl -fs --retry 5 --retry-all-errors -o /dev/null http://127.0.0.1:5051/v2/
+        "$0" mirror cri-o $HOME/.config/containers/registries.conf.d a/b 127.0.0.1:5051 docker.io a.invalid:5000
+        for name in web:1 a.invalid:5000/team/app:1; do skopeo inspect --raw docker://$name | sha256sum | cut -c-64; done"#;
+    layout.pack();
+    let pulled = layout
+        .shell(r#"unshare --net bash -euo pipefail -c "$0" "$1""#)
+        .arg(script)
+        .arg(injector_path(HOST_ARCH).unwrap())
+        .ok();
+    assert_eq!(pulled.stdout, format!("{}\n", &digest(&image)[7..]).repeat(2));
 }

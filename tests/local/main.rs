@@ -6,6 +6,7 @@ mod endurance;
 mod injector;
 mod names;
 mod pack;
+mod released;
 mod remote;
 mod sources;
 
@@ -19,6 +20,7 @@ fn main() -> std::process::ExitCode {
         names::all(),
         pack::all(),
         remote::all(),
+        released::all(),
     ];
     ociseed_tests::suite::run(4, trials).exit_code()
 }

@@ -46,6 +46,13 @@ impl Testbed {
         testbed
     }
 
+    /// Its one host is called `host`.
+    pub fn host(name: &str) -> Self {
+        let testbed = Self::new(name);
+        testbed.control().arg("host").ok();
+        testbed
+    }
+
     pub fn control(&self) -> Command {
         let mut script = command(tools::repository().join("tests/testbed/cluster"));
         script.env("TESTBED_NAME", &self.name).env("TESTBED_PORT", self.port.to_string());

@@ -7,5 +7,6 @@ pub mod layout;
 pub mod process;
 pub mod proxy;
 pub mod server;
+pub mod snapshot;
 pub mod suite;
 pub mod tools;

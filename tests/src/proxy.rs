@@ -140,17 +140,8 @@ fn serve(mut client: &TcpStream, upstream: &str, shared: &Shared) -> std::io::Re
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
     } else {
         let close = if request.is_upgrade() { "" } else { "Connection: close\r\n" };
-        write!(
-            server,
-            "{}",
-            format_args!(
-                "{} {} HTTP/1.1\r\n{}\r\n{close}\r\n",
-                request.method,
-                request.path,
-                request.headers.join("\r\n")
-            )
-            .to_string()
-        )?;
+        let Request { method, path, headers, .. } = &request;
+        server.write_all(format!("{method} {path} HTTP/1.1\r\n{}\r\n{close}\r\n", headers.join("\r\n")).as_bytes())?;
         server.write_all(&request.body)?;
     }
     std::thread::scope(|scope| {

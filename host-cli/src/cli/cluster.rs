@@ -1,8 +1,9 @@
 //! The flags of the commands that concern a cluster.
 
+use super::shared::{MirrorFiles, duration};
 use super::{InjectorFiles, Sources};
 use crate::cluster::api::Connection;
-use crate::cluster::options::{Expose, Options, Policy, Probe, Selection, Via};
+use crate::cluster::options::{Expose, MirrorOptions, Options, Policy, Probe, Selection, Via};
 use crate::cluster::seed::{self, Seed};
 use crate::cluster::selector::{self, Selector};
 use crate::injectors::Arch;
@@ -15,7 +16,7 @@ const MAX_NAME_LEN: usize = 30;
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
-pub struct Access {
+pub struct Login {
     /// As for kubectl: $KUBECONFIG, then ~/.kube/config, then the pod's own account
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -28,14 +29,21 @@ pub struct Access {
     /// A group to impersonate
     #[arg(long, value_name = "GROUP", requires = "as_user")]
     as_group: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Access {
+    #[command(flatten)]
+    pub login: Login,
     /// How long to wait for each step, such as 90s or 10m
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration)]
     pub timeout: Duration,
 }
 
-impl Access {
+impl Login {
     pub fn connection(&self) -> Connection {
-        let Self { kubeconfig, context, as_user, as_group, .. } = self;
+        let Self { kubeconfig, context, as_user, as_group } = self;
         Connection {
             kubeconfig: kubeconfig.clone(),
             context: context.clone(),
@@ -171,6 +179,8 @@ pub struct Up {
     #[command(flatten)]
     pub run: Run,
     #[command(flatten)]
+    mirror: Mirror,
+    #[command(flatten)]
     pub access: Access,
 }
 
@@ -197,13 +207,54 @@ pub struct Run {
 impl Up {
     pub fn options(&self) -> Options {
         let probe = if self.run.no_probe { Probe::None } else { self.run.probe };
+        let mirror = self
+            .mirror
+            .files
+            .mirror
+            .then(|| MirrorOptions { port: self.mirror.mirror_port, folder: self.mirror.files.mirror_dir.clone() });
         Options {
             probe,
+            mirror,
             timeout: self.access.timeout,
             keep_on_failure: self.run.keep_on_failure,
             ..self.shape.options()
         }
     }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Mirror")]
+struct Mirror {
+    #[command(flatten)]
+    files: MirrorFiles,
+    /// The port on each node's loopback that the mirror points at [default: the running seed's, or 5051]
+    #[arg(long, value_name = "PORT", requires = "mirror", value_parser = mirror_port)]
+    mirror_port: Option<u16>,
+}
+
+#[derive(Args)]
+#[command(
+    mut_arg("sources", |sources| sources.required_unless_present(clap::builder::Resettable::Reset)),
+    mut_arg("node", |node| node.help("Load only these nodes")),
+    mut_arg("selector", |selector| selector.help("Load only nodes with these labels"))
+)]
+pub struct Load {
+    /// How many nodes pull at once
+    #[arg(long, value_name = "NODES", default_value = "10", value_parser = clap::value_parser!(u16).range(1..))]
+    pub parallel: u16,
+    #[command(flatten)]
+    pub up: Up,
+}
+
+#[derive(Args)]
+pub struct Down {
+    /// Remove the seed even if a node's registry files cannot be restored
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub injectors: InjectorFiles,
+    #[command(flatten)]
+    pub existing: Existing,
 }
 
 /// For `status` and `down`.
@@ -229,14 +280,9 @@ pub struct Render {
     pub shape: Shape,
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = text
-        .parse()
-        .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(text))
-        .map_err(|cause| cause.to_string())?;
-    let is_sensible = !parsed.is_zero() && parsed <= Duration::from_secs(365 * 86400);
-    if is_sensible { Ok(parsed) } else { Err("expected more than nothing and at most a year".into()) }
+fn mirror_port(text: &str) -> Result<u16, &'static str> {
+    let port = text.parse().ok().filter(|port| *port >= 1024 && !crate::runtime::NODE_PORTS.contains(port));
+    port.ok_or("expected a port from 1024, outside 30000 to 32767, where any tenant could take it with a NodePort")
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
@@ -252,7 +298,7 @@ fn seed_name(text: &str) -> Result<String, String> {
         .ok_or(format!("use up to {MAX_NAME_LEN} lower-case letters, digits and inner hyphens, with a letter first"))
 }
 
-fn image(text: &str) -> Result<String, ociseed_registry::Error> {
+pub fn image(text: &str) -> Result<String, ociseed_registry::Error> {
     ociseed_registry::name::ImageName::full(text).map(|_| text.into())
 }
 
@@ -274,7 +320,8 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 
 fn resource(text: &str) -> Result<(String, String), &'static str> {
     let is_valid = |(name, amount): &(&str, &str)| {
-        ["cpu", "memory", "ephemeral-storage"].contains(name) && crate::cluster::thousandths(amount).is_some()
+        ["cpu", "memory", "ephemeral-storage"].contains(name)
+            && crate::cluster::survey::quantity::thousandths(amount).is_some()
     };
     let (name, amount) = text
         .split_once('=')

@@ -1,19 +1,23 @@
 //! The command line. Commands, flags and their defaults are public: they can be added to, never changed.
 
+pub mod about;
+mod bootstrap;
 mod cluster;
 mod shared;
 
-pub use cluster::{Access, Existing, Render, Up};
+pub use bootstrap::Bootstrap;
+pub use cluster::{Down, Existing, Load, Login, Render, Up};
 pub use shared::{InjectorFiles, Output, OutputFormat, Sources};
 
+use crate::cluster::forward::ServiceAddress;
 use crate::injectors::Arch;
 use crate::remote::push::Destination;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, FromArgMatches, Parser, Subcommand};
 use std::path::PathBuf;
 
 /// Put container images into a Kubernetes cluster that has no registry.
 #[derive(Parser)]
-#[command(name = "ociseed", version, max_term_width = 110)]
+#[command(name = "ociseed", version, max_term_width = 110, before_help = "Example: ociseed up app.tar")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -31,7 +35,10 @@ pub enum Command {
     Status(Existing),
     /// Remove everything that a seed made, and nothing else
     #[command(before_help = "Example: ociseed down -n tools --name seed")]
-    Down(Existing),
+    Down(Box<Down>),
+    /// Have every node pull every image, and leave nothing running. With no SOURCE, load from the running seed
+    #[command(before_help = "Example: ociseed load app.tar --mirror")]
+    Load(Box<Load>),
     /// Print a seed's objects as YAML, with no cluster
     #[command(
         before_help = "Example: ociseed render app.tar --carrier registry.k8s.io/pause:3.10 | kubectl apply --server-side -f -"
@@ -48,10 +55,22 @@ pub enum Command {
     Serve(Serve),
     /// Copy images into a permanent registry, digests intact
     #[command(before_help = "Example: ociseed push /mnt/usb/seed --to registry.example.com/mirror")]
-    Push(Push),
+    Push(Box<Push>),
+    /// Prepare a seed for a node that has no cluster yet
+    #[command(before_help = "Example: ociseed bootstrap k8s-images.tar --to site --url http://files.internal/seed")]
+    Bootstrap(Box<Bootstrap>),
     /// Write out an embedded injector
     #[command(before_help = "Example: ociseed injector --arch arm64 --to ociseed-injector")]
     Injector(Injector),
+    /// Print shell completions
+    #[command(before_help = "Example: ociseed completions bash > /etc/bash_completion.d/ociseed")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    #[command(hide = true)]
+    Man,
 }
 
 #[derive(Args)]
@@ -81,17 +100,23 @@ pub struct Serve {
 #[derive(Args)]
 pub struct Push {
     /// Each image goes to REGISTRY/PREFIX/ followed by its full name
-    #[arg(long, value_name = "REGISTRY[/PREFIX]", value_parser = Destination::parse)]
-    pub to: Destination,
+    #[arg(long, value_name = "REGISTRY[/PREFIX]", value_parser = Destination::parse, required_unless_present = "to_service")]
+    pub to: Option<Destination>,
+    /// Reach the registry by a port-forward to this Service, in plain HTTP. --to then only gives its name
+    #[arg(long, value_name = "NAMESPACE/NAME:PORT", value_parser = ServiceAddress::parse)]
+    pub to_service: Option<ServiceAddress>,
     /// Leave out each image's original host: library/nginx, not docker.io/library/nginx
     #[arg(long)]
     pub strip_host: bool,
     #[command(flatten)]
     pub sources: Sources,
+    #[command(flatten)]
+    pub access: cluster::Login,
 }
 
 #[derive(Args)]
 pub struct Injector {
+    /// Its architecture
     #[arg(long, default_value = "amd64")]
     pub arch: Arch,
     /// The file to write, or - for standard output
@@ -103,5 +128,6 @@ pub struct Injector {
 
 /// Exits with status 2 on a wrong call.
 pub fn parse() -> Cli {
-    Cli::parse()
+    let mut command = about::command();
+    Cli::from_arg_matches(&command.get_matches_mut()).unwrap_or_else(|error| error.format(&mut command).exit())
 }

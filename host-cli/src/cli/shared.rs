@@ -12,6 +12,7 @@ use ociseed_registry::manifest::Platform;
 use std::ffi::OsString;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum OutputFormat {
@@ -23,8 +24,8 @@ pub enum OutputFormat {
 #[command(next_help_heading = "Output")]
 pub struct Output {
     /// With json, standard output is one object
-    #[arg(short = 'o', long = "output", global = true, value_name = "FORMAT", default_value = "text")]
-    pub format: OutputFormat,
+    #[arg(short = 'o', long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub output: OutputFormat,
     /// Show only results, warnings and errors
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub quiet: bool,
@@ -72,9 +73,30 @@ impl Sources {
         Ok(sources::Request { sources, aliases: self.alias.clone(), platforms, remote: self.remote() })
     }
 
-    pub fn remote(&self) -> remote::Options {
-        remote::Options { ca_files: self.ca_file.clone(), plain_http: self.plain_http }
+    pub fn has_any(&self) -> bool {
+        !self.sources.is_empty() || !self.images.is_empty()
     }
+
+    /// Keeps only `platforms`, unless the user has named some, or a checksum that covers all.
+    pub fn or_for(&self, platforms: Vec<Platform>) -> Self {
+        let is_open = self.platform.is_empty() && self.expect_sha256.is_none();
+        Self { platform: if is_open { platforms } else { self.platform.clone() }, ..self.clone() }
+    }
+
+    pub fn remote(&self) -> remote::Options {
+        remote::Options { ca_files: self.ca_file.clone(), plain_http: self.plain_http, tunnel: None }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Mirror")]
+pub struct MirrorFiles {
+    /// Make the original names work, by a marked block in each node's registry files
+    #[arg(long)]
+    pub mirror: bool,
+    /// Where those are [default: /etc/containerd/certs.d, or /etc/containers/registries.conf.d]
+    #[arg(long, value_name = "DIR", requires = "mirror", value_parser = mirror_folder)]
+    pub mirror_dir: Option<String>,
 }
 
 #[derive(Args)]
@@ -99,4 +121,30 @@ fn injector_file(text: &str) -> Result<(Arch, PathBuf), &'static str> {
 pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     let first = text.to_socket_addrs().ok().and_then(|all| all.min());
     first.ok_or("expected an address such as 127.0.0.1:5000 or [::]:5000")
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text))
+        .map_err(|cause| cause.to_string())?;
+    let is_sensible = !parsed.is_zero() && parsed <= Duration::from_secs(365 * 86400);
+    if is_sensible { Ok(parsed) } else { Err("expected more than nothing and at most a year".into()) }
+}
+
+/// A path on a node, without doubled or closing slashes.
+pub fn node_path(text: &str) -> Result<String, &'static str> {
+    let parts: Vec<&str> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let is_valid = text.starts_with('/') && !parts.is_empty() && !parts.contains(&"..");
+    is_valid
+        .then(|| format!("/{}", parts.join("/")))
+        .ok_or("expected an absolute path on the node, without .. and other than /")
+}
+
+/// Where it is missing, a pod gets the folder above it, which must not be the node's root.
+fn mirror_folder(text: &str) -> Result<String, &'static str> {
+    Some(node_path(text)?)
+        .filter(|path| path.matches('/').count() > 1)
+        .ok_or("expected a folder such as /etc/containerd/certs.d")
 }

@@ -14,6 +14,8 @@ pub enum Blame {
     Scheduling,
     /// Pods on the host network may still start.
     PodNetwork,
+    /// A folder of the node that it mounts is not there.
+    NoFolder,
     /// Another attempt would end the same way.
     Everywhere,
 }
@@ -25,6 +27,15 @@ pub struct Stuck {
     /// How long it must last before we believe it.
     pub patience: Duration,
 }
+
+impl Stuck {
+    pub fn on_node(problem: Problem) -> Self {
+        Self { blame: Blame::Node, problem, patience: Duration::ZERO }
+    }
+}
+
+/// A kubelet acknowledges a pod at once, but the API shows a dead node as ready for almost a minute.
+pub const KUBELET_PATIENCE: Duration = Duration::from_secs(25);
 
 fn stuck(blame: Blame, message: impl Into<String>, hint: &str) -> Stuck {
     Stuck { blame, problem: Problem::new(message).hint(hint), patience: Duration::ZERO }
@@ -42,7 +53,11 @@ pub fn pod<'a>(pod: &Pod, events: impl Iterator<Item = &'a Event>) -> Option<Stu
     if pod.is_ready() || pod.is_terminating() {
         return None;
     }
-    from_pod_status(pod).or_else(|| from_container(pod)).or_else(|| {
+    let silence = || {
+        let silent = stuck(Blame::Node, "its kubelet does not answer", "check that the node is up");
+        (pod.node().is_some() && !pod.is_acknowledged()).then_some(Stuck { patience: KUBELET_PATIENCE, ..silent })
+    };
+    from_pod_status(pod).or_else(silence).or_else(|| from_container(pod)).or_else(|| {
         let mut own = events.filter(|event| event.involved_object.uid == pod.metadata.uid);
         own.find_map(from_event).filter(|_| pod.state().is_none_or(|state| state.waiting.is_some()))
     })
@@ -204,6 +219,11 @@ fn from_event(event: &Event) -> Option<Stuck> {
         "FailedCreatePodSandBox" => {
             Some(after(20, stuck(Blame::Node, message, "look at the container runtime's log on the node")))
         }
+        "FailedMount" if message.contains("hostPath type check failed") => Some(stuck(
+            Blame::NoFolder,
+            message.rsplit(": ").next().unwrap_or(message),
+            "name the folder of the runtime's registry files with --mirror-dir; docs/clusters.md lists those of k3s and others",
+        )),
         "FailedMount" if message.contains("no space left") => {
             Some(stuck(Blame::Node, format!("the disk is full: {message}"), "free some disk on the node"))
         }

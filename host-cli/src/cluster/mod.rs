@@ -6,6 +6,8 @@
 pub mod api;
 mod apply;
 mod diagnose;
+pub mod forward;
+pub mod mirror;
 pub mod options;
 pub mod plan;
 mod preflight;
@@ -15,7 +17,5 @@ pub mod rollout;
 pub mod seed;
 pub mod selector;
 pub mod status;
-mod survey;
+pub mod survey;
 pub mod teardown;
-
-pub use survey::quantity::thousandths;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 /// In the band that Kubernetes assigns last.
 pub const DEFAULT_PORT: u16 = 30050;
+pub const DEFAULT_MIRROR_PORT: u16 = 5051;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -53,7 +54,8 @@ impl Selection {
 }
 
 /// What a site's policies may demand of our objects.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Policy {
     pub labels: Labels,
     pub annotations: Labels,
@@ -65,7 +67,14 @@ pub struct Policy {
     pub pod_security: Option<String>,
 }
 
-/// Where `None`, a running seed keeps what it has.
+#[derive(Clone, Debug, Default)]
+pub struct MirrorOptions {
+    pub port: Option<u16>,
+    /// In place of the runtime's usual one.
+    pub folder: Option<String>,
+}
+
+/// Where `None`, a running seed keeps what it has. Only a mirror must be asked for each time.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub seed: Seed,
@@ -77,6 +86,7 @@ pub struct Options {
     pub nodes: Selection,
     pub pull_secrets: Vec<String>,
     pub policy: Policy,
+    pub mirror: Option<MirrorOptions>,
     pub probe: Probe,
     /// For each wait.
     pub timeout: Duration,
@@ -95,6 +105,7 @@ impl Options {
             nodes: Selection::default(),
             pull_secrets: Vec::new(),
             policy: Policy::default(),
+            mirror: None,
             probe: Probe::One,
             timeout: Duration::from_secs(180),
             keep_on_failure: false,

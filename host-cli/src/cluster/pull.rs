@@ -1,10 +1,11 @@
-//! Makes a node pull an image, by a short-lived pod, and reads from the pod how that went.
+//! Makes a node pull images, by a short-lived pod, and reads from the pod how that went.
 
-use super::api::{Api, Object};
+use super::api::{Api, Object, Watch};
 use super::apply::Changes;
+use super::diagnose::KUBELET_PATIENCE;
 use super::survey::pods::PodFacts;
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -12,58 +13,80 @@ use tokio::time::Instant;
 pub enum Pull {
     /// With the image ID, where the node has reported one.
     Done(Option<String>),
+    /// With the runtime's whole message.
     Failed(String),
     /// The node never got as far as pulling, so nothing is known of the seed.
     NotTried(String),
 }
 
-/// Runs `pod` until its pull has ended, and deletes it. Also gives the node that it was on.
-pub async fn run(api: &Api, changes: &Changes, pod: &Object, patience: Duration) -> Result<(Pull, Option<String>)> {
+/// Runs `pod` until each container's pull has ended, and deletes it. Also gives the node that it was on.
+pub async fn run(
+    api: &Api,
+    changes: &Changes,
+    pod: &Object,
+    patience: Duration,
+) -> Result<(Vec<Pull>, Option<String>)> {
     changes.ensure(pod).await?;
+    let names: Vec<&str> = pod.body["spec"]["containers"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|container| container["name"].as_str())
+        .collect();
+    let has_ended = |pod: &Pod| names.iter().all(|name| outcome(pod, name).is_some());
+    let (start, first_patience) = (Instant::now(), patience.min(KUBELET_PATIENCE));
     let mut watch = api.watch::<Pod>("", &format!("metadata.name={}", pod.key.name));
-    let ended = watch
-        .until(Instant::now() + patience, |watch| watch.objects().find_map(outcome))
-        .await
-        .context("cannot watch the pods")?;
+    let watching = async {
+        let is_taken =
+            |watch: &Watch<Pod>| watch.objects().any(|pod| pod.is_acknowledged() || has_ended(pod)).then_some(());
+        match watch.until(start + first_patience, is_taken).await? {
+            Some(()) => watch.until(start + patience, |watch| watch.objects().all(has_ended).then_some(())).await,
+            None => Ok(None),
+        }
+    };
+    watching.await.context("cannot watch the pods")?;
     changes.discard(&pod.key).await?;
 
-    let last = watch.objects().next();
-    let within = humantime::format_duration(patience);
-    let timed_out = || match last {
-        Some(pod) if pod.container().is_some() => Pull::Failed(format!("the pull did not end within {within}")),
-        Some(pod) if pod.node().is_none() => Pull::NotTried(format!("its pod was not scheduled within {within}")),
-        _ => Pull::NotTried(format!("its kubelet did not answer within {within}")),
+    let (last, within) = (watch.objects().next(), humantime::format_duration);
+    let unfinished = match last {
+        None => Pull::NotTried("its pod was deleted".into()),
+        Some(pod) if pod.is_acknowledged() => Pull::Failed(format!("the pull did not end within {}", within(patience))),
+        Some(pod) if pod.node().is_none() => {
+            Pull::NotTried(format!("its pod was not scheduled within {}", within(first_patience)))
+        }
+        Some(_) => Pull::NotTried(format!("its kubelet did not answer within {}", within(first_patience))),
     };
-    Ok((ended.unwrap_or_else(timed_out), last.and_then(|pod| pod.node()).map(String::from)))
+    let pulls = names.iter().map(|name| last.and_then(|pod| outcome(pod, name)).unwrap_or(unfinished.clone()));
+    Ok((pulls.collect(), last.and_then(|pod| pod.node()).map(String::from)))
 }
 
-fn outcome(pod: &Pod) -> Option<Pull> {
+fn outcome(pod: &Pod, container: &str) -> Option<Pull> {
     let status = pod.status.as_ref()?;
-    if let Some(id) = pod.container().map(|container| &container.image_id).filter(|id| !id.is_empty()) {
-        return Some(Pull::Done(Some(id.clone())));
+    let own = status.container_statuses.iter().flatten().find(|own| own.name == container);
+    own.and_then(outcome_of_container).or_else(|| {
+        let refusal = format!("the kubelet refused the pod: {}", status.message.as_deref().unwrap_or_default());
+        (pod.phase() == Some("Failed")).then_some(Pull::NotTried(refusal))
+    })
+}
+
+fn outcome_of_container(container: &ContainerStatus) -> Option<Pull> {
+    if !container.image_id.is_empty() {
+        return Some(Pull::Done(Some(container.image_id.clone())));
     }
-    match pod.waiting() {
-        Some((
-            "ErrImagePull"
-            | "ImagePullBackOff"
-            | "RegistryUnavailable"
-            | "InvalidImageName"
-            | "SignatureValidationFailed",
-            message,
-        )) => Some(Pull::Failed(cause(message).into())),
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    match waiting.reason.as_deref()? {
+        "ErrImagePull"
+        | "ImagePullBackOff"
+        | "RegistryUnavailable"
+        | "InvalidImageName"
+        | "SignatureValidationFailed" => Some(Pull::Failed(waiting.message.clone().unwrap_or_default())),
         // The kubelet gets to these only after the pull.
-        Some(("CreateContainerError" | "CreateContainerConfigError" | "RunContainerError", _)) => {
-            Some(Pull::Done(None))
-        }
-        _ if pod.phase() == Some("Failed") => Some(Pull::NotTried(format!(
-            "the kubelet refused the pod: {}",
-            status.message.as_deref().unwrap_or_default()
-        ))),
+        "CreateContainerError" | "CreateContainerConfigError" | "RunContainerError" => Some(Pull::Done(None)),
         _ => None,
     }
 }
 
 /// containerd repeats the image's name three times before it says what went wrong.
-fn cause(message: &str) -> &str {
+pub fn cause(message: &str) -> &str {
     message.rsplit_once("\": ").map_or(message, |(_, cause)| cause)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const INSTANCE: &str = "app.kubernetes.io/instance";
@@ -23,6 +24,10 @@ pub enum Component {
     Relay,
     /// A short-lived pod that makes a node pull an image.
     Pull,
+    /// The ledger, and the relays on the mirror's port.
+    Mirror,
+    /// A short-lived pod that edits a node's registry files.
+    Writer,
     Lock,
 }
 
@@ -34,6 +39,8 @@ impl Component {
             Self::Payload => "payload",
             Self::Relay => "relay",
             Self::Pull => "pull",
+            Self::Mirror => "mirror",
+            Self::Writer => "writer",
             Self::Lock => "lock",
         }
     }
@@ -77,4 +84,9 @@ impl fmt::Display for Seed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
     }
+}
+
+/// For the name of a short-lived pod.
+pub fn unique_suffix(role: &str) -> String {
+    format!("-{role}-{:012x}", RandomState::new().hash_one(role) >> 16)
 }

@@ -2,6 +2,7 @@
 
 use super::api::{Api, Key, Kind, WithMetadata, unless_forbidden};
 use super::diagnose;
+use super::mirror::Ledger;
 use super::options::Via;
 use super::plan::registry::POD_PORT;
 use super::record::{Record, Route};
@@ -19,6 +20,7 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Status {
     pub record: Record,
+    pub mirror: Option<Ledger>,
     pub node: Option<String>,
     /// What it serves now. Empty if it does not answer.
     pub images: Vec<Summary>,
@@ -26,7 +28,7 @@ pub struct Status {
     pub trouble: Option<Problem>,
 }
 
-pub async fn record(api: &Api, seed: &Seed) -> Result<Option<Record>> {
+async fn record(api: &Api, seed: &Seed) -> Result<Option<Record>> {
     let deployment =
         api.get::<WithMetadata>(&Key::new(Kind::Deployment, &seed.name)).await.context("cannot read the seed")?;
     Ok(deployment
@@ -64,9 +66,14 @@ pub async fn read(api: &Api, seed: &Seed) -> Result<Status> {
             ),
             Ok((images, _)) => (
                 images,
-                exposure_trouble(api, seed, &record, &of(Component::Relay).collect::<Vec<_>>())
-                    .await?
-                    .map(|problem| problem.hint(again)),
+                exposure_trouble(
+                    api,
+                    seed,
+                    &record,
+                    &of(Component::Relay).chain(of(Component::Mirror)).collect::<Vec<_>>(),
+                )
+                .await?
+                .map(|problem| problem.hint(again)),
             ),
         },
         Some(pod) if pod.is_running() && record.via == Via::Stream => (
@@ -74,10 +81,7 @@ pub async fn read(api: &Api, seed: &Seed) -> Result<Status> {
             Some(Problem::new("its pod is empty: a streamed payload is lost with the pod that held it").hint(again)),
         ),
         _ => {
-            let events: Vec<Event> = unless_forbidden(
-                api.list_map(&super::api::collection_path(("v1", "events"), Some(&seed.namespace)), "", Some).await,
-            )?
-            .unwrap_or_default();
+            let events: Vec<Event> = unless_forbidden(api.list(Kind::Event, "").await)?.unwrap_or_default();
             let stuck = pod
                 .map_or_else(|| diagnose::workload(&seed.name, events.iter()), |pod| diagnose::pod(pod, events.iter()));
             let starting = || {
@@ -89,7 +93,13 @@ pub async fn read(api: &Api, seed: &Seed) -> Result<Status> {
     };
     let trouble = trouble
         .map(|problem| Problem { message: format!("the seed {seed} is unhealthy: {}", problem.message), ..problem });
-    Ok(Status { record, node: pod.and_then(|pod| pod.node()).map(String::from), images, trouble })
+    Ok(Status {
+        record,
+        mirror: Ledger::read(api, seed).await?,
+        node: pod.and_then(|pod| pod.node()).map(String::from),
+        images,
+        trouble,
+    })
 }
 
 /// Its images, and the digest of its index.

@@ -2,6 +2,7 @@
 
 use super::api::{Api, Kind, collection_path, unless_forbidden};
 use super::apply::{Changes, Lock, namespace, wait};
+use super::mirror::{self, Failures, Writers};
 use super::options::{Options, Via};
 use super::plan::Planner;
 use super::record::{Record, Route};
@@ -24,18 +25,28 @@ const WORKLOADS: [(&str, &str, &str); 6] = [
     ("Pod", "v1", "pods"),
 ];
 
+#[derive(Default)]
 pub struct Removed {
     pub objects: usize,
     /// Workloads whose images name the seed's address.
     pub still_used_by: Vec<String>,
+    /// Only with `force`: the nodes that may still hold the mirror's block.
+    pub unrestored: Failures,
 }
 
-pub async fn down(api: &Api, options: &Options, injectors: &Injectors, events: &Events) -> Result<Removed> {
+/// With `force`, a node whose registry files cannot be restored does not keep the seed in the cluster.
+pub async fn down(
+    api: &Api,
+    options: &Options,
+    injectors: &Injectors,
+    force: bool,
+    events: &Events,
+) -> Result<Removed> {
     let seed = &options.seed;
     let state = survey::namespace(api).await?;
-    let mut removed = Removed { objects: 0, still_used_by: Vec::new() };
+
     if matches!(state, NamespaceState::Absent) {
-        return Ok(removed);
+        return Ok(Removed::default());
     }
     let planner = Planner { options, injectors, port: 0, leaves_uid_open: false };
     let lock = Lock::new(api, seed, planner.lock());
@@ -48,20 +59,21 @@ pub async fn down(api: &Api, options: &Options, injectors: &Injectors, events: &
                     .is_some_and(|error| error.is_refusal() || error.code() == Some(404)) => {}
             other => other?,
         }
-        remove_objects(api, seed, events).await
+        remove_objects(api, &planner, force, events).await
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
         lost = lock.lost() => return Err(lost),
     };
     let released = if lock.is_held() { lock.release().await } else { Ok(()) };
-    removed = outcome?;
+    let removed = outcome?;
     released?;
     namespace::remove_if_unused(api, seed, events).await?;
     Ok(removed)
 }
 
-async fn remove_objects(api: &Api, seed: &Seed, events: &Events) -> Result<Removed> {
+async fn remove_objects(api: &Api, planner: &Planner<'_>, force: bool, events: &Events) -> Result<Removed> {
+    let seed = &planner.options.seed;
     let inventory = Inventory::read(api, seed).await?;
     let record = inventory.record(seed);
     let hidden: Vec<&str> = inventory
@@ -79,13 +91,26 @@ async fn remove_objects(api: &Api, seed: &Seed, events: &Events) -> Result<Remov
         bail!(Problem::new(message).hint("docs/rbac/ has the least roles for each mode"));
     }
     let objects = inventory.objects.len();
-    if objects > 0 {
-        events.step(format!("Removing {}", count(objects, "object")));
-    }
+
     let users = async {
         if let Some(record) = &record { users_of(api, seed, &record.registry()).await } else { Ok(Vec::new()) }
     };
     let (still_used_by, nodes) = tokio::try_join!(users, survey::nodes(api))?;
+    let changes = Changes::new(api, seed, inventory);
+    let unrestored =
+        Writers { api, changes: &changes, planner, nodes: nodes.as_deref(), events }.set(None).await?.unrestored;
+    if !unrestored.is_empty() && !force {
+        let message =
+            "the registry files of these nodes could not be restored, so the seed stays and keeps the mirror's port";
+        bail!(
+            mirror::by_node(message, &unrestored)
+                .hint(format!("run {} again when they are back, or have left the cluster", seed.command("down")))
+                .hint("or remove the seed all the same with --force")
+        );
+    }
+    if objects > 0 {
+        events.step(format!("Removing {}", count(objects, "object")));
+    }
     let dead: Vec<String> = nodes
         .into_iter()
         .flatten()
@@ -93,7 +118,7 @@ async fn remove_objects(api: &Api, seed: &Seed, events: &Events) -> Result<Remov
         .map(|node| node.name)
         .collect();
 
-    let failures = Changes::new(api, seed, inventory).sweep(|_| false).await;
+    let failures = changes.sweep(|_| false).await;
     if !failures.is_empty() {
         bail!(
             Problem::new("the seed could not be removed whole")
@@ -109,7 +134,7 @@ async fn remove_objects(api: &Api, seed: &Seed, events: &Events) -> Result<Remov
             "{node} does not answer, so its pod was deleted by force; it stops when the node comes back"
         ));
     }
-    Ok(Removed { objects, still_used_by })
+    Ok(Removed { objects, still_used_by, unrestored })
 }
 
 /// A user whose role leaves out a kind cannot have made one, unless the record says that somebody did.

@@ -4,6 +4,7 @@ use super::output::image_table;
 use super::{Context, pull_names, pulled_from};
 use crate::cli;
 use crate::cluster::api::{self, Api};
+use crate::cluster::mirror::{self, Ledger};
 use crate::cluster::options::{DEFAULT_PORT, Options, Via};
 use crate::cluster::plan::Planner;
 use crate::cluster::plan::render::ARGO_LIMIT_BYTES;
@@ -11,7 +12,7 @@ use crate::cluster::record::{Record, Route};
 use crate::cluster::rollout::{self, OBJECT_LIMIT_BYTES};
 use crate::cluster::seed::Seed;
 use crate::cluster::{status, teardown};
-use crate::images::Summary;
+use crate::images::{Images, Summary};
 use crate::injectors::{Arch, Injectors};
 use crate::pack::Packed;
 use crate::problem::{Problem, WrongCall, count};
@@ -21,25 +22,16 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 impl Context<'_> {
-    pub(super) async fn connect(&self, access: &cli::Access, seed: &Seed) -> Result<Api> {
-        self.interrupt.unless(api::connect(&access.connection(), &seed.namespace, &self.events)).await
+    pub(super) async fn connect(&self, login: &cli::Login, namespace: &str) -> Result<Api> {
+        self.interrupt.unless(api::connect(&login.connection(), namespace, &self.events)).await
     }
 }
 
 pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let (options, injectors) = (arguments.options(), arguments.shape.injectors.load()?);
     let (api, images) = context.connect_and_open(&arguments, &options.seed).await?;
-    let request = rollout::Request {
-        api: &api,
-        options: &options,
-        injectors: &injectors,
-        images: &Arc::new(images),
-        events: &context.events,
-        interrupt: &context.interrupt,
-        dry_run: arguments.run.dry_run,
-        any_platform: arguments.run.any_platform,
-        may_replace: true,
-    };
+    let images = Arc::new(images);
+    let request = context.request(&arguments, &api, &options, &injectors, &images);
     let outcome = rollout::up(&request).await?;
     context.terminal.finish();
     let (record, events) = (&outcome.record, &context.events);
@@ -59,17 +51,47 @@ pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     }
     events.note(who_can_pull(record));
 
-    let images = pulled_from(request.images.summaries(), &record.registry());
-    let mut json = seed_json(&options.seed, record, &images);
+    if let Some(mirror) = &outcome.mirror {
+        events.note(format!(
+            "The original names work too. Until `down`, the seed's tags shadow those of {}.",
+            host_list(mirror)
+        ));
+    }
+
+    let images = &outcome.images;
+    let mut json = seed_json(&options.seed, record, outcome.mirror.as_ref(), images);
     (json["proved"], json["removed"], json["dryRun"]) =
         (json!(outcome.proved), json!(outcome.removed), request.dry_run.into());
-    context.terminal.result(&json, &pull_names(&images))
+    context.terminal.result(&json, &pull_names(images))
 }
 
 impl Context<'_> {
+    pub(super) fn request<'a>(
+        &'a self,
+        arguments: &cli::Up,
+        api: &'a Api,
+        options: &'a Options,
+        injectors: &'a Injectors,
+        images: &'a Arc<Images>,
+    ) -> rollout::Request<'a> {
+        let (dry_run, any_platform) = (arguments.run.dry_run, arguments.run.any_platform);
+        rollout::Request {
+            api,
+            options,
+            injectors,
+            images,
+            events: &self.events,
+            interrupt: &self.interrupt,
+            dry_run,
+            any_platform,
+            load: None,
+        }
+    }
+
     /// A source that is not an image is reported before a cluster that is not there, whichever is found first.
-    async fn connect_and_open(&self, arguments: &cli::Up, seed: &Seed) -> Result<(Api, crate::images::Images)> {
-        let (images, api) = tokio::join!(self.open(&arguments.sources), self.connect(&arguments.access, seed));
+    async fn connect_and_open(&self, arguments: &cli::Up, seed: &Seed) -> Result<(Api, Images)> {
+        let (images, api) =
+            tokio::join!(self.open(&arguments.sources), self.connect(&arguments.access.login, &seed.namespace));
         let images = images?;
         Ok((api?, images))
     }
@@ -92,7 +114,11 @@ fn who_can_pull(record: &Record) -> String {
     format!("{reach}{}", if record.via == Via::Secret { secrets } else { "" })
 }
 
-pub(super) fn seed_json(seed: &Seed, record: &Record, images: &[Summary]) -> Value {
+fn host_list(mirror: &Ledger) -> String {
+    mirror.hosts.iter().cloned().collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn seed_json(seed: &Seed, record: &Record, mirror: Option<&Ledger>, images: &[Summary]) -> Value {
     json!({
         "namespace": seed.namespace,
         "name": seed.name,
@@ -101,37 +127,40 @@ pub(super) fn seed_json(seed: &Seed, record: &Record, images: &[Summary]) -> Val
         "expose": record.route.exposure(),
         "carrier": record.placement.carrier,
         "images": images,
+        "mirror": mirror.map(|mirror| json!({"registry": mirror.address(), "hosts": mirror.hosts})),
     })
 }
 
 pub async fn status(arguments: cli::Existing, context: &Context<'_>) -> Result<()> {
     let seed = arguments.identity.seed();
-    let api = context.connect(&arguments.access, &seed).await?;
+    let api = context.connect(&arguments.access.login, &seed.namespace).await?;
     let status = context.interrupt.unless(status::read(&api, &seed)).await?;
     let (record, is_healthy) = (&status.record, status.trouble.is_none());
     let images = pulled_from(status.images, &record.registry());
 
-    let mut json = seed_json(&seed, record, &images);
+    let mut json = seed_json(&seed, record, status.mirror.as_ref(), &images);
     (json["healthy"], json["node"]) = (is_healthy.into(), json!(status.node));
     let text = format!(
-        "Seed:      {seed}\nHealth:    {}\nRegistry:  {} ({}, via {})\nNode:      {}, in {}\n\n{}",
+        "Seed:      {seed}\nHealth:    {}\nRegistry:  {} ({}, via {})\nNode:      {}, in {}\nMirror of: {}\n\n{}",
         if is_healthy { "healthy" } else { "unhealthy" },
         record.registry(),
         record.route,
         json["via"].as_str().unwrap_or_default(),
         status.node.as_deref().unwrap_or("none"),
         record.placement.carrier,
+        status.mirror.as_ref().map_or("nothing".into(), host_list),
         image_table(&images),
     );
     context.terminal.result(&json, &text)?;
     status.trouble.map_or(Ok(()), |problem| Err(problem.into()))
 }
 
-pub async fn down(arguments: cli::Existing, context: &Context<'_>) -> Result<()> {
+pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {
+    let (injectors, force, arguments) = (arguments.injectors.load()?, arguments.force, arguments.existing);
     let options = Options { timeout: arguments.access.timeout, ..Options::new(arguments.identity.seed()) };
     let (seed, events) = (&options.seed, &context.events);
-    let api = context.connect(&arguments.access, seed).await?;
-    let removed = context.interrupt.unless(teardown::down(&api, &options, &Injectors::embedded(), events)).await?;
+    let api = context.connect(&arguments.access.login, &seed.namespace).await?;
+    let removed = context.interrupt.unless(teardown::down(&api, &options, &injectors, force, events)).await?;
     context.terminal.finish();
     if !removed.still_used_by.is_empty() {
         let message = "these still name the seed's address, and cannot pull on a node that lacks their image:";
@@ -143,7 +172,12 @@ pub async fn down(arguments: cli::Existing, context: &Context<'_>) -> Result<()>
         format!("Removed the seed {seed}")
     });
     let json = json!({"namespace": seed.namespace, "name": seed.name, "removed": removed.objects, "stillUsedBy": removed.still_used_by});
-    context.terminal.result(&json, "")
+    context.terminal.result(&json, "")?;
+    if !removed.unrestored.is_empty() {
+        let problem = mirror::by_node("the registry files of these nodes could not be restored", &removed.unrestored);
+        bail!(problem.hint("there, take out the lines from '# BEGIN ociseed' to '# END ociseed' by hand"));
+    }
+    Ok(())
 }
 
 pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()> {

@@ -5,7 +5,7 @@ use super::{Context, pull_names, pulled_from};
 use crate::cli;
 use crate::interrupt::Interrupted;
 use crate::problem::{Problem, count};
-use crate::remote::{self, Registries};
+
 use anyhow::{Context as _, Result};
 use indicatif::HumanBytes;
 use ociseed_registry::catalog::Catalog;
@@ -78,14 +78,6 @@ pub async fn serve(arguments: cli::Serve, context: &Context<'_>) -> Result<()> {
     running.await??;
     // SIGTERM is how a server is meant to end.
     if signal == Interrupted::Terminated { Ok(()) } else { Err(signal.into()) }
-}
-
-pub async fn push(arguments: cli::Push, context: &Context<'_>) -> Result<()> {
-    let registries = Registries::new(&arguments.sources.remote(), &context.events)?;
-    let images = context.open(&arguments.sources).await?;
-    let pushing = remote::push::push(&images, &arguments.to, arguments.strip_host, &registries, &context.events);
-    let pushed = context.interrupt.unless(pushing).await?;
-    context.terminal.result(&json!({"registry": arguments.to.host, "images": pushed}), &pull_names(&pushed))
 }
 
 pub fn injector(arguments: &cli::Injector, context: &Context<'_>) -> Result<()> {

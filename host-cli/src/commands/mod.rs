@@ -1,12 +1,15 @@
 //! The commands: each joins the stages that it needs, and prints the result.
 
+mod bootstrap;
 mod cluster;
+mod load;
 mod local;
 mod output;
+mod push;
 
 pub use output::Terminal;
 
-use crate::cli::{Command, Sources};
+use crate::cli::{Command, Sources, about};
 use crate::events::Events;
 use crate::images::{Images, Summary};
 use crate::interrupt::Interrupt;
@@ -26,12 +29,16 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
     match command {
         Command::Up(arguments) => cluster::up(*arguments, &context).await,
         Command::Status(arguments) => cluster::status(arguments, &context).await,
-        Command::Down(arguments) => cluster::down(arguments, &context).await,
+        Command::Down(arguments) => cluster::down(*arguments, &context).await,
+        Command::Load(arguments) => load::load(*arguments, &context).await,
         Command::Render(arguments) => cluster::render(*arguments, &context).await,
         Command::Pack(arguments) => local::pack(arguments, &context).await,
         Command::Inspect(arguments) => local::inspect(arguments, &context).await,
         Command::Serve(arguments) => local::serve(arguments, &context).await,
-        Command::Push(arguments) => local::push(arguments, &context).await,
+        Command::Push(arguments) => push::push(*arguments, &context).await,
+        Command::Bootstrap(arguments) => bootstrap::bootstrap(*arguments, &context).await,
+        Command::Completions { shell } => terminal.raw(&about::completions(shell)),
+        Command::Man => terminal.raw(&about::man_page()?),
         Command::Injector(arguments) => local::injector(&arguments, &context),
     }
 }

@@ -14,7 +14,7 @@ pub fn check_folder(to: &Path) -> Result<()> {
 }
 
 fn stage(to: &Path) -> Result<Staging<'static>> {
-    Staging::beside(to, "a payload", &is_payload)
+    Staging::beside(to, "a payload", &|folder| is_payload_with(folder, &[]))
 }
 
 /// `proceed` is asked before each chunk, and can stop the work.
@@ -26,7 +26,12 @@ pub fn write_folder(images: &Images, to: &Path, events: &Events, proceed: &dyn F
     Ok(seed_file)
 }
 
-fn write_files(images: &Images, folder: &Path, events: &Events, proceed: &dyn Fn() -> Result<()>) -> Result<SeedFile> {
+pub fn write_files(
+    images: &Images,
+    folder: &Path,
+    events: &Events,
+    proceed: &dyn Fn() -> Result<()>,
+) -> Result<SeedFile> {
     let write =
         |name: &str, bytes: &[u8]| fs::write(folder.join(name), bytes).with_context(|| format!("cannot write {name}"));
     let mut numbers = 0..;
@@ -38,8 +43,8 @@ fn write_files(images: &Images, folder: &Path, events: &Events, proceed: &dyn Fn
     Ok(seed_file)
 }
 
-/// A `seed.json` of ours, chunks, and nothing else.
-fn is_payload(folder: &Path) -> bool {
+/// A `seed.json` of ours, chunks, and no other files than `extras`.
+pub fn is_payload_with(folder: &Path, extras: &[String]) -> bool {
     let is_ours = |entry: std::io::Result<fs::DirEntry>| {
         entry.is_ok_and(|entry| {
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -47,7 +52,8 @@ fn is_payload(folder: &Path) -> bool {
                 .strip_prefix("chunk-")
                 .and_then(|number| number.parse().ok())
                 .is_some_and(|number| chunk_name(number) == name);
-            (is_chunk || name == SeedFile::NAME) && entry.file_type().is_ok_and(|kind| kind.is_file())
+            (is_chunk || name == SeedFile::NAME || extras.contains(&name))
+                && entry.file_type().is_ok_and(|kind| kind.is_file())
         })
     };
     fs::read_dir(folder).is_ok_and(|mut entries| entries.all(is_ours))

@@ -8,7 +8,7 @@ mod members;
 mod packed;
 mod pieces;
 
-pub use folder::{check_folder, write_folder};
+pub use folder::{check_folder, is_payload_with, write_files, write_folder};
 pub use packed::Packed;
 
 use crate::events::Events;

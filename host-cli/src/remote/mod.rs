@@ -11,6 +11,7 @@ use crate::events::Events;
 use anyhow::{Context, Result};
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
 use ociseed_registry::name::Repository;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub use oci_client::RegistryOperation as Access;
@@ -22,11 +23,14 @@ pub const PARALLEL: usize = 6;
 pub struct Options {
     pub ca_files: Vec<PathBuf>,
     pub plain_http: bool,
+    /// A local port that leads to the registry, which speaks plain HTTP there.
+    pub tunnel: Option<SocketAddr>,
 }
 
 pub struct Registries {
     certificates: Vec<Certificate>,
     plain_http: bool,
+    tunnel: Option<SocketAddr>,
     events: Events,
 }
 
@@ -36,7 +40,12 @@ impl Registries {
         for path in &options.ca_files {
             certificates.extend(read_certificates(path).with_context(|| format!("--ca-file {}", path.display()))?);
         }
-        Ok(Self { certificates, plain_http: options.plain_http, events: events.clone() })
+        Ok(Self {
+            certificates,
+            plain_http: options.plain_http || options.tunnel.is_some(),
+            tunnel: options.tunnel,
+            events: events.clone(),
+        })
     }
 
     /// Each repository gets its own client, since oci-client keeps one password for each host.
@@ -45,6 +54,8 @@ impl Registries {
             protocol: if self.plain_http { ClientProtocol::Http } else { ClientProtocol::Https },
             extra_root_certificates: self.certificates.clone(),
             use_monolithic_push: true,
+            // As a proxy, the tunnel leaves the registry its own name: for its password, and in its redirects.
+            http_proxy: self.tunnel.map(|tunnel| format!("http://{tunnel}")),
             connect_timeout: Some(std::time::Duration::from_secs(15)),
             user_agent: concat!("ociseed/", env!("CARGO_PKG_VERSION")),
             ..Default::default()

@@ -76,6 +76,8 @@ impl Catalog {
     /// `upstream` is the host that a runtime means, when it asks us as a mirror.
     pub fn repository(&self, name: &str, upstream: Option<&str>) -> Result<View<'_>, NoRepository<'_>> {
         let contents = match upstream {
+            // A mirror is proved by a pull of the probe image under one of the hosts that it stands for.
+            _ if name.ends_with(probe::REPOSITORY) => self.repositories.get(probe::REPOSITORY),
             Some(host) => Repository::on_host(host, name).and_then(|full| self.repositories.get(full.served())),
             None => match self.repositories.get(name) {
                 None => match self.short_names.get(name).map(Vec::as_slice) {

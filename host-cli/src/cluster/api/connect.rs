@@ -77,7 +77,19 @@ async fn configuration(connection: &Connection) -> Result<Config> {
         );
     }
     let options = KubeConfigOptions { context: Some(wanted.into()), ..Default::default() };
-    Config::from_custom_kubeconfig(kubeconfig, &options)
-        .await
-        .map_err(|cause| anyhow::anyhow!("cannot use the kubeconfig: {cause}"))
+    let stated_proxies: Vec<http::Uri> = kubeconfig
+        .clusters
+        .iter()
+        .filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok())
+        .collect();
+    let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
+    let mut config = config.map_err(|cause| anyhow::anyhow!("cannot use the kubeconfig: {cause}"))?;
+    // kubectl applies HTTPS_PROXY to everything but loopback, where tunnels to a cluster usually end.
+    config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !stated_proxies.contains(proxy));
+    Ok(config)
+}
+
+fn is_loopback(url: &http::Uri) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
 }

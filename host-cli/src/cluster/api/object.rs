@@ -20,6 +20,7 @@ pub enum Kind {
     Namespace,
     Node,
     ResourceQuota,
+    Event,
 }
 
 impl Kind {
@@ -38,6 +39,7 @@ impl Kind {
             Self::Namespace => ("v1", "namespaces"),
             Self::Node => ("v1", "nodes"),
             Self::ResourceQuota => ("v1", "resourcequotas"),
+            Self::Event => ("v1", "events"),
         }
     }
 

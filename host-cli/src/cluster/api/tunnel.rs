@@ -7,6 +7,7 @@ use http_body_util::{BodyExt, Empty, Limited};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{AttachParams, AttachedProcess};
 use ociseed_registry::limits::INDEX_BYTES;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 /// kube's default of 1 KiB would make a frame of each kilobyte.
 const EXEC_BUFFER_BYTES: usize = 1 << 20;
@@ -16,10 +17,17 @@ impl Api {
         kube::Api::namespaced(self.client.clone(), &self.namespace)
     }
 
-    /// Fetches `path` from a pod's port, by port-forward.
-    pub async fn get_from_pod(&self, pod: &str, port: u16, path: &str) -> Result<Bytes> {
+    /// One connection to a pod's port. Dropping it ends the port-forward.
+    pub async fn forward(&self, pod: &str, port: u16) -> Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
         let mut forwarder = self.pods().portforward(pod, &[port]).await.map_err(upgrade_error)?;
         let stream = forwarder.take_stream(port).context("the port-forward has no stream")?;
+        tokio::spawn(forwarder.join());
+        Ok(stream)
+    }
+
+    /// Fetches `path` from a pod's port.
+    pub async fn get_from_pod(&self, pod: &str, port: u16, path: &str) -> Result<Bytes> {
+        let stream = self.forward(pod, port).await?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(hyper_util::rt::TokioIo::new(stream)).await?;
         tokio::spawn(connection);
@@ -27,7 +35,7 @@ impl Api {
         let response = sender.send_request(request).await?;
         anyhow::ensure!(response.status().is_success(), "it answered {}", response.status());
         let body = Limited::new(response.into_body(), INDEX_BYTES as usize).collect().await;
-        forwarder.abort();
+
         Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes())
     }
 

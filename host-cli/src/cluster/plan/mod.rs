@@ -1,14 +1,17 @@
 //! Facts, payload and options give Kubernetes objects. Nothing in here does I/O, so all of it is tested by tables.
 
+pub mod load;
+mod mirror;
 mod payload;
 pub mod placement;
 mod pod;
+mod pulls;
 pub mod registry;
 pub mod relays;
 pub mod render;
 pub mod routes;
 
-pub use payload::PayloadObjects;
+pub use payload::{PayloadObjects, memory_for};
 pub use pod::{CONTAINER, INJECTOR_PATH, default_resources};
 
 use super::api::{Key, Kind, Object};
@@ -20,6 +23,7 @@ use anyhow::Result;
 use ociseed_registry::digest::Digest;
 use serde_json::{Value, json};
 
+#[derive(Clone, Copy)]
 pub struct Planner<'a> {
     pub options: &'a Options,
     pub injectors: &'a Injectors,

@@ -19,6 +19,14 @@ pub struct PayloadObjects {
     pub sha256: Digest,
     /// One projected volume that gives each file its name.
     pub volume: Value,
+    /// See [`memory_for`].
+    pub memory_mib: u64,
+}
+
+/// The least memory limit, in MiB: the kubelet makes a projected volume a tmpfs no larger than its pod's limit.
+pub fn memory_for(packed: &Packed) -> u64 {
+    const LARGEST_PAGE: u64 = 64 << 10;
+    (packed.chunks.iter().map(|chunk| chunk.size().next_multiple_of(LARGEST_PAGE)).sum::<u64>() >> 20) + 2
 }
 
 impl Planner<'_> {
@@ -42,6 +50,11 @@ impl Planner<'_> {
             objects.insert(object.key.clone(), Object { file: Some((FILE, content)), ..object });
         }
         let volume = json!({"defaultMode": 0o444, "sources": sources});
-        PayloadObjects { objects: objects.into_values().collect(), sha256: packed.seed_file.sha256.clone(), volume }
+        PayloadObjects {
+            objects: objects.into_values().collect(),
+            sha256: packed.seed_file.sha256.clone(),
+            volume,
+            memory_mib: memory_for(packed),
+        }
     }
 }

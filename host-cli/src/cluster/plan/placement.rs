@@ -127,7 +127,7 @@ impl Ranker<'_> {
         Ok((arch, self.carrier(node, self.options.carrier.as_deref(), excluded)?))
     }
 
-    pub(super) fn injector_for(&self, node: &Node) -> Result<Arch, String> {
+    pub fn injector_for(&self, node: &Node) -> Result<Arch, String> {
         match Arch::from_name(&node.arch) {
             _ if node.os != "linux" => {
                 Err(format!("runs {}, not Linux", if node.os.is_empty() { "an unknown system" } else { &node.os }))

@@ -68,7 +68,7 @@ impl Planner<'_> {
         container["command"] = json!([INJECTOR_PATH]);
         container["args"] = json!(arguments);
         let volume = json!({"configMap": {"name": self.injector(arch)?.key.name, "defaultMode": 0o555}});
-        mount(&mut spec, "injector", "/seed/bin", volume);
+        mount(&mut spec, "injector", "/seed/bin", volume, true);
         Ok(spec)
     }
 
@@ -94,34 +94,22 @@ impl Planner<'_> {
         }
         pod
     }
-
-    /// A pod that makes `node` pull the probe image from `registry`. Without a node, it goes where the seed is not.
-    pub fn probe_pod(&self, suffix: &str, image: &str, node: Option<&str>, on_host_network: bool) -> Object {
-        let mut spec = self.pod_spec(image);
-        spec["containers"][0]["imagePullPolicy"] = "Always".into();
-        spec["restartPolicy"] = "Never".into();
-        spec["hostNetwork"] = on_host_network.then_some(true).into();
-        spec["nodeName"] = node.into();
-        if node.is_some() {
-            spec["tolerations"] = json!([{"operator": "Exists", "effect": "NoExecute"}]);
-        } else {
-            let seed = json!({"matchLabels": self.options.seed.labels(Component::Registry)});
-            let apart = json!({"weight": 100, "podAffinityTerm": {"labelSelector": seed, "topologyKey": "kubernetes.io/hostname"}});
-            spec["affinity"] = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}});
-            spec["nodeSelector"] = json!({"kubernetes.io/os": "linux"});
-        }
-        self.pod(suffix, &self.template(Component::Pull, spec))
-    }
 }
 
-/// Adds a volume, read-only unless it is scratch space.
-pub(super) fn mount(spec: &mut Value, name: &str, path: &str, mut volume: Value) {
-    let is_read_only = volume.get("configMap").or(volume.get("projected")).map(|_| true);
+/// Runs it once on `node`, whatever that node's taints.
+pub(super) fn place_on(spec: &mut Value, node: &str, on_host_network: bool) {
+    spec["nodeName"] = node.into();
+    spec["restartPolicy"] = "Never".into();
+    spec["tolerations"] = json!([{"operator": "Exists"}]);
+    spec["hostNetwork"] = on_host_network.then_some(true).into();
+}
+
+pub(super) fn mount(spec: &mut Value, name: &str, path: &str, mut volume: Value, is_read_only: bool) {
     volume["name"] = name.into();
     push(&mut spec["volumes"], volume);
     push(
         &mut spec["containers"][0]["volumeMounts"],
-        json!({"name": name, "mountPath": path, "readOnly": is_read_only}),
+        json!({"name": name, "mountPath": path, "readOnly": is_read_only.then_some(true)}),
     );
 }
 

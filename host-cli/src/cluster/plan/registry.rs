@@ -6,6 +6,7 @@ use crate::cluster::api::{Kind, Object};
 use crate::cluster::options::Selection;
 use crate::cluster::record::{self, Record, Route};
 use crate::cluster::seed::{Component, REVISION};
+use crate::cluster::survey::quantity::thousandths;
 use anyhow::{Context, Result};
 use ociseed_registry::probe;
 use serde_json::{Value, json};
@@ -24,9 +25,10 @@ pub enum Cargo<'a> {
     Stream,
 }
 
-/// The revision that a Deployment's or DaemonSet's pods will bear.
+/// The revision that a pod bears, or that a Deployment's or DaemonSet's pods will.
 pub fn revision(workload: &Object) -> &str {
-    workload.body["spec"]["template"]["metadata"]["labels"][REVISION].as_str().unwrap_or_default()
+    let pod = workload.body["spec"].get("template").unwrap_or(&workload.body);
+    pod["metadata"]["labels"][REVISION].as_str().unwrap_or_default()
 }
 
 impl Planner<'_> {
@@ -66,9 +68,16 @@ impl Planner<'_> {
         let listen = if record.route == Route::Pinned { Some(self.pinned_address(record)?.to_string()) } else { None };
         arguments.extend(listen.iter().flat_map(|address| ["--listen", address]));
         let mut spec = self.injector_spec(placement.arch, &placement.carrier, &placement.pull_secrets, &arguments)?;
-        mount(&mut spec, "data", "/seed/data", json!({"emptyDir": {}}));
+        mount(&mut spec, "data", "/seed/data", json!({"emptyDir": {}}), false);
         if let Cargo::Objects(payload) = cargo {
-            mount(&mut spec, "chunks", "/seed/chunks", json!({"projected": payload.volume}));
+            mount(&mut spec, "chunks", "/seed/chunks", json!({"projected": payload.volume}), true);
+            let (limit, needed) =
+                (&mut spec["containers"][0]["resources"]["limits"]["memory"], format!("{}Mi", payload.memory_mib));
+            if !self.options.policy.limits.contains_key("memory")
+                && limit.as_str().and_then(thousandths) < thousandths(&needed)
+            {
+                *limit = needed.into();
+            }
         }
 
         let mut allowed = placement.allowed.clone();
@@ -113,6 +122,12 @@ impl Planner<'_> {
             "ports": [{"name": "registry", "port": POD_PORT, "targetPort": POD_PORT, "nodePort": node_port}],
         });
         self.object(Kind::Service, "", Component::Registry, json!({"spec": spec}))
+    }
+
+    /// Asks for `node_port`, and leads nowhere.
+    pub fn trial_service(&self, node_port: u16) -> Object {
+        let spec = json!({"type": "NodePort", "ports": [{"port": POD_PORT, "nodePort": node_port}]});
+        self.object(Kind::Service, "-port-trial", Component::Registry, json!({"spec": spec}))
     }
 
     /// Lets pulls in where a namespace denies by default. They come from nodes, which no selector can name.

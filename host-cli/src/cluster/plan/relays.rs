@@ -24,6 +24,24 @@ pub struct Group {
     pub all_but: Option<Vec<String>>,
 }
 
+/// What relays listen for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Door {
+    /// The port in the image names.
+    Seed,
+    Mirror(u16),
+}
+
+impl Door {
+    /// What follows the seed's name in the names of its DaemonSets.
+    pub fn infix(self) -> String {
+        match self {
+            Self::Seed => "-relay-".into(),
+            Self::Mirror(port) => format!("-mirror-{port}-"),
+        }
+    }
+}
+
 /// Where relays forward to.
 #[derive(Clone, Debug)]
 pub enum Upstream {
@@ -59,7 +77,11 @@ impl Ranker<'_> {
 }
 
 impl Planner<'_> {
-    pub fn relay(&self, group: &Group, pull_secrets: &[String], upstream: &Upstream) -> Result<Object> {
+    pub fn relay(&self, group: &Group, pull_secrets: &[String], door: Door, upstream: &Upstream) -> Result<Object> {
+        let (own_port, component) = match door {
+            Door::Seed => (self.port, Component::Relay),
+            Door::Mirror(port) => (port, Component::Mirror),
+        };
         let (host, port) = match upstream {
             Upstream::Address(address) => (address.ip().to_string(), address.port()),
             Upstream::Service => (
@@ -67,7 +89,7 @@ impl Planner<'_> {
                 super::registry::POD_PORT,
             ),
         };
-        let arguments = ["relay", &crate::cluster::record::registry_address(self.port), &host, &port.to_string()];
+        let arguments = ["relay", &crate::cluster::record::registry_address(own_port), &host, &port.to_string()];
         let mut spec = self.injector_spec(group.arch, &group.carrier, pull_secrets, &arguments)?;
         spec["hostNetwork"] = true.into();
         spec["enableServiceLinks"] = matches!(upstream, Upstream::Service).into();
@@ -76,15 +98,15 @@ impl Planner<'_> {
             Some(others) => required_nodes(&Selection::default(), others),
             None => required_nodes(&Selection { names: group.nodes.clone(), ..Default::default() }, &[]),
         };
-        let listens = json!({"host": "127.0.0.1", "port": self.port});
+        let listens = json!({"host": "127.0.0.1", "port": own_port});
         spec["containers"][0]["startupProbe"] =
             json!({"tcpSocket": listens, "periodSeconds": 1, "failureThreshold": 60});
 
-        let id = format!("{}-{}", group.arch, &short_hash(group.carrier.as_bytes())[..8]);
-        let mut template = self.template(Component::Relay, spec);
-        template["metadata"]["labels"][GROUP] = id.as_str().into();
-        let mut selector = self.options.seed.labels(Component::Relay);
-        selector.insert(GROUP.into(), id.clone());
+        let id = format!("{}{}-{}", door.infix(), group.arch, &short_hash(group.carrier.as_bytes())[..8]);
+        let mut template = self.template(component, spec);
+        template["metadata"]["labels"][GROUP] = id[1..].into();
+        let mut selector = self.options.seed.labels(component);
+        selector.insert(GROUP.into(), id[1..].into());
         let spec = json!({
             "revisionHistoryLimit": 0,
             // One dead node must not hold up the others.
@@ -92,6 +114,6 @@ impl Planner<'_> {
             "selector": {"matchLabels": selector},
             "template": template,
         });
-        Ok(self.object(Kind::DaemonSet, &format!("-relay-{id}"), Component::Relay, json!({"spec": spec})))
+        Ok(self.object(Kind::DaemonSet, &id, component, json!({"spec": spec})))
     }
 }

@@ -3,7 +3,7 @@
 use super::Planner;
 use super::placement::{Exclusions, Ranker};
 use super::registry::Cargo;
-use super::relays::Upstream;
+use super::relays::{Door, Upstream};
 use crate::cluster::api::{Kind, Object};
 use crate::cluster::options::{Expose, Via};
 use crate::cluster::record::{Record, Route};
@@ -46,7 +46,7 @@ impl Planner<'_> {
         for group in
             ranker.groups(&record.placement, &Exclusions::default()).0.iter().filter(|_| route == Route::Relayed)
         {
-            objects.push(self.relay(group, &record.placement.pull_secrets, &Upstream::Service)?);
+            objects.push(self.relay(group, &record.placement.pull_secrets, Door::Seed, &Upstream::Service)?);
         }
         for object in &mut objects {
             // A client-side apply copies the object into an annotation, where a chunk does not fit.

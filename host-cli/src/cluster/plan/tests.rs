@@ -196,7 +196,7 @@ fn each_node_of_a_mixed_cluster_gets_one_relay_with_its_own_injector() {
     );
     for group in &groups {
         let planner = case.planner(false);
-        let relay = planner.relay(group, &[], &Upstream::Service).unwrap();
+        let relay = planner.relay(group, &[], super::relays::Door::Seed, &Upstream::Service).unwrap();
         assert_eq!(
             pod_spec(&relay)["nodeSelector"],
             json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": group.arch})
@@ -269,4 +269,72 @@ fn crio_from_1_35_gets_its_registries_entry() {
             "{runtime}"
         );
     }
+}
+
+#[test]
+fn what_a_released_seed_stored_is_still_read() {
+    let placement = r#"{"arch":"arm64","carrier":"a.io/pause:1","pullSecrets":["s"],"preferred":"n","address":"192.0.2.1",
+        "allowed":{"names":["n"],"labels":[{"key":"k","operator":"In","values":["v"]}]},"avoided":[],"tolerated":[{"key":"k","effect":"NoSchedule"}]}"#;
+    let record = format!(
+        r#"{{"via":"configmap","route":"node-port","port":30050,"placement":{placement},"index":null,"names":["a.io/b:1"],"hasSmallChunks":false}}"#
+    );
+    assert_eq!(
+        json!(serde_json::from_str::<Record>(&record).unwrap()),
+        serde_json::from_str::<Value>(&record).unwrap()
+    );
+    assert_eq!(json!(crio_ledger()), serde_json::from_str::<Value>(CRIO_LEDGER).unwrap());
+}
+
+const CRIO_LEDGER: &str = r#"{"port":5051,"hosts":["a.io"],"pullSecrets":[],"onHostNetwork":false,
+    "nodes":{"n":{"runtime":"cri-o","folder":"/etc/containers/registries.conf.d","makesFolder":false,"arch":"arm64","carrier":"pause"}},
+    "policy":{"labels":{"a":"b"},"annotations":{},"priorityClass":null,"requests":{},"limits":{},"podSecurity":null}}"#;
+
+fn crio_ledger() -> crate::cluster::mirror::Ledger {
+    serde_json::from_str(CRIO_LEDGER).unwrap()
+}
+
+#[test]
+fn a_writer_for_crio_may_write_only_to_the_drop_ins() {
+    let case = Case::of([]);
+    let container = |writes| {
+        case.planner(true).writer_pod("-w", &crio_ledger(), "n", writes).unwrap().body["spec"]["containers"][0].take()
+    };
+    let folder = "/etc/containers/registries.conf.d";
+    assert_eq!(container(true)["args"], json!(["mirror", "cri-o", folder, "ociseed/seed", "127.0.0.1:5051", "a.io"]));
+    assert_eq!(container(false)["args"], json!(["mirror", "cri-o", folder, "ociseed/seed"]));
+    let mounts = container(true)["volumeMounts"].as_array().unwrap().clone();
+    assert_eq!(
+        mounts.iter().filter(|mount| mount["readOnly"] != true).map(|mount| &mount["mountPath"]).collect::<Vec<_>>(),
+        [folder]
+    );
+}
+
+#[test]
+fn each_node_loads_only_what_it_can_run() {
+    use super::load::{Outcome::*, plan};
+    let nodes = [
+        node("amd", |_| {}),
+        node("arm", |node| node.arch = "arm64".into()),
+        node("dead", |node| node.health = Health::Down("gone".into())),
+        node("windows", |node| node.os = "windows".into()),
+    ];
+    let image = |platforms: &[&str]| crate::images::Summary {
+        name: "a.io:1/b:1".into(),
+        digest: ociseed_registry::digest::Digest::of(b""),
+        platforms: platforms.iter().map(ToString::to_string).collect(),
+        size: 1,
+        alias_of: None,
+        new_digest: false,
+        pull: None,
+        served: String::new(),
+    };
+    let images = [image(&["linux/amd64", "linux/arm64/v8", "windows/amd64"]), image(&["linux/arm64"]), image(&[])];
+    let loads = plan(Some(&nodes), &Default::default(), &images, Route::NodePort);
+    let outcomes: Vec<Vec<_>> =
+        loads.iter().map(|node| node.images.iter().map(|image| image.outcome).collect()).collect();
+    assert_eq!(
+        outcomes,
+        [[Planned, Skipped, Skipped], [Planned, Planned, Skipped], [Failed, Skipped, Skipped], [Skipped; 3]]
+    );
+    assert_eq!(loads[0].images[0].pinned, format!("a.io:1/b@{}", images[0].digest));
 }

@@ -10,13 +10,9 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use ociseed_registry::manifest::Platform;
 use std::collections::BTreeSet;
 
-pub fn platform_of(node: &Node) -> Platform {
-    Platform { os: node.os.clone(), architecture: node.arch.clone(), variant: None }
-}
-
 /// A problem for images that no node can run, and warnings for those that only some can.
 pub fn platforms(images: &[Image], nodes: &[Node]) -> (Option<Problem>, Vec<String>) {
-    let wanted: BTreeSet<Platform> = nodes.iter().filter(|node| node.os == "linux").map(platform_of).collect();
+    let wanted: BTreeSet<Platform> = nodes.iter().filter(|node| node.os == "linux").map(Node::platform).collect();
     let list = |platforms: &mut dyn Iterator<Item = &Platform>| {
         platforms.map(ToString::to_string).collect::<Vec<_>>().join(", ")
     };
@@ -26,7 +22,7 @@ pub fn platforms(images: &[Image], nodes: &[Node]) -> (Option<Problem>, Vec<Stri
     {
         let offers = |wanted: &Platform| image.platforms.iter().any(|offered| platform::matches(wanted, offered));
         let lacking = list(&mut wanted.iter().filter(|wanted| !offers(wanted)));
-        if !nodes.iter().any(|node| offers(&platform_of(node))) {
+        if !nodes.iter().any(|node| offers(&node.platform())) {
             useless.push(format!("{} has only {}", image.name, list(&mut image.platforms.iter())));
         } else if !lacking.is_empty() {
             warnings.push(format!("{} has nothing for the {lacking} nodes", image.name));

@@ -13,6 +13,7 @@ pub enum Purpose {
     NewNamespace,
     Probe,
     Relays,
+    Mirror,
     Secrets,
     Stream,
     NetworkPolicy,
@@ -20,7 +21,7 @@ pub enum Purpose {
 
 const MANAGE: &[&str] = &["get", "list", "create", "update", "delete"];
 const STORE: &[&str] = &["get", "list", "create", "delete"];
-const NEEDS: [(Purpose, Kind, &str, &[&str]); 12] = [
+const NEEDS: [(Purpose, Kind, &str, &[&str]); 14] = [
     (Purpose::Always, Kind::ServiceAccount, "", MANAGE),
     (Purpose::Always, Kind::ConfigMap, "", STORE),
     (Purpose::Always, Kind::Deployment, "", MANAGE),
@@ -30,6 +31,9 @@ const NEEDS: [(Purpose, Kind, &str, &[&str]); 12] = [
     (Purpose::NewNamespace, Kind::Namespace, "", &["create"]),
     (Purpose::Probe, Kind::Pod, "", &["get", "create"]),
     (Purpose::Relays, Kind::DaemonSet, "", MANAGE),
+    (Purpose::Mirror, Kind::ConfigMap, "", &["update"]),
+    // Only an event tells that a node lacks the folder.
+    (Purpose::Mirror, Kind::Event, "", &["list", "watch"]),
     (Purpose::Secrets, Kind::Secret, "", STORE),
     // A WebSocket starts as a GET, and from Kubernetes 1.35 needs both.
     (Purpose::Stream, Kind::Pod, "exec", &["get", "create"]),

@@ -8,6 +8,7 @@ use crate::cluster::apply::wait::{self, Failure, Waiter};
 use crate::cluster::diagnose::Blame;
 use crate::cluster::options::{Selection, Via};
 use crate::cluster::plan::registry::{Cargo, revision};
+use crate::cluster::plan::relays::Door;
 use crate::cluster::preflight::permissions::Purpose;
 use crate::cluster::record::{Placement, Record, Route};
 use crate::cluster::seed::Component;
@@ -26,6 +27,16 @@ pub enum Setback {
     /// Another may work.
     Route(Problem),
     Fatal(anyhow::Error),
+}
+
+impl Setback {
+    /// Where there is no other route to try.
+    pub fn into_error(self) -> anyhow::Error {
+        match self {
+            Self::Route(problem) => problem.into(),
+            Self::Fatal(error) => error,
+        }
+    }
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Setback {
@@ -68,7 +79,7 @@ impl<'a> Rollout<'a> {
     async fn attempt(&mut self, route: Route, is_scout: bool, is_last: bool) -> Result<(Record, Vec<String>), Setback> {
         self.clear_the_way(route).await?;
         let (mut record, mut deployment, mut pod) = self.start(route, is_scout).await?;
-        self.start_relays(&record).await?;
+        self.start_relays(&record, Door::Seed).await?;
         let is_stream = !is_scout && record.via == Via::Stream;
         // A commit cannot be undone, so a pod that already serves is proved before it gets the new images.
         let early_proof =
@@ -92,7 +103,7 @@ impl<'a> Rollout<'a> {
     async fn clear_the_way(&mut self, route: Route) -> Result<(), Setback> {
         let (service, policy) = (self.planner.service(route), self.planner.network_policy());
         if route == Route::NodePort {
-            self.remove_relays(&BTreeSet::new()).await?;
+            self.remove_relays(Door::Seed, &BTreeSet::new()).await?;
         }
         if route == Route::Pinned {
             self.wanted.remove(&policy.key);
@@ -203,6 +214,11 @@ impl<'a> Rollout<'a> {
 
     pub(super) fn nodes(&self) -> &'a [Node] {
         self.facts.nodes.as_deref().unwrap_or_default()
+    }
+
+    /// Whether the images are for this node.
+    pub(super) fn is_meant(&self, node: &Node) -> bool {
+        self.request.load.is_none_or(|load| load.nodes.includes(&node.name, &node.labels))
     }
 
     pub(super) fn dead_nodes(&self) -> Vec<String> {

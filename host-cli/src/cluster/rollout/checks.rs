@@ -5,8 +5,8 @@ use crate::cluster::api::{ApiError, Kind, Object, unless_forbidden};
 use crate::cluster::diagnose;
 use crate::cluster::options::{Expose, Probe, Via};
 use crate::cluster::plan::registry::revision;
-use crate::cluster::plan::relays::Upstream;
-use crate::cluster::plan::routes;
+use crate::cluster::plan::relays::{Door, Upstream};
+use crate::cluster::plan::{self, routes};
 use crate::cluster::preflight::admission::Rehearsal;
 use crate::cluster::preflight::facts;
 use crate::cluster::preflight::permissions::Purpose;
@@ -14,7 +14,8 @@ use crate::cluster::record::Route;
 use crate::cluster::survey::NamespaceState;
 use crate::cluster::survey::pods::PodFacts;
 use crate::problem::{Problem, count};
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::Service;
 
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 
@@ -39,6 +40,19 @@ pub fn refusal(error: &anyhow::Error) -> Option<Problem> {
         .map(|error| diagnose::refusal(&error.to_string()))
 }
 
+/// Fails with all of `problems` at once, if there are any.
+pub fn refuse_for(mut problems: Vec<Problem>) -> Result<()> {
+    match problems.len() {
+        0 => Ok(()),
+        1 => bail!(problems.remove(0)),
+        number => bail!(
+            problems
+                .into_iter()
+                .fold(Problem::new(format!("{} are in the way", count(number, "problem"))), Problem::including)
+        ),
+    }
+}
+
 impl Rollout<'_> {
     /// What needs no dry run to be known.
     pub(super) fn known_problems(&self) -> Vec<Problem> {
@@ -47,7 +61,7 @@ impl Rollout<'_> {
         let purposes = [
             (Purpose::Always, true),
             (Purpose::NewNamespace, matches!(self.facts.namespace, NamespaceState::Absent)),
-            (Purpose::Probe, options.probe != Probe::None),
+            (Purpose::Probe, options.probe != Probe::None || self.request.load.is_some()),
             (Purpose::Secrets, self.delivery.via == Via::Secret),
             (Purpose::Stream, self.delivery.via == Via::Stream),
             (Purpose::Relays, options.expose == Expose::HostNetwork),
@@ -74,6 +88,8 @@ impl Rollout<'_> {
             self.place(Route::NodePort).err().filter(|_| !has_place),
             facts::port_clash(self.facts, self.planner.port),
             wrong_platform.filter(|_| !self.request.any_platform),
+            self.delivery.memory_problem(&options.policy),
+            self.request.load.and_then(|load| plan::load::objection(self.facts.nodes.as_deref(), &load.nodes)),
         ]
         .into_iter()
         .flatten()
@@ -97,25 +113,18 @@ impl Rollout<'_> {
             }
             Ok(None)
         };
-        let (common, first) = tokio::try_join!(self.common_objections(), first_allowed)?;
-        problems.extend(common);
+        let (common, of_mirror, first) =
+            tokio::try_join!(self.common_objections(), self.mirror_objections(), first_allowed)?;
+        problems.extend(common.into_iter().chain(of_mirror));
         // Where the nodes are the trouble, every route repeats it.
         failed.retain(|(_, problem)| first.is_some() || !problems.contains(problem));
         problems.extend((first.is_none() && !failed.is_empty()).then(|| self.no_route(&failed)));
         problems.dedup();
 
-        match (first, problems.len()) {
-            (Some(first), 0) => {
-                self.allowed.push(first);
-                Ok(Routes { first, later: open.collect(), failed })
-            }
-            (_, 1) => Err(problems.remove(0).into()),
-            (_, number) => bail!(
-                problems
-                    .into_iter()
-                    .fold(Problem::new(format!("{} are in the way", count(number, "problem"))), Problem::including)
-            ),
-        }
+        refuse_for(problems)?;
+        let first = first.context("there is no route to try")?;
+        self.allowed.push(first);
+        Ok(Routes { first, later: open.collect(), failed })
     }
 
     async fn common_objections(&self) -> Result<Vec<Problem>> {
@@ -151,15 +160,17 @@ impl Rollout<'_> {
 
     /// A NodePort captures loopback traffic, so somebody else's rules out relays on that port too.
     async fn taken_node_port(&self) -> Result<Option<Problem>> {
-        if self.old.as_ref().is_some_and(|old| old.port == self.planner.port)
+        // A run that was killed may have left a Service, and no record.
+        let key = self.planner.service(Route::NodePort).key;
+        let own: Option<Service> = if self.changes.exists(&key) { self.request.api.get(&key).await? } else { None };
+        let mut own_ports = own.into_iter().filter_map(|service| service.spec?.ports).flatten();
+        if own_ports.any(|port| port.node_port == Some(self.planner.port.into()))
             || facts::port_clash(self.facts, self.planner.port).is_some()
         {
             return Ok(None);
         }
-        let mut service = self.planner.service(Route::NodePort);
-        service.key.name.push_str("-rehearsal");
-        service.body["metadata"]["name"] = service.key.name.as_str().into();
-        let is_taken = self.rehearse(vec![service]).await?.iter().any(is_about_a_taken_port);
+        let is_taken =
+            self.rehearse(vec![self.planner.trial_service(self.planner.port)]).await?.iter().any(is_about_a_taken_port);
         let problem = Problem::new(format!("port {} is already allocated to another Service", self.planner.port));
         Ok(is_taken.then(|| problem.hint("image names contain the port, so choose a free one with --port")))
     }
@@ -184,12 +195,15 @@ impl Rollout<'_> {
         if let Some(group) =
             self.ranker.groups(&record.placement, &self.excluded).0.first().filter(|_| route != Route::NodePort)
         {
-            if let Some(level) =
-                options.policy.pod_security.as_ref().filter(|level| *level != "privileged" && !self.has_namespace())
-            {
-                return Ok(Some(Problem::new(format!("PodSecurity \"{level}\" does not allow the host network"))));
+            if let Some(refusal) = self.new_namespace_refusal() {
+                return Ok(Some(refusal));
             }
-            workloads.push(self.planner.relay(group, &record.placement.pull_secrets, &Upstream::Service)?);
+            workloads.push(self.planner.relay(
+                group,
+                &record.placement.pull_secrets,
+                Door::Seed,
+                &Upstream::Service,
+            )?);
         }
         // Pod Security and quotas judge only pods, not what makes them.
         let is_running = |workload: &Object| match workload.key.kind {
@@ -211,7 +225,19 @@ impl Rollout<'_> {
         Ok(objections.into_iter().reduce(Problem::including))
     }
 
-    async fn rehearse(&self, mut objects: Vec<Object>) -> Result<Vec<Problem>> {
+    /// What no dry run can show, since the namespace does not exist yet.
+    pub(super) fn new_namespace_refusal(&self) -> Option<Problem> {
+        let level = self
+            .request
+            .options
+            .policy
+            .pod_security
+            .as_ref()
+            .filter(|level| *level != "privileged" && !self.has_namespace())?;
+        Some(Problem::new(format!("PodSecurity \"{level}\" does not allow the host network")))
+    }
+
+    pub(super) async fn rehearse(&self, mut objects: Vec<Object>) -> Result<Vec<Problem>> {
         objects.retain(|object| !self.changes.exists(&object.key));
         let has_account = self.changes.exists(&self.planner.service_account().key);
         let rehearsal = Rehearsal {
@@ -247,22 +273,26 @@ impl Rollout<'_> {
         }
         let (options, says) =
             (self.request.options, |words| problem.details.iter().any(|detail| detail.contains(words)));
-        let fix = match self.facts.namespace {
-            _ if !says("PodSecurity") => {
-                (options.expose == Expose::NodePort).then(|| "try --expose host-network".into())
-            }
-            NamespaceState::Absent => {
-                Some("allow the host network in the seed's new namespace with --pod-security privileged".into())
-            }
-            _ => Some(format!(
-                "allow the host network with `kubectl label namespace {} {ENFORCE}=privileged --overwrite`",
-                options.seed.namespace
-            )),
+        let fix = match says("PodSecurity") {
+            true => Some(self.how_to_allow_the_host()),
+            false => (options.expose == Expose::NodePort).then(|| "try --expose host-network".into()),
         };
         fix.into_iter().fold(problem, Problem::hint)
     }
+
+    pub(super) fn how_to_allow_the_host(&self) -> String {
+        match self.facts.namespace {
+            NamespaceState::Absent => {
+                "allow the host network in the seed's new namespace with --pod-security privileged".into()
+            }
+            _ => format!(
+                "allow the host network with `kubectl label namespace {} {ENFORCE}=privileged --overwrite`",
+                self.request.options.seed.namespace
+            ),
+        }
+    }
 }
 
-fn is_about_a_taken_port(problem: &Problem) -> bool {
+pub fn is_about_a_taken_port(problem: &Problem) -> bool {
     problem.message.contains("already allocated")
 }

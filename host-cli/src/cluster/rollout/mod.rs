@@ -3,6 +3,8 @@
 mod attempt;
 mod checks;
 mod delivery;
+mod load;
+mod mirror;
 mod probe;
 mod relays;
 mod stream;
@@ -10,18 +12,21 @@ mod undo;
 
 use super::api::{Api, Key, Kind};
 use super::apply::{Changes, Lock, namespace};
-use super::options::{DEFAULT_PORT, Options, Probe};
+use super::mirror::{Failures, Ledger};
+use super::options::{DEFAULT_PORT, Options, Probe, Selection};
 use super::plan::Planner;
+use super::plan::load::NodeLoad;
 use super::plan::placement::{Exclusions, Ranker};
-use super::preflight::permissions::Missing;
+use super::preflight::permissions::{Missing, Purpose};
 use super::record::{Placement, Record, Route};
 use super::seed::Component;
 use super::survey::{self, Facts, Inventory, NamespaceState};
 use crate::events::Events;
-use crate::images::Images;
+use crate::images::{Images, Summary};
 use crate::injectors::Injectors;
 use crate::interrupt::Interrupt;
 use crate::problem::Problem;
+use crate::runtime;
 use anyhow::{Result, bail};
 use delivery::Delivery;
 use k8s_openapi::api::core::v1::Pod;
@@ -39,8 +44,15 @@ pub struct Request<'a> {
     pub interrupt: &'a Interrupt,
     pub dry_run: bool,
     pub any_platform: bool,
-    /// Whether a seed that is already there may be replaced.
-    pub may_replace: bool,
+    /// A load is a rollout that has the nodes pull, and is then undone.
+    pub load: Option<&'a Load>,
+}
+
+pub struct Load {
+    pub nodes: Selection,
+    pub parallel: usize,
+    /// Without any, the images are the running seed's.
+    pub has_sources: bool,
 }
 
 pub struct Outcome {
@@ -49,6 +61,12 @@ pub struct Outcome {
     pub proved: Vec<String>,
     /// What the seed served before, and no longer does.
     pub removed: Vec<String>,
+    /// Each with the name to pull.
+    pub images: Vec<Summary>,
+    pub mirror: Option<Ledger>,
+    pub nodes: Vec<NodeLoad>,
+    /// False if something that was to go is still there.
+    pub is_clean: bool,
 }
 
 struct Rollout<'a> {
@@ -63,6 +81,11 @@ struct Rollout<'a> {
     /// The seed as we found it, and its pods.
     old: Option<Record>,
     old_pods: Vec<Pod>,
+    old_mirror: Option<Ledger>,
+    /// What this run has written to the nodes, and where it could not.
+    mirror: Option<Ledger>,
+    unmirrored: Failures,
+    has_touched_nodes: bool,
     excluded: Exclusions,
     /// A placement that is known to work, and is kept so that the pod stays where it is.
     settled: Option<(Route, Placement)>,
@@ -94,6 +117,10 @@ pub async fn up(request: &Request<'_>) -> Result<Outcome> {
         delivery,
         old: None,
         old_pods: Vec::new(),
+        old_mirror: None,
+        mirror: None,
+        unmirrored: Failures::new(),
+        has_touched_nodes: false,
         excluded: Exclusions::default(),
         settled: None,
         allowed: Vec::new(),
@@ -103,43 +130,95 @@ pub async fn up(request: &Request<'_>) -> Result<Outcome> {
     };
     let work = async {
         let outcome = interrupt.unless(rollout.run()).await;
-        let failures = match &outcome {
-            Ok(_) if request.dry_run => Vec::new(),
-            Ok(_) => rollout.changes.sweep(|key| rollout.wanted.contains(key)).await,
-            Err(_) => rollout.undo().await,
+        let has_failed = outcome.as_ref().map_or(true, |outcome| outcome.nodes.iter().any(NodeLoad::has_failed));
+        let is_wanted = request.load.is_none() && !has_failed;
+        let failures = match is_wanted {
+            _ if request.dry_run => Vec::new(),
+            true => rollout.changes.sweep(|key| rollout.wanted.contains(key)).await,
+            false => rollout.undo(has_failed).await,
         };
-        (outcome, failures)
+        (outcome, is_wanted || (has_failed && options.keep_on_failure), failures)
     };
-    let (outcome, failures) = tokio::select! {
+    let (outcome, stays, failures) = tokio::select! {
         finished = work => finished,
         lost = lock.lost() => return Err(lost),
     };
-    rollout.leave(outcome.is_ok(), failures).await;
-    outcome
+    let is_clean = rollout.leave(stays, failures).await;
+    outcome.map(|outcome| Outcome { is_clean, ..outcome })
 }
 
 impl Rollout<'_> {
     async fn run(&mut self) -> Result<Outcome> {
-        let Request { options, events, images, .. } = *self.request;
+        let Request { options, events, load, .. } = *self.request;
         events.step("Checking the cluster");
         self.take_stock().await?;
+        let (record, proved, mut images) =
+            if load.is_some_and(|load| !load.has_sources) { self.visit().await? } else { self.seed().await? };
+
+        let has_original_names = load.is_some() && options.mirror.is_some();
+        for image in &mut images {
+            let original = runtime::host_of(image).filter(|_| has_original_names).map(|_| image.name.clone());
+            image.pull = original.or(image.clone().pulled_from(&record.registry()).pull);
+        }
+        let nodes = match load {
+            Some(load) => self.load(load, &record, &images).await?,
+            None => Vec::new(),
+        };
+        let names: BTreeSet<&String> = images.iter().map(|image| &image.name).collect();
+        let removed = self
+            .old
+            .iter()
+            .flat_map(|old| old.names.iter().flatten())
+            .filter(|name| !names.contains(name))
+            .cloned()
+            .collect();
+        Ok(Outcome { record, proved, removed, images, mirror: self.mirror.clone(), nodes, is_clean: true })
+    }
+
+    /// Brings up a seed of the request's images. Also gives the nodes that have pulled from it.
+    async fn seed(&mut self) -> Result<(Record, Vec<String>, Vec<Summary>)> {
+        let Request { options, images, dry_run, .. } = *self.request;
         let mut problems = self.known_problems();
-        if problems.is_empty() && !self.request.dry_run {
+        if problems.is_empty() && !dry_run {
             problems.extend(self.claim().await?);
         }
-        let routes = self.preflight(problems).await?;
-
-        let (record, proved) = if self.request.dry_run {
-            (self.record(routes.first, self.place(routes.first)?).holding(images), Vec::new())
-        } else if options.probe != Probe::None && self.old.as_ref().is_none_or(|old| old.index.is_none()) {
+        let (mut routes, summaries) = (self.preflight(problems).await?, images.summaries());
+        if dry_run {
+            return Ok((self.record(routes.first, self.place(routes.first)?).holding(images), Vec::new(), summaries));
+        }
+        let hosts = runtime::hosts_of(&summaries);
+        if options.probe != Probe::None && self.old.as_ref().is_none_or(|old| old.index.is_none()) {
             let (scouted, _) = self.establish(routes, true).await?;
-            self.establish(checks::Routes::only(scouted.route), false).await?
-        } else {
-            self.establish(routes, false).await?
-        };
-        let names: BTreeSet<String> = images.named.iter().map(|image| image.name.to_string()).collect();
-        let old_names = self.old.iter().flat_map(|old| old.names.iter().flatten());
-        Ok(Outcome { record, proved, removed: old_names.filter(|name| !names.contains(*name)).cloned().collect() })
+            self.mirror(&scouted, &hosts).await?;
+            routes = checks::Routes::only(scouted.route);
+        }
+        let (record, proved) = self.establish(routes, false).await?;
+        self.mirror(&record, &hosts).await?;
+        self.end_old_mirror().await?;
+        Ok((record, proved, summaries))
+    }
+
+    /// Takes the running seed as it is.
+    async fn visit(&mut self) -> Result<(Record, Vec<String>, Vec<Summary>)> {
+        let Request { api, options, load, dry_run, .. } = *self.request;
+        let mut problems =
+            Vec::from_iter(self.missing.problem(&[Purpose::Always, Purpose::Probe], &options.seed.namespace));
+        problems.extend(load.and_then(|load| super::plan::load::objection(self.facts.nodes.as_deref(), &load.nodes)));
+        if self.old.is_some() && problems.is_empty() && !dry_run {
+            problems.extend(self.claim().await?);
+        }
+        problems.extend(self.mirror_objections().await?);
+        checks::refuse_for(problems)?;
+        let status = super::status::read(api, &options.seed).await?;
+        // Trouble on some node is for that node's row of the table.
+        if let Some(trouble) = status.trouble.filter(|_| status.images.is_empty()) {
+            bail!(trouble);
+        }
+        self.planner.port = status.record.port;
+        if !dry_run {
+            self.mirror(&status.record, &runtime::hosts_of(&status.images)).await?;
+        }
+        Ok((status.record, Vec::new(), status.images))
     }
 
     /// Reads what the seed is now, and adopts what the options leave open.
@@ -147,18 +226,20 @@ impl Rollout<'_> {
         let Request { api, options, .. } = *self.request;
         self.old = self.changes.before.record(&options.seed);
         if self.changes.exists(&Key::new(Kind::Deployment, &options.seed.name)) {
-            if !self.request.may_replace {
-                let load = options.seed.command("load");
+            if self.request.load.is_some_and(|load| load.has_sources) {
+                let [load, down] = ["load", "down"].map(|words| options.seed.command(words));
                 bail!(
                     Problem::new(format!(
                         "the seed {} is already running, and `load` never replaces one",
                         options.seed
                     ))
-                    .hint(format!("load its images with {load}, or use a second seed with --name and --port"))
+                    .hint(format!("load its images with {load}, remove it with {down}, or use a second seed with --name and --port"))
                 );
             }
             self.old_pods = api.list(Kind::Pod, &options.seed.selector_of(Component::Registry)).await?;
         }
+        let has_ledger = self.changes.exists(&Ledger::key(&options.seed));
+        self.old_mirror = if has_ledger { Ledger::read(api, &options.seed).await? } else { None };
         self.planner.port = options.port.or(self.old.as_ref().map(|old| old.port)).unwrap_or(DEFAULT_PORT);
         self.settled = self.old.as_ref().filter(|old| self.may_stay(old)).map(|old| (old.route, old.placement.clone()));
         self.adapt_delivery().await

@@ -6,23 +6,23 @@ use crate::cluster::options::Probe;
 use crate::cluster::preflight::facts::plain_http_advice;
 use crate::cluster::pull::{self, Pull};
 use crate::cluster::record::{Record, Route, registry_address};
+use crate::cluster::seed::unique_suffix;
 use crate::cluster::survey::{Health, Node};
 use crate::injectors::Arch;
 use crate::problem::{Problem, count};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 use tokio::time::Instant;
 
 /// How long pulls may fail, since kube-proxy needs a moment to route. The last route gets longer.
-const ROUTING_PATIENCE: Duration = Duration::from_secs(6);
+pub const ROUTING_PATIENCE: Duration = Duration::from_secs(6);
 const LAST_ROUTING_PATIENCE: Duration = Duration::from_secs(20);
 /// For one pull. Under IPVS, one through a loopback NodePort hangs.
-const PULL_PATIENCE: Duration = Duration::from_secs(20);
+pub const PULL_PATIENCE: Duration = Duration::from_secs(20);
 /// If a node does not get as far as pulling, this many others are asked.
 const MAX_WITNESSES: usize = 3;
-const NODES_AT_ONCE: usize = 32;
+pub const NODES_AT_ONCE: usize = 32;
 
 impl Rollout<'_> {
     pub(super) fn probe_image(&self) -> String {
@@ -31,7 +31,7 @@ impl Rollout<'_> {
 
     /// Gives the nodes that pulled.
     pub(super) async fn prove(
-        &self,
+        &mut self,
         record: &Record,
         seed_node: Option<&str>,
         is_last: bool,
@@ -42,7 +42,12 @@ impl Rollout<'_> {
         let (mut witnesses, cut_off): (Vec<&Node>, Vec<&Node>) =
             self.nodes().iter().filter(can_run_probe).partition(has_network);
         witnesses.sort_by_key(|node| {
-            (Some(node.name.as_str()) == seed_node, self.excluded.nodes.contains_key(&node.name), node.is_cordoned)
+            (
+                self.excluded.nodes.contains_key(&node.name),
+                !self.is_meant(node),
+                Some(node.name.as_str()) == seed_node,
+                node.is_cordoned,
+            )
         });
         let patience = if is_last { LAST_ROUTING_PATIENCE } else { ROUTING_PATIENCE }.min(options.timeout);
         let image = self.probe_image();
@@ -72,6 +77,7 @@ impl Rollout<'_> {
                     pulls = vec![self.pull_until_routed(record, &image, name, patience).await?];
                     let [(Pull::NotTried(why), node)] = &pulls[..] else { break };
                     events.note(format!("{node} cannot tell: {why}"));
+                    self.excluded.nodes.insert(node.clone(), why.clone());
                 }
                 if options.probe == Probe::All {
                     events.warning("you may not list nodes, so only one is proved");
@@ -82,7 +88,7 @@ impl Rollout<'_> {
         let failure = |(pull, node): &(Pull, String)| match pull {
             Pull::Done(_) => None,
             Pull::Failed(why) | Pull::NotTried(why) => {
-                Some(format!("{node} cannot pull from {}: {why}", record.registry()))
+                Some(format!("{node} cannot pull from {}: {}", record.registry(), pull::cause(why)))
             }
         };
         let mut failures = pulls.iter().filter_map(failure);
@@ -96,24 +102,33 @@ impl Rollout<'_> {
         }
     }
 
-    /// A new pod for each try, because the kubelet's own back-off starts at ten seconds.
-    pub(super) async fn pull_until_routed(
+    async fn pull_until_routed(
         &self,
         record: &Record,
         image: &str,
         node: Option<&str>,
         patience: Duration,
     ) -> Result<(Pull, String)> {
-        let deadline = Instant::now() + patience;
-        loop {
-            let suffix = format!("-probe-{:08x}", RandomState::new().hash_one(node) as u32);
-            let pod = self.planner.probe_pod(&suffix, image, node, record.route == Route::Pinned);
-            let (pull, node) =
-                pull::run(self.request.api, &self.changes, &pod, PULL_PATIENCE.min(self.request.options.timeout))
-                    .await?;
-            if !matches!(pull, Pull::Failed(_)) || Instant::now() >= deadline {
-                return Ok((pull, node.unwrap_or("a node".into())));
-            }
+        let Request { api, options, .. } = *self.request;
+        let pull = async || {
+            let pod = self.planner.probe_pod(&unique_suffix("probe"), image, node, record.route == Route::Pinned);
+            pull::run(api, &self.changes, &pod, PULL_PATIENCE.min(options.timeout)).await
+        };
+        until_routed(patience, pull).await
+    }
+}
+
+/// Repeats the pull of one image while it fails. Each try is a new pod, because the kubelet's own back-off starts at ten seconds.
+pub async fn until_routed(
+    patience: Duration,
+    pull: impl AsyncFn() -> Result<(Vec<Pull>, Option<String>)>,
+) -> Result<(Pull, String)> {
+    let deadline = Instant::now() + patience;
+    loop {
+        let (mut pulls, node) = pull().await?;
+        let pull = pulls.pop().context("the pod has no container")?;
+        if !matches!(pull, Pull::Failed(_)) || Instant::now() >= deadline {
+            return Ok((pull, node.unwrap_or("a node".into())));
         }
     }
 }

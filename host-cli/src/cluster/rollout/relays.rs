@@ -6,19 +6,25 @@ use crate::cluster::api::{Key, Kind, Object};
 use crate::cluster::apply::wait::{self, Failure};
 use crate::cluster::diagnose::Blame;
 use crate::cluster::plan::registry::POD_PORT;
-use crate::cluster::plan::relays::Upstream;
+use crate::cluster::plan::relays::{Door, Upstream};
 use crate::cluster::record::{Record, Route};
 use crate::cluster::survey::pods::PodFacts;
+use crate::injectors::Arch;
 use crate::problem::{Problem, count};
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Pod, Service};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 impl Rollout<'_> {
-    pub(super) async fn start_relays(&mut self, record: &Record) -> Result<(), Setback> {
+    /// Gives the nodes on which one listens, each with its architecture and carrier.
+    pub(super) async fn start_relays(
+        &mut self,
+        record: &Record,
+        door: Door,
+    ) -> Result<BTreeMap<String, (Arch, String)>, Setback> {
         let upstream = match record.route {
-            Route::NodePort => return Ok(()),
-            Route::Relayed => self.cluster_address().await?,
+            Route::NodePort if door == Door::Seed => return Ok(BTreeMap::new()),
+            Route::NodePort | Route::Relayed => self.cluster_address().await?,
             Route::Pinned => self.planner.pinned_address(record)?,
         };
         let (events, upstream) = (self.request.events, Upstream::Address(upstream));
@@ -28,9 +34,9 @@ impl Rollout<'_> {
         'replan: loop {
             let (groups, uncovered) = self.ranker.groups(&record.placement, &self.excluded);
             let relays =
-                groups.iter().map(|group| self.planner.relay(group, &record.placement.pull_secrets, &upstream));
+                groups.iter().map(|group| self.planner.relay(group, &record.placement.pull_secrets, door, &upstream));
             let relays: Vec<Object> = relays.collect::<Result<_>>()?;
-            self.remove_relays(&relays.iter().map(|relay| relay.key.clone()).collect()).await?;
+            self.remove_relays(door, &relays.iter().map(|relay| relay.key.clone()).collect()).await?;
             let mut is_news = false;
             for (group, relay) in groups.iter().zip(&relays) {
                 self.upload_injector(group.arch).await?;
@@ -38,11 +44,9 @@ impl Rollout<'_> {
             }
             if is_news {
                 let covered = groups.iter().map(|group| group.nodes.len()).sum();
-                events.step(if covered == 0 {
-                    "Starting relays".into()
-                } else {
-                    format!("Starting relays on {}", count(covered, "node"))
-                });
+                let whose = if door == Door::Seed { "" } else { "the mirror's " };
+                let place = if covered == 0 { String::new() } else { format!(" on {}", count(covered, "node")) };
+                events.step(format!("Starting {whose}relays{place}"));
             }
             for (group, relay) in groups.iter().zip(&relays) {
                 let expected: BTreeSet<&str> = group
@@ -81,13 +85,21 @@ impl Rollout<'_> {
             uncovered
                 .iter()
                 .for_each(|(node, reason)| events.warning(format!("{node} gets no relay, and cannot pull: {reason}")));
-            return Ok(());
+            let members = groups
+                .iter()
+                .flat_map(|group| group.nodes.iter().map(|node| (node.clone(), (group.arch, group.carrier.clone()))));
+            return Ok(members.filter(|(node, _)| live.contains(node) && !passed_over.contains(node)).collect());
         }
     }
 
-    pub(super) async fn remove_relays(&mut self, except: &BTreeSet<Key>) -> Result<()> {
-        let stale: Vec<Key> =
-            self.changes.existing(Kind::DaemonSet).into_iter().filter(|key| !except.contains(key)).collect();
+    pub(super) async fn remove_relays(&mut self, door: Door, except: &BTreeSet<Key>) -> Result<()> {
+        let prefix = format!("{}{}", self.request.options.seed.name, door.infix());
+        let stale: Vec<Key> = self
+            .changes
+            .existing(Kind::DaemonSet)
+            .into_iter()
+            .filter(|key| key.name.starts_with(&prefix) && !except.contains(key))
+            .collect();
         for key in &stale {
             self.changes.remove(key).await?;
             let is_its = |pod: &Pod| pod.metadata.owner_references.iter().flatten().any(|owner| owner.name == key.name);

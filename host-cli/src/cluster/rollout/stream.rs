@@ -73,7 +73,10 @@ impl Rollout<'_> {
         let mut process = opened.unwrap_or(Err(ApiError::Dropped("no answer in time".into()))).map_err(|error| {
             match error.code() {
                 Some(500 | 503 | 504 | 429) | None => Break::Passing(error.to_string()),
-                Some(_) => Break::Refused(error.to_string()),
+                Some(code @ (401 | 403)) => {
+                    Break::Refused(format!("the request for a WebSocket was answered with {code}: {error}"))
+                }
+                Some(code) => Break::Refused(format!("the request for a WebSocket was answered with {code}")),
             }
         })?;
         let (Some(mut input), Some(output)) = (process.stdin(), process.stdout()) else {

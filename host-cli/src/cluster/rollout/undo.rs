@@ -1,8 +1,9 @@
-//! Takes back what a failed or interrupted run did, and says what it could not.
+//! Takes back what a load, or a failed or interrupted run, did, and says what it could not.
 
 use super::{Request, Rollout};
 use crate::cluster::api::{Key, Kind};
 use crate::cluster::apply::{namespace, wait};
+use crate::cluster::mirror;
 use crate::cluster::seed::Component;
 use crate::cluster::survey::pods::PodFacts;
 use crate::problem::Problem;
@@ -12,14 +13,22 @@ use tokio::time::Instant;
 
 impl Rollout<'_> {
     /// Gives the removals that failed.
-    pub(super) async fn undo(&self) -> Vec<String> {
+    pub(super) async fn undo(&self, has_failed: bool) -> Vec<String> {
         let Request { api, options, events, .. } = *self.request;
         if !self.lock.is_held() {
             return Vec::new();
         }
-        if options.keep_on_failure {
+        if options.keep_on_failure && has_failed {
             events.warning(format!("what this run made is kept; {} removes it", options.seed.command("down")));
             return Vec::new();
+        }
+        if self.has_touched_nodes {
+            // The relays hold the mirror's port, so they go only when no node points at it.
+            match self.writers().set(self.old_mirror.as_ref()).await {
+                Ok(outcome) if outcome.unrestored.is_empty() => {}
+                Ok(outcome) => return mirror::by_node("", &outcome.unrestored).details,
+                Err(cause) => return vec![format!("the nodes' registry files were not restored: {cause:#}")],
+            }
         }
         events.step("Removing what this run made");
         let before = &self.changes.before.objects;
@@ -55,6 +64,7 @@ impl Rollout<'_> {
             let serves = |pod: &Pod| pod.is_ready() && pod.revision() == Some(&revision);
             let patience = options.timeout.min(std::time::Duration::from_secs(30));
             match watch.until(Instant::now() + patience, |watch| watch.objects().any(serves).then_some(())).await {
+                Ok(Some(())) if self.request.load.is_some() => {}
                 Ok(Some(())) => events.note("The old seed goes on serving"),
                 _ => events.warning(format!(
                     "the old seed is back, but not ready; {} says why",
@@ -65,19 +75,20 @@ impl Rollout<'_> {
         Some(revision)
     }
 
-    /// Gives up the lock and, after a failure, the namespace. Then reports `failures` and its own.
-    pub(super) async fn leave(&self, has_succeeded: bool, mut failures: Vec<String>) {
+    /// Gives up the lock and, unless the seed stays, the namespace. Reports `failures` and its own, or gives true.
+    pub(super) async fn leave(&self, stays: bool, mut failures: Vec<String>) -> bool {
         let Request { api, options, events, .. } = *self.request;
         if self.has_claimed {
             failures.extend(self.lock.release().await.err().map(|cause| format!("{cause:#}")));
         }
-        if self.makes_namespace && !has_succeeded && !options.keep_on_failure {
+        if self.makes_namespace && !stays {
             failures.extend(
                 namespace::remove_if_unused(api, &options.seed, events).await.err().map(|cause| format!("{cause:#}")),
             );
         }
-        if !failures.is_empty() {
-            let way_out = options.seed.command(if has_succeeded { "up …" } else { "down" });
+        let is_clean = failures.is_empty();
+        if !is_clean {
+            let way_out = options.seed.command(if stays { "up …" } else { "down" });
             events.warning(
                 Problem::new("not everything could be cleaned up")
                     .details(failures)
@@ -85,5 +96,6 @@ impl Rollout<'_> {
                     .to_string(),
             );
         }
+        is_clean
     }
 }

@@ -9,13 +9,15 @@ pub use nodes::NodeImage;
 pub use nodes::{Access, Health, Node};
 
 use super::api::{Api, Key, Kind, WithMetadata, collection_path, unless_forbidden};
+use super::options::Selection;
 use super::record::Record;
 use super::seed::{self, COMPONENT, Component, Seed};
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use ociseed_registry::manifest::Platform;
 use serde::de::IgnoredAny;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Debug, Default)]
 pub enum NamespaceState {
@@ -67,19 +69,37 @@ pub async fn nodes(api: &Api) -> Result<Option<Vec<Node>>> {
     Ok(unless_forbidden(nodes).context("cannot list the nodes")?.map(|nodes| nodes::combine(nodes, &tenants)))
 }
 
+/// Those of the Linux nodes that are meant. Empty if we may not list nodes.
+pub async fn platforms(api: &Api, selection: &Selection) -> Result<Vec<Platform>> {
+    let nodes = unless_forbidden(api.list_map(&api.collection(Kind::Node), "", Node::of).await)
+        .context("cannot list the nodes")?;
+    let meant =
+        nodes.iter().flatten().filter(|node| node.os == "linux" && selection.includes(&node.name, &node.labels));
+    Ok(meant.map(Node::platform).collect::<BTreeSet<_>>().into_iter().collect())
+}
+
 async fn other_seeds(api: &Api, own: &Seed) -> Result<Vec<(Seed, Record)>> {
-    let ours = format!("{}={}", seed::MANAGED_BY, seed::OCISEED);
-    let mut found =
-        unless_forbidden(api.list_metadata(&collection_path(Kind::Deployment.resource(), None), &ours).await)?;
+    let deployments = of_other_seeds(api, own, Kind::Deployment, Component::Registry).await?;
+    Ok(deployments.into_iter().filter_map(|(seed, deployment)| Some((seed, Record::of(&deployment)?))).collect())
+}
+
+pub async fn other_mirror(api: &Api, own: &Seed) -> Result<Option<Seed>> {
+    Ok(of_other_seeds(api, own, Kind::ConfigMap, Component::Mirror).await?.pop().map(|(seed, _)| seed))
+}
+
+/// In every namespace, or in ours if that is all that we may see.
+async fn of_other_seeds(api: &Api, own: &Seed, kind: Kind, component: Component) -> Result<Vec<(Seed, ObjectMeta)>> {
+    let labels = format!("{}={},{COMPONENT}={}", seed::MANAGED_BY, seed::OCISEED, component.name());
+    let mut found = unless_forbidden(api.list_metadata(&collection_path(kind.resource(), None), &labels).await)?;
     if found.is_none() {
-        found = unless_forbidden(api.list_metadata(&api.collection(Kind::Deployment), &ours).await)?;
+        found = unless_forbidden(api.list_metadata(&api.collection(kind), &labels).await)?;
     }
-    let seed_of = |deployment: ObjectMeta| {
-        let record = Record::of(&deployment)?;
-        Some((Seed { name: deployment.name?, namespace: deployment.namespace? }, record))
-            .filter(|(seed, _)| seed != own)
+    let with_seed = |object: ObjectMeta| {
+        let seed =
+            Seed { name: object.labels.as_ref()?.get(seed::INSTANCE)?.clone(), namespace: object.namespace.clone()? };
+        (seed != *own).then_some((seed, object))
     };
-    Ok(found.into_iter().flatten().filter_map(seed_of).collect())
+    Ok(found.into_iter().flatten().filter_map(with_seed).collect())
 }
 
 /// The objects that a seed has now. Those that controllers make of them, and the lock, are left out.

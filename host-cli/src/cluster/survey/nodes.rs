@@ -5,6 +5,7 @@ use crate::cluster::record::Taint;
 use crate::cluster::seed::Labels;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use ociseed_registry::manifest::Platform;
 use ociseed_registry::name::ImageName;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -130,6 +131,10 @@ impl Node {
                 None => self.images.push(NodeImage { names: vec![name.clone()], size: None, access }),
             }
         }
+    }
+
+    pub fn platform(&self) -> Platform {
+        Platform { os: self.os.clone(), architecture: self.arch.clone(), variant: None }
     }
 
     pub fn holds(&self, image: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Plain questions about one of our pods. Each has a single container.
+//! Plain questions about one of our pods.
 
 use crate::cluster::seed::REVISION;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodCondition};
@@ -12,6 +12,8 @@ pub trait PodFacts {
     fn condition(&self, kind: &str) -> Option<&PodCondition>;
     fn container(&self) -> Option<&ContainerStatus>;
     fn is_terminating(&self) -> bool;
+    /// Whether a kubelet has reported on it.
+    fn is_acknowledged(&self) -> bool;
 
     fn state(&self) -> Option<&ContainerState> {
         self.container()?.state.as_ref()
@@ -74,5 +76,9 @@ impl PodFacts for Pod {
 
     fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    fn is_acknowledged(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.start_time.is_some())
     }
 }

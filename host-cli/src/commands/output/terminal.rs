@@ -30,7 +30,7 @@ struct Step {
 impl Terminal {
     pub fn new(output: &Output) -> Self {
         let has_bars = io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
-        Self { format: output.format, quiet: output.quiet, verbose: output.verbose > 0, has_bars, step: Arc::default() }
+        Self { format: output.output, quiet: output.quiet, verbose: output.verbose > 0, has_bars, step: Arc::default() }
     }
 
     pub fn events(&self) -> Events {

@@ -1,0 +1,51 @@
+//! The folder to publish: a payload, the injectors, and the checksums of both. Nothing in it is secret.
+
+use crate::events::Events;
+use crate::images::Images;
+use crate::injectors::{Arch, Injectors};
+use anyhow::Result;
+use ociseed_registry::digest::Digest;
+use ociseed_registry::payload::{SeedFile, chunk_name};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+const SUMS: &str = "SHA256SUMS";
+
+pub struct Published {
+    pub seed_file: SeedFile,
+    pub injectors: BTreeMap<Arch, Digest>,
+    /// Of the list of all other checksums, so that a script's size does not grow with the payload.
+    pub sums: Digest,
+}
+
+fn injector_name(arch: impl std::fmt::Display) -> String {
+    format!("ociseed-injector-{arch}")
+}
+
+pub fn write(
+    images: &Images,
+    injectors: &Injectors,
+    folder: &Path,
+    events: &Events,
+    proceed: &dyn Fn() -> Result<()>,
+) -> Result<Published> {
+    fs::create_dir(folder)?;
+    let seed_file = crate::pack::write_files(images, folder, events, proceed)?;
+    let mut sums: Vec<(String, Digest)> =
+        seed_file.chunks.iter().enumerate().map(|(number, chunk)| (chunk_name(number), chunk.sha256.clone())).collect();
+    sums.push((SeedFile::NAME.into(), Digest::of(&seed_file.to_bytes())));
+    let mut injector_sums = BTreeMap::new();
+    for (arch, binary) in &injectors.0 {
+        fs::write(folder.join(injector_name(arch)), binary)?;
+        injector_sums.insert(*arch, Digest::of(binary));
+        sums.push((injector_name(arch), Digest::of(binary)));
+    }
+    let list: String = sums.iter().map(|(name, sum)| format!("{}  {name}\n", sum.hex())).collect();
+    fs::write(folder.join(SUMS), &list)?;
+    Ok(Published { seed_file, injectors: injector_sums, sums: Digest::of(list.as_bytes()) })
+}
+
+pub fn is_ours(folder: &Path) -> bool {
+    crate::pack::is_payload_with(folder, &[SUMS.into(), injector_name(Arch::Amd64), injector_name(Arch::Arm64)])
+}

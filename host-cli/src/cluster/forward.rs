@@ -1,0 +1,111 @@
+//! A port on this machine's loopback that leads to a pod of a Service, as `kubectl port-forward` makes one.
+
+use super::api::{Api, Key, Kind};
+use super::record::registry_address;
+use super::selector::is_dns_label;
+use super::survey::pods::PodFacts;
+use crate::events::Events;
+use crate::problem::Problem;
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use std::net::{Ipv4Addr, SocketAddr};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+/// `NAMESPACE/NAME:PORT`.
+#[derive(Clone, Debug)]
+pub struct ServiceAddress {
+    pub namespace: String,
+    name: String,
+    /// Its number or its name.
+    port: String,
+}
+
+impl ServiceAddress {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let parts = text.split_once('/').and_then(|(namespace, rest)| Some((namespace, rest.split_once(':')?)));
+        let valid =
+            parts.filter(|(namespace, (name, port))| [namespace, name, port].iter().all(|part| is_dns_label(part)));
+        let (namespace, (name, port)) = valid.ok_or("expected NAMESPACE/NAME:PORT, such as registry/registry:5000")?;
+        Ok(Self { namespace: namespace.into(), name: name.into(), port: port.into() })
+    }
+}
+
+/// Dropping it closes the port.
+pub struct Forward {
+    pub local: SocketAddr,
+    /// What the cluster calls the Service: its NodePort on loopback, or else its DNS name.
+    pub registry: String,
+    _listening: JoinSet<()>,
+}
+
+impl Forward {
+    pub async fn open(api: &Api, address: &ServiceAddress, events: &Events) -> Result<Self> {
+        let ServiceAddress { namespace, name, port } = address;
+        let service = api
+            .get::<Service>(&Key::new(Kind::Service, name))
+            .await
+            .with_context(|| format!("cannot read the Service {namespace}/{name}"))?;
+        let spec = service.and_then(|service| service.spec).ok_or(
+            Problem::new(format!("there is no Service {namespace}/{name}"))
+                .hint("`kubectl get services -A` lists them"),
+        )?;
+        let ports = spec.ports.unwrap_or_default();
+        let offered = ports.iter().map(|own| format!("it has {}", own.port));
+        let own = ports.iter().find(|own| own.port.to_string() == *port || own.name.as_ref() == Some(port));
+        let own =
+            own.ok_or(Problem::new(format!("the Service {namespace}/{name} has no port {port}")).details(offered))?;
+
+        let labels: Vec<String> = spec.selector.iter().flatten().map(|(key, value)| format!("{key}={value}")).collect();
+        let pods: Vec<Pod> = if labels.is_empty() {
+            Vec::new()
+        } else {
+            api.list(Kind::Pod, &labels.join(",")).await.context("cannot list its pods")?
+        };
+        let target = pods
+            .iter()
+            .filter(|pod| pod.is_ready())
+            .find_map(|pod| Some((pod.name().to_owned(), target_port(own, pod)?)));
+        let no_pod = Problem::new(format!("the Service {namespace}/{name} has no ready pod"))
+            .hint(format!("`kubectl -n {namespace} get pods` shows why"));
+        let (pod, pod_port) = target.ok_or(no_pod)?;
+        // A refusal would otherwise reach the user as a dropped connection.
+        api.forward(&pod, pod_port).await.with_context(|| format!("cannot port-forward to {pod}"))?;
+
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
+        let node_port = own.node_port.and_then(|port| port.try_into().ok());
+        let registry = node_port.map_or(format!("{name}.{namespace}.svc:{}", own.port), registry_address);
+        let (local, mut listening) = (listener.local_addr()?, JoinSet::new());
+        listening.spawn(accept(listener, api.clone(), pod, pod_port, events.clone()));
+        Ok(Self { local, registry, _listening: listening })
+    }
+}
+
+fn target_port(port: &ServicePort, pod: &Pod) -> Option<u16> {
+    let number = match &port.target_port {
+        None => port.port,
+        Some(IntOrString::Int(number)) => *number,
+        Some(IntOrString::String(name)) => {
+            let mut ports = pod.spec.as_ref()?.containers.iter().flat_map(|container| container.ports.iter().flatten());
+            ports.find(|own| own.name.as_ref() == Some(name))?.container_port
+        }
+    };
+    number.try_into().ok()
+}
+
+async fn accept(listener: TcpListener, api: Api, pod: String, port: u16, events: Events) {
+    let mut connections = JoinSet::new();
+    while let Ok((mut client, _)) = listener.accept().await {
+        let (api, pod, events) = (api.clone(), pod.clone(), events.clone());
+        connections.spawn(async move {
+            let _ = client.set_nodelay(true);
+            match api.forward(&pod, port).await {
+                Ok(mut stream) => {
+                    drop(tokio::io::copy_bidirectional_with_sizes(&mut client, &mut stream, 256 << 10, 64 << 10).await)
+                }
+                Err(cause) => events.detail(format!("the port-forward to {pod} failed: {cause:#}")),
+            }
+        });
+    }
+}

@@ -1,0 +1,63 @@
+//! Which nodes may hold a seed's block, and how to reach it there. It is stored before any node is touched, so that
+//! `down` finds them after a crash. Later releases must be able to read it.
+
+use crate::cluster::api::{Api, Key, Kind};
+use crate::cluster::options::Policy;
+use crate::cluster::record::registry_address;
+use crate::cluster::seed::Seed;
+use crate::injectors::Arch;
+use crate::runtime::Runtime;
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ledger {
+    pub port: u16,
+    pub hosts: BTreeSet<String>,
+    pub nodes: BTreeMap<String, Entry>,
+    /// These three are what a writer's pod needs, and `down` is not told.
+    pub pull_secrets: Vec<String>,
+    pub policy: Policy,
+    pub on_host_network: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub runtime: Runtime,
+    pub folder: String,
+    /// The folder was not there, so the writer needs the one above.
+    pub makes_folder: bool,
+    pub arch: Arch,
+    pub carrier: String,
+}
+
+impl Ledger {
+    pub const SUFFIX: &str = "-mirror";
+    pub const FILE: &str = "ledger.json";
+
+    pub fn key(seed: &Seed) -> Key {
+        Key::new(Kind::ConfigMap, format!("{}{}", seed.name, Self::SUFFIX))
+    }
+
+    pub async fn read(api: &Api, seed: &Seed) -> Result<Option<Self>> {
+        let key = Self::key(seed);
+        let found = api.get::<ConfigMap>(&key).await.with_context(|| format!("cannot read {key}"))?;
+        let text =
+            found.filter(|map| seed.owns(map.metadata.labels.as_ref())).and_then(|map| map.data?.remove(Self::FILE));
+        text.map(|text| serde_json::from_str(&text)).transpose().with_context(|| format!("{key} is damaged"))
+    }
+
+    pub fn address(&self) -> String {
+        registry_address(self.port)
+    }
+}
+
+impl Entry {
+    pub fn has_same_files(&self, other: &Self) -> bool {
+        (self.runtime, &self.folder) == (other.runtime, &other.folder)
+    }
+}

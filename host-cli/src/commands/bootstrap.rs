@@ -1,0 +1,42 @@
+//! `bootstrap`: a seed for a node that has no cluster yet.
+
+use super::{Context, pull_names, pulled_from};
+use crate::bootstrap::user_data::Format;
+use crate::bootstrap::{self, PUBLIC, SCRIPT, USER_DATA};
+use crate::cli;
+use crate::injectors::Arch;
+use anyhow::Result;
+use serde_json::json;
+
+pub async fn bootstrap(arguments: cli::Bootstrap, context: &Context<'_>) -> Result<()> {
+    let (options, injectors, to, events) =
+        (arguments.options()?, arguments.injectors.load()?, &arguments.to, &context.events);
+    for arch in Arch::ALL {
+        match injectors.get(arch) {
+            Err(missing) if injectors.0.is_empty() => return Err(missing),
+            Err(missing) => events.warning(missing.to_string()),
+            Ok(_) => {}
+        }
+    }
+    bootstrap::check_folder(to)?;
+    let mut images = context.open(&arguments.sources).await?;
+    bootstrap::add_kubeadm_alias(&mut images)?;
+    let proceed = || context.interrupt.check();
+    let sha256 = tokio::task::block_in_place(|| bootstrap::write(&images, &injectors, &options, to, events, &proceed))?;
+
+    context.terminal.finish();
+    let path = |name| to.join(name).display().to_string();
+    let user_data = (options.format != Format::Script).then(|| path(USER_DATA));
+    let way = user_data
+        .as_ref()
+        .map_or(format!("run `sh {SCRIPT}` on each node, as root"), |file| format!("give each node {file}"));
+    events.note(format!("Publish {}, and nothing beside it. Then {way}", path(PUBLIC)));
+    if !options.listen.ip().is_loopback() {
+        events
+            .warning(format!("whoever reaches {} on a node can pull these images, without a password", options.listen));
+    }
+    let registry = options.address().to_string();
+    let images = pulled_from(images.summaries(), &registry);
+    let json = json!({"registry": registry, "sha256": sha256.hex(), "public": path(PUBLIC), "script": path(SCRIPT), "userData": user_data, "images": images});
+    context.terminal.result(&json, &pull_names(&images))
+}

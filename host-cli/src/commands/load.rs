@@ -1,0 +1,80 @@
+//! `load`: every image on every node.
+
+use super::Context;
+use super::cluster::seed_json;
+use super::output::table;
+use crate::cli;
+use crate::cluster::plan::load::{ImageLoad, NodeLoad, Outcome};
+use crate::cluster::{rollout, survey};
+use crate::images::Images;
+use crate::problem::{Problem, count};
+use anyhow::{Result, bail};
+use serde_json::json;
+use std::sync::Arc;
+
+pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
+    let (up, events) = (&arguments.up, &context.events);
+    let (mut options, injectors) = (up.options(), up.shape.injectors.load()?);
+    // Here they say which nodes get the images. The seed may run on any.
+    let load = rollout::Load {
+        nodes: std::mem::take(&mut options.nodes),
+        parallel: arguments.parallel.into(),
+        has_sources: up.sources.has_any(),
+    };
+    let api = context.connect(&up.access.login, &options.seed.namespace).await?;
+    let images = match load.has_sources {
+        true => {
+            context
+                .open(&up.sources.or_for(context.interrupt.unless(survey::platforms(&api, &load.nodes)).await?))
+                .await?
+        }
+        false => Images::default(),
+    };
+    let images = Arc::new(images);
+    let outcome = rollout::up(&rollout::Request {
+        load: Some(&load),
+        ..context.request(up, &api, &options, &injectors, &images)
+    })
+    .await?;
+
+    let mut json = seed_json(&options.seed, &outcome.record, outcome.mirror.as_ref(), &outcome.images);
+    (json["nodes"], json["dryRun"]) = (json!(outcome.nodes), up.run.dry_run.into());
+    context.terminal.result(&json, &node_table(&outcome.nodes))?;
+    if outcome.nodes.iter().flat_map(|node| &node.images).any(|image| image.outcome == Outcome::Loaded) {
+        events.note("The kubelet may evict images that no pod uses when its disk runs low.");
+        events.note("A pod that names :latest, or no tag, needs imagePullPolicy: IfNotPresent.");
+    }
+    let failed: Vec<&str> =
+        outcome.nodes.iter().filter(|node| node.has_failed()).map(|node| node.name.as_str()).collect();
+    if !failed.is_empty() {
+        let message = format!(
+            "{} of {} did not get every image: {}",
+            failed.len(),
+            count(outcome.nodes.len(), "node"),
+            failed.join(", ")
+        );
+        bail!(Problem::new(message).hint("when they are mended, load them with --node"));
+    }
+    if !outcome.is_clean {
+        bail!(
+            Problem::new("the images are loaded, but the seed was not removed whole")
+                .hint(format!("run {}", options.seed.command("down")))
+        );
+    }
+    Ok(())
+}
+
+fn node_table(nodes: &[NodeLoad]) -> String {
+    let row = |node: &NodeLoad, image: &ImageLoad| {
+        let outcome = format!("{:?}", image.outcome).to_lowercase();
+        [
+            node.name.clone(),
+            image.pull.clone(),
+            image.reason.as_ref().map_or(outcome.clone(), |reason| format!("{outcome}: {reason}")),
+        ]
+    };
+    table(
+        ["NODE", "IMAGE", "OUTCOME"],
+        nodes.iter().flat_map(|node| node.images.iter().map(move |image| row(node, image))),
+    )
+}

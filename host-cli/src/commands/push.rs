@@ -1,0 +1,26 @@
+//! `push`: into a permanent registry, directly or through a port-forward.
+
+use super::{Context, pull_names};
+use crate::cli;
+use crate::cluster::forward::Forward;
+use crate::remote::push::Destination;
+use crate::remote::{self, Registries};
+use anyhow::Result;
+use serde_json::json;
+
+pub async fn push(arguments: cli::Push, context: &Context<'_>) -> Result<()> {
+    let (mut options, mut to) = (arguments.sources.remote(), arguments.to.clone());
+    let mut forward = None;
+    if let Some(service) = &arguments.to_service {
+        let api = context.connect(&arguments.access, &service.namespace).await?;
+        let opened = forward.insert(context.interrupt.unless(Forward::open(&api, service, &context.events)).await?);
+        options.tunnel = Some(opened.local);
+        to.get_or_insert(Destination::parse(&opened.registry)?);
+    }
+    let to = to.ok_or(crate::problem::WrongCall("push needs --to or --to-service".into()))?;
+    let registries = Registries::new(&options, &context.events)?;
+    let images = context.open(&arguments.sources).await?;
+    let pushing = remote::push::push(&images, &to, arguments.strip_host, &registries, &context.events);
+    let pushed = context.interrupt.unless(pushing).await?;
+    context.terminal.result(&json!({"registry": to.host, "images": pushed}), &pull_names(&pushed))
+}

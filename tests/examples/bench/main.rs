@@ -1,0 +1,28 @@
+//! `make bench`: each figure beside its peer's, from one interleaved run. `docs/benchmarks.md` gives the method.
+
+mod baseline;
+mod cluster;
+mod measure;
+mod pack;
+mod registry;
+mod start;
+
+fn main() {
+    let parts: [(&str, fn()); 5] = [
+        ("pack", pack::run),
+        ("registry", registry::run),
+        ("start", start::run),
+        ("up", cluster::up),
+        ("load", cluster::load),
+    ];
+    let asked: Vec<String> = std::env::args().skip(1).collect();
+    if let Some(unknown) = asked.iter().find(|name| parts.iter().all(|(own, _)| own != name)) {
+        eprintln!("there is no part '{unknown}': name some of {}", parts.map(|(name, _)| name).join(" "));
+        std::process::exit(2);
+    }
+    println!("| Measure | ociseed | Peer | Ratio | Target |\n|---|---|---|---|---|");
+    parts
+        .iter()
+        .filter(|(name, _)| asked.is_empty() || asked.iter().any(|asked| asked == name))
+        .for_each(|(_, run)| run());
+}

@@ -1,0 +1,134 @@
+//! What has been released keeps working: the payload in `fixtures/`, the flags, and the JSON fields.
+
+use libtest_mimic::Trial;
+use ociseed_registry::digest::Digest;
+use ociseed_tests::layout::scratch;
+use ociseed_tests::process::Run;
+use ociseed_tests::server::Server;
+use ociseed_tests::snapshot::{assert_shape, assert_text};
+use ociseed_tests::tests;
+use ociseed_tests::tools::{HOST_ARCH, Need::*, injector_path, ociseed, repository, shell};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+pub fn all() -> Vec<Trial> {
+    let mut trials = tests![[] => a_format_1_payload_is_read, the_flags_stay, each_help_opens_with_an_example, completions_and_the_man_page_cover_every_command];
+    trials.extend(tests![[Injector(HOST_ARCH)] => a_format_1_payload_is_served, the_version_gives_the_injectors]);
+    trials.extend(tests![[Tools("kubectl")] => it_is_a_kubectl_plugin]);
+    trials
+}
+
+fn fixture() -> PathBuf {
+    repository().join("tests/fixtures/payload-format-1")
+}
+
+fn a_format_1_payload_is_read() {
+    let folder = scratch();
+    assert_text("inspect.json", &ociseed().words("inspect -o json").arg(fixture()).ok().stdout);
+    assert_shape(
+        "pack.txt",
+        &ociseed().words("pack -o json").arg(fixture()).arg("--to").arg(folder.path().join("copy")).ok().json(),
+    );
+}
+
+fn a_format_1_payload_is_served() {
+    let folder = scratch();
+    let listed: serde_json::Value = serde_json::from_str(include_str!("../snapshots/inspect.json")).unwrap();
+    let digest_of = |name: &str| {
+        listed["images"].as_array().unwrap().iter().find(|image| image["name"] == name).unwrap()["digest"].as_str()
+    };
+    let (app, web) = (digest_of("example.com:5000/team/app:1"), digest_of("docker.io/library/web:latest"));
+    for server in [Server::injector(&fixture(), folder.path()), Server::cli([fixture()])] {
+        for (repository, tag, digest) in [
+            ("example.com__5000/team/app", "1", app),
+            ("team/app", "1", app),
+            ("short", "2", app),
+            ("web", "latest", web),
+        ] {
+            assert_eq!(server.digest(repository, tag).as_deref(), digest, "{repository}");
+        }
+        let manifest = server.get("/v2/team/app/manifests/1").json();
+        for blob in manifest["layers"].as_array().unwrap().iter().chain([&manifest["config"]]) {
+            let digest = blob["digest"].as_str().unwrap();
+            assert_eq!(Digest::of(&server.get(&format!("/v2/team/app/blobs/{digest}")).body).as_str(), digest);
+        }
+        assert_eq!(
+            server.get(&format!("/v2/team/app/referrers/{}", app.unwrap())).json()["manifests"]
+                .as_array()
+                .unwrap()
+                .len(),
+            1
+        );
+    }
+}
+
+fn help(command: &str) -> String {
+    ociseed().words(command).arg("-h").ok().stdout
+}
+
+fn commands() -> Vec<String> {
+    let help = help("");
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let names = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
+    names.filter(|name| *name != "help").map(String::from).collect()
+}
+
+fn the_flags_stay() {
+    let manual = ["commands", "bootstrap"]
+        .map(|page| std::fs::read_to_string(repository().join(format!("docs/{page}.md"))).unwrap())
+        .concat();
+    let mut actual = String::new();
+    for command in commands() {
+        let help = help(&command);
+        let openings = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
+        let words = openings.map(|line| line.split([' ', ',', '.']).filter(|word| !word.is_empty()));
+        let flags: BTreeSet<&str> = words.flat_map(|words| words.take_while(|word| word.starts_with('-'))).collect();
+        assert_eq!(
+            flags.iter().filter(|flag| !manual.contains(**flag)).collect::<Vec<_>>(),
+            [&""; 0],
+            "not in the manual"
+        );
+        actual += &format!("{command} {}\n", Vec::from_iter(flags).join(" "));
+    }
+    assert_text("flags.txt", &actual);
+}
+
+fn each_help_opens_with_an_example() {
+    for command in commands() {
+        assert!(help(&command).starts_with(&format!("Example: ociseed {command}")), "{command}");
+    }
+}
+
+fn completions_and_the_man_page_cover_every_command() {
+    let folder = scratch();
+    let script = "source <($OCISEED completions bash); COMP_WORDS=(ociseed '') COMP_CWORD=1; _ociseed ociseed '' ociseed; echo ${COMPREPLY[*]}";
+    let (offered, page) = (shell(folder.path(), script).ok().stdout, ociseed().arg("man").ok().stdout);
+    for command in commands() {
+        assert!(
+            offered.contains(&command) && page.contains(&format!("OCISEED {}", command.to_uppercase())),
+            "{command}"
+        );
+    }
+}
+
+fn the_version_gives_the_injectors() {
+    let binary = std::fs::read(injector_path(HOST_ARCH).unwrap()).unwrap();
+    let expected = format!("injector {HOST_ARCH}: {} bytes, sha256 {}", binary.len(), Digest::of(&binary).hex());
+    assert!(ociseed().arg("--version").ok().stdout.contains(&expected));
+}
+
+fn it_is_a_kubectl_plugin() {
+    let folder = scratch();
+    let said = shell(
+        folder.path(),
+        "ln -s $OCISEED kubectl-ociseed; PATH=$PWD:$PATH; kubectl ociseed --help; kubectl ociseed up -h",
+    )
+    .ok()
+    .stdout;
+    assert!(
+        ["kubectl plugin", "Example: kubectl ociseed up", "Usage: kubectl ociseed up"]
+            .iter()
+            .all(|words| said.contains(words)),
+        "{said}"
+    );
+}
