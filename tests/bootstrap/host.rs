@@ -133,7 +133,8 @@ fn cloud_init_runs_the_script_and_the_operators_parts() {
     }
     bootstrap.args(["--then", &format!("cat >/opt/said <<'END'\n{AWKWARD}END")]).ok();
 
-    let config = "{datasource_list: [NoCloud], network: {config: disabled}, cloud_init_modules: [write-files], \
+    let config = "{datasource_list: [NoCloud], datasource: {NoCloud: {fs_label: null}}, \
+                  network: {config: disabled}, cloud_init_modules: [write-files], \
                   cloud_final_modules: [scripts-user], system_info: {distro: debian}}";
     let boot = format!(
         "seed=/var/lib/cloud/seed/nocloud; mkdir -p $seed /etc/cloud; cp site/user-data $seed; echo 'instance-id: a' >$seed/meta-data

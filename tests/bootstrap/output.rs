@@ -44,8 +44,12 @@ fn secrets_stay_out_of_public() {
 fn user_data_stays_small_or_warns() {
     let (layout, _) = Layout::of_data(APP, 150 << 20);
     let size = || layout.folder().join("site/user-data").metadata().unwrap().len();
-    for flags in ["--format ignition", "--format cloud-init --run-as static-pod --carrier pause", "--format cloud-init"]
-    {
+    for flags in [
+        "--format ignition",
+        "--format cloud-init --run-as static-pod --carrier pause",
+        "--format cloud-init",
+        "--format cloud-init --install-dir /opt/ä",
+    ] {
         layout
             .shell(&format!("{BOOTSTRAP} --url /mnt/usb/seed --mirror --then 'kubeadm init' {flags}"))
             .ok()

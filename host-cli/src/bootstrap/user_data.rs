@@ -68,40 +68,42 @@ impl Part {
             Self::Typed(kind, bytes) => {
                 // Each 57 bytes give a line of 76 characters.
                 let lines: String = bytes.chunks(57).map(|line| STANDARD.encode(line) + "\n").collect();
-                format!(
-                    "Content-Type: {kind}; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\
-                     Content-Disposition: attachment; filename=\"{file_name}\"\n\n{lines}"
-                )
+                mime_part(kind, "base64", file_name, &lines)
             }
         }
     }
 }
 
+fn mime_part(kind: &str, encoding: &str, file_name: &str, body: &str) -> String {
+    format!(
+        "Content-Type: {kind}; charset=\"utf-8\"\nContent-Transfer-Encoding: {encoding}\n\
+         Content-Disposition: attachment; filename=\"{file_name}\"\n\n{body}"
+    )
+}
+
 pub fn wrap(format: Format, script: &str, own: &[Part]) -> Result<Option<String>> {
     Ok(match format {
         Format::Script => None,
-        Format::CloudInit => Some(multipart(script, own)?),
+        Format::CloudInit => Some(multipart(script, own)),
         Format::Ignition => Some(ignition(script, own)?),
     })
 }
 
-fn multipart(script: &str, own: &[Part]) -> Result<String> {
-    // cloud-init runs scripts in the order of their names, and the operator's may need the seed.
-    let name = "00-ociseed.sh";
-    // Plain base64 would not stay under 16 KB.
+fn multipart(script: &str, own: &[Part]) -> String {
+    // base64 would not stay under 16 KB, and cloud-init garbles what is not ASCII in a gzip part.
     let is_seven_bit =
         script.split('\n').all(|line| line.len() < 998 && line.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
-    let mut parts = vec![match is_seven_bit {
-        true => format!(
-            "Content-Type: text/x-shellscript\nContent-Disposition: attachment; filename=\"{name}\"\n\n{script}"
-        ),
-        false => Part::Typed("application/x-gzip", gzip(script.as_bytes())?).to_mime(name),
-    }];
+    let (encoding, body) = match is_seven_bit {
+        true => ("7bit", script.to_owned()),
+        false => ("quoted-printable", quoted_printable::encode_binary_to_str(script)),
+    };
+    // cloud-init runs scripts in the order of their names, and the operator's may need the seed.
+    let mut parts = vec![mime_part("text/x-shellscript", encoding, "00-ociseed.sh", &body)];
     parts.extend(own.iter().enumerate().map(|(number, part)| part.to_mime(&format!("own-{number:03}"))));
     // No text holds its own hash.
     let boundary = format!("ociseed-{}", &Digest::of(parts.concat().as_bytes()).hex()[..32]);
     let body: String = parts.iter().map(|part| format!("\n--{boundary}\n{part}")).collect();
-    Ok(format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n{body}\n--{boundary}--\n"))
+    format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n{body}\n--{boundary}--\n")
 }
 
 fn ignition(script: &str, own: &[Part]) -> Result<String> {

@@ -222,7 +222,7 @@ fn from_event(event: &Event) -> Option<Stuck> {
         "FailedMount" if message.contains("hostPath type check failed") => Some(stuck(
             Blame::NoFolder,
             message.rsplit(": ").next().unwrap_or(message),
-            "name the folder of the runtime's registry files with --mirror-dir; docs/clusters.md lists those of k3s and others",
+            "name the folder of the runtime's registry files with --mirror-dir; k3s, RKE2 and others keep it elsewhere",
         )),
         "FailedMount" if message.contains("no space left") => {
             Some(stuck(Blame::Node, format!("the disk is full: {message}"), "free some disk on the node"))
