@@ -39,6 +39,7 @@ pub enum Command {
     Relay { listen: SocketAddr, seed: SocketAddr },
     Receive { data: PathBuf },
     Mirror(mirror::Request),
+    Await(SocketAddr),
     Ask { seed: SocketAddr, path: String },
 }
 
@@ -56,6 +57,8 @@ pub enum Payload {
     Absent,
     Stream {
         data: PathBuf,
+        /// It does not listen while it is empty, so that the seed that it replaces goes on serving.
+        holds_back: bool,
     },
     Ours {
         chunks: PathBuf,
@@ -74,15 +77,16 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment) -> Result<Command, String> {
     let mut parser = Parser::from_args(arguments);
     let (mut chunks, mut data, mut sha256, mut listen) = (None, None, None, None);
-    let (mut quiet, mut stream, mut probe) = (false, false, Probe::Absent);
+    let (mut quiet, mut stream, mut holds_back, mut probe) = (false, false, false, Probe::Absent);
     let mut words = Vec::new();
     while let Some(argument) = parser.next().map_err(describe)? {
         match argument {
             Arg::Short('h') | Arg::Long("help") => return Ok(Command::Help),
             Arg::Short('V') | Arg::Long("version") => return Ok(Command::Version),
             Arg::Short('q') | Arg::Long("quiet") => quiet = true,
-            // These three are internal: the CLI passes them to a seed in a cluster.
+            // These four are internal: the CLI passes them to a seed in a cluster.
             Arg::Long("stream") => stream = true,
+            Arg::Long("hold-back") => holds_back = true,
             Arg::Long("probe") => probe = Probe::Present,
             Arg::Long("successor") => {
                 let tag = parser.value().map_err(describe)?.to_string_lossy().parse();
@@ -101,7 +105,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
     let variable = |name| environment(name).filter(|value| !value.is_empty());
     let payload = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["help"] => return Ok(Command::Help),
-        ["serve"] if stream => Payload::Stream { data: folder(data, DATA) },
+        ["serve"] if stream => Payload::Stream { data: folder(data, DATA), holds_back },
         ["serve"] => Payload::Ours { chunks: folder(chunks, "/seed/chunks"), data: folder(data, DATA), sha256 },
         // So are these. A scout proves a carrier and a route before the payload is sent.
         ["scout"] => Payload::Absent,
@@ -111,6 +115,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
             return Ok(Command::Relay { listen: address(listen)?, seed: address(&seed)? });
         }
         ["mirror", runtime, folder, owner, ref rest @ ..] => return mirror_request(runtime, folder, owner, rest),
+        ["await", seed] => return Ok(Command::Await(address(seed)?)),
         ["ask", seed, path] => return Ok(Command::Ask { seed: address(seed)?, path: path.into() }),
         ["serve" | "scout", extra, ..] | [_, _, extra, ..] => return Err(format!("unexpected argument '{extra}'")),
         [first, ref rest @ ..] => {

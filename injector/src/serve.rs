@@ -32,7 +32,7 @@ pub fn run(options: Serve) -> Result<(), String> {
 
 fn load(payload: Payload, probe: Probe) -> Result<Arc<RwLock<Catalog>>, String> {
     let (store, dialect) = match payload {
-        Payload::Stream { data } => return stream::listen(&data, probe),
+        Payload::Stream { data, holds_back } => return stream::listen(&data, probe, holds_back),
         Payload::Absent => (Ok(Store::default()), Dialect::Ociseed),
         Payload::Ours { chunks, data, sha256 } => {
             (Chunks::open(Arc::new(chunks), sha256).and_then(|chunks| unpack(&chunks, &data)), Dialect::Ociseed)

@@ -3,7 +3,9 @@
 
 use crate::pump::{pump, spawn};
 use ociseed_registry::catalog::Catalog;
+use ociseed_registry::index::Dialect;
 use ociseed_registry::probe::Probe;
+use ociseed_registry::store::Store;
 use ociseed_registry::stream::Receiver;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
@@ -24,15 +26,16 @@ fn publish(catalog: Catalog) {
     }
 }
 
-/// Takes streams from now on. Returns once there is something to serve.
-pub fn listen(data: &Path, probe: Probe) -> Result<Arc<RwLock<Catalog>>, String> {
+/// Takes streams from now on. If it `holds_back`, it returns only once there is a payload to serve.
+pub fn listen(data: &Path, probe: Probe, holds_back: bool) -> Result<Arc<RwLock<Catalog>>, String> {
     let path = data.join(SOCKET);
     let _ = std::fs::remove_file(&path);
     let failed = |cause| format!("cannot write {}: {cause}", path.display());
     // Bound first, so that a sender waits in the backlog while a restarted seed verifies its blobs.
     let listener = std::fs::create_dir_all(data).and_then(|()| UnixListener::bind(&path)).map_err(failed)?;
+    let empty = Catalog::new(Store::default(), Dialect::Ociseed, &probe).ok().filter(|_| !holds_back);
     let (receiver, catalog) = Receiver::open(data, probe).map_err(|cause| cause.to_string())?;
-    catalog.map_or_else(|| ociseed_registry::log::line("waiting for a stream"), publish);
+    catalog.or(empty).map_or_else(|| ociseed_registry::log::line("waiting for a stream"), publish);
     spawn(Box::new(move || accept(&listener, receiver))).map_err(failed)?;
     Ok(CATALOG.wait().clone())
 }

@@ -88,8 +88,10 @@ fn the_injectors_own_error_is_shown() {
 
     // The runtime then fails as it does under noexec or SELinux.
     api.proxy.set(|request| {
-        request.body =
-            String::from_utf8_lossy(&request.body).replace(r#""defaultMode":365"#, r#""defaultMode":292"#).into();
+        if request.creates("deployments") {
+            request.body =
+                String::from_utf8_lossy(&request.body).replace(r#""defaultMode":365"#, r#""defaultMode":292"#).into();
+        }
         Verdict::Pass
     });
     api.route(site.up(&layout, "--no-probe --node node1")).fails(&["permission denied", "noexec"]);

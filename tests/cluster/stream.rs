@@ -68,6 +68,20 @@ fn a_streamed_seed_survives_a_restart_but_not_its_pod() {
     });
     site.up(&layout, "--via stream").ok();
     assert_eq!(site.run_app(), "hello");
+
+    // A label makes a new pod, which must not take over while its stream is held up.
+    let api = site.cluster.proxy("");
+    api.proxy.set(|request| if request.is_upgrade() { Verdict::Status(503) } else { Verdict::Pass });
+    let mut replacing = api.route(site.up(&app("new"), "--via stream --label a=b")).start();
+    replacing.after("The stream broke");
+    replacing.signal(libc::SIGSTOP);
+    assert_eq!(site.run_app(), "hello");
+    api.proxy.pass_all();
+    replacing.signal(libc::SIGCONT);
+    replacing.wait().exits(0);
+    let pod = site.seed_pod();
+    site.up(&app("newer"), "--via stream --label a=b --no-probe").ok();
+    assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("newer", name_of(&pod)));
     site.down("");
 }
 

@@ -46,6 +46,16 @@ pub fn request_text(method: &str, path: &str, headers: &[&str]) -> String {
 pub fn exchange(address: &str, request: &[u8]) -> Response {
     let mut connection = connect(address, request);
     let mut response = Response::read_head(&mut connection);
-    connection.read_to_end(&mut response.body).unwrap();
+    if response.header("transfer-encoding") == Some("chunked") {
+        read_chunks(&mut connection, &mut response.body);
+    } else {
+        connection.read_to_end(&mut response.body).unwrap();
+    }
     response
+}
+
+fn read_chunks(connection: &mut impl BufRead, body: &mut Vec<u8>) {
+    while let Some(size) = connection.lines().map(Result::unwrap).find(|line| !line.is_empty()) {
+        connection.take(u64::from_str_radix(&size, 16).unwrap()).read_to_end(body).unwrap();
+    }
 }

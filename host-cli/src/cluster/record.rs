@@ -75,11 +75,14 @@ pub struct Record {
     /// A proxy refused full chunks.
     #[serde(default)]
     pub has_small_chunks: bool,
+    /// A streamed seed that replaces another is not ready until it is filled.
+    #[serde(default)]
+    pub holds_back: bool,
 }
 
 impl Record {
     pub fn new(via: Via, route: Route, port: u16, placement: Placement) -> Self {
-        Self { via, route, port, placement, index: None, names: None, has_small_chunks: false }
+        Self { via, route, port, placement, index: None, names: None, has_small_chunks: false, holds_back: false }
     }
 
     pub fn of(deployment: &ObjectMeta) -> Option<Self> {

@@ -49,6 +49,7 @@ pub async fn read(api: &Api, seed: &Seed) -> Result<Status> {
     let pod = of(Component::Registry).max_by_key(|pod| (pod.is_ready(), pod.phase() != Some("Failed")));
     let again = format!("run {} again", seed.command("up SOURCE…"));
 
+    let lost = || Problem::new("its pod is empty: a streamed payload is lost with the pod that held it").hint(&again);
     let (images, trouble) = match pod {
         Some(pod) if pod.is_ready() => match ask(api, pod, &record).await {
             Err(cause) => (
@@ -58,6 +59,7 @@ pub async fn read(api: &Api, seed: &Seed) -> Result<Status> {
                         .hint("check its node, and your permission for pods/portforward"),
                 ),
             ),
+            Ok((images, _)) if images.is_empty() && record.via == Via::Stream => (images, Some(lost())),
             Ok((images, index)) if record.index.as_ref() != Some(&index) => (
                 images,
                 Some(
@@ -73,13 +75,10 @@ pub async fn read(api: &Api, seed: &Seed) -> Result<Status> {
                     &of(Component::Relay).chain(of(Component::Mirror)).collect::<Vec<_>>(),
                 )
                 .await?
-                .map(|problem| problem.hint(again)),
+                .map(|problem| problem.hint(&again)),
             ),
         },
-        Some(pod) if pod.is_running() && record.via == Via::Stream => (
-            Vec::new(),
-            Some(Problem::new("its pod is empty: a streamed payload is lost with the pod that held it").hint(again)),
-        ),
+        Some(pod) if pod.is_running() && record.via == Via::Stream => (Vec::new(), Some(lost())),
         _ => {
             let events: Vec<Event> = unless_forbidden(api.list(Kind::Event, "").await)?.unwrap_or_default();
             let stuck = pod

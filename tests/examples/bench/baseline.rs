@@ -30,7 +30,7 @@ pub fn seconds(cluster: &Testbed, layout: &Layout) -> f64 {
     let send = |method: &str, path: &str, body: &str| {
         let headers = ["Content-Type: application/json", &format!("Content-Length: {}", body.len())];
         let request = http::request_text(method, &format!("/api/v1/namespaces/default/{path}"), &headers) + body;
-        let response = http::exchange(&api.proxy.address, request.replacen("HTTP/1.1", "HTTP/1.0", 1).as_bytes());
+        let response = http::exchange(&api.proxy.address, request.as_bytes());
         assert!(response.status < 300, "{}", String::from_utf8_lossy(&response.body));
         response
     };

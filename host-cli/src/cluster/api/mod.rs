@@ -10,6 +10,7 @@ mod watch;
 pub use connect::{Connection, connect};
 pub use error::{ApiError, unless_forbidden};
 pub use object::{Key, Kind, Object};
+pub use tunnel::Exec;
 pub use watch::Watch;
 
 use crate::events::Events;
@@ -36,13 +37,6 @@ pub struct Api {
     client: kube::Client,
     pub namespace: String,
     events: Events,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    Json,
-    /// Only for an object with a file.
-    Protobuf,
 }
 
 #[derive(serde::Deserialize)]
@@ -150,11 +144,11 @@ impl Api {
         }
     }
 
-    pub async fn create(&self, object: &Object, encoding: Encoding) -> Result<ObjectMeta> {
+    pub async fn create(&self, object: &Object) -> Result<ObjectMeta> {
         let unreadable = |cause| ApiError::Unusable(format!("cannot read the data of {}: {cause}", object.key));
-        let (content_type, body) = match encoding {
-            Encoding::Json => (JSON, object.to_json().map_err(unreadable)?.to_string().into()),
-            Encoding::Protobuf => (protobuf::MEDIA_TYPE, protobuf::encode(object).map_err(unreadable)?.into()),
+        let (content_type, body) = match object.file {
+            None => (JSON, object.body.to_string().into()),
+            Some(_) => (protobuf::MEDIA_TYPE, protobuf::encode(object).map_err(unreadable)?.into()),
         };
         let path = format!("{}?fieldManager=ociseed", self.collection(object.key.kind));
         let call = Call { method: Method::POST, accept: ONLY_METADATA, content_type, body, ..Call::get(path) };

@@ -1,5 +1,5 @@
-//! A ConfigMap or Secret in Kubernetes' protobuf encoding. Without base64, the injector fits through a proxy that
-//! caps requests at 1 MiB.
+//! A ConfigMap or Secret in Kubernetes' protobuf encoding. Without base64, the API server takes a chunk faster, and the
+//! injector fits through a proxy that caps requests at 1 MiB.
 
 use super::{Kind, Object};
 use std::io;

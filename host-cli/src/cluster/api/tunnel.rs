@@ -1,16 +1,28 @@
 //! Connections to a pod, through the API server.
 
-use super::{Api, ApiError};
+use super::{Api, ApiError, Kind};
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use futures::{AsyncBufReadExt, Sink, SinkExt, StreamExt, TryStreamExt, stream::BoxStream};
 use http_body_util::{BodyExt, Empty, Limited};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{AttachParams, AttachedProcess};
+use kube::api::AttachParams;
 use ociseed_registry::limits::INDEX_BYTES;
+use std::future::ready;
+use std::io;
+use std::pin::Pin;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// kube's default of 1 KiB would make a frame of each kilobyte.
-const EXEC_BUFFER_BYTES: usize = 1 << 20;
+/// The first byte of a frame names its channel.
+const STDIN: u8 = 0;
+const STDOUT: u8 = 1;
+
+/// Dropping it closes the connection.
+pub struct Exec {
+    /// Each item is one frame.
+    pub input: Pin<Box<dyn Sink<Vec<u8>, Error = io::Error> + Send>>,
+    pub lines: BoxStream<'static, io::Result<String>>,
+}
 
 impl Api {
     fn pods(&self) -> kube::Api<Pod> {
@@ -39,11 +51,21 @@ impl Api {
         Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes())
     }
 
-    /// Runs `command` in a pod, with its standard input and output.
-    pub async fn exec(&self, pod: &str, container: &str, command: &[&str]) -> Result<AttachedProcess, ApiError> {
+    /// Runs `command` in a pod. kube's own `exec` sends frames of 4 KiB, which halves the rate of a stream.
+    pub async fn exec(&self, pod: &str, container: &str, command: &[&str]) -> Result<Exec, ApiError> {
         let parameters = AttachParams::default().container(container).stdin(true).stderr(false);
-        let parameters = parameters.max_stdin_buf_size(EXEC_BUFFER_BYTES).max_stdout_buf_size(EXEC_BUFFER_BYTES);
-        self.pods().exec(pod, command.iter().copied(), &parameters).await.map_err(upgrade_error)
+        let request =
+            kube::core::Request::new(self.collection(Kind::Pod)).exec(pod, command.iter().copied(), &parameters);
+        let request = request.map_err(|cause| ApiError::Unusable(cause.to_string()))?;
+        let (sink, frames) = self.client.connect(request).await.map_err(upgrade_error)?.into_stream().split();
+        let input = sink
+            .sink_map_err(io::Error::other)
+            .with(|bytes: Vec<u8>| ready(Ok([&[STDIN][..], &bytes].concat().into())));
+        let output = frames.map_err(io::Error::other).try_filter_map(|frame| {
+            let bytes = frame.is_binary().then(|| frame.into_data());
+            ready(Ok(bytes.filter(|bytes| bytes.first() == Some(&STDOUT)).map(|bytes| bytes.slice(1..))))
+        });
+        Ok(Exec { input: Box::pin(input), lines: output.into_async_read().lines().boxed() })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Lets one run at a time change a seed, by a Lease that lasts only as long as the run.
 
 use super::foreign;
-use crate::cluster::api::{Api, Encoding, Object};
+use crate::cluster::api::{Api, Object};
 use crate::cluster::seed::Seed;
 use crate::events::Events;
 use crate::problem::Problem;
@@ -121,7 +121,7 @@ impl Lock {
         let (seconds, now) = (EXPIRES_AFTER.as_secs(), MicroTime(Timestamp::now()));
         lease.body["spec"] = json!({"holderIdentity": self.holder, "leaseDurationSeconds": seconds, "renewTime": now});
         let outcome = match replaced {
-            None => self.api.create(&lease, Encoding::Json).await,
+            None => self.api.create(&lease).await,
             Some(old) => {
                 lease.body["metadata"] = serde_json::to_value(old.metadata)?;
                 self.api.replace(&lease.key, &lease.body).await

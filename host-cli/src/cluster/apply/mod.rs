@@ -6,7 +6,7 @@ pub mod wait;
 
 pub use lock::Lock;
 
-use super::api::{Api, ApiError, Encoding, Key, Kind, Object};
+use super::api::{Api, ApiError, Key, Kind, Object};
 use super::seed::{Component, Seed};
 use super::survey::{Inventory, is_component};
 use crate::problem::Problem;
@@ -66,10 +66,6 @@ impl Changes {
 
     /// Makes the cluster hold `object`. Gives false if it already did.
     pub async fn ensure(&self, object: &Object) -> Result<bool> {
-        self.ensure_as(object, Encoding::Json).await
-    }
-
-    pub async fn ensure_as(&self, object: &Object, encoding: Encoding) -> Result<bool> {
         let key = &object.key;
         let is_payload = self.before.objects.get(key).is_some_and(|own| is_component(own, Component::Payload));
         if object.file.is_some() && self.exists(key) && (is_payload || !self.before.objects.contains_key(key)) {
@@ -83,14 +79,14 @@ impl Changes {
         for _ in 0..CONFLICT_RETRIES {
             let live = if self.exists(key) { self.api.get::<Value>(key).await? } else { None };
             let outcome = match live {
-                None => self.create(&object, encoding).await.map(|()| true),
+                None => self.create(&object).await.map(|()| true),
                 Some(live)
                     if !self.seed.owns(serde_json::from_value(live["metadata"]["labels"].clone()).ok().as_ref()) =>
                 {
                     self.state().existing.remove(key);
                     bail!(foreign(key, &self.seed))
                 }
-                Some(live) => self.update(&object, live, encoding).await,
+                Some(live) => self.update(&object, live).await,
             };
             match outcome {
                 // Somebody else's, a controller's update in between, or our own request whose answer was lost.
@@ -101,14 +97,14 @@ impl Changes {
         bail!("{key} keeps changing while we write it")
     }
 
-    async fn create(&self, object: &Object, encoding: Encoding) -> Result<(), ApiError> {
+    async fn create(&self, object: &Object) -> Result<(), ApiError> {
         let (api, sent) = (self.api.clone(), object.clone());
-        self.write(async move { api.create(&sent, encoding).await.map(drop) }).await?;
+        self.write(async move { api.create(&sent).await.map(drop) }).await?;
         self.state().existing.insert(object.key.clone());
         Ok(())
     }
 
-    async fn update(&self, object: &Object, live: Value, encoding: Encoding) -> Result<bool, ApiError> {
+    async fn update(&self, object: &Object, live: Value) -> Result<bool, ApiError> {
         let key = object.key.clone();
         if object.file.is_some() {
             // Nothing but us checks the injector, so it is compared byte for byte.
@@ -117,7 +113,7 @@ impl Changes {
                 return Ok(false);
             }
             self.api.delete(&key, live["metadata"]["uid"].as_str()).await?;
-            return self.create(object, encoding).await.map(|()| true);
+            return self.create(object).await.map(|()| true);
         }
         if is_subset(&object.body, &live) {
             return Ok(false);
@@ -182,11 +178,7 @@ impl Changes {
         for _ in 0..CONFLICT_RETRIES {
             outcome = match self.api.get::<Value>(key).await? {
                 Some(live) => self.api.replace(key, &replacement(&old, &live)).await.map(drop),
-                None => self
-                    .api
-                    .create(&Object { key: key.clone(), body: old.clone(), file: None }, Encoding::Json)
-                    .await
-                    .map(drop),
+                None => self.api.create(&Object { key: key.clone(), body: old.clone(), file: None }).await.map(drop),
             };
             if outcome.as_ref().err().and_then(ApiError::code) != Some(409) {
                 break;

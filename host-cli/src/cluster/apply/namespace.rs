@@ -1,6 +1,6 @@
 //! Creates the seed's namespace, and deletes it again if we made it and it holds nothing else.
 
-use crate::cluster::api::{Api, ApiError, Encoding, Key, Kind, Object, collection_path};
+use crate::cluster::api::{Api, ApiError, Key, Kind, Object, collection_path};
 use crate::cluster::seed::{self, Seed};
 use crate::cluster::survey::{self, NamespaceState, has_annotation};
 use crate::events::Events;
@@ -35,7 +35,7 @@ pub async fn create(
             );
         }
     }
-    match api.create(namespace, Encoding::Json).await {
+    match api.create(namespace).await {
         Err(error) if error.code() == Some(409) => Ok(()),
         other => other.map(drop).with_context(|| format!("cannot create the namespace {}", api.namespace)),
     }

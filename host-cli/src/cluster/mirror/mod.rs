@@ -4,7 +4,7 @@ mod ledger;
 
 pub use ledger::{Entry, Ledger};
 
-use super::api::{Api, Encoding, Key, Kind};
+use super::api::{Api, Key, Kind};
 use super::apply::Changes;
 use super::apply::wait::Waiter;
 use super::diagnose::{Blame, Stuck};
@@ -103,7 +103,7 @@ impl Writers<'_> {
             self.changes.ensure(&account).await?;
         }
         for arch in entries.map(|entry| entry.arch).collect::<BTreeSet<_>>() {
-            self.changes.ensure_as(&self.planner.injector(arch)?, Encoding::Protobuf).await?;
+            self.changes.ensure(&self.planner.injector(arch)?).await?;
         }
         let mut leftovers = self.api.watch::<Pod>(&self.planner.options.seed.selector_of(Component::Writer), "");
         let has_ended = |pod: &Pod| last_words(pod).is_some();

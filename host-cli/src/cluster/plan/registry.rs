@@ -1,6 +1,6 @@
 //! The seed's Deployment, and the Service and NetworkPolicy in front of it.
 
-use super::pod::{mount, node_name, required_nodes};
+use super::pod::{INJECTOR_PATH, mount, node_name, required_nodes};
 use super::{PayloadObjects, Planner};
 use crate::cluster::api::{Kind, Object};
 use crate::cluster::options::Selection;
@@ -21,7 +21,7 @@ pub enum Cargo<'a> {
     /// Only the probe image, to prove a carrier and a route before the payload is sent.
     Nothing,
     Objects(&'a PayloadObjects),
-    /// Nothing, and it is not ready until a stream has filled it.
+    /// The probe image, until a stream fills it.
     Stream,
 }
 
@@ -63,6 +63,7 @@ impl Planner<'_> {
         let mut arguments = match cargo {
             Cargo::Nothing => vec!["scout", "--probe"],
             Cargo::Objects(payload) => vec!["serve", "--probe", "--sha256", payload.sha256.hex()],
+            Cargo::Stream if record.holds_back => vec!["serve", "--probe", "--stream", "--hold-back"],
             Cargo::Stream => vec!["serve", "--probe", "--stream"],
         };
         let listen = if record.route == Route::Pinned { Some(self.pinned_address(record)?.to_string()) } else { None };
@@ -88,8 +89,16 @@ impl Planner<'_> {
             let container = &mut spec["containers"][0];
             container["ports"] = json!([{"name": "registry", "containerPort": POD_PORT}]);
             // It listens only once everything is verified.
-            container["readinessProbe"] =
-                json!({"tcpSocket": {"port": POD_PORT}, "periodSeconds": 1, "timeoutSeconds": 3});
+            let listens =
+                |period: u32| json!({"tcpSocket": {"port": POD_PORT}, "periodSeconds": period, "timeoutSeconds": 3});
+            if matches!(cargo, Cargo::Stream) {
+                container["readinessProbe"] = listens(1);
+            } else {
+                // The kubelet holds the pod back until the hook returns. A probe would wait for its next whole second.
+                container["lifecycle"]["postStart"]["exec"]["command"] =
+                    json!([INJECTOR_PATH, "await", record::registry_address(POD_PORT)]);
+                container["livenessProbe"] = listens(30);
+            }
         }
         let preferred = placement
             .preferred

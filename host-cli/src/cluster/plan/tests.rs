@@ -276,7 +276,7 @@ fn what_a_released_seed_stored_is_still_read() {
     let placement = r#"{"arch":"arm64","carrier":"a.io/pause:1","pullSecrets":["s"],"preferred":"n","address":"192.0.2.1",
         "allowed":{"names":["n"],"labels":[{"key":"k","operator":"In","values":["v"]}]},"avoided":[],"tolerated":[{"key":"k","effect":"NoSchedule"}]}"#;
     let record = format!(
-        r#"{{"via":"configmap","route":"node-port","port":30050,"placement":{placement},"index":null,"names":["a.io/b:1"],"hasSmallChunks":false}}"#
+        r#"{{"via":"configmap","route":"node-port","port":30050,"placement":{placement},"index":null,"names":["a.io/b:1"],"hasSmallChunks":false,"holdsBack":false}}"#
     );
     assert_eq!(
         json!(serde_json::from_str::<Record>(&record).unwrap()),

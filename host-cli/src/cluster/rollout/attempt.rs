@@ -82,8 +82,9 @@ impl<'a> Rollout<'a> {
         self.start_relays(&record, Door::Seed).await?;
         let is_stream = !is_scout && record.via == Via::Stream;
         // A commit cannot be undone, so a pod that already serves is proved before it gets the new images.
-        let early_proof =
-            if is_stream && pod.is_ready() { Some(self.prove(&record, pod.node(), is_last).await?) } else { None };
+        if is_stream && pod.is_ready() {
+            self.prove_once(&record, &pod, is_last).await?;
+        }
         if is_stream && self.stream_to(&pod).await? {
             pod = self.ready_pod(&deployment, true).await?.map_err(|failure| cannot_start(&failure))?;
         } else if is_stream {
@@ -92,11 +93,17 @@ impl<'a> Rollout<'a> {
         let (api, seed) = (self.request.api, &self.request.options.seed);
         let is_old = |other: &Pod| other.revision() != Some(revision(&deployment));
         wait::until_gone(api, &seed.selector_of(Component::Registry), is_old, &self.dead_nodes()).await?;
-        let proved = match early_proof.filter(|_| record.via == Via::Stream) {
-            Some(proved) => proved,
-            None => self.prove(&record, pod.node(), is_last).await?,
-        };
+        let proved = self.prove_once(&record, &pod, is_last).await?;
         Ok((record, proved))
+    }
+
+    async fn prove_once(&mut self, record: &Record, pod: &Pod, is_last: bool) -> Result<Vec<String>, Setback> {
+        let proved = match self.proof.take().filter(|(name, route, _)| name == pod.name() && *route == record.route) {
+            Some((_, _, proved)) => proved,
+            None => self.prove(record, pod.node(), is_last).await?,
+        };
+        self.proof = Some((pod.name().into(), record.route, proved.clone()));
+        Ok(proved)
     }
 
     /// A NodePort would capture the relays' traffic, and relays would answer a probe that is meant for the NodePort.
@@ -132,21 +139,24 @@ impl<'a> Rollout<'a> {
             self.upload_injector(placement.arch).await?;
             let payload = if is_scout { None } else { self.upload_payload().await? };
             let (record, cargo) = match self.record(route, placement.clone()) {
+                // A streamed seed is its own scout.
+                record if is_scout && record.via == Via::Stream => (record, Cargo::Stream),
                 record if is_scout => (record, Cargo::Nothing),
                 record => (record.holding(images), cargo(payload.as_ref())),
             };
             let deployment = self.planner.deployment(&record, cargo)?;
             let place = placement.preferred.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-            if !self.old_pods.iter().any(|pod| pod.revision() == Some(revision(&deployment))) {
+            let is_scouts_pod = self.proof.is_some() && matches!(cargo, Cargo::Stream);
+            if !is_scouts_pod && !self.old_pods.iter().any(|pod| pod.revision() == Some(revision(&deployment))) {
                 events.step(format!(
                     "Starting {}{place} in {}",
-                    if is_scout { "a scout" } else { "the seed" },
+                    if matches!(cargo, Cargo::Nothing) { "a scout" } else { "the seed" },
                     placement.carrier
                 ));
             }
             unless_refused(self.keep(&deployment).await)?;
 
-            let failure = match self.ready_pod(&deployment, !matches!(cargo, Cargo::Stream)).await? {
+            let failure = match self.ready_pod(&deployment, is_scout || !matches!(cargo, Cargo::Stream)).await? {
                 Ok(pod) => {
                     self.settled = Some((route, placement));
                     return Ok((record, deployment, pod));

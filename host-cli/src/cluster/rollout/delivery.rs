@@ -1,7 +1,7 @@
 //! Chooses how the payload travels, and uploads what travels as objects.
 
 use super::{Request, Rollout};
-use crate::cluster::api::{ApiError, Encoding, Kind, Object};
+use crate::cluster::api::{ApiError, Kind, Object};
 use crate::cluster::apply::PARALLEL;
 use crate::cluster::options::{Policy, Via};
 use crate::cluster::plan::registry::Cargo;
@@ -30,8 +30,8 @@ pub struct Delivery {
     pub via: Via,
     /// `None` for a stream.
     packed: Option<Packed>,
-    /// Protobuf once a proxy has refused a request as too large.
-    encoding: Encoding,
+    /// A proxy has refused a request as too large.
+    pub has_small_chunks: bool,
 }
 
 pub fn too_large_for_etcd(limit: u64) -> Problem {
@@ -58,7 +58,7 @@ impl Delivery {
             }
         };
         let via = if packed.is_some() { asked.unwrap_or(Via::ConfigMap) } else { Via::Stream };
-        Ok(Self { via, packed, encoding: Encoding::Json })
+        Ok(Self { via, packed, has_small_chunks: false })
     }
 
     /// A limit of the user's that is too low for the payload's volume.
@@ -83,7 +83,7 @@ impl Delivery {
 impl Rollout<'_> {
     /// What `auto` means, now that the user's rights and the running seed are known.
     pub(super) async fn adapt_delivery(&mut self) -> Result<()> {
-        if self.old.as_ref().is_some_and(|old| old.has_small_chunks) && !self.has_small_chunks() {
+        if self.old.as_ref().is_some_and(|old| old.has_small_chunks) && !self.delivery.has_small_chunks {
             self.use_small_requests()?;
         }
         match (self.request.options.via, self.delivery.via) {
@@ -121,13 +121,13 @@ impl Rollout<'_> {
         };
         (self.delivery.via, self.delivery.packed) = (self.via_objects(), Some(packed));
         events.warning(format!("{}; it goes through etcd instead", problem.message));
-        if self.has_small_chunks() { self.use_small_requests() } else { Ok(()) }
+        if self.delivery.has_small_chunks { self.use_small_requests() } else { Ok(()) }
     }
 
     pub(super) async fn upload_injector(&mut self, arch: Arch) -> Result<()> {
         let injector = self.planner.injector(arch)?;
         if self.wanted.insert(injector.key.clone()) {
-            while let Err(error) = self.changes.ensure_as(&injector, self.delivery.encoding).await {
+            while let Err(error) = self.changes.ensure(&injector).await {
                 self.shrink_requests(error)?;
             }
         }
@@ -154,9 +154,9 @@ impl Rollout<'_> {
         let events = self.request.events;
         let what = count(lacking.len(), &format!("{:?}", first.key.kind));
         events.transfer(format!("Uploading {what}"), lacking.iter().map(|object| object.file_size()).sum());
-        let uploads = lacking.iter().map(|object| async {
-            self.changes.ensure_as(object, self.delivery.encoding).await.map(|_| events.advanced(object.file_size()))
-        });
+        let uploads = lacking
+            .iter()
+            .map(|object| async { self.changes.ensure(object).await.map(|_| events.advanced(object.file_size())) });
         stream::iter(uploads).buffer_unordered(PARALLEL).try_collect().await
     }
 
@@ -165,14 +165,14 @@ impl Rollout<'_> {
         let cause = error.downcast_ref::<ApiError>();
         // Some proxies hang up on a large request before we can read why.
         let is_dropped = matches!(cause, Some(ApiError::Dropped(_)));
-        match (cause.and_then(ApiError::code), self.delivery.encoding) {
-            (Some(413), Encoding::Protobuf) => bail!(
+        match (cause.and_then(ApiError::code), self.delivery.has_small_chunks) {
+            (Some(413), true) => bail!(
                 Problem::new(format!(
                     "{error:#}: a proxy in front of the API server refuses requests as large as the injector"
                 ))
                 .hint("raise its limit on request bodies to 1 MiB, or connect to the API server directly")
             ),
-            (code, Encoding::Json) if code == Some(413) || is_dropped => {
+            (code, false) if code == Some(413) || is_dropped => {
                 self.request
                     .events
                     .note(format!("A large request failed ({}); going on with smaller chunks", error.root_cause()));
@@ -183,13 +183,9 @@ impl Rollout<'_> {
     }
 
     fn use_small_requests(&mut self) -> Result<()> {
-        self.delivery.encoding = Encoding::Protobuf;
+        self.delivery.has_small_chunks = true;
         self.delivery.packed =
             self.delivery.packed.as_ref().map(|packed| packed.split(SMALL_CHUNK_BYTES)).transpose()?;
         Ok(())
-    }
-
-    pub(super) fn has_small_chunks(&self) -> bool {
-        self.delivery.encoding == Encoding::Protobuf
     }
 }

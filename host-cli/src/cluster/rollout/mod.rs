@@ -10,16 +10,18 @@ mod relays;
 mod stream;
 mod undo;
 
-use super::api::{Api, Key, Kind};
+use super::api::{Api, Key, Kind, Object};
 use super::apply::{Changes, Lock, namespace};
 use super::mirror::{Failures, Ledger};
-use super::options::{DEFAULT_PORT, Options, Probe, Selection};
+use super::options::{DEFAULT_PORT, Options, Probe, Selection, Via};
 use super::plan::Planner;
 use super::plan::load::NodeLoad;
 use super::plan::placement::{Exclusions, Ranker};
+use super::plan::registry::{Cargo, revision};
 use super::preflight::permissions::{Missing, Purpose};
 use super::record::{Placement, Record, Route};
 use super::seed::Component;
+use super::survey::pods::PodFacts;
 use super::survey::{self, Facts, Inventory, NamespaceState};
 use crate::events::Events;
 use crate::images::{Images, Summary};
@@ -89,6 +91,8 @@ struct Rollout<'a> {
     excluded: Exclusions,
     /// A placement that is known to work, and is kept so that the pod stays where it is.
     settled: Option<(Route, Placement)>,
+    /// The pod that was last proved, by which route, and the nodes that pulled.
+    proof: Option<(String, Route, Vec<String>)>,
     /// The routes that admission has allowed.
     allowed: Vec<Route>,
     /// What the finished seed consists of.
@@ -123,6 +127,7 @@ pub async fn up(request: &Request<'_>) -> Result<Outcome> {
         has_touched_nodes: false,
         excluded: Exclusions::default(),
         settled: None,
+        proof: None,
         allowed: Vec::new(),
         wanted: BTreeSet::new(),
         has_claimed: false,
@@ -265,13 +270,20 @@ impl Rollout<'_> {
     }
 
     /// Sends an object that the finished seed will have. Gives false if it was there already.
-    async fn keep(&mut self, object: &super::api::Object) -> Result<bool> {
+    async fn keep(&mut self, object: &Object) -> Result<bool> {
         self.wanted.insert(object.key.clone());
         self.changes.ensure(object).await
     }
 
     fn record(&self, route: Route, placement: Placement) -> Record {
         let record = Record::new(self.delivery.via, route, self.planner.port, placement);
-        Record { has_small_chunks: self.has_small_chunks(), ..record }
+        let holds_back = self.old.as_ref().is_some_and(|old| old.holds_back);
+        let record = Record { has_small_chunks: self.delivery.has_small_chunks, holds_back, ..record };
+        // Only a new pod that would take over from one with images has to hold back.
+        let is_current =
+            |deployment: Object| self.old_pods.iter().any(|pod| pod.revision() == Some(revision(&deployment)));
+        let replaces = self.old.as_ref().is_some_and(|old| old.index.is_some())
+            && !self.planner.deployment(&record, Cargo::Stream).is_ok_and(is_current);
+        Record { holds_back: record.via == Via::Stream && (holds_back || replaces), ..record }
     }
 }

@@ -1,13 +1,14 @@
 //! Sends the seed's pod the blobs that it lacks, through `exec`, and commits the new index.
 
 use super::{Request, Rollout};
-use crate::cluster::api::ApiError;
+use crate::cluster::api::{ApiError, Exec};
 use crate::cluster::plan::{CONTAINER, INJECTOR_PATH};
 use crate::cluster::survey::pods::PodFacts;
 use crate::events::Events;
 use crate::images::{Blob, Images};
 use crate::problem::Problem;
 use anyhow::{Context, Result, anyhow};
+use futures::{Sink, SinkExt, StreamExt, stream::BoxStream};
 use indicatif::HumanBytes;
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_registry::digest::Digest;
@@ -15,7 +16,6 @@ use ociseed_registry::stream::{Command, Reply};
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::time::Duration;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt, BufReader, Lines};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -70,19 +70,16 @@ impl Rollout<'_> {
     async fn stream_once(&self, pod: &Pod, least_left: &mut Option<u64>) -> Result<(), Break> {
         let Request { api, images, events, options, .. } = *self.request;
         let opened = timeout(STALL, api.exec(pod.name(), CONTAINER, &[INJECTOR_PATH, "receive"])).await;
-        let mut process = opened.unwrap_or(Err(ApiError::Dropped("no answer in time".into()))).map_err(|error| {
-            match error.code() {
+        let Exec { mut input, lines: mut replies } = opened
+            .unwrap_or(Err(ApiError::Dropped("no answer in time".into())))
+            .map_err(|error| match error.code() {
                 Some(500 | 503 | 504 | 429) | None => Break::Passing(error.to_string()),
                 Some(code @ (401 | 403)) => {
                     Break::Refused(format!("the request for a WebSocket was answered with {code}: {error}"))
                 }
                 Some(code) => Break::Refused(format!("the request for a WebSocket was answered with {code}")),
-            }
-        })?;
-        let (Some(mut input), Some(output)) = (process.stdin(), process.stdout()) else {
-            return Err(Break::Passing("exec gave no streams".into()));
-        };
-        let mut replies = BufReader::new(output).lines();
+            })?;
+
         // After a restart, the seed first verifies all that it has.
         let holdings =
             timeout(options.timeout.max(STALL), read_holdings(&mut replies)).await.map_err(|_| stalled())??;
@@ -101,7 +98,7 @@ impl Rollout<'_> {
             Some(early) => early,
             None => timeout(options.timeout.max(STALL), next_reply(&mut replies)).await.map_err(|_| stalled())?,
         };
-        process.abort();
+
         answer.and_then(|reply| {
             if reply == Reply::Done { Ok(()) } else { Err(Break::Passing("the seed answered out of turn".into())) }
         })
@@ -112,8 +109,8 @@ fn stalled() -> Break {
     Break::Passing("it stalled".into())
 }
 
-async fn next_reply(replies: &mut Lines<impl AsyncBufRead + Unpin>) -> Result<Reply, Break> {
-    let line = replies.next_line().await.ok().flatten().ok_or(Break::Passing("the connection ended".into()))?;
+async fn next_reply(replies: &mut BoxStream<'_, io::Result<String>>) -> Result<Reply, Break> {
+    let line = replies.next().await.and_then(Result::ok).ok_or(Break::Passing("the connection ended".into()))?;
     match Reply::parse(&line) {
         // The seed has dropped the bad part, and our own copy is checked as it is read, so another try can mend it.
         Some(Reply::Error(message)) if message.contains("does not match its digest") => Err(Break::Passing(message)),
@@ -123,7 +120,7 @@ async fn next_reply(replies: &mut Lines<impl AsyncBufRead + Unpin>) -> Result<Re
     }
 }
 
-async fn read_holdings(replies: &mut Lines<impl AsyncBufRead + Unpin>) -> Result<Holdings, Break> {
+async fn read_holdings(replies: &mut BoxStream<'_, io::Result<String>>) -> Result<Holdings, Break> {
     let mut holdings = Holdings::default();
     loop {
         match next_reply(replies).await? {
@@ -164,7 +161,7 @@ fn check_disk(needed: u64, holdings: &Holdings, node: &str, events: &Events) -> 
 }
 
 async fn send(
-    input: &mut (impl AsyncWrite + Unpin),
+    input: &mut (impl Sink<Vec<u8>, Error = io::Error> + Unpin),
     blobs: Vec<(Blob, u64)>,
     index: Vec<u8>,
     events: &Events,
@@ -173,9 +170,10 @@ async fn send(
     let (sender, mut pieces) = mpsc::channel(8);
     let reading = tokio::task::spawn_blocking(move || read_pieces(&blobs, &index, &sender));
     while let Some((piece, is_content)) = pieces.recv().await {
-        let written = timeout(STALL, input.write_all(&piece)).await.map_err(|_| stalled())?;
+        let advance = if is_content { piece.len() as u64 } else { 0 };
+        let written = timeout(STALL, input.send(piece)).await.map_err(|_| stalled())?;
         written.map_err(|cause| Break::Passing(cause.to_string()))?;
-        events.advanced(if is_content { piece.len() as u64 } else { 0 });
+        events.advanced(advance);
     }
     reading.await.map_err(anyhow::Error::from).and_then(|outcome| outcome).map_err(Break::Lasting)
 }
@@ -200,5 +198,5 @@ fn read_pieces(blobs: &[(Blob, u64)], index: &[u8], sender: &mpsc::Sender<(Vec<u
         }
     }
     emit(Command::Commit { digest: Digest::of(index), size: index.len() as u64 }.to_string().into(), false)?;
-    emit(index.into(), false)
+    index.chunks(PIECE_BYTES as usize).try_for_each(|piece| emit(piece.into(), false))
 }
