@@ -155,7 +155,12 @@ fn down_touches_nothing_else() {
     site.up(&layout, "--no-probe").ok();
     site.up(&layout, "--name second").fails(&["already taken by the seed neighbours/seed"]);
     site.ociseed(&format!("up {} --name second --no-probe --port {}", layout.path().display(), site.port + 1)).ok();
-    site.ociseed("down").ok().says(&["CronJob neighbours/user"]);
+    let planned = site.ociseed("down --dry-run").ok().says(&["CronJob neighbours/user"]).stdout;
+    assert!(
+        planned.contains("Deployment seed\n") && !planned.contains("second") && !planned.contains("notes"),
+        "{planned}"
+    );
+    site.ociseed("down").ok().says(&["CronJob neighbours/user", "Removed the seed"]);
     assert_eq!(site.cluster.run_on("node1", &format!("127.0.0.1:{}/{APP}", site.port + 1)), "hello");
     site.down("--name second").never_says("CronJob");
 }

@@ -1,6 +1,7 @@
 //! The flags of `bootstrap`.
 
-use super::shared::{MirrorFiles, duration, node_path, socket_address};
+use super::shared::MirrorFiles;
+use super::values::{duration, image, node_path, socket_address};
 use super::{InjectorFiles, Sources};
 use crate::bootstrap::user_data::{Format, Part};
 use crate::bootstrap::{Options, PlacedFile, RunAs};
@@ -64,7 +65,7 @@ struct Node {
     #[arg(long, value_name = "KIND", default_value = "systemd")]
     run_as: RunAsFlag,
     /// For a static pod: an image that the node already has
-    #[arg(long, value_name = "IMAGE", value_parser = super::cluster::image, required_if_eq("run_as", "static-pod"))]
+    #[arg(long, value_name = "IMAGE", value_parser = image, required_if_eq("run_as", "static-pod"))]
     carrier: Option<String>,
     /// The seed's address
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:5050", value_parser = socket_address)]

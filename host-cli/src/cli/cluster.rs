@@ -1,18 +1,16 @@
 //! The flags of the commands that concern a cluster.
 
-use super::shared::{MirrorFiles, duration};
+use super::shared::MirrorFiles;
+use super::values::{annotation, duration, image, label, mirror_port, namespace, resource, seed_name};
 use super::{InjectorFiles, Sources};
 use crate::cluster::api::Connection;
 use crate::cluster::options::{Expose, MirrorOptions, Options, Policy, Probe, Selection, Via};
 use crate::cluster::seed::{self, Seed};
-use crate::cluster::selector::{self, Selector};
+use crate::cluster::selector::Selector;
 use crate::injectors::Arch;
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
 use std::time::Duration;
-
-/// Leaves room for the suffixes of the seed's objects.
-const MAX_NAME_LEN: usize = 30;
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
@@ -251,6 +249,9 @@ pub struct Down {
     /// Remove the seed even if a node's registry files cannot be restored
     #[arg(long)]
     pub force: bool,
+    /// List what would be removed, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
     #[command(flatten)]
     pub injectors: InjectorFiles,
     #[command(flatten)]
@@ -278,54 +279,4 @@ pub struct Render {
     pub openshift: bool,
     #[command(flatten)]
     pub shape: Shape,
-}
-
-fn mirror_port(text: &str) -> Result<u16, &'static str> {
-    let port = text.parse().ok().filter(|port| *port >= 1024 && !crate::runtime::NODE_PORTS.contains(port));
-    port.ok_or("expected a port from 1024, outside 30000 to 32767, where any tenant could take it with a NodePort")
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    selector::is_dns_label(text).then(|| text.into()).ok_or("use up to 63 lower-case letters, digits and inner hyphens")
-}
-
-fn seed_name(text: &str) -> Result<String, String> {
-    let is_valid = selector::is_dns_label(text)
-        && text.len() <= MAX_NAME_LEN
-        && text.starts_with(|c: char| c.is_ascii_lowercase());
-    is_valid
-        .then(|| text.into())
-        .ok_or(format!("use up to {MAX_NAME_LEN} lower-case letters, digits and inner hyphens, with a letter first"))
-}
-
-pub fn image(text: &str) -> Result<String, ociseed_registry::Error> {
-    ociseed_registry::name::ImageName::full(text).map(|_| text.into())
-}
-
-fn annotation(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text
-        .split_once('=')
-        .filter(|(key, _)| selector::is_key(key))
-        .ok_or("expected KEY=VALUE, with a key such as example.com/team")?;
-    let is_reserved = key.starts_with("ociseed/") || [seed::MANAGED_BY, seed::INSTANCE, seed::COMPONENT].contains(&key);
-    if is_reserved { Err("ociseed finds its objects by that key") } else { Ok((key.into(), value.into())) }
-}
-
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = annotation(text)?;
-    selector::is_value(&value)
-        .then_some((key, value))
-        .ok_or("a label's value has up to 63 letters, digits and inner - _ .")
-}
-
-fn resource(text: &str) -> Result<(String, String), &'static str> {
-    let is_valid = |(name, amount): &(&str, &str)| {
-        ["cpu", "memory", "ephemeral-storage"].contains(name)
-            && crate::cluster::survey::quantity::thousandths(amount).is_some()
-    };
-    let (name, amount) = text
-        .split_once('=')
-        .filter(is_valid)
-        .ok_or("expected cpu, memory or ephemeral-storage and an amount, as in memory=128Mi")?;
-    Ok((name.into(), amount.into()))
 }

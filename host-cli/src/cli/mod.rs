@@ -4,6 +4,7 @@ pub mod about;
 mod bootstrap;
 mod cluster;
 mod shared;
+mod values;
 
 pub use bootstrap::Bootstrap;
 pub use cluster::{Down, Existing, Load, Login, Render, Up};
@@ -91,7 +92,7 @@ pub struct Inspect {
 #[derive(Args)]
 pub struct Serve {
     /// Port 0 takes any free one
-    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:5000", value_parser = shared::socket_address)]
+    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:5000", value_parser = values::socket_address)]
     pub listen: std::net::SocketAddr,
     #[command(flatten)]
     pub sources: Sources,

@@ -1,5 +1,6 @@
 //! Flags that many commands share.
 
+use super::values::{injector_file, mirror_folder};
 use crate::images::platform::{self, PlatformFilter};
 use crate::injectors::{Arch, Injectors};
 use crate::problem::WrongCall;
@@ -10,9 +11,8 @@ use clap::{Args, ValueEnum};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::Platform;
 use std::ffi::OsString;
-use std::net::{SocketAddr, ToSocketAddrs};
+
 use std::path::PathBuf;
-use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum OutputFormat {
@@ -110,41 +110,4 @@ impl InjectorFiles {
     pub fn load(&self) -> Result<Injectors> {
         Injectors::with_files(&self.files)
     }
-}
-
-fn injector_file(text: &str) -> Result<(Arch, PathBuf), &'static str> {
-    let parsed = text.split_once('=').and_then(|(arch, file)| Some((Arch::from_str(arch, true).ok()?, file.into())));
-    parsed.ok_or("expected amd64=FILE or arm64=FILE")
-}
-
-/// Also `localhost:PORT`.
-pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let first = text.to_socket_addrs().ok().and_then(|all| all.min());
-    first.ok_or("expected an address such as 127.0.0.1:5000 or [::]:5000")
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = text
-        .parse()
-        .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(text))
-        .map_err(|cause| cause.to_string())?;
-    let is_sensible = !parsed.is_zero() && parsed <= Duration::from_secs(365 * 86400);
-    if is_sensible { Ok(parsed) } else { Err("expected more than nothing and at most a year".into()) }
-}
-
-/// A path on a node, without doubled or closing slashes.
-pub fn node_path(text: &str) -> Result<String, &'static str> {
-    let parts: Vec<&str> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    let is_valid = text.starts_with('/') && !parts.is_empty() && !parts.contains(&"..");
-    is_valid
-        .then(|| format!("/{}", parts.join("/")))
-        .ok_or("expected an absolute path on the node, without .. and other than /")
-}
-
-/// Where it is missing, a pod gets the folder above it, which must not be the node's root.
-fn mirror_folder(text: &str) -> Result<String, &'static str> {
-    Some(node_path(text)?)
-        .filter(|path| path.matches('/').count() > 1)
-        .ok_or("expected a folder such as /etc/containerd/certs.d")
 }

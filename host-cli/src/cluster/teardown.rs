@@ -1,6 +1,6 @@
 //! Removes everything that a seed made, and nothing else.
 
-use super::api::{Api, Kind, collection_path, unless_forbidden};
+use super::api::{Api, Key, Kind, collection_path, unless_forbidden};
 use super::apply::{Changes, Lock, namespace, wait};
 use super::mirror::{self, Failures, Writers};
 use super::options::{Options, Via};
@@ -32,6 +32,13 @@ pub struct Removed {
     pub still_used_by: Vec<String>,
     /// Only with `force`: the nodes that may still hold the mirror's block.
     pub unrestored: Failures,
+}
+
+/// The objects that [`down`] would remove, and the workloads that still name the seed.
+pub async fn preview(api: &Api, seed: &Seed) -> Result<(Vec<Key>, Vec<String>)> {
+    let inventory = Inventory::read(api, seed).await?;
+    let users = users_of(api, seed, inventory.record(seed).as_ref()).await?;
+    Ok((inventory.objects.into_keys().collect(), users))
 }
 
 /// With `force`, a node whose registry files cannot be restored does not keep the seed in the cluster.
@@ -92,13 +99,13 @@ async fn remove_objects(api: &Api, planner: &Planner<'_>, force: bool, events: &
     }
     let objects = inventory.objects.len();
 
-    let users = async {
-        if let Some(record) = &record { users_of(api, seed, &record.registry()).await } else { Ok(Vec::new()) }
-    };
-    let (still_used_by, nodes) = tokio::try_join!(users, survey::nodes(api))?;
+    let (still_used_by, nodes) = tokio::try_join!(users_of(api, seed, record.as_ref()), survey::nodes(api))?;
     let changes = Changes::new(api, seed, inventory);
     let unrestored =
-        Writers { api, changes: &changes, planner, nodes: nodes.as_deref(), events }.set(None).await?.unrestored;
+        match (Writers { api, changes: &changes, planner, nodes: nodes.as_deref(), events }).set(None).await {
+            Err(cause) if force => Failures::from([("every node".into(), Problem::new(format!("{cause:#}")))]),
+            outcome => outcome?.unrestored,
+        };
     if !unrestored.is_empty() && !force {
         let message =
             "the registry files of these nodes could not be restored, so the seed stays and keeps the mirror's port";
@@ -148,8 +155,9 @@ fn may_have(kind: Kind, record: Option<&Record>) -> bool {
 }
 
 /// In every namespace, or in the seed's if that is all that we may see.
-async fn users_of(api: &Api, seed: &Seed, registry: &str) -> Result<Vec<String>> {
-    let prefix = &format!("{registry}/");
+async fn users_of(api: &Api, seed: &Seed, record: Option<&Record>) -> Result<Vec<String>> {
+    let Some(record) = record else { return Ok(Vec::new()) };
+    let prefix = &format!("{}/", record.registry());
     let lists = try_join_all(WORKLOADS.map(|(kind, version, plural)| async move {
         let user = |object: Value| {
             let metadata: ObjectMeta = serde_json::from_value(object.get("metadata")?.clone()).ok()?;

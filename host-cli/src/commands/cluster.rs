@@ -11,7 +11,8 @@ use crate::cluster::plan::render::ARGO_LIMIT_BYTES;
 use crate::cluster::record::{Record, Route};
 use crate::cluster::rollout::{self, OBJECT_LIMIT_BYTES};
 use crate::cluster::seed::Seed;
-use crate::cluster::{status, teardown};
+use crate::cluster::status;
+use crate::cluster::teardown::{self, Removed};
 use crate::images::{Images, Summary};
 use crate::injectors::{Arch, Injectors};
 use crate::pack::Packed;
@@ -156,23 +157,31 @@ pub async fn status(arguments: cli::Existing, context: &Context<'_>) -> Result<(
 }
 
 pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {
-    let (injectors, force, arguments) = (arguments.injectors.load()?, arguments.force, arguments.existing);
-    let options = Options { timeout: arguments.access.timeout, ..Options::new(arguments.identity.seed()) };
-    let (seed, events) = (&options.seed, &context.events);
-    let api = context.connect(&arguments.access.login, &seed.namespace).await?;
-    let removed = context.interrupt.unless(teardown::down(&api, &options, &injectors, force, events)).await?;
+    let cli::Down { force, dry_run, injectors, existing } = arguments;
+    let options = Options { timeout: existing.access.timeout, ..Options::new(existing.identity.seed()) };
+    let (seed, events, injectors) = (&options.seed, &context.events, injectors.load()?);
+    let api = context.connect(&existing.access.login, &seed.namespace).await?;
+    let (removed, text) = if dry_run {
+        let (objects, still_used_by) = context.interrupt.unless(teardown::preview(&api, seed)).await?;
+        (
+            Removed { objects: objects.len(), still_used_by, ..Default::default() },
+            objects.iter().map(|key| format!("{key}\n")).collect(),
+        )
+    } else {
+        (context.interrupt.unless(teardown::down(&api, &options, &injectors, force, events)).await?, String::new())
+    };
     context.terminal.finish();
     if !removed.still_used_by.is_empty() {
         let message = "these still name the seed's address, and cannot pull on a node that lacks their image:";
         events.warning(Problem::new(message).details(removed.still_used_by.clone()).to_string());
     }
-    events.note(if removed.objects == 0 {
-        format!("There is no seed {seed}: nothing to do")
-    } else {
-        format!("Removed the seed {seed}")
+    events.note(match removed.objects {
+        0 => format!("There is no seed {seed}: nothing to do"),
+        _ if dry_run => format!("These objects of the seed {seed} would be removed:"),
+        _ => format!("Removed the seed {seed}"),
     });
-    let json = json!({"namespace": seed.namespace, "name": seed.name, "removed": removed.objects, "stillUsedBy": removed.still_used_by});
-    context.terminal.result(&json, "")?;
+    let json = json!({"namespace": seed.namespace, "name": seed.name, "removed": removed.objects, "stillUsedBy": removed.still_used_by, "dryRun": dry_run});
+    context.terminal.result(&json, &text)?;
     if !removed.unrestored.is_empty() {
         let problem = mirror::by_node("the registry files of these nodes could not be restored", &removed.unrestored);
         bail!(problem.hint("there, take out the lines from '# BEGIN ociseed' to '# END ociseed' by hand"));

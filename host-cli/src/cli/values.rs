@@ -1,0 +1,99 @@
+//! Parsers of single values. Each error says what was expected.
+
+use crate::cluster::seed;
+use crate::cluster::selector;
+use crate::injectors::Arch;
+use clap::ValueEnum;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Leaves room for the suffixes of the seed's objects.
+const MAX_NAME_LEN: usize = 30;
+
+pub fn injector_file(text: &str) -> Result<(Arch, PathBuf), &'static str> {
+    let parsed = text.split_once('=').and_then(|(arch, file)| Some((Arch::from_str(arch, true).ok()?, file.into())));
+    parsed.ok_or("expected amd64=FILE or arm64=FILE")
+}
+
+/// Also `localhost:PORT`.
+pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let first = text.to_socket_addrs().ok().and_then(|all| all.min());
+    first.ok_or("expected an address such as 127.0.0.1:5000 or [::]:5000")
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text))
+        .map_err(|cause| cause.to_string())?;
+    let is_sensible = !parsed.is_zero() && parsed <= Duration::from_secs(365 * 86400);
+    if is_sensible { Ok(parsed) } else { Err("expected more than nothing and at most a year".into()) }
+}
+
+/// A path on a node, without doubled or closing slashes.
+pub fn node_path(text: &str) -> Result<String, &'static str> {
+    let parts: Vec<&str> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let is_valid = text.starts_with('/') && !parts.is_empty() && !parts.contains(&"..");
+    is_valid
+        .then(|| format!("/{}", parts.join("/")))
+        .ok_or("expected an absolute path on the node, without .. and other than /")
+}
+
+/// Where it is missing, a pod gets the folder above it, which must not be the node's root.
+pub fn mirror_folder(text: &str) -> Result<String, &'static str> {
+    Some(node_path(text)?)
+        .filter(|path| path.matches('/').count() > 1)
+        .ok_or("expected a folder such as /etc/containerd/certs.d")
+}
+
+pub fn mirror_port(text: &str) -> Result<u16, &'static str> {
+    let port = text.parse().ok().filter(|port| *port >= 1024 && !crate::runtime::NODE_PORTS.contains(port));
+    port.ok_or("expected a port from 1024, outside 30000 to 32767, where any tenant could take it with a NodePort")
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    selector::is_dns_label(text).then(|| text.into()).ok_or("use up to 63 lower-case letters, digits and inner hyphens")
+}
+
+pub fn seed_name(text: &str) -> Result<String, String> {
+    let is_valid = selector::is_dns_label(text)
+        && text.len() <= MAX_NAME_LEN
+        && text.starts_with(|c: char| c.is_ascii_lowercase());
+    is_valid
+        .then(|| text.into())
+        .ok_or(format!("use up to {MAX_NAME_LEN} lower-case letters, digits and inner hyphens, with a letter first"))
+}
+
+pub fn image(text: &str) -> Result<String, ociseed_registry::Error> {
+    ociseed_registry::name::ImageName::full(text).map(|_| text.into())
+}
+
+pub fn annotation(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, _)| selector::is_key(key))
+        .ok_or("expected KEY=VALUE, with a key such as example.com/team")?;
+    let is_reserved = key.starts_with("ociseed/") || [seed::MANAGED_BY, seed::INSTANCE, seed::COMPONENT].contains(&key);
+    if is_reserved { Err("ociseed finds its objects by that key") } else { Ok((key.into(), value.into())) }
+}
+
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = annotation(text)?;
+    selector::is_value(&value)
+        .then_some((key, value))
+        .ok_or("a label's value has up to 63 letters, digits and inner - _ .")
+}
+
+pub fn resource(text: &str) -> Result<(String, String), &'static str> {
+    let is_valid = |(name, amount): &(&str, &str)| {
+        ["cpu", "memory", "ephemeral-storage"].contains(name)
+            && crate::cluster::survey::quantity::thousandths(amount).is_some()
+    };
+    let (name, amount) = text
+        .split_once('=')
+        .filter(is_valid)
+        .ok_or("expected cpu, memory or ephemeral-storage and an amount, as in memory=128Mi")?;
+    Ok((name.into(), amount.into()))
+}
