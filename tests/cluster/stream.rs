@@ -72,7 +72,8 @@ fn a_streamed_seed_survives_a_restart_but_not_its_pod() {
     // A label makes a new pod, which must not take over while its stream is held up.
     let api = site.cluster.proxy("");
     api.proxy.set(|request| if request.is_upgrade() { Verdict::Status(503) } else { Verdict::Pass });
-    let mut replacing = api.route(site.up(&app("new"), "--via stream --label a=b")).start();
+    let new = app("new");
+    let mut replacing = api.route(site.up(&new, "--via stream --label a=b")).start();
     replacing.after("The stream broke");
     replacing.signal(libc::SIGSTOP);
     assert_eq!(site.run_app(), "hello");
