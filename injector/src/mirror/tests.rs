@@ -134,11 +134,11 @@ fn what_others_added_meanwhile_stays() {
 fn links_stay_links() {
     let node = Node::with(
         Runtime::Containerd,
-        &[("d/shared/hosts.toml", "[host.'https://site']\n"), ("outside/hosts.toml", "")],
+        &[("d/both/hosts.toml", "[host.'https://site']\n"), ("outside/hosts.toml", "")],
     );
-    symlink("shared", node.path("d/a.io")).unwrap();
+    symlink("both", node.path("d/a.io")).unwrap();
     fs::create_dir(node.path("d/b.io")).unwrap();
-    symlink("../shared/hosts.toml", node.path("d/b.io/hosts.toml")).unwrap();
+    symlink("../both/hosts.toml", node.path("d/b.io/hosts.toml")).unwrap();
     symlink("../outside", node.path("d/c.io")).unwrap();
     node.round_trip(&["a.io", "b.io"], || {
         assert_eq!(node.toml("d/b.io/hosts.toml")["host"].as_table().unwrap().len(), 2)
