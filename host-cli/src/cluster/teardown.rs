@@ -7,7 +7,7 @@ use super::options::{Options, Via};
 use super::plan::Planner;
 use super::record::{Record, Route};
 use super::seed::Seed;
-use super::survey::{self, Health, Inventory, NamespaceState};
+use super::survey::{self, Inventory, NamespaceState};
 use crate::events::Events;
 use crate::injectors::Injectors;
 use crate::problem::{Problem, count};
@@ -118,12 +118,7 @@ async fn remove_objects(api: &Api, planner: &Planner<'_>, force: bool, events: &
     if objects > 0 {
         events.step(format!("Removing {}", count(objects, "object")));
     }
-    let dead: Vec<String> = nodes
-        .into_iter()
-        .flatten()
-        .filter(|node| matches!(node.health, Health::Down(_)))
-        .map(|node| node.name)
-        .collect();
+    let dead = survey::dead_names(nodes.as_deref().unwrap_or_default());
 
     let failures = changes.sweep(|_| false).await;
     if !failures.is_empty() {

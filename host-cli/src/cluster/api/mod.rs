@@ -173,10 +173,7 @@ impl Api {
 
     /// With a `uid`, another object of the same name is safe. What is already gone counts as deleted.
     pub async fn delete(&self, key: &Key, uid: Option<&str>) -> Result<()> {
-        self.delete_if(key, json!({"uid": uid})).await
-    }
-
-    pub async fn delete_if(&self, key: &Key, preconditions: Value) -> Result<()> {
+        let preconditions = json!({"uid": uid});
         // The pods that we delete ourselves have nothing to finish, or are on a node that will never answer.
         let grace = (key.kind == Kind::Pod).then_some(0);
         let options =

@@ -13,7 +13,7 @@ use crate::cluster::preflight::permissions::Purpose;
 use crate::cluster::record::{Placement, Record, Route};
 use crate::cluster::seed::Component;
 use crate::cluster::survey::pods::PodFacts;
-use crate::cluster::survey::{Health, Node};
+use crate::cluster::survey::{Node, dead_names};
 use crate::problem::Problem;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
@@ -145,9 +145,9 @@ impl<'a> Rollout<'a> {
                 record => (record.holding(images), cargo(payload.as_ref())),
             };
             let deployment = self.planner.deployment(&record, cargo)?;
-            let place = placement.preferred.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+            let place = on(placement.preferred.as_deref());
             let is_scouts_pod = self.proof.is_some() && matches!(cargo, Cargo::Stream);
-            if !is_scouts_pod && !self.old_pods.iter().any(|pod| pod.revision() == Some(revision(&deployment))) {
+            if !is_scouts_pod && !self.had_pod_of(&deployment) {
                 events.step(format!(
                     "Starting {}{place} in {}",
                     if matches!(cargo, Cargo::Nothing) { "a scout" } else { "the seed" },
@@ -218,6 +218,11 @@ impl<'a> Rollout<'a> {
                 || (wanted.labels == allowed.labels && (wanted.names.is_empty() || has_only_wanted_names)))
     }
 
+    /// Whether the seed as we found it has a pod of this template.
+    pub(super) fn had_pod_of(&self, deployment: &Object) -> bool {
+        self.old_pods.iter().any(|pod| pod.revision() == Some(revision(deployment)))
+    }
+
     pub(super) fn waiter(&self) -> Waiter<'a> {
         Waiter { api: self.request.api, patience: self.request.options.timeout, since: self.lock.since() }
     }
@@ -232,11 +237,7 @@ impl<'a> Rollout<'a> {
     }
 
     pub(super) fn dead_nodes(&self) -> Vec<String> {
-        self.nodes()
-            .iter()
-            .filter(|node| matches!(node.health, Health::Down(_)))
-            .map(|node| node.name.clone())
-            .collect()
+        dead_names(self.nodes())
     }
 }
 

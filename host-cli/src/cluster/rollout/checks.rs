@@ -4,7 +4,6 @@ use super::{Request, Rollout};
 use crate::cluster::api::{ApiError, Kind, Object, unless_forbidden};
 use crate::cluster::diagnose;
 use crate::cluster::options::{Expose, Probe, Via};
-use crate::cluster::plan::registry::revision;
 use crate::cluster::plan::relays::{Door, Upstream};
 use crate::cluster::plan::{self, routes};
 use crate::cluster::preflight::admission::Rehearsal;
@@ -12,7 +11,6 @@ use crate::cluster::preflight::facts;
 use crate::cluster::preflight::permissions::Purpose;
 use crate::cluster::record::Route;
 use crate::cluster::survey::NamespaceState;
-use crate::cluster::survey::pods::PodFacts;
 use crate::problem::{Problem, count};
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Service;
@@ -207,7 +205,7 @@ impl Rollout<'_> {
         }
         // Pod Security and quotas judge only pods, not what makes them.
         let is_running = |workload: &Object| match workload.key.kind {
-            Kind::Deployment => self.old_pods.iter().any(|pod| pod.revision() == Some(revision(workload))),
+            Kind::Deployment => self.had_pod_of(workload),
             _ => self.changes.exists(&workload.key),
         };
         let pods = workloads.iter().filter(|workload| !is_running(workload));

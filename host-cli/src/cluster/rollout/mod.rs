@@ -17,11 +17,10 @@ use super::options::{DEFAULT_PORT, Options, Probe, Selection, Via};
 use super::plan::Planner;
 use super::plan::load::NodeLoad;
 use super::plan::placement::{Exclusions, Ranker};
-use super::plan::registry::{Cargo, revision};
+use super::plan::registry::Cargo;
 use super::preflight::permissions::{Missing, Purpose};
 use super::record::{Placement, Record, Route};
 use super::seed::Component;
-use super::survey::pods::PodFacts;
 use super::survey::{self, Facts, Inventory, NamespaceState};
 use crate::events::Events;
 use crate::images::{Images, Summary};
@@ -280,8 +279,7 @@ impl Rollout<'_> {
         let holds_back = self.old.as_ref().is_some_and(|old| old.holds_back);
         let record = Record { has_small_chunks: self.delivery.has_small_chunks, holds_back, ..record };
         // Only a new pod that would take over from one with images has to hold back.
-        let is_current =
-            |deployment: Object| self.old_pods.iter().any(|pod| pod.revision() == Some(revision(&deployment)));
+        let is_current = |deployment: Object| self.had_pod_of(&deployment);
         let replaces = self.old.as_ref().is_some_and(|old| old.index.is_some())
             && !self.planner.deployment(&record, Cargo::Stream).is_ok_and(is_current);
         Record { holds_back: record.via == Via::Stream && (holds_back || replaces), ..record }

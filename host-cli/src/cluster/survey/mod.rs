@@ -6,7 +6,7 @@ pub mod quantity;
 
 #[cfg(test)]
 pub use nodes::NodeImage;
-pub use nodes::{Access, Health, Node};
+pub use nodes::{Access, Health, Node, dead_names};
 
 use super::api::{Api, Key, Kind, WithMetadata, collection_path, unless_forbidden};
 use super::options::Selection;

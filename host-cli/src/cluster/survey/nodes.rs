@@ -156,6 +156,10 @@ impl NodeImage {
     }
 }
 
+pub fn dead_names(nodes: &[Node]) -> Vec<String> {
+    nodes.iter().filter(|node| matches!(node.health, Health::Down(_))).map(|node| node.name.clone()).collect()
+}
+
 /// Sorted by name.
 pub fn combine(nodes: Vec<Node>, tenants: &[Tenant]) -> Vec<Node> {
     let mut nodes: BTreeMap<String, Node> = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
