@@ -21,7 +21,7 @@ fn seed_and_run(cluster: &Testbed, message: &str, is_pinned: bool) {
     assert_eq!(result["proved"].as_array().unwrap().len(), 2);
     assert_eq!(api.proxy.count(|request| request.creates("configmaps") && request.mentions("seed-chunk-")), 1);
     assert_eq!(cluster.seed_pod("ociseed")["spec"]["hostNetwork"] == true, is_pinned);
-    assert!(cluster.items("services -n ociseed").iter().all(|service| service["spec"]["type"] == "ClusterIP"));
+    assert!(cluster.items("services -n ociseed").iter().all(|service| service["spec"]["type"] != "NodePort"));
     for node in ["node1", "node2"] {
         assert_eq!(
             cluster.run_with(node, &format!("127.0.0.1:30050/{APP}"), json!({"hostNetwork": true}), "Always"),
@@ -66,8 +66,11 @@ fn ipv6_only_gets_relays() {
 
 fn no_cni_gets_a_pinned_seed() {
     let cluster = Testbed::cluster("no-cni", "--no-cni");
-    let before = cluster.objects(None);
+    cluster.add_namespace("ociseed", "privileged");
+    // A pinned seed has no Service, and one of its name is not its own to remove.
+    cluster.kubectl("-n ociseed create service externalname seed --external-name example.com").ok();
+    let before = cluster.objects(Some("ociseed"));
     seed_and_run(&cluster, "first", true);
     seed_and_run(&cluster, "second", true);
-    cluster.down_to(&before, None, "");
+    cluster.down_to(&before, Some("ociseed"), "");
 }

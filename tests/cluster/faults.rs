@@ -7,12 +7,13 @@ use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::proxy::{Request, Verdict};
 use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed] =>
-        every_request_backs_off, a_cap_on_requests_makes_chunks_smaller, the_injectors_own_error_is_shown,
+        every_request_backs_off, a_write_whose_answer_is_lost_counts_once,
+        a_cap_on_requests_makes_chunks_smaller, the_injectors_own_error_is_shown,
         an_interrupt_removes_what_was_made, up_resumes_after_kill_9, a_changed_injector_is_not_reused]
 }
 
@@ -20,32 +21,57 @@ fn is_chunk(request: &Request) -> bool {
     request.creates("configmaps") && request.mentions("seed-chunk-")
 }
 
+/// Tells whether a request is the first of its kind. The lock's renewals count as one.
+fn first_tries() -> impl FnMut(&Request) -> bool + Send {
+    let mut seen = BTreeSet::new();
+    move |request| {
+        let is_renewal = request.path.contains("leases") && request.method != "GET";
+        let body = if is_renewal { Vec::new() } else { request.body.clone() };
+        !request.is_upgrade() && seen.insert((request.method.clone(), request.path.clone(), body))
+    }
+}
+
 fn every_request_backs_off() {
     let site = Site::new("back-off", "restricted");
     let api = site.cluster.proxy("/k8s/clusters/c-1");
-    let mut seen = BTreeSet::new();
-    // Every request fails the first time, in one way or another.
+    let (mut is_first_try, mut faults) = (first_tries(), [Some(429), Some(500), Some(503), None].into_iter().cycle());
     api.proxy.set(move |request| {
         request.path = request.path.strip_prefix("/k8s/clusters/c-1").expect("the path prefix").into();
-        let is_renewal = request.path.contains("leases") && request.method != "GET";
-        let is_new = !request.is_upgrade()
-            && seen.insert((
-                request.method.clone(),
-                request.path.clone(),
-                if is_renewal { 0 } else { request.body.len() },
-            ));
-        match seen.len() % 5 {
-            _ if !is_new => Verdict::Pass,
-            0 => Verdict::Status(429),
-            1 => Verdict::Status(500),
-            2 => Verdict::Status(503),
-            3 => Verdict::Drop,
-            _ => Verdict::CutAnswer(0),
+        if is_first_try(request) {
+            faults.next().unwrap().map_or(Verdict::Drop, Verdict::Status)
+        } else {
+            Verdict::Pass
         }
     });
     api.route(site.up(&Layout::of_app(APP, "hello", 3 << 20).0, "")).ok();
     assert_eq!(site.run_app(), "hello");
     api.route(site.ociseed("status")).ok();
+    api.route(site.ociseed("down")).ok();
+    site.assert_as_found();
+}
+
+/// The second try then meets the first one's object: as a taken name, a taken NodePort or a full quota.
+fn a_write_whose_answer_is_lost_counts_once() {
+    let mut site = Site::new("lost-answers", "restricted");
+    let quota = json!({"hard": {"count/serviceaccounts": "2"}});
+    site.furnish(&[json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "tight"}, "spec": quota})]);
+    eventually("the quota to count", || site.items("resourcequotas")[0]["status"]["used"].as_object().map(drop));
+
+    let api = site.cluster.proxy("");
+    let mut is_first_try = first_tries();
+    api.proxy.set(move |request| {
+        if request.creates("pods") {
+            // As an admission webhook would, so that the stored pod is not the one that was sent.
+            let mut pod: Value = serde_json::from_slice(&request.body).unwrap();
+            pod["spec"]["tolerations"].as_array_mut().unwrap().push(json!({"key": "site", "operator": "Exists"}));
+            request.body = pod.to_string().into();
+        }
+        if is_first_try(request) { Verdict::CutAnswer(0) } else { Verdict::Pass }
+    });
+    for message in ["first", "second"] {
+        api.route(site.up(&app(message), "")).ok().never_says("Giving up");
+    }
+    assert_eq!(site.run_app(), "second");
     api.route(site.ociseed("down")).ok();
     site.assert_as_found();
 }

@@ -140,9 +140,14 @@ fn serve(mut client: &TcpStream, upstream: &str, shared: &Shared) -> std::io::Re
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
     } else {
         let close = if request.is_upgrade() { "" } else { "Connection: close\r\n" };
-        let Request { method, path, headers, .. } = &request;
+        let Request { method, path, headers, body } = &request;
+        // A rule may have changed the body.
+        let length = format!("Content-Length: {}", body.len());
+        let is_length = |line: &str| line.to_ascii_lowercase().starts_with("content-length:");
+        let headers: Vec<&str> =
+            headers.iter().map(|line| if is_length(line) { &length } else { line }.as_str()).collect();
         server.write_all(format!("{method} {path} HTTP/1.1\r\n{}\r\n{close}\r\n", headers.join("\r\n")).as_bytes())?;
-        server.write_all(&request.body)?;
+        server.write_all(body)?;
     }
     std::thread::scope(|scope| {
         scope.spawn(move || {

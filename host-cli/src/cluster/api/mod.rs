@@ -144,6 +144,7 @@ impl Api {
         }
     }
 
+    /// A name that is taken gives 409, whatever else the server objects to.
     pub async fn create(&self, object: &Object) -> Result<ObjectMeta> {
         let unreadable = |cause| ApiError::Unusable(format!("cannot read the data of {}: {cause}", object.key));
         let (content_type, body) = match object.file {
@@ -152,7 +153,21 @@ impl Api {
         };
         let path = format!("{}?fieldManager=ociseed", self.collection(object.key.kind));
         let call = Call { method: Method::POST, accept: ONLY_METADATA, content_type, body, ..Call::get(path) };
-        Ok(self.send::<WithMetadata>(call).await?.metadata)
+        match self.send::<WithMetadata>(call).await {
+            // Quotas and NodePorts are checked before the name. So where an answer was lost, the next try is refused
+            // for what the first one's object has taken.
+            Err(error) if error.is_refusal() && self.has(&object.key).await => Err(ApiError::Status {
+                code: 409,
+                message: format!("{} already exists", object.key),
+                retry_after: None,
+            }),
+            outcome => Ok(outcome?.metadata),
+        }
+    }
+
+    /// False also if we cannot tell.
+    async fn has(&self, key: &Key) -> bool {
+        self.send::<IgnoredAny>(Call { accept: ONLY_METADATA, ..Call::get(self.path(key)) }).await.is_ok()
     }
 
     /// Has admission judge the object, without its file. Nothing is stored.

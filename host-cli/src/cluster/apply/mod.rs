@@ -80,12 +80,12 @@ impl Changes {
             let live = if self.exists(key) { self.api.get::<Value>(key).await? } else { None };
             let outcome = match live {
                 None => self.create(&object).await.map(|()| true),
-                Some(live)
-                    if !self.seed.owns(serde_json::from_value(live["metadata"]["labels"].clone()).ok().as_ref()) =>
-                {
+                Some(live) if !self.owns(&live) => {
                     self.state().existing.remove(key);
                     bail!(foreign(key, &self.seed))
                 }
+                // Our own, whose answer was lost. Admission may have added to it, and a pod cannot be updated.
+                Some(_) if key.kind == Kind::Pod => Ok(true),
                 Some(live) => self.update(&object, live).await,
             };
             match outcome {
@@ -95,6 +95,10 @@ impl Changes {
             }
         }
         bail!("{key} keeps changing while we write it")
+    }
+
+    fn owns(&self, live: &Value) -> bool {
+        self.seed.owns(serde_json::from_value(live["metadata"]["labels"].clone()).ok().as_ref())
     }
 
     async fn create(&self, object: &Object) -> Result<(), ApiError> {
@@ -124,8 +128,12 @@ impl Changes {
         self.write(async move { api.replace(&key, &body).await.map(|_| true) }).await
     }
 
+    /// Somebody else's object of that name stays.
     pub async fn remove(&self, key: &Key) -> Result<()> {
-        let Some(live) = self.api.get::<Value>(key).await? else { return Ok(()) };
+        let Some(live) = self.api.get::<Value>(key).await?.filter(|live| self.owns(live)) else {
+            self.state().existing.remove(key);
+            return Ok(());
+        };
         let (api, doomed, uid) = (self.api.clone(), key.clone(), live["metadata"]["uid"].as_str().map(String::from));
         self.remember(key, live);
         self.write(async move { api.delete(&doomed, uid.as_deref()).await })
@@ -177,6 +185,9 @@ impl Changes {
         let mut outcome = Ok(());
         for _ in 0..CONFLICT_RETRIES {
             outcome = match self.api.get::<Value>(key).await? {
+                Some(live) if !self.owns(&live) => {
+                    return Err(ApiError::Unusable("somebody else has taken its name".into()));
+                }
                 Some(live) => self.api.replace(key, &replacement(&old, &live)).await.map(drop),
                 None => self.api.create(&Object { key: key.clone(), body: old.clone(), file: None }).await.map(drop),
             };
