@@ -22,7 +22,8 @@ image:
 	scripts/setup build
 	scripts/build-image
 
-# PARTS names some of: pack registry start up load.
+# PARTS names some of: pack registry start up load. Nodes that are alike keep the rows comparable.
+bench: export TESTBED_RELEASES ?= bookworm
 bench:
 	scripts/setup bench
 	cargo build --release --locked --bins --examples

@@ -1,7 +1,11 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: where the project's own tools live, and how they are installed.
 export OCISEED_TOOLS=${OCISEED_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/ociseed/tools}
-export PATH=$OCISEED_TOOLS/bin:$PATH:/usr/sbin:/sbin
+# The Debian releases whose containerd and Docker are tested. Nodes take them in turn, and a lone host takes the last.
+export TESTBED_RELEASES=${TESTBED_RELEASES:-bookworm trixie}
+
+runtime_path() { echo "$OCISEED_TOOLS/$1/usr/bin:$OCISEED_TOOLS/$1/usr/sbin:$OCISEED_TOOLS/$1/usr/libexec/docker/cli-plugins"; } # RELEASE
+PATH=$(runtime_path "${TESTBED_RELEASES##* }"):$OCISEED_TOOLS/bin:$PATH:/usr/sbin:/sbin
 
 say() { echo "setup: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
@@ -48,6 +52,26 @@ apt_unpack() { # PACKAGE...
     touch "$root/unpacked/$package"
   done
 }
+
+# With package lists of its own, so that the machine's apt never hears of the release.
+unpack_runtimes() ( # RELEASE
+  local root=$OCISEED_TOOLS/$1 packages=(containerd docker.io) package apt
+  [[ ! -e $root/complete ]] || return 0
+  [[ $1 == bookworm ]] || packages+=(docker-cli docker-buildx)
+  say "unpacking ${packages[*]} of Debian $1 into $root"
+  rm -rf "$root"
+  mkdir -p "$root"/apt/{lists/partial,none}
+  cd "$root/apt" || return
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] ${DEBIAN_MIRROR:-http://deb.debian.org/debian} $1 main" >sources.list
+  apt=(apt-get -qq -o APT::Sandbox::User=root -o Acquire::Retries=3 -o Acquire::Languages=none -o Dir::Cache="$PWD"
+    -o Dir::Etc::SourceList="$PWD/sources.list" -o Dir::Etc::SourceParts="$PWD/none" -o Dir::State::Lists="$PWD/lists"
+    -o Dir::State::Status=/dev/null)
+  "${apt[@]}" update
+  "${apt[@]}" download "${packages[@]}"
+  for package in *.deb; do dpkg -x "$package" "$root"; done
+  rm -r "$root/apt"
+  touch "$root/complete"
+)
 
 conda_install() { # GROUP "PROGRAM..." PACKAGE...
   local prefix=$OCISEED_TOOLS/conda/$1 programs=$2 program

@@ -16,7 +16,8 @@ use std::process::Command;
 
 pub fn all() -> Vec<Trial> {
     tests![[Injector(HOST_ARCH), Tools("dash busybox curl wget openssl")] => bad_mirrors_are_passed_over, nothing_unverified_runs,
-        a_proxy_is_used_or_not, every_value_stays_data, a_new_payload_replaces_the_old, https_is_verified]
+        a_proxy_is_used_or_not, every_value_stays_data, a_new_payload_replaces_the_old, https_is_verified,
+        crio_gets_its_own_kind_of_mirror]
 }
 
 const SHELLS: [&str; 3] = ["curl", "wget", "busybox"];
@@ -220,4 +221,20 @@ fn a_new_payload_replaces_the_old() {
     assert!(node.has("second"));
     assert_eq!(fs::read_dir(node.path("root/opt").join(AWKWARD)).unwrap().count(), 2, "the state and one release");
     assert_eq!(node.uninstall("--keep-files"), "./kept\n");
+}
+
+/// CRI-O is only a stand-in here, which prints its configuration as the real one does.
+fn crio_gets_its_own_kind_of_mirror() {
+    let node = Node::new("busybox");
+    let crio = "#!/bin/sh\necho '# pause_image = \"registry.k8s.io/pause:3.10\"'";
+    node.layout.shell(r#"echo "$0" >bin/crio; chmod +x bin/crio"#).arg(crio).ok();
+    let folder = node.path("root/containers/registries.conf.d");
+    node.bootstrap("--url site/public --mirror --mirror-dir").arg(&folder).ok();
+    node.script("").ok().says(&["CRI-O uses the mirror once", "pause:3.10 is neither present nor in the seed"]);
+    let written = node.layout.shell(r#"cat "$0"/*.conf"#).arg(&folder).ok().stdout;
+    assert!(
+        ["[[registry.mirror]]", "example.com", &node.address].iter().all(|words| written.contains(words)),
+        "{written}"
+    );
+    assert_eq!(node.uninstall(""), "");
 }

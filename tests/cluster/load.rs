@@ -96,6 +96,16 @@ fn a_running_seed_stays_and_a_dead_node_stops_no_other() {
     cluster.down_to(&before, Some("ociseed"), "");
     assert_eq!(cluster.run_with("node2", pull.trim(), json!({}), "Never"), "hello");
 
+    // A site's mirror answers node2 with another image under the same name.
+    let (impostor, _) = Layout::of_app(pull.trim(), "impostor", 1000);
+    cluster.ociseed(&format!("up {} -n default --port 30060 --no-probe --node node1", impostor.path().display())).ok();
+    let hosts = r#"printf '[host."http://127.0.0.1:30060"]\ncapabilities = ["pull", "resolve"]' >_default/hosts.toml"#;
+    cluster.on("node2", &format!("cd /etc/containerd/certs.d; mkdir _default; {hosts}")).ok();
+    let result = cluster.ociseed(&format!("load {source} --node node2 -o json")).fails(&["1 of 1 node"]).json();
+    assert!(result["nodes"][0]["images"][0]["reason"].as_str().unwrap().contains("another image"), "{result}");
+    cluster.on("node2", "rm -r /etc/containerd/certs.d/_default").ok();
+    cluster.ociseed("down -n default").ok();
+
     cluster.control().words("kill node3").ok();
     let result = cluster.ociseed(&format!("load {source} -o json")).fails(&["1 of 3 nodes", "node3"]).json();
     assert_eq!(outcomes(&result), json!({"node1": ["loaded"], "node2": ["loaded"], "node3": ["failed"]}));

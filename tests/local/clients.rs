@@ -89,8 +89,14 @@ fn crane_skopeo_and_oras_pull_every_shape() {
 }
 
 fn docker_and_containerd_pull_every_shape() {
+    for release in tools::releases() {
+        pull_every_shape(&Testbed::docker("clients", &release, ""));
+    }
+}
+
+fn pull_every_shape(engine: &Testbed) {
     let (layout, tags, sbom) = shapes();
-    let engine = Testbed::docker("clients");
+    let docker = engine.version_on("docker", "dockerd --version");
     let mut make = engine.aim(tools::shell(tools::repository(), "make image"));
     make.env("OCISEED_BIN", tools::ociseed_path()).ok();
     let on_host =
@@ -105,12 +111,11 @@ fn docker_and_containerd_pull_every_shape() {
     let ctr = "ctr --address /run/docker/containerd/containerd.sock";
     for (tag, descriptor) in &tags {
         let name = format!("127.0.0.1:5000/a.io/shapes:{tag}");
-        // containerd 1.6 refuses a blob of no bytes, from any registry.
+        // containerd refuses a blob of no bytes, from any registry.
         if *tag != "empty" {
             assert!(on_host(&format!("{ctr} images pull --plain-http {name}")).contains(digest(descriptor)));
         }
-        // Docker unpacks zstd from version 23.
-        if *tag != "zstd" {
+        if *tag != "zstd" || docker >= (23, 0) {
             assert!(on_host(&format!("docker pull {name}")).contains(digest(descriptor)));
             assert_eq!(on_host(&format!("docker run --rm {name}")).trim(), *tag);
         }

@@ -6,6 +6,7 @@ mod endurance;
 mod injector;
 mod names;
 mod pack;
+mod real_tools;
 mod released;
 mod remote;
 mod sources;
@@ -16,6 +17,7 @@ fn main() -> std::process::ExitCode {
         clients::all(),
         injector::all(),
         sources::all(),
+        real_tools::all(),
         bad_sources::all(),
         names::all(),
         pack::all(),

@@ -15,6 +15,7 @@ pub fn all() -> Vec<Trial> {
     let mut trials = tests![[] => a_format_1_payload_is_read, the_flags_stay, each_help_opens_with_an_example, completions_and_the_man_page_cover_every_command];
     trials.extend(tests![[Injector(HOST_ARCH)] => a_format_1_payload_is_served, the_version_gives_the_injectors]);
     trials.extend(tests![[Tools("kubectl")] => it_is_a_kubectl_plugin]);
+    trials.extend(tests![[Injector(HOST_ARCH), Tools("script")] => a_terminal_gets_colour_unless_no_color]);
     trials
 }
 
@@ -131,4 +132,17 @@ fn it_is_a_kubectl_plugin() {
             .all(|words| said.contains(words)),
         "{said}"
     );
+}
+
+fn a_terminal_gets_colour_unless_no_color() {
+    let folder = scratch();
+    let is_coloured = |arguments: &str, no_color: &str| {
+        let mut terminal = shell(folder.path(), &format!(r#"script -qc "$OCISEED {arguments}" /dev/null"#));
+        let said = terminal.env("TERM", "xterm").env("NO_COLOR", no_color).env_remove("CLICOLOR").ok().stdout;
+        assert!(said.contains("Usage"), "{said}");
+        said.contains("\x1b[")
+    };
+    for arguments in ["up --help", "up --unknown"] {
+        assert_eq!((is_coloured(arguments, ""), is_coloured(arguments, "1")), (true, false), "{arguments}");
+    }
 }

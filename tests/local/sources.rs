@@ -2,7 +2,7 @@
 
 use libtest_mimic::Trial;
 use ociseed_registry::digest::{Algorithm, Digest};
-use ociseed_tests::cluster::Testbed;
+
 use ociseed_tests::layout::{APP, Layout, OCI_LAYER, digest, gzip, tar_of};
 use ociseed_tests::process::Run;
 use ociseed_tests::server::Server;
@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 use std::fs;
 
 pub fn all() -> Vec<Trial> {
-    let mut trials = tests![[Testbed, Tools("crane skopeo oras")] => archives_of_real_tools_are_pulled_back];
-    trials.extend(tests![[Tools("zstd pzstd xz bzip2 lz4")] => every_compression_from_a_file_or_a_pipe, a_folder_means_all_its_archives]);
+    let mut trials = tests![[Tools("zstd pzstd xz bzip2 lz4")] => every_compression_from_a_file_or_a_pipe, a_folder_means_all_its_archives];
     trials.extend(tests![[] =>
         zarf_packages_and_hauler_hauls, docker_archives_of_every_generation, absent_children_are_ordinary,
         a_platform_filter_keeps_the_digest, sha512_content_survives]);
@@ -34,59 +33,6 @@ pub fn listed(layout: &Layout, arguments: &str) -> Vec<String> {
 
 pub fn entry(name: &str, descriptor: &Value) -> String {
     format!("{name} {}", digest(descriptor))
-}
-
-fn archives_of_real_tools_are_pulled_back() {
-    let (layout, image) = Layout::of_app(APP, "hello", 100_000);
-    let (manifest, config) = (digest(&image), layout.json_of(&image)["config"]["digest"].as_str().unwrap().to_owned());
-    let (server, engine) = (Server::cli([layout.path()]), Testbed::docker("sources"));
-    let remote = format!("{}/team/app:1", server.address);
-    let copy = "skopeo --insecure-policy copy -q oci:layout";
-    let ctr = "ctr --address /run/docker/containerd/containerd.sock";
-    layout.shell(&format!(
-        "{copy} docker-archive:skopeo-docker:{APP}; {copy} oci-archive:skopeo-oci:{APP}; {copy} oci:skopeo-tag:1; {copy} dir:skopeo-dir
-         crane pull --insecure {remote} crane-tar; crane pull --insecure --format legacy {remote} crane-legacy
-         crane pull --insecure --format oci {remote} crane-oci; oras cp --from-plain-http {remote} --to-oci-layout oras:1
-         tar -C layout -cf layout.tar ."
-    )).ok();
-    let on_host = |script: &str| engine.on("docker", &format!("cd {}; {script}", layout.folder().display()));
-    on_host(&format!("docker load -i skopeo-docker; docker save -o docker {APP}; docker save -o docker-id {config}"))
-        .ok();
-    on_host(&format!(
-        "{ctr} images import layout.tar; {ctr} images export ctr {APP}; docker export -o export $(docker create {APP})"
-    ))
-    .ok();
-
-    let crane_name = remote.replacen(':', "__", 1);
-    for (source, name, keeps_manifest) in [
-        ("docker", APP, false),
-        ("docker-id", "docker-id:latest", false),
-        ("ctr", APP, true),
-        ("skopeo-docker", APP, false),
-        ("skopeo-oci", APP, true),
-        ("skopeo-tag", "skopeo-tag:1", true),
-        ("skopeo-dir", "skopeo-dir:latest", true),
-        ("crane-tar", &crane_name, false),
-        ("crane-legacy", &crane_name, false),
-        ("crane-oci", "crane-oci:latest", true),
-        ("oras", "oras:1", true),
-    ] {
-        let served = Server::cli([layout.folder().join(source)]);
-        assert_eq!(served.process.stderr().contains("digest is new"), !keeps_manifest, "{source}");
-        let pull = format!("docker://{}/{name}", served.address);
-        layout.shell(&format!("skopeo --insecure-policy copy -q --src-tls-verify=false {pull} dir:back-{source}")).ok();
-        let pulled = fs::read(layout.folder().join(format!("back-{source}/manifest.json"))).unwrap();
-        assert_eq!(serde_json::from_slice::<Value>(&pulled).unwrap()["config"]["digest"], config, "{source}");
-        assert!(!keeps_manifest || Digest::of(&pulled).as_str() == manifest, "{source}");
-    }
-    // Docker itself takes the manifest that was built for its archive, and arrives at the same image ID.
-    let round_trip = format!(
-        "docker save {APP} | $OCISEED pack - --to piped; docker system prune -af >&2
-         $OCISEED serve piped >&2 & trap 'kill $!' EXIT; curl -fs --retry 8 --retry-all-errors http://127.0.0.1:5000/v2/ >&2
-         docker run --rm 127.0.0.1:5000/{APP}; docker images -q --no-trunc"
-    );
-    assert!(on_host(&round_trip).ok().stdout.ends_with(&format!("hello\n{config}\n")));
-    layout.shell("$OCISEED inspect export").fails(&["docker export", "docker save"]);
 }
 
 fn every_compression_from_a_file_or_a_pipe() {

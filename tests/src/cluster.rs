@@ -18,6 +18,8 @@ pub const PAUSE: &str = "registry.k8s.io/pause:3.10";
 pub struct Testbed {
     name: String,
     port: u16,
+    /// In place of all those that are tested.
+    release: Option<String>,
     /// Another run of the tests waits its turn. One that was killed is cleaned up by the next.
     _turn: File,
 }
@@ -27,7 +29,7 @@ impl Testbed {
         let name = format!("ociseed-test-{name}");
         let turn = File::create(format!("/var/tmp/{name}.lock")).unwrap();
         turn.lock().unwrap();
-        let testbed = Self { name, port: free_port(), _turn: turn };
+        let testbed = Self { name, port: free_port(), release: None, _turn: turn };
         testbed.control().arg("down").ok();
         testbed
     }
@@ -39,11 +41,19 @@ impl Testbed {
         testbed
     }
 
-    /// Its host is called `docker`, and published ports are inside that.
-    pub fn docker(name: &str) -> Self {
-        let testbed = Self::new(name);
-        testbed.control().arg("docker").ok();
+    /// The engine of a Debian release. Its host is called `docker`, and published ports are inside that.
+    pub fn docker(name: &str, release: &str, flags: &str) -> Self {
+        let mut testbed = Self::new(name);
+        testbed.release = Some(release.into());
+        testbed.control().arg("docker").words(flags).ok();
         testbed
+    }
+
+    /// The first two numbers of what `script` prints on `host`.
+    pub fn version_on(&self, host: &str, script: &str) -> (u32, u32) {
+        let said = self.on(host, script).ok().stdout;
+        let mut numbers = said.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
+        (numbers.next().unwrap(), numbers.next().unwrap())
     }
 
     /// Its one host is called `host`.
@@ -56,6 +66,7 @@ impl Testbed {
     pub fn control(&self) -> Command {
         let mut script = command(tools::repository().join("tests/testbed/cluster"));
         script.env("TESTBED_NAME", &self.name).env("TESTBED_PORT", self.port.to_string());
+        script.envs(self.release.iter().map(|release| ("TESTBED_RELEASES", release)));
         script
     }
 

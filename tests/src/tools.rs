@@ -27,18 +27,25 @@ pub fn ociseed() -> Command {
     command
 }
 
+/// A variable as `scripts/env.sh` sets it.
+fn setting(name: &str) -> String {
+    let script = r#"source scripts/env.sh; printf %s "${!0}""#;
+    Command::new("bash").args(["-c", script, name]).current_dir(repository()).ok().stdout
+}
+
+/// The Debian releases whose containerd and Docker are tested.
+pub fn releases() -> Vec<String> {
+    setting("TESTBED_RELEASES").split_whitespace().map(String::from).collect()
+}
+
 /// With the tools that `scripts/setup` installed first on its path.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     static PATH: OnceLock<String> = OnceLock::new();
-    let ask = || {
-        Command::new("bash")
-            .args(["-c", r#"source scripts/env.sh; printf %s "$PATH""#])
-            .current_dir(repository())
-            .ok()
-            .stdout
-    };
     let mut command = Command::new(program);
-    command.env("PATH", PATH.get_or_init(ask)).env("DOCKER_CONFIG", "/nonexistent/docker").env("DOCKER_BUILDKIT", "0");
+    command
+        .env("PATH", PATH.get_or_init(|| setting("PATH")))
+        .env("DOCKER_CONFIG", "/nonexistent/docker")
+        .env("DOCKER_BUILDKIT", "0");
     for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"] {
         command.env_remove(proxy);
     }
