@@ -28,10 +28,13 @@ impl Problem {
     }
 
     /// Takes `other` in as a detail, with its hints.
-    pub fn including(mut self, other: Self) -> Self {
-        self.details.push(other.message);
-        self.details.extend(other.details.iter().map(|detail| format!("  {detail}")));
-        other.hints.into_iter().fold(self, Self::hint)
+    pub fn including(self, other: Self) -> Self {
+        other.hints.iter().fold(self.details(other.lines()), Self::hint)
+    }
+
+    /// Its message, and its details set in below that.
+    pub fn lines(&self) -> Vec<String> {
+        [self.message.clone()].into_iter().chain(self.details.iter().map(|detail| format!("  {detail}"))).collect()
     }
 }
 

@@ -36,10 +36,10 @@ pub fn write(
         seed_file.chunks.iter().enumerate().map(|(number, chunk)| (chunk_name(number), chunk.sha256.clone())).collect();
     sums.push((SeedFile::NAME.into(), Digest::of(&seed_file.to_bytes())));
     let mut injector_sums = BTreeMap::new();
-    for (arch, binary) in &injectors.0 {
-        fs::write(folder.join(injector_name(arch)), binary)?;
-        injector_sums.insert(*arch, Digest::of(binary));
-        sums.push((injector_name(arch), Digest::of(binary)));
+    for (arch, injector) in &injectors.0 {
+        fs::write(folder.join(injector_name(arch)), &injector.binary)?;
+        injector_sums.insert(*arch, injector.digest().clone());
+        sums.push((injector_name(arch), injector.digest().clone()));
     }
     let list: String = sums.iter().map(|(name, sum)| format!("{}  {name}\n", sum.hex())).collect();
     fs::write(folder.join(SUMS), &list)?;

@@ -3,7 +3,7 @@
 use super::Cli;
 use crate::injectors::{Arch, Injectors};
 use clap::{Command, CommandFactory};
-use ociseed_registry::digest::Digest;
+
 use std::path::Path;
 
 const NAME: &str = "ociseed";
@@ -32,7 +32,7 @@ pub fn command() -> Command {
 fn long_version() -> String {
     let injectors = Injectors::embedded();
     let line = |arch| match injectors.0.get(&arch) {
-        Some(binary) => format!("\ninjector {arch}: {} bytes, sha256 {}", binary.len(), Digest::of(binary).hex()),
+        Some(own) => format!("\ninjector {arch}: {} bytes, sha256 {}", own.binary.len(), own.digest().hex()),
         None => format!("\ninjector {arch}: not embedded"),
     };
     env!("CARGO_PKG_VERSION").to_owned() + &Arch::ALL.map(line).concat()

@@ -82,12 +82,13 @@ pub async fn serve(arguments: cli::Serve, context: &Context<'_>) -> Result<()> {
 
 pub fn injector(arguments: &cli::Injector, context: &Context<'_>) -> Result<()> {
     let injectors = arguments.injectors.load()?;
-    let (binary, path) = (injectors.get(arguments.arch)?, &arguments.to);
+    let injector = injectors.get(arguments.arch)?;
+    let (binary, path) = (&injector.binary, &arguments.to);
     if path == Path::new("-") {
         return context.terminal.raw(binary);
     }
     write_program(path, binary).with_context(|| format!("cannot write {}", path.display()))?;
-    let sha256 = ociseed_registry::digest::Digest::of(binary);
+    let sha256 = injector.digest();
     context.terminal.result(&json!({"arch": arguments.arch.name(), "size": binary.len(), "sha256": sha256.hex()}), "")
 }
 

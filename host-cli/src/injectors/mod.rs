@@ -5,10 +5,12 @@ mod elf;
 use crate::problem::Problem;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
+use ociseed_registry::digest::Digest;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -55,12 +57,29 @@ impl fmt::Display for Arch {
 }
 
 #[derive(Clone, Debug)]
-pub struct Injectors(pub BTreeMap<Arch, Bytes>);
+pub struct Injector {
+    pub binary: Bytes,
+    digest: OnceLock<Digest>,
+}
+
+impl Injector {
+    pub fn new(binary: impl Into<Bytes>) -> Self {
+        Self { binary: binary.into(), digest: OnceLock::new() }
+    }
+
+    /// Every pod's plan needs it, and most commands never do.
+    pub fn digest(&self) -> &Digest {
+        self.digest.get_or_init(|| Digest::of(&self.binary))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Injectors(pub BTreeMap<Arch, Injector>);
 
 impl Injectors {
     pub fn embedded() -> Self {
-        let all = Arch::ALL.into_iter().map(|arch| (arch, Bytes::from_static(arch.embedded())));
-        Self(all.filter(|(_, binary)| !binary.is_empty()).collect())
+        let all = Arch::ALL.into_iter().map(|arch| (arch, Injector::new(arch.embedded())));
+        Self(all.filter(|(_, injector)| !injector.binary.is_empty()).collect())
     }
 
     /// The embedded ones, each replaced by a file where one is given.
@@ -73,12 +92,12 @@ impl Injectors {
                 .with_context(|| format!("cannot read the injector {}", path.display()))?;
             elf::check_injector(&binary, arch.name())
                 .map_err(|cause| anyhow!("the injector {} {cause}", path.display()))?;
-            injectors.0.insert(*arch, binary.into());
+            injectors.0.insert(*arch, Injector::new(binary));
         }
         Ok(injectors)
     }
 
-    pub fn get(&self, arch: Arch) -> Result<&Bytes> {
+    pub fn get(&self, arch: Arch) -> Result<&Injector> {
         let missing = || Problem::new(format!("this build has no {arch} injector")).hint(arch.missing_hint());
         Ok(self.0.get(&arch).ok_or_else(missing)?)
     }

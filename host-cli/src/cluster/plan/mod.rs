@@ -48,10 +48,10 @@ impl Planner<'_> {
     }
 
     pub fn injector(&self, arch: Arch) -> Result<Object> {
-        let binary = self.injectors.get(arch)?;
-        let suffix = format!("-injector-{arch}-{}", short_hash(binary));
+        let injector = self.injectors.get(arch)?;
+        let suffix = format!("-injector-{arch}-{}", short(injector.digest()));
         let object = self.object(Kind::ConfigMap, &suffix, Component::Injector, json!({"immutable": true}));
-        Ok(Object { file: Some((pod::INJECTOR_FILE, Extent::in_memory(binary.clone()))), ..object })
+        Ok(Object { file: Some((pod::INJECTOR_FILE, Extent::in_memory(injector.binary.clone()))), ..object })
     }
 
     pub fn lock(&self) -> Object {
@@ -82,7 +82,11 @@ fn with<const N: usize>(given: &Labels, ours: [(&str, &str); N]) -> Labels {
 }
 
 fn short_hash(bytes: &[u8]) -> String {
-    Digest::of(bytes).hex()[..12].into()
+    short(&Digest::of(bytes)).into()
+}
+
+fn short(digest: &Digest) -> &str {
+    &digest.hex()[..12]
 }
 
 /// Drops nulls and empty lists, as the API server does, so that an unchanged object compares equal.

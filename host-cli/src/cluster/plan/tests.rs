@@ -48,7 +48,7 @@ struct Case {
 
 impl Case {
     fn of(nodes: impl Into<Vec<Node>>) -> Self {
-        let injectors = Injectors(Arch::ALL.map(|arch| (arch, arch.name().into())).into());
+        let injectors = Injectors(Arch::ALL.map(|arch| (arch, crate::injectors::Injector::new(arch.name()))).into());
         let options = Options::new(Seed { name: "seed".into(), namespace: "ociseed".into() });
         Self { options, injectors, excluded: Exclusions::default(), nodes: nodes.into() }
     }

@@ -7,6 +7,7 @@ use crate::cluster::api::Object;
 use crate::cluster::apply::wait::{self, Failure, Waiter};
 use crate::cluster::diagnose::Blame;
 use crate::cluster::options::{Selection, Via};
+use crate::cluster::plan::placement::Exclusions;
 use crate::cluster::plan::registry::{Cargo, revision};
 use crate::cluster::plan::relays::Door;
 use crate::cluster::preflight::permissions::Purpose;
@@ -21,6 +22,18 @@ use std::collections::BTreeSet;
 
 /// A fault of the whole cluster should not be tried on every one of its nodes.
 const MAX_ATTEMPTS: usize = 8;
+
+/// What a run has learnt from its attempts so far.
+#[derive(Default)]
+pub struct Attempts {
+    pub excluded: Exclusions,
+    /// A placement that is known to work, and is kept so that the pod stays where it is.
+    pub settled: Option<(Route, Placement)>,
+    /// The routes that admission has allowed.
+    pub allowed: Vec<Route>,
+    /// The pod that was last proved, by which route, and the nodes that pulled.
+    proof: Option<(String, Route, Vec<String>)>,
+}
 
 /// Why a route was given up.
 pub enum Setback {
@@ -56,8 +69,9 @@ impl<'a> Rollout<'a> {
         let Routes { first, later, mut failed } = routes;
         let mut routes = [first].into_iter().chain(later).peekable();
         while let Some(route) = routes.next() {
-            let objection = if self.allowed.contains(&route) { None } else { self.objection_to(route).await? };
-            self.allowed.extend(objection.is_none().then_some(route));
+            let objection =
+                if self.attempts.allowed.contains(&route) { None } else { self.objection_to(route).await? };
+            self.attempts.allowed.extend(objection.is_none().then_some(route));
             let outcome = match objection {
                 Some(problem) => Err(Setback::Route(problem)),
                 None => self.attempt(route, is_scout, routes.peek().is_none()).await,
@@ -66,7 +80,7 @@ impl<'a> Rollout<'a> {
                 Ok(established) => return Ok(established),
                 Err(Setback::Fatal(error)) => return Err(error),
                 Err(Setback::Route(problem)) => {
-                    if routes.peek().is_some() && self.allowed.contains(&route) {
+                    if routes.peek().is_some() && self.attempts.allowed.contains(&route) {
                         self.request.events.note(format!("Giving up {route}: {}", problem.message));
                     }
                     failed.push((route, problem));
@@ -98,11 +112,12 @@ impl<'a> Rollout<'a> {
     }
 
     async fn prove_once(&mut self, record: &Record, pod: &Pod, is_last: bool) -> Result<Vec<String>, Setback> {
-        let proved = match self.proof.take().filter(|(name, route, _)| name == pod.name() && *route == record.route) {
-            Some((_, _, proved)) => proved,
-            None => self.prove(record, pod.node(), is_last).await?,
-        };
-        self.proof = Some((pod.name().into(), record.route, proved.clone()));
+        let proved =
+            match self.attempts.proof.take().filter(|(name, route, _)| name == pod.name() && *route == record.route) {
+                Some((_, _, proved)) => proved,
+                None => self.prove(record, pod.node(), is_last).await?,
+            };
+        self.attempts.proof = Some((pod.name().into(), record.route, proved.clone()));
         Ok(proved)
     }
 
@@ -146,7 +161,7 @@ impl<'a> Rollout<'a> {
             };
             let deployment = self.planner.deployment(&record, cargo)?;
             let place = on(placement.preferred.as_deref());
-            let is_scouts_pod = self.proof.is_some() && matches!(cargo, Cargo::Stream);
+            let is_scouts_pod = self.attempts.proof.is_some() && matches!(cargo, Cargo::Stream);
             if !is_scouts_pod && !self.had_pod_of(&deployment) {
                 events.step(format!(
                     "Starting {}{place} in {}",
@@ -158,7 +173,7 @@ impl<'a> Rollout<'a> {
 
             let failure = match self.ready_pod(&deployment, is_scout || !matches!(cargo, Cargo::Stream)).await? {
                 Ok(pod) => {
-                    self.settled = Some((route, placement));
+                    self.attempts.settled = Some((route, placement));
                     return Ok((record, deployment, pod));
                 }
                 Err(failure) => failure,
@@ -178,16 +193,16 @@ impl<'a> Rollout<'a> {
 
     fn exclude(&mut self, placement: &Placement, failure: Failure) -> Result<(), Setback> {
         let (problem, reason) = (cannot_start(&failure), failure.stuck.problem.message);
-        let was_settled = self.settled.take().is_some();
+        let was_settled = self.attempts.settled.take().is_some();
         match (failure.stuck.blame, failure.node.or(placement.preferred.clone())) {
             (Blame::Carrier, Some(node)) => {
-                drop(self.excluded.carriers.insert((node, placement.carrier.clone()), reason))
+                drop(self.attempts.excluded.carriers.insert((node, placement.carrier.clone()), reason))
             }
             (Blame::Scheduling, _) if was_settled => {}
-            (Blame::Node | Blame::Scheduling, Some(node)) => drop(self.excluded.nodes.insert(node, reason)),
+            (Blame::Node | Blame::Scheduling, Some(node)) => drop(self.attempts.excluded.nodes.insert(node, reason)),
             (Blame::Scheduling, None) => {
-                self.excluded.arches.insert(placement.arch);
-                self.excluded.remarks.push(format!("{}: {reason}", placement.arch));
+                self.attempts.excluded.arches.insert(placement.arch);
+                self.attempts.excluded.remarks.push(format!("{}: {reason}", placement.arch));
             }
             (Blame::PodNetwork, _) => return Err(Setback::Route(problem)),
             _ => return Err(problem.into()),
@@ -196,9 +211,9 @@ impl<'a> Rollout<'a> {
     }
 
     pub(super) fn place(&self, route: Route) -> Result<Placement, Problem> {
-        match &self.settled {
+        match &self.attempts.settled {
             Some((own, placement)) if (*own == Route::Pinned) == (route == Route::Pinned) => Ok(placement.clone()),
-            _ => self.ranker.best(route, &self.excluded),
+            _ => self.ranker.best(route, &self.attempts.excluded),
         }
     }
 
@@ -209,7 +224,7 @@ impl<'a> Rollout<'a> {
         let has_only_wanted_names =
             !allowed.names.is_empty() && allowed.names.iter().all(|name| wanted.names.contains(name));
         let dead = self.dead_nodes();
-        self.old_pods.iter().any(|pod| pod.is_running() && !dead.iter().any(|dead| pod.node() == Some(dead)))
+        self.found.pods.iter().any(|pod| pod.is_running() && !dead.iter().any(|dead| pod.node() == Some(dead)))
             && self.request.injectors.0.contains_key(&placement.arch)
             && options.carrier.as_ref().is_none_or(|carrier| *carrier == placement.carrier)
             && options.arch.is_none_or(|arch| arch == placement.arch)
@@ -220,7 +235,7 @@ impl<'a> Rollout<'a> {
 
     /// Whether the seed as we found it has a pod of this template.
     pub(super) fn had_pod_of(&self, deployment: &Object) -> bool {
-        self.old_pods.iter().any(|pod| pod.revision() == Some(revision(deployment)))
+        self.found.pods.iter().any(|pod| pod.revision() == Some(revision(deployment)))
     }
 
     pub(super) fn waiter(&self) -> Waiter<'a> {

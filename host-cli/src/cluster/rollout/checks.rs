@@ -80,7 +80,7 @@ impl Rollout<'_> {
             ));
         }
         // The pinned route takes the most nodes, so where it finds none, no route does.
-        let has_place = self.settled.is_some() || self.place(Route::Pinned).is_ok();
+        let has_place = self.attempts.settled.is_some() || self.place(Route::Pinned).is_ok();
         [
             self.missing.problem(&purposes, &options.seed.namespace),
             self.place(Route::NodePort).err().filter(|_| !has_place),
@@ -97,8 +97,11 @@ impl Rollout<'_> {
     /// Fails with `problems` and all others that it can find, or gives the routes to try.
     pub(super) async fn preflight(&mut self, mut problems: Vec<Problem>) -> Result<Routes> {
         let options = self.request.options;
-        let candidates =
-            routes::candidates(options.expose, self.facts.nodes.as_deref(), self.old.as_ref().map(|old| old.route));
+        let candidates = routes::candidates(
+            options.expose,
+            self.facts.nodes.as_deref(),
+            self.found.record.as_ref().map(|old| old.route),
+        );
         let mut failed: Vec<_> =
             candidates.iter().filter_map(|(route, obstacle)| Some((*route, Problem::new((*obstacle)?)))).collect();
         let mut open = candidates.iter().filter(|(_, obstacle)| obstacle.is_none()).map(|(route, _)| *route);
@@ -121,7 +124,7 @@ impl Rollout<'_> {
 
         refuse_for(problems)?;
         let first = first.context("there is no route to try")?;
-        self.allowed.push(first);
+        self.attempts.allowed.push(first);
         Ok(Routes { first, later: open.collect(), failed })
     }
 
@@ -190,8 +193,12 @@ impl Rollout<'_> {
         };
         let payload = self.delivery.objects(&self.planner);
         let mut workloads = vec![self.planner.deployment(&record, super::delivery::cargo(payload.as_ref()))?];
-        if let Some(group) =
-            self.ranker.groups(&record.placement, &self.excluded).0.first().filter(|_| route != Route::NodePort)
+        if let Some(group) = self
+            .ranker
+            .groups(&record.placement, &self.attempts.excluded)
+            .0
+            .first()
+            .filter(|_| route != Route::NodePort)
         {
             if let Some(refusal) = self.new_namespace_refusal() {
                 return Ok(Some(refusal));

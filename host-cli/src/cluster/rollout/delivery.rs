@@ -83,7 +83,7 @@ impl Delivery {
 impl Rollout<'_> {
     /// What `auto` means, now that the user's rights and the running seed are known.
     pub(super) async fn adapt_delivery(&mut self) -> Result<()> {
-        if self.old.as_ref().is_some_and(|old| old.has_small_chunks) && !self.delivery.has_small_chunks {
+        if self.found.record.as_ref().is_some_and(|old| old.has_small_chunks) && !self.delivery.has_small_chunks {
             self.use_small_requests()?;
         }
         match (self.request.options.via, self.delivery.via) {
@@ -100,7 +100,7 @@ impl Rollout<'_> {
 
     /// Images that were kept in Secrets must not land in ConfigMaps because a flag was left out.
     fn via_objects(&self) -> Via {
-        if self.old.as_ref().is_some_and(|old| old.via == Via::Secret) { Via::Secret } else { Via::ConfigMap }
+        if self.found.record.as_ref().is_some_and(|old| old.via == Via::Secret) { Via::Secret } else { Via::ConfigMap }
     }
 
     /// Gives up the stream for objects, if `auto` chose it.

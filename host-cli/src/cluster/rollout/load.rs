@@ -27,7 +27,7 @@ impl Rollout<'_> {
             return Ok(nodes);
         }
         for node in &mut nodes {
-            self.unmirrored.get(&node.name).into_iter().for_each(|why| node.give_up(&why.message));
+            self.mirroring.unmirrored.get(&node.name).into_iter().for_each(|why| node.give_up(&why.message));
         }
         for arch in nodes.iter().filter_map(|node| self.arch_of(&node.name)).collect::<BTreeSet<_>>() {
             self.upload_injector(arch).await?;

@@ -22,10 +22,18 @@ const OTHER_PORT: &str = "choose another with --mirror-port";
 const RELOAD_CRIO: &str = "CRI-O reads its registry files only when it is reloaded, which ociseed leaves to you: \
                            run `systemctl reload crio` on each node after `up --mirror`, and again after `down`";
 
+/// What this run has written to the nodes, and where it could not.
+#[derive(Default)]
+pub struct Mirroring {
+    pub ledger: Option<Ledger>,
+    pub unmirrored: mirror::Failures,
+    pub has_touched_nodes: bool,
+}
+
 impl Rollout<'_> {
     pub(super) fn mirror_port(&self) -> u16 {
         let asked = self.request.options.mirror.as_ref().and_then(|mirror| mirror.port);
-        asked.or(self.old_mirror.as_ref().map(|old| old.port)).unwrap_or(DEFAULT_MIRROR_PORT)
+        asked.or(self.found.mirror.as_ref().map(|old| old.port)).unwrap_or(DEFAULT_MIRROR_PORT)
     }
 
     pub(super) fn writers(&self) -> Writers<'_> {
@@ -107,11 +115,13 @@ impl Rollout<'_> {
         if options.mirror.is_none() {
             return Ok(());
         }
-        if !self.has_touched_nodes && self.old_mirror.as_ref().is_none_or(|old| old.port != self.mirror_port()) {
+        if !self.mirroring.has_touched_nodes
+            && self.found.mirror.as_ref().is_none_or(|old| old.port != self.mirror_port())
+        {
             self.refuse_a_node_port().await?;
         }
         let relayed = self.start_relays(record, Door::Mirror(self.mirror_port())).await.map_err(Setback::into_error)?;
-        if std::mem::replace(&mut self.has_touched_nodes, true) {
+        if std::mem::replace(&mut self.mirroring.has_touched_nodes, true) {
             return Ok(());
         }
         let mut ledger = Ledger { hosts: hosts.clone(), ..self.empty_ledger(record) };
@@ -131,7 +141,7 @@ impl Rollout<'_> {
         }
         let mut written: Vec<String> = ledger.nodes.keys().cloned().collect();
         // A load leaves a running seed's mirror on the other nodes as it is.
-        for (node, entry) in self.old_mirror.iter().flat_map(|old| &old.nodes).filter(|_| load.is_some()) {
+        for (node, entry) in self.found.mirror.iter().flat_map(|old| &old.nodes).filter(|_| load.is_some()) {
             ledger.nodes.entry(node.clone()).or_insert(entry.clone());
         }
 
@@ -147,7 +157,7 @@ impl Rollout<'_> {
         }
         self.keep_mirror_for(&outcome.unrestored);
         self.wanted.insert(Ledger::key(&options.seed));
-        (self.unmirrored, self.mirror) = (unmirrored, Some(ledger.clone()));
+        (self.mirroring.unmirrored, self.mirroring.ledger) = (unmirrored, Some(ledger.clone()));
         self.prove_mirror(record, &ledger, written).await
     }
 
@@ -167,8 +177,8 @@ impl Rollout<'_> {
 
     /// For an `up` without `--mirror` of a seed that had one.
     pub(super) async fn end_old_mirror(&mut self) -> Result<()> {
-        if self.old_mirror.is_some() && self.request.options.mirror.is_none() {
-            self.has_touched_nodes = true;
+        if self.found.mirror.is_some() && self.request.options.mirror.is_none() {
+            self.mirroring.has_touched_nodes = true;
             let outcome = self.writers().set(None).await?;
             self.keep_mirror_for(&outcome.unrestored);
             self.request.events.warning("without --mirror, the original names no longer lead to the seed");
@@ -233,7 +243,7 @@ impl Rollout<'_> {
     pub(super) fn explain_pull(&self, node: &str, message: &str) -> Problem {
         let ours = [self.mirror_port(), self.planner.port].map(registry_address);
         let has_asked_elsewhere = message.contains("http") && ours.iter().all(|address| !message.contains(address));
-        match self.mirror.as_ref().and_then(|ledger| ledger.nodes.get(node)).filter(|_| has_asked_elsewhere) {
+        match self.mirroring.ledger.as_ref().and_then(|ledger| ledger.nodes.get(node)).filter(|_| has_asked_elsewhere) {
             None => Problem::new(pull::cause(message)),
             Some(Entry { runtime: Runtime::Crio, .. }) => Problem::new(format!("CRI-O has not been reloaded ({})", pull::cause(message))).hint(RELOAD_CRIO),
             Some(Entry { folder, .. }) => Problem::new(format!("containerd does not read {folder}: it has no config_path, or another one ({})", pull::cause(message)))

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod checks;
+mod claim;
 mod delivery;
 mod load;
 mod mirror;
@@ -11,17 +12,17 @@ mod stream;
 mod undo;
 
 use super::api::{Api, Key, Kind, Object};
-use super::apply::{Changes, Lock, namespace};
-use super::mirror::{Failures, Ledger};
+use super::apply::{Changes, Lock};
+use super::mirror::Ledger;
 use super::options::{DEFAULT_PORT, Options, Probe, Selection, Via};
 use super::plan::Planner;
 use super::plan::load::NodeLoad;
-use super::plan::placement::{Exclusions, Ranker};
+use super::plan::placement::Ranker;
 use super::plan::registry::Cargo;
 use super::preflight::permissions::{Missing, Purpose};
 use super::record::{Placement, Record, Route};
 use super::seed::Component;
-use super::survey::{self, Facts, Inventory, NamespaceState};
+use super::survey::{self, Facts, Inventory};
 use crate::events::Events;
 use crate::images::{Images, Summary};
 use crate::injectors::Injectors;
@@ -29,8 +30,11 @@ use crate::interrupt::Interrupt;
 use crate::problem::Problem;
 use crate::runtime;
 use anyhow::{Result, bail};
+use attempt::Attempts;
+use claim::Claim;
 use delivery::Delivery;
 use k8s_openapi::api::core::v1::Pod;
+use mirror::Mirroring;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -79,25 +83,20 @@ struct Rollout<'a> {
     lock: &'a Lock,
     changes: Changes,
     delivery: Delivery,
-    /// The seed as we found it, and its pods.
-    old: Option<Record>,
-    old_pods: Vec<Pod>,
-    old_mirror: Option<Ledger>,
-    /// What this run has written to the nodes, and where it could not.
-    mirror: Option<Ledger>,
-    unmirrored: Failures,
-    has_touched_nodes: bool,
-    excluded: Exclusions,
-    /// A placement that is known to work, and is kept so that the pod stays where it is.
-    settled: Option<(Route, Placement)>,
-    /// The pod that was last proved, by which route, and the nodes that pulled.
-    proof: Option<(String, Route, Vec<String>)>,
-    /// The routes that admission has allowed.
-    allowed: Vec<Route>,
+    found: Found,
+    attempts: Attempts,
+    mirroring: Mirroring,
+    claim: Claim,
     /// What the finished seed consists of.
     wanted: BTreeSet<Key>,
-    has_claimed: bool,
-    makes_namespace: bool,
+}
+
+/// The seed before this run.
+#[derive(Default)]
+struct Found {
+    record: Option<Record>,
+    pods: Vec<Pod>,
+    mirror: Option<Ledger>,
 }
 
 pub async fn up(request: &Request<'_>) -> Result<Outcome> {
@@ -118,19 +117,11 @@ pub async fn up(request: &Request<'_>) -> Result<Outcome> {
         lock: &lock,
         changes: Changes::new(api, seed, inventory),
         delivery,
-        old: None,
-        old_pods: Vec::new(),
-        old_mirror: None,
-        mirror: None,
-        unmirrored: Failures::new(),
-        has_touched_nodes: false,
-        excluded: Exclusions::default(),
-        settled: None,
-        proof: None,
-        allowed: Vec::new(),
+        found: Found::default(),
+        attempts: Attempts::default(),
+        mirroring: Mirroring::default(),
+        claim: Claim::default(),
         wanted: BTreeSet::new(),
-        has_claimed: false,
-        makes_namespace: false,
     };
     let work = async {
         let outcome = interrupt.unless(rollout.run()).await;
@@ -170,13 +161,14 @@ impl Rollout<'_> {
         };
         let names: BTreeSet<&String> = images.iter().map(|image| &image.name).collect();
         let removed = self
-            .old
+            .found
+            .record
             .iter()
             .flat_map(|old| old.names.iter().flatten())
             .filter(|name| !names.contains(name))
             .cloned()
             .collect();
-        Ok(Outcome { record, proved, removed, images, mirror: self.mirror.clone(), nodes, is_clean: true })
+        Ok(Outcome { record, proved, removed, images, mirror: self.mirroring.ledger.clone(), nodes, is_clean: true })
     }
 
     /// Brings up a seed of the request's images. Also gives the nodes that have pulled from it.
@@ -191,7 +183,7 @@ impl Rollout<'_> {
             return Ok((self.record(routes.first, self.place(routes.first)?).holding(images), Vec::new(), summaries));
         }
         let hosts = runtime::hosts_of(&summaries);
-        if options.probe != Probe::None && self.old.as_ref().is_none_or(|old| old.index.is_none()) {
+        if options.probe != Probe::None && self.found.record.as_ref().is_none_or(|old| old.index.is_none()) {
             let (scouted, _) = self.establish(routes, true).await?;
             self.mirror(&scouted, &hosts).await?;
             routes = checks::Routes::only(scouted.route);
@@ -208,7 +200,7 @@ impl Rollout<'_> {
         let mut problems =
             Vec::from_iter(self.missing.problem(&[Purpose::Always, Purpose::Probe], &options.seed.namespace));
         problems.extend(load.and_then(|load| super::plan::load::objection(self.facts.nodes.as_deref(), &load.nodes)));
-        if self.old.is_some() && problems.is_empty() && !dry_run {
+        if self.found.record.is_some() && problems.is_empty() && !dry_run {
             problems.extend(self.claim().await?);
         }
         problems.extend(self.mirror_objections().await?);
@@ -228,7 +220,7 @@ impl Rollout<'_> {
     /// Reads what the seed is now, and adopts what the options leave open.
     async fn take_stock(&mut self) -> Result<()> {
         let Request { api, options, .. } = *self.request;
-        self.old = self.changes.before.record(&options.seed);
+        self.found.record = self.changes.before.record(&options.seed);
         if self.changes.exists(&Key::new(Kind::Deployment, &options.seed.name)) {
             if self.request.load.is_some_and(|load| load.has_sources) {
                 let [load, down] = ["load", "down"].map(|words| options.seed.command(words));
@@ -240,32 +232,14 @@ impl Rollout<'_> {
                     .hint(format!("load its images with {load}, remove it with {down}, or use a second seed with --name and --port"))
                 );
             }
-            self.old_pods = api.list(Kind::Pod, &options.seed.selector_of(Component::Registry)).await?;
+            self.found.pods = api.list(Kind::Pod, &options.seed.selector_of(Component::Registry)).await?;
         }
         let has_ledger = self.changes.exists(&Ledger::key(&options.seed));
-        self.old_mirror = if has_ledger { Ledger::read(api, &options.seed).await? } else { None };
-        self.planner.port = options.port.or(self.old.as_ref().map(|old| old.port)).unwrap_or(DEFAULT_PORT);
-        self.settled = self.old.as_ref().filter(|old| self.may_stay(old)).map(|old| (old.route, old.placement.clone()));
+        self.found.mirror = if has_ledger { Ledger::read(api, &options.seed).await? } else { None };
+        self.planner.port = options.port.or(self.found.record.as_ref().map(|old| old.port)).unwrap_or(DEFAULT_PORT);
+        self.attempts.settled =
+            self.found.record.as_ref().filter(|old| self.may_stay(old)).map(|old| (old.route, old.placement.clone()));
         self.adapt_delivery().await
-    }
-
-    /// Makes the namespace, takes the lock and makes the account. A refusal joins the others that preflight finds.
-    async fn claim(&mut self) -> Result<Option<Problem>> {
-        let Request { api, options, events, .. } = *self.request;
-        let state = &self.facts.namespace;
-        let claim = async {
-            if matches!(state, NamespaceState::Absent) || namespace::is_terminating(state) {
-                self.makes_namespace = true;
-                namespace::create(api, &self.planner.namespace(), state, options.timeout, events).await?;
-            }
-            self.has_claimed = true;
-            self.lock.acquire(options.timeout, events).await?;
-            // Another run may have changed the seed until now.
-            self.changes = Changes::new(api, &options.seed, Inventory::read(api, &options.seed).await?);
-            self.take_stock().await?;
-            self.keep(&self.planner.service_account()).await
-        };
-        claim.await.map(|_| None).or_else(|error| checks::refusal(&error).map(Some).ok_or(error))
     }
 
     /// Sends an object that the finished seed will have. Gives false if it was there already.
@@ -276,12 +250,14 @@ impl Rollout<'_> {
 
     fn record(&self, route: Route, placement: Placement) -> Record {
         let record = Record::new(self.delivery.via, route, self.planner.port, placement);
-        let holds_back = self.old.as_ref().is_some_and(|old| old.holds_back);
+        let old = self.found.record.as_ref();
+        let holds_back = old.is_some_and(|old| old.holds_back);
         let record = Record { has_small_chunks: self.delivery.has_small_chunks, holds_back, ..record };
         // Only a new pod that would take over from one with images has to hold back.
-        let is_current = |deployment: Object| self.had_pod_of(&deployment);
-        let replaces = self.old.as_ref().is_some_and(|old| old.index.is_some())
-            && !self.planner.deployment(&record, Cargo::Stream).is_ok_and(is_current);
-        Record { holds_back: record.via == Via::Stream && (holds_back || replaces), ..record }
+        let replaces = || {
+            old.is_some_and(|old| old.index.is_some())
+                && !self.planner.deployment(&record, Cargo::Stream).is_ok_and(|own| self.had_pod_of(&own))
+        };
+        Record { holds_back: record.via == Via::Stream && (holds_back || replaces()), ..record }
     }
 }

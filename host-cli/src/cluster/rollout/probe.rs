@@ -43,7 +43,7 @@ impl Rollout<'_> {
             self.nodes().iter().filter(can_run_probe).partition(has_network);
         witnesses.sort_by_key(|node| {
             (
-                self.excluded.nodes.contains_key(&node.name),
+                self.attempts.excluded.nodes.contains_key(&node.name),
                 !self.is_meant(node),
                 Some(node.name.as_str()) == seed_node,
                 node.is_cordoned,
@@ -77,7 +77,7 @@ impl Rollout<'_> {
                     pulls = vec![self.pull_until_routed(record, &image, name, patience).await?];
                     let [(Pull::NotTried(why), node)] = &pulls[..] else { break };
                     events.note(format!("{node} cannot tell: {why}"));
-                    self.excluded.nodes.insert(node.clone(), why.clone());
+                    self.attempts.excluded.nodes.insert(node.clone(), why.clone());
                 }
                 if options.probe == Probe::All {
                     events.warning("you may not list nodes, so only one is proved");

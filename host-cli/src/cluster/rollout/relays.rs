@@ -32,7 +32,7 @@ impl Rollout<'_> {
         let live: BTreeSet<String> = self.nodes().iter().map(|node| &node.name).filter(can_start).cloned().collect();
         let mut passed_over = BTreeSet::new();
         'replan: loop {
-            let (groups, uncovered) = self.ranker.groups(&record.placement, &self.excluded);
+            let (groups, uncovered) = self.ranker.groups(&record.placement, &self.attempts.excluded);
             let relays =
                 groups.iter().map(|group| self.planner.relay(group, &record.placement.pull_secrets, door, &upstream));
             let relays: Vec<Object> = relays.collect::<Result<_>>()?;
@@ -67,9 +67,9 @@ impl Rollout<'_> {
                     continue;
                 };
                 match (stuck.blame, node.filter(|_| self.facts.nodes.is_some())) {
-                    (Blame::Carrier, Some(node)) => {
-                        drop(self.excluded.carriers.insert((node, group.carrier.clone()), stuck.problem.message))
-                    }
+                    (Blame::Carrier, Some(node)) => drop(
+                        self.attempts.excluded.carriers.insert((node, group.carrier.clone()), stuck.problem.message),
+                    ),
                     (Blame::Node, Some(node)) => {
                         events.warning(format!("{node} has no relay, and cannot pull: {}", stuck.problem.message));
                         passed_over.insert(node);

@@ -2,11 +2,11 @@
 
 use super::{Request, Rollout};
 use crate::cluster::api::{Key, Kind};
-use crate::cluster::apply::{namespace, wait};
+use crate::cluster::apply::wait;
 use crate::cluster::mirror;
 use crate::cluster::seed::Component;
 use crate::cluster::survey::pods::PodFacts;
-use crate::problem::Problem;
+
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::time::Instant;
@@ -22,11 +22,13 @@ impl Rollout<'_> {
             events.warning(format!("what this run made is kept; {} removes it", options.seed.command("down")));
             return Vec::new();
         }
-        if self.has_touched_nodes {
+        if self.mirroring.has_touched_nodes {
             // The relays hold the mirror's port, so they go only when no node points at it.
-            match self.writers().set(self.old_mirror.as_ref()).await {
+            match self.writers().set(self.found.mirror.as_ref()).await {
                 Ok(outcome) if outcome.unrestored.is_empty() => {}
-                Ok(outcome) => return mirror::by_node("", &outcome.unrestored).details,
+                Ok(outcome) => {
+                    return mirror::by_node("the registry files were not restored", &outcome.unrestored).lines();
+                }
                 Err(cause) => return vec![format!("the nodes' registry files were not restored: {cause:#}")],
             }
         }
@@ -59,7 +61,7 @@ impl Rollout<'_> {
         self.changes.before.objects.get(&key)?;
         let deployment: Deployment = api.get(&key).await.ok()??;
         let revision = deployment.spec?.template.metadata?.labels?.remove(crate::cluster::seed::REVISION)?;
-        if self.old_pods.iter().any(PodFacts::is_ready) {
+        if self.found.pods.iter().any(PodFacts::is_ready) {
             let mut watch = api.watch::<Pod>(&options.seed.selector_of(Component::Registry), "");
             let serves = |pod: &Pod| pod.is_ready() && pod.revision() == Some(&revision);
             let patience = options.timeout.min(std::time::Duration::from_secs(30));
@@ -73,29 +75,5 @@ impl Rollout<'_> {
             }
         }
         Some(revision)
-    }
-
-    /// Gives up the lock and, unless the seed stays, the namespace. Reports `failures` and its own, or gives true.
-    pub(super) async fn leave(&self, stays: bool, mut failures: Vec<String>) -> bool {
-        let Request { api, options, events, .. } = *self.request;
-        if self.has_claimed {
-            failures.extend(self.lock.release().await.err().map(|cause| format!("{cause:#}")));
-        }
-        if self.makes_namespace && !stays {
-            failures.extend(
-                namespace::remove_if_unused(api, &options.seed, events).await.err().map(|cause| format!("{cause:#}")),
-            );
-        }
-        let is_clean = failures.is_empty();
-        if !is_clean {
-            let way_out = options.seed.command(if stays { "up …" } else { "down" });
-            events.warning(
-                Problem::new("not everything could be cleaned up")
-                    .details(failures)
-                    .hint(format!("run {way_out} later"))
-                    .to_string(),
-            );
-        }
-        is_clean
     }
 }
