@@ -140,13 +140,16 @@ fn podman() {
 }
 
 fn buildx_and_dockers_containerd_store() {
-    let (sample, engine) = (Sample::new(), newest_engine("buildx", "--containerd-store"));
-    let script = r"mkdir context; echo hello >context/message; printf 'FROM scratch\nCOPY message /\n' >context/Dockerfile
-        docker-buildx build -q context --platform linux/amd64,linux/arm64 --provenance=true -t a.io/built:1 -o type=oci,dest=built
-        $OCISEED serve built >&2 & trap 'kill $!' EXIT; curl -fs --retry 8 --retry-all-errors http://127.0.0.1:5000/v2/ >&2
+    let sample = Sample::new();
+    // A new engine for each step: the builder's store keeps the other platform's blobs until it collects its garbage.
+    let run = |script| sample.on(&newest_engine("buildx", "--containerd-store"), script).ok().stdout;
+    let build = r"mkdir context; echo hello >context/message; printf 'FROM scratch\nCOPY message /\n' >context/Dockerfile
+        docker-buildx build -q context --platform linux/amd64,linux/arm64 --provenance=true -t a.io/built:1 -o type=oci,dest=built";
+    let pull = "$OCISEED serve built >&2 & trap 'kill $!' EXIT; curl -fs --retry 8 --retry-all-errors http://127.0.0.1:5000/v2/ >&2
         docker pull 127.0.0.1:5000/built:1 >&2; docker tag 127.0.0.1:5000/built:1 a.io/built:1; docker save -o saved a.io/built:1";
-    let printed = sample.on(&engine, script).ok().stdout;
-    let index = printed.lines().next().unwrap();
+    let printed = run(build);
+    let index = printed.trim();
+    run(pull);
 
     // Docker has pulled one platform, and saves the whole index without the other.
     let both = json!(["linux/amd64", "linux/arm64"]);
