@@ -1,5 +1,6 @@
 //! An error with details and a way out, laid out the same everywhere.
 
+use anyhow::{Result, bail};
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +48,19 @@ impl fmt::Display for Problem {
 }
 
 impl std::error::Error for Problem {}
+
+/// Fails with all of `problems` at once, if there are any.
+pub fn refuse_for(mut problems: Vec<Problem>) -> Result<()> {
+    match problems.len() {
+        0 => Ok(()),
+        1 => bail!(problems.remove(0)),
+        number => bail!(
+            problems
+                .into_iter()
+                .fold(Problem::new(format!("{} are in the way", count(number, "problem"))), Problem::including)
+        ),
+    }
+}
 
 /// A call that clap accepts but that makes no sense. It exits with status 2.
 #[derive(Debug)]

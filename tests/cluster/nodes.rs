@@ -16,6 +16,10 @@ pub fn all() -> Vec<Trial> {
 fn a_seed_outlasts_taints_a_drain_and_a_dead_node() {
     let (cluster, layout) = (Testbed::cluster("drain", "--nodes 2"), app("hello"));
     let before = cluster.objects(None);
+    // As on a hardened host. The runtime drops the flag when it mounts the injector read-only.
+    for node in ["node1", "node2"] {
+        cluster.on(node, "mount -o remount,bind,noexec /var/lib/kubelet").ok();
+    }
     cluster.kubectl("taint node node1 reserved=a:NoSchedule").ok();
     cluster.kubectl("taint node node2 other=b:NoExecute").ok();
     let up = cluster.ociseed(&format!("up {}", layout.path().display())).ok();

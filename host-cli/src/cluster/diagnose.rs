@@ -93,7 +93,7 @@ fn from_pod_status(pod: &Pod) -> Option<Stuck> {
     let status = pod.status.as_ref()?;
     let message = status.message.as_deref().unwrap_or_default();
     match status.reason.as_deref() {
-        Some("Evicted") if message.contains("exceeds the") => Some(stuck(
+        Some("Evicted") if message.contains("exceeds the") || message.contains("exceeded its") => Some(stuck(
             Blame::Everywhere,
             format!("it was evicted: {message}"),
             "raise the limit, as in --limits ephemeral-storage=10Gi",
@@ -286,6 +286,12 @@ mod tests {
                 None,
                 Blame::Node,
                 "evicted",
+            ),
+            (
+                json!({"phase": "Failed", "reason": "Evicted", "message": "Container injector exceeded its local limit"}),
+                None,
+                Blame::Everywhere,
+                "--limits ephemeral-storage",
             ),
             (
                 json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}),

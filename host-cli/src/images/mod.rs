@@ -46,7 +46,11 @@ pub struct Images {
 
 impl Images {
     pub fn size(&self) -> u64 {
-        self.content.blobs.values().map(Blob::size).sum()
+        self.blob_sizes().sum()
+    }
+
+    pub fn blob_sizes(&self) -> impl Iterator<Item = u64> {
+        self.content.blobs.values().map(Blob::size)
     }
 
     /// The payload's `index.json`.

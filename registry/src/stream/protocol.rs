@@ -15,7 +15,7 @@ pub enum Command {
 /// From the seed. It opens with what it holds and then `Disk`, and ends with `Done` or `Error`.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply {
-    Whole(Digest),
+    Whole(Digest, u64),
     Part(Digest, u64),
     Disk { free: u64, total: u64 },
     Done,
@@ -38,7 +38,7 @@ impl Command {
 impl Reply {
     pub fn parse(line: &str) -> Option<Self> {
         match line.trim_ascii_end().split(' ').collect::<Vec<_>>()[..] {
-            ["whole", digest] => Some(Self::Whole(digest.parse().ok()?)),
+            ["whole", digest, size] => Some(Self::Whole(digest.parse().ok()?, size.parse().ok()?)),
             ["part", digest, size] => Some(Self::Part(digest.parse().ok()?, size.parse().ok()?)),
             ["disk", free, total] => Some(Self::Disk { free: free.parse().ok()?, total: total.parse().ok()? }),
             ["done"] => Some(Self::Done),
@@ -62,7 +62,7 @@ impl fmt::Display for Command {
 impl fmt::Display for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Whole(digest) => writeln!(f, "whole {digest}"),
+            Self::Whole(digest, size) => writeln!(f, "whole {digest} {size}"),
             Self::Part(digest, size) => writeln!(f, "part {digest} {size}"),
             Self::Disk { free, total } => writeln!(f, "disk {free} {total}"),
             Self::Done => writeln!(f, "done"),

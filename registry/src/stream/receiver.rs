@@ -48,7 +48,7 @@ impl Receiver {
         let mut greeting = String::new();
         for (digest, is_partial, path) in self.files() {
             let size = fs::metadata(path).map_or(0, |metadata| metadata.len());
-            greeting += &if is_partial { Reply::Part(digest, size) } else { Reply::Whole(digest) }.to_string();
+            greeting += &if is_partial { Reply::Part(digest, size) } else { Reply::Whole(digest, size) }.to_string();
         }
         let (free, total) = File::open(&self.data).ok().and_then(|folder| disk::space(&folder)).unwrap_or_default();
         greeting += &Reply::Disk { free, total }.to_string();

@@ -171,13 +171,13 @@ impl Api {
     }
 
     /// Has admission judge the object, without its file. Nothing is stored.
-    pub async fn rehearse(&self, object: &Object) -> Result<()> {
+    pub async fn rehearse<T: DeserializeOwned>(&self, object: &Object) -> Result<T> {
         let mut body = object.body.clone();
         if object.key.kind.is_namespaced() {
             body["metadata"]["namespace"] = self.namespace.as_str().into();
         }
         let path = format!("{}?dryRun=All", self.collection(object.key.kind));
-        self.send::<IgnoredAny>(Call::with(Method::POST, path, &body)).await.map(drop)
+        self.send(Call::with(Method::POST, path, &body)).await
     }
 
     /// `body` states the version that it replaces.

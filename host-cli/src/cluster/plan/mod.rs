@@ -1,5 +1,6 @@
 //! Facts, payload and options give Kubernetes objects. Nothing in here does I/O, so all of it is tested by tables.
 
+pub mod limits;
 pub mod load;
 mod mirror;
 mod payload;
@@ -11,7 +12,7 @@ pub mod relays;
 pub mod render;
 pub mod routes;
 
-pub use payload::{PayloadObjects, memory_for};
+pub use payload::PayloadObjects;
 pub use pod::{CONTAINER, INJECTOR_PATH, default_resources};
 
 use super::api::{Key, Kind, Object};

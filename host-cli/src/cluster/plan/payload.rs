@@ -1,6 +1,7 @@
 //! A payload as immutable ConfigMaps or Secrets, each named by its content.
 
 use super::Planner;
+use super::limits::memory_for;
 use crate::cluster::api::{Kind, Object};
 use crate::cluster::seed::Component;
 use crate::images::Extent;
@@ -21,12 +22,6 @@ pub struct PayloadObjects {
     pub volume: Value,
     /// See [`memory_for`].
     pub memory_mib: u64,
-}
-
-/// The least memory limit, in MiB: the kubelet makes a projected volume a tmpfs no larger than its pod's limit.
-pub fn memory_for(packed: &Packed) -> u64 {
-    const LARGEST_PAGE: u64 = 64 << 10;
-    (packed.chunks.iter().map(|chunk| chunk.size().next_multiple_of(LARGEST_PAGE)).sum::<u64>() >> 20) + 2
 }
 
 impl Planner<'_> {

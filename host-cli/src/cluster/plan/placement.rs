@@ -1,6 +1,7 @@
 //! Ranks nodes and carriers. The same facts always give the same choice, and every node left out has a reason.
 
 use super::default_resources;
+use super::limits::DISK;
 use crate::cluster::options::{Options, Selection};
 use crate::cluster::record::{Placement, Route, Taint};
 use crate::cluster::survey::quantity::thousandths;
@@ -111,13 +112,11 @@ impl Ranker<'_> {
         }
         let (requests, _) = default_resources(&self.options.policy);
         let requests = requests.iter().filter_map(|(resource, amount)| Some((resource.as_str(), thousandths(amount)?)));
-        for (resource, needed) in
-            requests.chain([("pods", 1000), ("ephemeral-storage", i128::from(self.disk_bytes) * 1000)])
-        {
+        for (resource, needed) in requests.chain([("pods", 1000), (DISK, i128::from(self.disk_bytes) * 1000)]) {
             if node.free.get(resource).is_some_and(|free| *free < needed) {
                 return Err(match resource {
                     "pods" => "has no room for another pod".into(),
-                    "ephemeral-storage" => {
+                    DISK => {
                         format!("has too little disk for {}", indicatif::HumanBytes((needed / 1000) as u64))
                     }
                     _ => format!("has too little {resource} free"),

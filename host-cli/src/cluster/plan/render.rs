@@ -1,15 +1,16 @@
 //! A whole seed as a list of objects, for somebody else to apply.
 
-use super::Planner;
 use super::placement::{Exclusions, Ranker};
 use super::registry::Cargo;
 use super::relays::{Door, Upstream};
+use super::{Planner, limits};
 use crate::cluster::api::{Kind, Object};
 use crate::cluster::options::{Expose, Via};
 use crate::cluster::record::{Record, Route};
 use crate::cluster::seed;
 use crate::images::Images;
 use crate::pack::Packed;
+use crate::problem::refuse_for;
 use anyhow::Result;
 
 /// What Argo CD takes from one directory by default.
@@ -19,6 +20,7 @@ impl Planner<'_> {
     /// In the order in which to apply them.
     pub fn render(&self, images: &Images, packed: &Packed, with_namespace: bool) -> Result<(Record, Vec<Object>)> {
         let options = self.options;
+        refuse_for(limits::problems(&options.policy, images, Some(packed)))?;
         let ranker = Ranker { nodes: None, options, injectors: self.injectors, disk_bytes: 0 };
         let placement = ranker.blind(&Exclusions::default())?;
         let route = if options.expose == Expose::HostNetwork { Route::Relayed } else { Route::NodePort };

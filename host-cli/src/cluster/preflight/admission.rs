@@ -7,6 +7,8 @@ use crate::cluster::seed::Seed;
 use crate::problem::Problem;
 use anyhow::{Context, Result};
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 /// Where objects are tried while their own namespace does not exist.
 const STAND_IN: &str = "default";
@@ -21,11 +23,11 @@ pub struct Rehearsal<'a> {
 impl Rehearsal<'_> {
     /// Each distinct objection once.
     pub async fn objections(&self, objects: &[Object]) -> Result<Vec<Problem>> {
-        let verdicts = join_all(objects.iter().map(|object| self.judge(object))).await;
+        let verdicts = join_all(objects.iter().map(|object| self.judge::<IgnoredAny>(object))).await;
         let mut problems = Vec::new();
         for (object, verdict) in objects.iter().zip(verdicts) {
             let problem = match verdict {
-                Ok(()) => continue,
+                Ok(_) => continue,
                 Err(error) if self.is_artefact(&error) => continue,
                 Err(error) if error.code() == Some(409) => foreign(&object.key, self.seed),
                 Err(error) if error.is_refusal() => diagnose::refusal(&error.to_string()),
@@ -36,7 +38,18 @@ impl Rehearsal<'_> {
         Ok(problems)
     }
 
-    async fn judge(&self, object: &Object) -> Result<(), ApiError> {
+    /// The pod as admission would change it. `None` if it is refused, or if there is no namespace to ask yet.
+    pub async fn admitted(&self, pod: &Object) -> Result<Option<Pod>> {
+        if !self.has_namespace {
+            return Ok(None);
+        }
+        match self.judge(pod).await {
+            Err(error) if error.is_refusal() || self.is_artefact(&error) => Ok(None),
+            outcome => outcome.map(Some).with_context(|| format!("cannot try out {}", pod.key)),
+        }
+    }
+
+    async fn judge<T: DeserializeOwned>(&self, object: &Object) -> Result<T, ApiError> {
         let mut object = object.clone();
         if object.key.kind == Kind::Pod && !self.has_account {
             object.body["spec"]["serviceAccountName"] = "default".into();

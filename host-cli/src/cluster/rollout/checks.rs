@@ -5,14 +5,15 @@ use crate::cluster::api::{ApiError, Kind, Object, unless_forbidden};
 use crate::cluster::diagnose;
 use crate::cluster::options::{Expose, Probe, Via};
 use crate::cluster::plan::relays::{Door, Upstream};
-use crate::cluster::plan::{self, routes};
+use crate::cluster::plan::{self, limits, routes};
 use crate::cluster::preflight::admission::Rehearsal;
 use crate::cluster::preflight::facts;
 use crate::cluster::preflight::permissions::Purpose;
 use crate::cluster::record::Route;
 use crate::cluster::survey::NamespaceState;
-use crate::problem::{Problem, count};
-use anyhow::{Context, Result, bail};
+use crate::cluster::survey::pods::PodFacts;
+use crate::problem::{Problem, refuse_for};
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Service;
 
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
@@ -36,19 +37,6 @@ pub fn refusal(error: &anyhow::Error) -> Option<Problem> {
         .downcast_ref::<ApiError>()
         .filter(|error| error.is_refusal())
         .map(|error| diagnose::refusal(&error.to_string()))
-}
-
-/// Fails with all of `problems` at once, if there are any.
-pub fn refuse_for(mut problems: Vec<Problem>) -> Result<()> {
-    match problems.len() {
-        0 => Ok(()),
-        1 => bail!(problems.remove(0)),
-        number => bail!(
-            problems
-                .into_iter()
-                .fold(Problem::new(format!("{} are in the way", count(number, "problem"))), Problem::including)
-        ),
-    }
 }
 
 impl Rollout<'_> {
@@ -86,11 +74,11 @@ impl Rollout<'_> {
             self.place(Route::NodePort).err().filter(|_| !has_place),
             facts::port_clash(self.facts, self.planner.port),
             wrong_platform.filter(|_| !self.request.any_platform),
-            self.delivery.memory_problem(&options.policy),
             self.request.load.and_then(|load| plan::load::objection(self.facts.nodes.as_deref(), &load.nodes)),
         ]
         .into_iter()
         .flatten()
+        .chain(limits::problems(&options.policy, images, self.delivery.packed.as_ref()))
         .collect()
     }
 
@@ -148,7 +136,8 @@ impl Rollout<'_> {
                 .then(|| self.planner.probe_pod("-rehearsal", &self.probe_image(), None, false)),
         );
         let quotas = async { Ok(unless_forbidden(api.list(Kind::ResourceQuota, "").await)?.unwrap_or_default()) };
-        let (mut problems, quotas, taken) = tokio::try_join!(self.rehearse(objects), quotas, self.taken_node_port())?;
+        let (mut problems, quotas, taken, disk) =
+            tokio::try_join!(self.rehearse(objects), quotas, self.taken_node_port(), self.imposed_disk_limit())?;
         for kind in [Kind::ConfigMap, Kind::Secret] {
             problems.extend(facts::object_quota(
                 &quotas,
@@ -156,7 +145,18 @@ impl Rollout<'_> {
                 files.iter().filter(|object| object.key.kind == kind).count(),
             ));
         }
-        Ok(problems.into_iter().chain(taken).collect())
+        Ok(problems.into_iter().chain(taken).chain(disk).collect())
+    }
+
+    /// A LimitRange or a webhook may give our pods a limit that nobody asked for.
+    async fn imposed_disk_limit(&self) -> Result<Option<Problem>> {
+        let Request { options, images, .. } = *self.request;
+        if options.policy.limits.contains_key(limits::DISK) {
+            return Ok(None);
+        }
+        let pod = self.planner.probe_pod("-rehearsal", &self.probe_image(), None, false);
+        let admitted = self.rehearsal().admitted(&pod).await?;
+        Ok(admitted.and_then(|pod| limits::disk_problem(pod.limit(limits::DISK)?, images.blob_sizes())))
     }
 
     /// A NodePort captures loopback traffic, so somebody else's rules out relays on that port too.
@@ -244,14 +244,16 @@ impl Rollout<'_> {
 
     pub(super) async fn rehearse(&self, mut objects: Vec<Object>) -> Result<Vec<Problem>> {
         objects.retain(|object| !self.changes.exists(&object.key));
-        let has_account = self.changes.exists(&self.planner.service_account().key);
-        let rehearsal = Rehearsal {
+        self.rehearsal().objections(&objects).await
+    }
+
+    fn rehearsal(&self) -> Rehearsal<'_> {
+        Rehearsal {
             api: self.request.api,
             seed: &self.request.options.seed,
             has_namespace: self.has_namespace(),
-            has_account,
-        };
-        rehearsal.objections(&objects).await
+            has_account: self.changes.exists(&self.planner.service_account().key),
+        }
     }
 
     fn has_namespace(&self) -> bool {

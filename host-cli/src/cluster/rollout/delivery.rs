@@ -3,11 +3,10 @@
 use super::{Request, Rollout};
 use crate::cluster::api::{ApiError, Kind, Object};
 use crate::cluster::apply::PARALLEL;
-use crate::cluster::options::{Policy, Via};
+use crate::cluster::options::Via;
 use crate::cluster::plan::registry::Cargo;
-use crate::cluster::plan::{PayloadObjects, Planner, memory_for};
+use crate::cluster::plan::{PayloadObjects, Planner};
 use crate::cluster::preflight::permissions::Purpose;
-use crate::cluster::survey::quantity::thousandths;
 use crate::events::Events;
 use crate::images::Images;
 use crate::injectors::Arch;
@@ -29,7 +28,7 @@ const SMALL_CHUNK_BYTES: u64 = 512 << 10;
 pub struct Delivery {
     pub via: Via,
     /// `None` for a stream.
-    packed: Option<Packed>,
+    pub packed: Option<Packed>,
     /// A proxy has refused a request as too large.
     pub has_small_chunks: bool,
 }
@@ -59,17 +58,6 @@ impl Delivery {
         };
         let via = if packed.is_some() { asked.unwrap_or(Via::ConfigMap) } else { Via::Stream };
         Ok(Self { via, packed, has_small_chunks: false })
-    }
-
-    /// A limit of the user's that is too low for the payload's volume.
-    pub fn memory_problem(&self, policy: &Policy) -> Option<Problem> {
-        let (limit, needed) = (policy.limits.get("memory")?, memory_for(self.packed.as_ref()?));
-        let message = format!(
-            "the seed would run out of memory: the kubelet holds its chunks in memory, within the pod's limit of {limit}"
-        );
-        let problem = Problem::new(message)
-            .hint(format!("raise it to at least --limits memory={}Mi, or use --via stream", needed.max(16)));
-        (thousandths(limit) < thousandths(&format!("{needed}Mi"))).then_some(problem)
     }
 
     pub fn objects(&self, planner: &Planner) -> Option<PayloadObjects> {

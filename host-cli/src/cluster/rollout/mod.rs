@@ -27,7 +27,7 @@ use crate::events::Events;
 use crate::images::{Images, Summary};
 use crate::injectors::Injectors;
 use crate::interrupt::Interrupt;
-use crate::problem::Problem;
+use crate::problem::{Problem, refuse_for};
 use crate::runtime;
 use anyhow::{Result, bail};
 use attempt::Attempts;
@@ -204,7 +204,7 @@ impl Rollout<'_> {
             problems.extend(self.claim().await?);
         }
         problems.extend(self.mirror_objections().await?);
-        checks::refuse_for(problems)?;
+        refuse_for(problems)?;
         let status = super::status::read(api, &options.seed).await?;
         // Trouble on some node is for that node's row of the table.
         if let Some(trouble) = status.trouble.filter(|_| status.images.is_empty()) {

@@ -2,7 +2,7 @@
 
 use super::{Request, Rollout};
 use crate::cluster::api::{ApiError, Exec};
-use crate::cluster::plan::{CONTAINER, INJECTOR_PATH};
+use crate::cluster::plan::{CONTAINER, INJECTOR_PATH, limits};
 use crate::cluster::survey::pods::PodFacts;
 use crate::events::Events;
 use crate::images::{Blob, Images};
@@ -35,8 +35,9 @@ enum Break {
 /// What the seed already has.
 #[derive(Default)]
 struct Holdings {
-    /// For each blob, how many of its bytes.
-    bytes: BTreeMap<Digest, Option<u64>>,
+    /// The size of each file.
+    whole: BTreeMap<Digest, u64>,
+    parts: BTreeMap<Digest, u64>,
     free_disk: u64,
     total_disk: u64,
 }
@@ -87,6 +88,7 @@ impl Rollout<'_> {
         let lacking = lacking(images, &holdings);
         let left: u64 = lacking.iter().map(|(blob, offset)| blob.size() - offset).sum();
         *least_left = Some(left.min(least_left.unwrap_or(left)));
+        check_limit(&lacking, &holdings, pod).map_err(Break::Lasting)?;
         check_disk(left, &holdings, pod.node().unwrap_or("the node"), events).map_err(Break::Lasting)?;
         events.transfer("Streaming", left);
         let sending = send(&mut input, lacking, images.index(), events);
@@ -124,8 +126,8 @@ async fn read_holdings(replies: &mut BoxStream<'_, io::Result<String>>) -> Resul
     let mut holdings = Holdings::default();
     loop {
         match next_reply(replies).await? {
-            Reply::Whole(digest) => drop(holdings.bytes.insert(digest, None)),
-            Reply::Part(digest, size) => drop(holdings.bytes.insert(digest, Some(size))),
+            Reply::Whole(digest, size) => drop(holdings.whole.insert(digest, size)),
+            Reply::Part(digest, size) => drop(holdings.parts.insert(digest, size)),
             Reply::Disk { free, total } => return Ok(Holdings { free_disk: free, total_disk: total, ..holdings }),
             _ => return Err(Break::Passing("the seed answered out of turn".into())),
         }
@@ -134,12 +136,17 @@ async fn read_holdings(replies: &mut BoxStream<'_, io::Result<String>>) -> Resul
 
 /// Each blob to send, and the offset to start from.
 fn lacking(images: &Images, holdings: &Holdings) -> Vec<(Blob, u64)> {
-    let offset = |blob: &Blob| match holdings.bytes.get(&blob.digest) {
-        Some(None) => None,
-        Some(Some(part)) if *part <= blob.size() => Some(*part),
-        _ => Some(0),
-    };
-    images.content.blobs.values().filter_map(|blob| Some((blob.clone(), offset(blob)?))).collect()
+    let offset = |blob: &Blob| holdings.parts.get(&blob.digest).copied().filter(|part| *part <= blob.size());
+    let absent = images.content.blobs.values().filter(|blob| !holdings.whole.contains_key(&blob.digest));
+    absent.map(|blob| (blob.clone(), offset(blob).unwrap_or(0))).collect()
+}
+
+/// The old blobs stay until the new ones are all there, so `pod` must be allowed both.
+fn check_limit(lacking: &[(Blob, u64)], holdings: &Holdings, pod: &Pod) -> Result<()> {
+    let held = holdings.whole.values().chain(holdings.parts.values()).copied();
+    let sizes = held.chain(lacking.iter().map(|(blob, offset)| blob.size() - offset));
+    let problem = pod.limit(limits::DISK).and_then(|limit| limits::disk_problem(limit, sizes));
+    problem.map_or(Ok(()), |problem| Err(problem.into()))
 }
 
 fn check_disk(needed: u64, holdings: &Holdings, node: &str, events: &Events) -> Result<()> {

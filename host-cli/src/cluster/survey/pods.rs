@@ -1,7 +1,8 @@
 //! Plain questions about one of our pods.
 
+use crate::cluster::plan::CONTAINER;
 use crate::cluster::seed::REVISION;
-use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{Container, ContainerState, ContainerStatus, Pod, PodCondition};
 
 pub trait PodFacts {
     fn name(&self) -> &str;
@@ -9,6 +10,7 @@ pub trait PodFacts {
     fn phase(&self) -> Option<&str>;
     fn revision(&self) -> Option<&str>;
     fn carrier(&self) -> Option<&str>;
+    fn limit(&self, resource: &str) -> Option<&str>;
     fn condition(&self, kind: &str) -> Option<&PodCondition>;
     fn container(&self) -> Option<&ContainerStatus>;
     fn is_terminating(&self) -> bool;
@@ -52,13 +54,11 @@ impl PodFacts for Pod {
     }
 
     fn carrier(&self) -> Option<&str> {
-        self.spec
-            .as_ref()?
-            .containers
-            .iter()
-            .find(|container| container.name == crate::cluster::plan::CONTAINER)?
-            .image
-            .as_deref()
+        own_container(self)?.image.as_deref()
+    }
+
+    fn limit(&self, resource: &str) -> Option<&str> {
+        Some(&own_container(self)?.resources.as_ref()?.limits.as_ref()?.get(resource)?.0)
     }
 
     fn condition(&self, kind: &str) -> Option<&PodCondition> {
@@ -66,12 +66,7 @@ impl PodFacts for Pod {
     }
 
     fn container(&self) -> Option<&ContainerStatus> {
-        self.status
-            .as_ref()?
-            .container_statuses
-            .as_ref()?
-            .iter()
-            .find(|status| status.name == crate::cluster::plan::CONTAINER)
+        self.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == CONTAINER)
     }
 
     fn is_terminating(&self) -> bool {
@@ -81,4 +76,9 @@ impl PodFacts for Pod {
     fn is_acknowledged(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.start_time.is_some())
     }
+}
+
+/// A webhook may have added others.
+fn own_container(pod: &Pod) -> Option<&Container> {
+    pod.spec.as_ref()?.containers.iter().find(|container| container.name == CONTAINER)
 }

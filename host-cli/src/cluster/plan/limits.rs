@@ -1,0 +1,69 @@
+//! Whether a payload fits the limits of the seed's pod.
+
+use crate::cluster::options::Policy;
+use crate::cluster::survey::quantity::thousandths;
+use crate::images::Images;
+use crate::pack::Packed;
+use crate::problem::Problem;
+
+pub const DISK: &str = "ephemeral-storage";
+/// The kubelet counts the injector's ConfigMap as part of the pod.
+const INJECTOR_MIB: u64 = 1;
+/// It also counts the access log, of which it keeps 50 MiB by default.
+const LOG_MIB: u64 = 50;
+
+/// The least memory limit, in MiB: the kubelet makes a projected volume a tmpfs no larger than its pod's limit.
+pub fn memory_for(packed: &Packed) -> u64 {
+    const LARGEST_PAGE: u64 = 64 << 10;
+    (packed.chunks.iter().map(|chunk| chunk.size().next_multiple_of(LARGEST_PAGE)).sum::<u64>() >> 20) + 2
+}
+
+/// What the user's own limits rule out. A stream has no `packed`.
+pub fn problems(policy: &Policy, images: &Images, packed: Option<&Packed>) -> Vec<Problem> {
+    let memory = policy.limits.get("memory").zip(packed).and_then(|(limit, packed)| memory_problem(limit, packed));
+    let disk = policy.limits.get(DISK).and_then(|limit| disk_problem(limit, images.blob_sizes()));
+    memory.into_iter().chain(disk).collect()
+}
+
+fn memory_problem(limit: &str, packed: &Packed) -> Option<Problem> {
+    let needed = memory_for(packed);
+    let message = format!(
+        "the seed would run out of memory: the kubelet holds its chunks in memory, within the pod's limit of {limit}"
+    );
+    let hint = format!("raise it to at least --limits memory={}Mi, or use --via stream", needed.max(16));
+    is_below(limit, needed).then(|| Problem::new(message).hint(hint))
+}
+
+/// A pod over its limit starts and passes a probe. The kubelet evicts it only when it next measures.
+pub fn disk_problem(limit: &str, file_sizes: impl IntoIterator<Item = u64>) -> Option<Problem> {
+    const BLOCK: u64 = 4 << 10;
+    let blocks = file_sizes.into_iter().map(|size| size.div_ceil(BLOCK)).fold(0, u64::saturating_add);
+    let needed = blocks.div_ceil((1 << 20) / BLOCK) + INJECTOR_MIB;
+    let message = format!("the seed would be evicted: it needs {needed} MiB of disk, and its pod's limit is {limit}");
+    let hint = format!("raise it with --limits {DISK}={}Mi, or seed fewer images at a time", needed + LOG_MIB);
+    is_below(limit, needed).then(|| Problem::new(message).hint(hint))
+}
+
+fn is_below(limit: &str, mib: u64) -> bool {
+    thousandths(limit).is_some_and(|limit| limit < (i128::from(mib) << 20) * 1000)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::disk_problem;
+
+    #[test]
+    fn a_disk_limit_must_hold_whole_blocks_and_the_injector() {
+        for (limit, sizes, hint) in [
+            ("4Mi", vec![3 << 20], None),
+            ("4Mi", vec![(3 << 20) + 1], Some("ephemeral-storage=55Mi")),
+            ("4M", vec![3 << 20], Some("ephemeral-storage=54Mi")),
+            ("4Mi", vec![1; 1024], Some("ephemeral-storage=55Mi")),
+            ("1Ei", vec![u64::MAX; 5000], Some("ephemeral-storage=")),
+        ] {
+            let problem = disk_problem(limit, sizes);
+            assert_eq!(problem.is_some(), hint.is_some(), "{limit}: {problem:?}");
+            assert!(problem.zip(hint).is_none_or(|(problem, hint)| problem.hints[0].contains(hint)), "{limit}");
+        }
+    }
+}
