@@ -5,6 +5,7 @@ mod faults;
 mod guide;
 mod kubeconfig;
 mod lifecycle;
+mod limits;
 mod load;
 mod mirror;
 mod nodes;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         lifecycle::all(),
         faults::all(),
         preflight::all(),
+        limits::all(),
         stream::all(),
     ];
     let conclusion = ociseed_tests::suite::run(4, trials);

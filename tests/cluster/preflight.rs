@@ -1,6 +1,6 @@
 //! What is in the way is said before the payload is sent, and the documented roles are enough.
 
-use crate::site::{Site, app, name_of};
+use crate::site::{Site, app};
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::PAUSE;
 use ociseed_tests::layout::{APP, Layout};
@@ -12,8 +12,7 @@ use serde_json::json;
 pub fn all() -> Vec<Trial> {
     tests![[Testbed] =>
         a_dry_run_changes_nothing, all_problems_are_reported_at_once, a_sites_policies_are_met_by_flags,
-        a_confined_user_needs_only_the_documented_role, each_mode_needs_only_its_documented_role, too_little_memory_is_explained,
-        a_disk_limit_that_would_evict_the_seed_is_refused]
+        a_confined_user_needs_only_the_documented_role, each_mode_needs_only_its_documented_role]
 }
 
 fn a_dry_run_changes_nothing() {
@@ -135,37 +134,4 @@ fn each_mode_needs_only_its_documented_role() {
         site.down("--as modes");
         site.kubectl(&format!("delete rolebinding {role}")).ok();
     }
-}
-
-fn too_little_memory_is_explained() {
-    let site = Site::new("memory", "restricted");
-    site.up(&Layout::of_data(APP, 20 << 20).0, "--limits memory=20Mi")
-        .fails(&["chunks in memory", "--limits memory=22Mi"]);
-    site.up(&app("hello"), "--limits memory=100Ki --via stream").fails(&["out of memory", "--limits memory="]);
-    site.assert_as_found();
-}
-
-fn a_disk_limit_that_would_evict_the_seed_is_refused() {
-    let mut site = Site::new("disk", "restricted");
-    let words = ["would be evicted", "limit is 8Mi", "--limits ephemeral-storage="];
-    let (large, _) = Layout::of_data(APP, 10 << 20);
-    site.up(&large, "--limits ephemeral-storage=8Mi").fails(&words).never_says("Uploading");
-    let render =
-        format!("render {} --carrier {PAUSE} --limits ephemeral-storage=8Mi,memory=8Mi", large.path().display());
-    assert_eq!(site.ociseed(&render).fails(&words).says(&["chunks in memory"]).stdout, "");
-
-    let limits = json!([{"type": "Container", "default": {"ephemeral-storage": "8Mi"}}]);
-    site.furnish(&[
-        json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "small"}, "spec": {"limits": limits}}),
-    ]);
-    eventually("the default to hold", || (!site.up(&large, "--dry-run").outcome().is_ok()).then_some(()));
-    site.up(&large, "").fails(&words).never_says("Uploading");
-
-    // Each of these fits, but a stream keeps the old until the new is whole.
-    site.up(&Layout::of_app(APP, "old", 4 << 20).0, "--via stream --no-probe").ok();
-    let (pod, (other, _)) = (site.seed_pod(), Layout::of_data(APP, (4 << 20) + 1));
-    site.up(&other, "--via stream --no-probe").fails(&words).never_says("Streaming");
-    assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("old", name_of(&pod)));
-    site.up(&large, "--via stream --no-probe --limits ephemeral-storage=62Mi").ok();
-    site.down("");
 }

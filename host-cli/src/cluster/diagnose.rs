@@ -1,5 +1,6 @@
 //! Says why a pod of ours is stuck, from its status, its events and its last words. No I/O.
 
+use super::api::ApiError;
 use super::survey::pods::PodFacts;
 use crate::problem::Problem;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Event, Pod};
@@ -71,6 +72,16 @@ pub fn workload<'a>(name: &str, mut events: impl Iterator<Item = &'a Event>) -> 
     })?;
     let message = event.message.as_deref().unwrap_or_default();
     Some(after(5, Stuck { blame: Blame::Everywhere, problem: refusal(message), patience: Duration::ZERO }))
+}
+
+/// The problem, if `error` is the API server saying no.
+pub fn refusal_in(error: &anyhow::Error) -> Option<Problem> {
+    error.downcast_ref::<ApiError>().filter(|error| error.is_refusal()).map(|error| refusal(&error.to_string()))
+}
+
+/// `error`, with a hint if it is a refusal.
+pub fn explained(error: &anyhow::Error) -> Problem {
+    refusal_in(error).unwrap_or_else(|| Problem::new(format!("{error:#}")))
 }
 
 /// What admission said, with the flag that answers it.

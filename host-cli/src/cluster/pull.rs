@@ -26,7 +26,7 @@ pub async fn run(
     pod: &Object,
     patience: Duration,
 ) -> Result<(Vec<Pull>, Option<String>)> {
-    changes.ensure(pod).await?;
+    let _turn = changes.launch(pod).await?;
     let names: Vec<&str> = pod.body["spec"]["containers"]
         .as_array()
         .into_iter()

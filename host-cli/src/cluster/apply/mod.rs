@@ -2,9 +2,11 @@
 
 mod lock;
 pub mod namespace;
+mod turns;
 pub mod wait;
 
 pub use lock::Lock;
+pub use turns::is_over_quota;
 
 use super::api::{Api, ApiError, Key, Kind, Object};
 use super::seed::{Component, Seed};
@@ -17,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::RwLock;
+use turns::{Turn, Turns};
 
 /// Requests at once.
 pub const PARALLEL: usize = 6;
@@ -32,6 +35,7 @@ pub struct Changes {
     state: Mutex<State>,
     /// Read-locked by each write, which runs to its end even if its caller is interrupted.
     in_flight: Arc<RwLock<()>>,
+    turns: Turns,
 }
 
 #[derive(Default)]
@@ -49,7 +53,14 @@ pub fn foreign(key: &Key, seed: &Seed) -> Problem {
 impl Changes {
     pub fn new(api: &Api, seed: &Seed, before: Inventory) -> Self {
         let state = State { existing: before.objects.keys().cloned().collect(), ..Default::default() };
-        Self { api: api.clone(), seed: seed.clone(), before, state: state.into(), in_flight: Arc::default() }
+        Self {
+            api: api.clone(),
+            seed: seed.clone(),
+            before,
+            state: state.into(),
+            in_flight: Arc::default(),
+            turns: Turns::default(),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -141,6 +152,14 @@ impl Changes {
             .with_context(|| format!("cannot delete {key}"))?;
         self.state().existing.remove(key);
         Ok(())
+    }
+
+    /// Creates a short-lived pod. One of several containers does not wait for a quota, since its caller can split it.
+    pub async fn launch(&self, pod: &Object) -> Result<Turn<'_>> {
+        match pod.body["spec"]["containers"].get(1) {
+            Some(_) => self.ensure(pod).await.map(|_| self.turns.begin()),
+            None => self.turns.take(async || self.ensure(pod).await).await,
+        }
     }
 
     /// Deletes a pod that this run created.

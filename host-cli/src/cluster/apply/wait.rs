@@ -59,8 +59,8 @@ impl Waiter<'_> {
             let of_pod = |pod: &&Pod| {
                 Some(Failure { stuck: diagnose::pod(pod, warnings.clone())?, node: pod.node().map(String::from) })
             };
-            let of_workload =
-                || diagnose::workload(&workload.key.name, warnings.clone()).filter(|_| current.is_empty());
+            let lacks_a_pod = current.iter().all(|pod| pod.is_ready());
+            let of_workload = || diagnose::workload(&workload.key.name, warnings.clone()).filter(|_| lacks_a_pod);
             let failure =
                 current.iter().find_map(of_pod).or_else(|| Some(Failure { stuck: of_workload()?, node: None }));
             let mut wake_at = deadline;

@@ -7,7 +7,7 @@ pub use ledger::{Entry, Ledger};
 use super::api::{Api, Key, Kind};
 use super::apply::Changes;
 use super::apply::wait::Waiter;
-use super::diagnose::{Blame, Stuck};
+use super::diagnose::{Blame, Stuck, explained};
 use super::options::Options;
 use super::plan::Planner;
 use super::seed::{Component, unique_suffix};
@@ -143,10 +143,7 @@ impl Writers<'_> {
     async fn on_each(&self, ledger: &Ledger, nodes: &[String], writes: bool) -> Vec<(String, Stuck)> {
         let runs = nodes.iter().map(|node| async move {
             let outcome = self.on(ledger, node, writes).await;
-            Some((
-                node.clone(),
-                outcome.unwrap_or_else(|cause| Some(Stuck::on_node(Problem::new(format!("{cause:#}")))))?,
-            ))
+            Some((node.clone(), outcome.unwrap_or_else(|cause| Some(Stuck::on_node(explained(&cause))))?))
         });
         stream::iter(runs).buffer_unordered(NODES_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().collect()
     }
@@ -162,7 +159,7 @@ impl Writers<'_> {
             node,
             writes,
         )?;
-        self.changes.ensure(&pod).await?;
+        let _turn = self.changes.launch(&pod).await?;
         let waiter = Waiter { api: self.api, patience: options.timeout, since: None };
         let ended =
             waiter.pods_of(&pod, |pods| last_words(pods.first()?), |other| other.name() == pod.key.name).await?;

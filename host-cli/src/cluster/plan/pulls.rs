@@ -46,12 +46,6 @@ impl Planner<'_> {
         model["command"] =
             if arch.is_some() { json!([INJECTOR_PATH, "--version"]) } else { json!([format!("/absent{suffix}")]) };
         model["imagePullPolicy"] = "Always".into();
-        // A full node must get the images too.
-        for resource in
-            ["cpu", "memory"].into_iter().filter(|resource| !self.options.policy.requests.contains_key(*resource))
-        {
-            model["resources"]["requests"][resource] = "0".into();
-        }
         let container = |(number, image): (usize, &&str)| {
             let mut container = model.clone();
             (container["name"], container["image"]) = (format!("image-{number}").into(), (*image).into());
@@ -59,5 +53,16 @@ impl Planner<'_> {
         };
         spec["containers"] = images.iter().enumerate().map(container).collect::<Value>();
         Ok(self.pod(suffix, &self.template(Component::Pull, spec)))
+    }
+
+    /// Without our default requests, so that a full node takes it too.
+    pub fn asking_nothing(&self, mut pod: Object) -> Object {
+        let is_ours = |resource: &&str| !self.options.policy.requests.contains_key(*resource);
+        for container in pod.body["spec"]["containers"].as_array_mut().into_iter().flatten() {
+            for resource in ["cpu", "memory"].into_iter().filter(is_ours) {
+                container["resources"]["requests"][resource] = "0".into();
+            }
+        }
+        pod
     }
 }

@@ -1,11 +1,11 @@
 //! Tries routes, nodes and carriers until the seed runs and a node has pulled from it.
 
-use super::checks::{Routes, refusal};
+use super::checks::Routes;
 use super::delivery::cargo;
 use super::{Request, Rollout};
 use crate::cluster::api::Object;
 use crate::cluster::apply::wait::{self, Failure, Waiter};
-use crate::cluster::diagnose::Blame;
+use crate::cluster::diagnose::{Blame, refusal_in};
 use crate::cluster::options::{Selection, Via};
 use crate::cluster::plan::placement::Exclusions;
 use crate::cluster::plan::registry::{Cargo, revision};
@@ -60,7 +60,7 @@ impl<E: Into<anyhow::Error>> From<E> for Setback {
 
 /// What admission refuses for one route, it may allow for another.
 pub fn unless_refused<T>(outcome: Result<T>) -> Result<T, Setback> {
-    outcome.map_err(|error| refusal(&error).map_or(Setback::Fatal(error), Setback::Route))
+    outcome.map_err(|error| refusal_in(&error).map_or(Setback::Fatal(error), Setback::Route))
 }
 
 impl<'a> Rollout<'a> {

@@ -1,8 +1,7 @@
 //! Runs preflight for a rollout, and words what is in the way.
 
 use super::{Request, Rollout};
-use crate::cluster::api::{ApiError, Kind, Object, unless_forbidden};
-use crate::cluster::diagnose;
+use crate::cluster::api::{Kind, Object, unless_forbidden};
 use crate::cluster::options::{Expose, Probe, Via};
 use crate::cluster::plan::relays::{Door, Upstream};
 use crate::cluster::plan::{self, limits, routes};
@@ -29,14 +28,6 @@ impl Routes {
     pub fn only(first: Route) -> Self {
         Self { first, later: Vec::new(), failed: Vec::new() }
     }
-}
-
-/// The problem, if `error` is the API server saying no.
-pub fn refusal(error: &anyhow::Error) -> Option<Problem> {
-    error
-        .downcast_ref::<ApiError>()
-        .filter(|error| error.is_refusal())
-        .map(|error| diagnose::refusal(&error.to_string()))
 }
 
 impl Rollout<'_> {

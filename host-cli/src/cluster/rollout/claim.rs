@@ -1,7 +1,8 @@
 //! What a run takes before it changes a seed, and gives back at its end: the namespace and the lock.
 
-use super::{Request, Rollout, checks};
+use super::{Request, Rollout};
 use crate::cluster::apply::{Changes, namespace};
+use crate::cluster::diagnose::refusal_in;
 use crate::cluster::survey::{Inventory, NamespaceState};
 use crate::problem::Problem;
 use anyhow::Result;
@@ -30,7 +31,7 @@ impl Rollout<'_> {
             self.take_stock().await?;
             self.keep(&self.planner.service_account()).await
         };
-        claim.await.map(|_| None).or_else(|error| checks::refusal(&error).map(Some).ok_or(error))
+        claim.await.map(|_| None).or_else(|error| refusal_in(&error).map(Some).ok_or(error))
     }
 
     /// Gives up the lock and, unless the seed stays, the namespace. Reports `failures` and its own, or gives true.

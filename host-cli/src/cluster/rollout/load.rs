@@ -2,13 +2,15 @@
 
 use super::probe::ROUTING_PATIENCE;
 use super::{Load, Request, Rollout};
+use crate::cluster::apply::is_over_quota;
+use crate::cluster::diagnose::{explained, refusal_in};
 use crate::cluster::plan::load::{self, ImageLoad, NodeLoad, Outcome};
 use crate::cluster::pull::{self, Pull};
 use crate::cluster::record::{Record, Route};
 use crate::cluster::seed::unique_suffix;
 use crate::images::Summary;
 use crate::injectors::Arch;
-use crate::problem::count;
+use crate::problem::{Problem, count};
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use std::collections::BTreeSet;
@@ -40,7 +42,8 @@ impl Rollout<'_> {
         events.transfer(format!("Loading {}", count(nodes.len(), "node")), nodes.iter().map(planned).sum());
         let each = stream::iter(&mut nodes).for_each_concurrent(load.parallel, |node| async move {
             if let Err(cause) = this.load_node(node, record, &size).await {
-                node.give_up(&format!("{cause:#}"));
+                let Problem { message, hints, .. } = explained(&cause);
+                node.give_up(&[vec![message], hints].concat().join("; "));
             }
         });
         each.await;
@@ -92,6 +95,7 @@ impl Rollout<'_> {
         Ok(matches!(&pulls[..], [Pull::Done(Some(pinned)), Pull::Done(Some(named))] if pinned == named))
     }
 
+    /// Pulls in the order given. Where admission refuses the pod, it tries others that do the same work.
     pub(super) async fn pull_on(
         &self,
         node: &str,
@@ -99,14 +103,26 @@ impl Rollout<'_> {
         record: &Record,
         patience: Duration,
     ) -> Result<Vec<Pull>> {
-        let pod = self.planner.pull_pod(
-            &unique_suffix("pull"),
-            images,
-            node,
-            self.arch_of(node),
-            record.route == Route::Pinned,
-        )?;
-        Ok(pull::run(self.request.api, &self.changes, &pod, patience).await?.0)
+        let run = async |asks_nothing| {
+            let (suffix, arch) = (unique_suffix("pull"), self.arch_of(node));
+            let pod = self.planner.pull_pod(&suffix, images, node, arch, record.route == Route::Pinned)?;
+            let pod = if asks_nothing { self.planner.asking_nothing(pod) } else { pod };
+            anyhow::Ok(pull::run(self.request.api, &self.changes, &pod, patience).await?.0)
+        };
+        let is_refused = |outcome: &Result<_>| outcome.as_ref().is_err_and(|error| refusal_in(error).is_some());
+        let mut outcome = run(true).await;
+        if is_refused(&outcome) && !is_over_quota(&outcome) {
+            // A LimitRange or a policy may demand requests.
+            outcome = run(false).await;
+        }
+        if !is_refused(&outcome) || images.len() < 2 {
+            return outcome;
+        }
+        let mut pulls = Vec::new();
+        for half in images.chunks(images.len().div_ceil(2)) {
+            pulls.extend(Box::pin(self.pull_on(node, half, record, patience)).await?);
+        }
+        Ok(pulls)
     }
 
     /// If there is an injector for it.

@@ -1,8 +1,9 @@
 //! Makes the original names work: relays on the mirror's port, then the nodes' files, then a pull to prove it.
 
 use super::attempt::Setback;
-use super::checks::{is_about_a_taken_port, refusal};
+use super::checks::is_about_a_taken_port;
 use super::{Request, Rollout};
+use crate::cluster::diagnose::refusal_in;
 use crate::cluster::mirror::{self, Entry, Ledger, Writers};
 use crate::cluster::options::{DEFAULT_MIRROR_PORT, Probe};
 use crate::cluster::plan::relays::Door;
@@ -167,8 +168,8 @@ impl Rollout<'_> {
         let service = self.planner.trial_service(port);
         match self.changes.ensure(&service).await {
             Ok(_) => self.changes.remove(&service.key).await?,
-            Err(error) if refusal(&error).is_some_and(|problem| is_about_a_taken_port(&problem)) => {}
-            Err(error) => return refusal(&error).map(drop).ok_or(error),
+            Err(error) if refusal_in(&error).is_some_and(|problem| is_about_a_taken_port(&problem)) => {}
+            Err(error) => return refusal_in(&error).map(drop).ok_or(error),
         }
         let message =
             format!("port {port} lies in this cluster's NodePort range, where any tenant could take the mirror over");

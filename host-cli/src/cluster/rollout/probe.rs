@@ -2,6 +2,7 @@
 
 use super::attempt::Setback;
 use super::{Request, Rollout};
+use crate::cluster::diagnose::refusal_in;
 use crate::cluster::options::Probe;
 use crate::cluster::preflight::facts::plain_http_advice;
 use crate::cluster::pull::{self, Pull};
@@ -125,7 +126,10 @@ pub async fn until_routed(
 ) -> Result<(Pull, String)> {
     let deadline = Instant::now() + patience;
     loop {
-        let (mut pulls, node) = pull().await?;
+        let (mut pulls, node) = pull().await.map_err(|error| match refusal_in(&error) {
+            Some(problem) => problem.hint("or skip the proof with --no-probe").into(),
+            None => error,
+        })?;
         let pull = pulls.pop().context("the pod has no container")?;
         if !matches!(pull, Pull::Failed(_)) || Instant::now() >= deadline {
             return Ok((pull, node.unwrap_or("a node".into())));
