@@ -2,7 +2,7 @@
 
 use crate::site::{Site, app};
 use libtest_mimic::Trial;
-use ociseed_tests::cluster::PAUSE;
+use ociseed_tests::cluster::{PAUSE, Testbed};
 use ociseed_tests::layout::{APP, Layout};
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::tests;
@@ -12,7 +12,8 @@ use serde_json::json;
 pub fn all() -> Vec<Trial> {
     tests![[Testbed] =>
         a_dry_run_changes_nothing, all_problems_are_reported_at_once, a_sites_policies_are_met_by_flags,
-        a_confined_user_needs_only_the_documented_role, each_mode_needs_only_its_documented_role]
+        a_confined_user_needs_only_the_documented_role, each_mode_needs_only_its_documented_role,
+        a_forced_pull_of_the_carrier_is_foreseen]
 }
 
 fn a_dry_run_changes_nothing() {
@@ -24,7 +25,7 @@ fn a_dry_run_changes_nothing() {
             layout.path().display(),
             site.port
         ));
-        assert!(api.route(dry_run).ok().stdout.contains(APP));
+        assert!(api.route(dry_run).ok().never_says("pull the carrier").stdout.contains(APP));
     }
     assert!(api.proxy.count(|request| request.path.contains("dryRun")) > 10);
     assert_eq!(
@@ -64,7 +65,8 @@ fn a_sites_policies_are_met_by_flags() {
     let scope = json!({"matchLabels": {"kubernetes.io/metadata.name": "policy"}});
     let validations = json!([
         {"expression": "object.metadata.?labels.team.hasValue()", "message": "needs a team"},
-        {"expression": "object.kind != 'Service' || object.spec.type != 'NodePort'", "message": "no NodePorts"}]);
+        {"expression": "object.kind != 'Service' || object.spec.type != 'NodePort'", "message": "no NodePorts"},
+        {"expression": "object.kind != 'Pod' || object.spec.?hostNetwork.hasValue() || object.spec.?tolerations.orValue([]).all(t, has(t.key))", "message": "no blanket tolerations"}]);
     let admission = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "site"}, "spec": spec});
     site.cluster.apply(&[
         admission("ValidatingAdmissionPolicy", json!({"matchConstraints": {"resourceRules": rules, "namespaceSelector": scope}, "validations": validations})),
@@ -134,4 +136,14 @@ fn each_mode_needs_only_its_documented_role() {
         site.down("--as modes");
         site.kubectl(&format!("delete rolebinding {role}")).ok();
     }
+}
+
+fn a_forced_pull_of_the_carrier_is_foreseen() {
+    let (cluster, layout) = (Testbed::cluster("always-pull", "--nodes 1 --admission AlwaysPullImages"), app("hello"));
+    cluster.add_namespace("site", "restricted");
+    let before = cluster.objects(None);
+    let up = |flags: &str| cluster.ociseed(&format!("up {} {flags}", layout.path().display()));
+    up("--dry-run").ok().says(&[&format!("will have to pull the carrier {PAUSE}"), "AlwaysPullImages"]);
+    up("-n site").fails(&["node1: the node tried to pull the carrier", "ociseed bootstrap"]).never_says("Uploading");
+    cluster.assert_holds(&before, None);
 }

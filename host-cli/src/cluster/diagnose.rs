@@ -47,6 +47,8 @@ fn after(seconds: u64, stuck: Stuck) -> Stuck {
 }
 
 const OTHER_CARRIER: &str = "name another image that the node has with --carrier IMAGE";
+pub const FORCED_PULL: &str = "AlwaysPullImages or another policy forces a pull: lift it for this namespace, \
+                               use a --carrier that can be pulled, or seed the nodes with `ociseed bootstrap`";
 const MORE_MEMORY: &str = "raise the limit, as in --limits memory=128Mi";
 
 /// `events` are the namespace's warnings. `None` means that nothing is known to be wrong.
@@ -100,6 +102,11 @@ pub fn refusal(message: &str) -> Problem {
     hint.into_iter().fold(Problem::new(message), |problem, (_, hint)| problem.hint(*hint))
 }
 
+/// containerd repeats the image's name three times before it says what went wrong.
+pub fn pull_cause(message: &str) -> &str {
+    message.rsplit_once("\": ").map_or(message, |(_, cause)| cause)
+}
+
 fn from_pod_status(pod: &Pod) -> Option<Stuck> {
     let status = pod.status.as_ref()?;
     let message = status.message.as_deref().unwrap_or_default();
@@ -147,8 +154,8 @@ fn from_container(pod: &Pod) -> Option<Stuck> {
         )),
         ("ErrImagePull" | "ImagePullBackOff", message) => Some(stuck(
             Blame::Carrier,
-            format!("the node tried to pull the carrier {carrier}: {message}"),
-            "a policy such as AlwaysPullImages forces that; exempt this namespace, or use a --carrier that can be pulled",
+            format!("the node tried to pull the carrier {carrier}: {}", pull_cause(message)),
+            FORCED_PULL,
         )),
         (
             "InvalidImageName"

@@ -85,8 +85,3 @@ fn outcome_of_container(container: &ContainerStatus) -> Option<Pull> {
         _ => None,
     }
 }
-
-/// containerd repeats the image's name three times before it says what went wrong.
-pub fn cause(message: &str) -> &str {
-    message.rsplit_once("\": ").map_or(message, |(_, cause)| cause)
-}

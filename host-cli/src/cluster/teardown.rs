@@ -55,7 +55,7 @@ pub async fn down(
     if matches!(state, NamespaceState::Absent) {
         return Ok(Removed::default());
     }
-    let planner = Planner { options, injectors, port: 0, leaves_uid_open: false };
+    let planner = Planner { options, injectors, port: 0, nodes: &[], leaves_uid_open: false };
     let lock = Lock::new(api, seed, planner.lock());
     let work = async {
         // The lock only orders runs. A policy that refuses it must not keep a seed in the cluster.

@@ -210,6 +210,7 @@ pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()>
         options: &options,
         injectors: &injectors,
         port: options.port.unwrap_or(DEFAULT_PORT),
+        nodes: &[],
         leaves_uid_open: arguments.openshift,
     };
     let (record, objects) = planner.render(&images, &packed, !arguments.no_namespace)?;

@@ -1,7 +1,7 @@
 //! A mirror's ledger, and the short-lived pod that edits one node's registry files.
 
 use super::Planner;
-use super::pod::{mount, place_on};
+use super::pod::mount;
 use crate::cluster::api::{Kind, Object};
 use crate::cluster::mirror::Ledger;
 use crate::cluster::seed::Component;
@@ -25,7 +25,7 @@ impl Planner<'_> {
         arguments.extend([&address].into_iter().chain(&ledger.hosts).map(String::as_str).filter(|_| writes));
 
         let mut spec = self.injector_spec(entry.arch, &entry.carrier, &ledger.pull_secrets, &arguments)?;
-        place_on(&mut spec, node, ledger.on_host_network);
+        self.place_on(&mut spec, node, ledger.on_host_network);
         spec["securityContext"] = json!({
             "runAsUser": 0, "runAsGroup": 0, "seccompProfile": {"type": "RuntimeDefault"},
             // The only type that SELinux lets write to the node's /etc.

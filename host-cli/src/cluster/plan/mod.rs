@@ -18,6 +18,7 @@ pub use pod::{CONTAINER, INJECTOR_PATH, default_resources};
 use super::api::{Key, Kind, Object};
 use super::options::Options;
 use super::seed::{self, Component, Labels};
+use super::survey::Node;
 use crate::images::Extent;
 use crate::injectors::{Arch, Injectors};
 use anyhow::Result;
@@ -29,6 +30,8 @@ pub struct Planner<'a> {
     pub options: &'a Options,
     pub injectors: &'a Injectors,
     pub port: u16,
+    /// Those that are known.
+    pub nodes: &'a [Node],
     /// OpenShift gives each pod a UID from its namespace's range, and refuses any other.
     pub leaves_uid_open: bool,
 }

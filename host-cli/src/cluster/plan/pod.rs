@@ -4,6 +4,7 @@ use super::{Planner, prune, short_hash, with};
 use crate::cluster::api::{Kind, Object};
 use crate::cluster::options::{Policy, Selection};
 use crate::cluster::seed::{Component, Labels, REVISION};
+use crate::cluster::survey::Node;
 use crate::cluster::survey::quantity::thousandths;
 use crate::injectors::Arch;
 use anyhow::Result;
@@ -94,14 +95,18 @@ impl Planner<'_> {
         }
         pod
     }
-}
 
-/// Runs it once on `node`, whatever that node's taints.
-pub(super) fn place_on(spec: &mut Value, node: &str, on_host_network: bool) {
-    spec["nodeName"] = node.into();
-    spec["restartPolicy"] = "Never".into();
-    spec["tolerations"] = json!([{"operator": "Exists"}]);
-    spec["hostNetwork"] = on_host_network.then_some(true).into();
+    /// Runs it once on `node`, whatever that node's taints.
+    pub(super) fn place_on(&self, spec: &mut Value, node: &str, on_host_network: bool) {
+        // It passes the scheduler by, so only NoExecute matters. Many sites' policies forbid tolerating everything.
+        let evicts = |own: &Node| own.taints.iter().any(|taint| taint.effect == "NoExecute");
+        if self.nodes.iter().find(|own| own.name == node).is_none_or(evicts) {
+            spec["tolerations"] = json!([{"operator": "Exists"}]);
+        }
+        spec["nodeName"] = node.into();
+        spec["restartPolicy"] = "Never".into();
+        spec["hostNetwork"] = on_host_network.then_some(true).into();
+    }
 }
 
 pub(super) fn mount(spec: &mut Value, name: &str, path: &str, mut volume: Value, is_read_only: bool) {

@@ -1,7 +1,7 @@
 //! Short-lived pods that make a node pull images.
 
 use super::Planner;
-use super::pod::{INJECTOR_PATH, place_on};
+use super::pod::INJECTOR_PATH;
 use crate::cluster::api::Object;
 use crate::cluster::seed::Component;
 use crate::injectors::Arch;
@@ -15,7 +15,7 @@ impl Planner<'_> {
         spec["containers"][0]["imagePullPolicy"] = "Always".into();
         spec["restartPolicy"] = "Never".into();
         if let Some(node) = node {
-            place_on(&mut spec, node, on_host_network);
+            self.place_on(&mut spec, node, on_host_network);
         } else {
             let seed = json!({"matchLabels": self.options.seed.labels(Component::Registry)});
             let apart = json!({"weight": 100, "podAffinityTerm": {"labelSelector": seed, "topologyKey": "kubernetes.io/hostname"}});
@@ -41,7 +41,7 @@ impl Planner<'_> {
             Some(arch) => self.injector_spec(arch, "", &[], &[])?,
             None => self.pod_spec(""),
         };
-        place_on(&mut spec, node, on_host_network);
+        self.place_on(&mut spec, node, on_host_network);
         let mut model = spec["containers"][0].take();
         model["command"] =
             if arch.is_some() { json!([INJECTOR_PATH, "--version"]) } else { json!([format!("/absent{suffix}")]) };

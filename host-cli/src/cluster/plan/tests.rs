@@ -58,7 +58,7 @@ impl Case {
     }
 
     fn planner(&self, leaves_uid_open: bool) -> Planner<'_> {
-        Planner { options: &self.options, injectors: &self.injectors, port: 30050, leaves_uid_open }
+        Planner { options: &self.options, injectors: &self.injectors, port: 30050, nodes: &self.nodes, leaves_uid_open }
     }
 
     fn best(&self) -> Result<Placement, Problem> {
@@ -146,6 +146,20 @@ fn a_failure_gives_way_to_the_next_carrier_and_then_the_next_node() {
     case.excluded.nodes.insert("a".into(), "noexec".into());
     assert_eq!(case.choice(), format!("b {PAUSE}"));
     assert_eq!(case.best().unwrap().allowed.names, ["b"]);
+}
+
+#[test]
+fn a_short_lived_pod_tolerates_taints_only_where_they_might_evict_it() {
+    let evicting = Taint { key: "a".into(), effect: "NoExecute".into() };
+    let case =
+        Case::of([node("n1", |node| node.taints = vec![taint("a")]), node("n2", |node| node.taints = vec![evicting])]);
+    let everything = json!([{"operator": "Exists"}]);
+    for (node, expected) in [("n1", &Value::Null), ("n2", &everything), ("unlisted", &everything)] {
+        assert_eq!(
+            &case.planner(false).probe_pod("-p", PAUSE, Some(node), false).body["spec"]["tolerations"],
+            expected
+        );
+    }
 }
 
 #[test]

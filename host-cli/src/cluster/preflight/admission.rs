@@ -38,13 +38,10 @@ impl Rehearsal<'_> {
         Ok(problems)
     }
 
-    /// The pod as admission would change it. `None` if it is refused, or if there is no namespace to ask yet.
+    /// The pod as admission would change it. `None` if it is refused.
     pub async fn admitted(&self, pod: &Object) -> Result<Option<Pod>> {
-        if !self.has_namespace {
-            return Ok(None);
-        }
         match self.judge(pod).await {
-            Err(error) if error.is_refusal() || self.is_artefact(&error) => Ok(None),
+            Err(error) if error.is_refusal() || error.code() == Some(409) || self.is_artefact(&error) => Ok(None),
             outcome => outcome.map(Some).with_context(|| format!("cannot try out {}", pod.key)),
         }
     }

@@ -2,7 +2,9 @@
 
 use super::{Request, Rollout};
 use crate::cluster::api::{Kind, Object, unless_forbidden};
+use crate::cluster::diagnose::FORCED_PULL;
 use crate::cluster::options::{Expose, Probe, Via};
+use crate::cluster::plan::registry::Cargo;
 use crate::cluster::plan::relays::{Door, Upstream};
 use crate::cluster::plan::{self, limits, routes};
 use crate::cluster::preflight::admission::Rehearsal;
@@ -128,7 +130,7 @@ impl Rollout<'_> {
         );
         let quotas = async { Ok(unless_forbidden(api.list(Kind::ResourceQuota, "").await)?.unwrap_or_default()) };
         let (mut problems, quotas, taken, disk) =
-            tokio::try_join!(self.rehearse(objects), quotas, self.taken_node_port(), self.imposed_disk_limit())?;
+            tokio::try_join!(self.rehearse(objects), quotas, self.taken_node_port(), self.imposed_on_the_pod())?;
         for kind in [Kind::ConfigMap, Kind::Secret] {
             problems.extend(facts::object_quota(
                 &quotas,
@@ -139,15 +141,20 @@ impl Rollout<'_> {
         Ok(problems.into_iter().chain(taken).chain(disk).collect())
     }
 
-    /// A LimitRange or a webhook may give our pods a limit that nobody asked for.
-    async fn imposed_disk_limit(&self) -> Result<Option<Problem>> {
-        let Request { options, images, .. } = *self.request;
-        if options.policy.limits.contains_key(limits::DISK) {
-            return Ok(None);
+    /// Admission may change the seed's pod instead of refusing it: give it a disk limit, or force a pull of its carrier.
+    async fn imposed_on_the_pod(&self) -> Result<Option<Problem>> {
+        let Request { options, images, events, .. } = *self.request;
+        let Ok(placement) = self.place(Route::Pinned) else { return Ok(None) };
+        let scout = self.planner.deployment(&self.record(Route::NodePort, placement), Cargo::Nothing)?;
+        let pod = self.planner.pod("-rehearsal", &scout.body["spec"]["template"]);
+        let Some(pod) = self.rehearsal().admitted(&pod).await? else { return Ok(None) };
+        if let Some(carrier) = pod.carrier().filter(|_| pod.always_pulls()) {
+            events.warning(format!("the node will have to pull the carrier {carrier}. {FORCED_PULL}"));
         }
-        let pod = self.planner.probe_pod("-rehearsal", &self.probe_image(), None, false);
-        let admitted = self.rehearsal().admitted(&pod).await?;
-        Ok(admitted.and_then(|pod| limits::disk_problem(pod.limit(limits::DISK)?, images.blob_sizes())))
+        // A new namespace will not have its stand-in's LimitRange, and the user's own limit is already checked.
+        let is_imposed = self.has_namespace() && !options.policy.limits.contains_key(limits::DISK);
+        let limit = pod.limit(limits::DISK).filter(|_| is_imposed);
+        Ok(limit.and_then(|limit| limits::disk_problem(limit, images.blob_sizes())))
     }
 
     /// A NodePort captures loopback traffic, so somebody else's rules out relays on that port too.

@@ -3,12 +3,12 @@
 use super::attempt::Setback;
 use super::checks::is_about_a_taken_port;
 use super::{Request, Rollout};
-use crate::cluster::diagnose::refusal_in;
+use crate::cluster::diagnose::{pull_cause, refusal_in};
 use crate::cluster::mirror::{self, Entry, Ledger, Writers};
 use crate::cluster::options::{DEFAULT_MIRROR_PORT, Probe};
 use crate::cluster::plan::relays::Door;
 use crate::cluster::preflight::permissions::Purpose;
-use crate::cluster::pull::{self, Pull};
+use crate::cluster::pull::Pull;
 use crate::cluster::record::{Record, Route, registry_address};
 use crate::cluster::seed::Component;
 use crate::cluster::survey::{self, Node};
@@ -245,9 +245,9 @@ impl Rollout<'_> {
         let ours = [self.mirror_port(), self.planner.port].map(registry_address);
         let has_asked_elsewhere = message.contains("http") && ours.iter().all(|address| !message.contains(address));
         match self.mirroring.ledger.as_ref().and_then(|ledger| ledger.nodes.get(node)).filter(|_| has_asked_elsewhere) {
-            None => Problem::new(pull::cause(message)),
-            Some(Entry { runtime: Runtime::Crio, .. }) => Problem::new(format!("CRI-O has not been reloaded ({})", pull::cause(message))).hint(RELOAD_CRIO),
-            Some(Entry { folder, .. }) => Problem::new(format!("containerd does not read {folder}: it has no config_path, or another one ({})", pull::cause(message)))
+            None => Problem::new(pull_cause(message)),
+            Some(Entry { runtime: Runtime::Crio, .. }) => Problem::new(format!("CRI-O has not been reloaded ({})", pull_cause(message))).hint(RELOAD_CRIO),
+            Some(Entry { folder, .. }) => Problem::new(format!("containerd does not read {folder}: it has no config_path, or another one ({})", pull_cause(message)))
                 .hint(format!("set config_path = \"{folder}\" in the registry section of containerd's config.toml, and restart containerd"))
                 .hint("or name the folder that it does read with --mirror-dir"),
         }

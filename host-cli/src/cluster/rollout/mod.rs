@@ -106,7 +106,8 @@ pub async fn up(request: &Request<'_>) -> Result<Outcome> {
     let prepare = async { tokio::try_join!(survey, Delivery::prepare(images, options.via, events)) };
     let ((facts, missing, inventory), delivery) = interrupt.unless(prepare).await?;
 
-    let planner = Planner { options, injectors, port: DEFAULT_PORT, leaves_uid_open: facts.is_openshift };
+    let nodes = facts.nodes.as_deref().unwrap_or_default();
+    let planner = Planner { options, injectors, port: DEFAULT_PORT, nodes, leaves_uid_open: facts.is_openshift };
     let lock = Lock::new(api, seed, planner.lock());
     let mut rollout = Rollout {
         request,

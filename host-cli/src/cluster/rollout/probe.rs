@@ -2,7 +2,7 @@
 
 use super::attempt::Setback;
 use super::{Request, Rollout};
-use crate::cluster::diagnose::refusal_in;
+use crate::cluster::diagnose::{pull_cause, refusal_in};
 use crate::cluster::options::Probe;
 use crate::cluster::preflight::facts::plain_http_advice;
 use crate::cluster::pull::{self, Pull};
@@ -89,7 +89,7 @@ impl Rollout<'_> {
         let failure = |(pull, node): &(Pull, String)| match pull {
             Pull::Done(_) => None,
             Pull::Failed(why) | Pull::NotTried(why) => {
-                Some(format!("{node} cannot pull from {}: {}", record.registry(), pull::cause(why)))
+                Some(format!("{node} cannot pull from {}: {}", record.registry(), pull_cause(why)))
             }
         };
         let mut failures = pulls.iter().filter_map(failure);

@@ -10,6 +10,7 @@ pub trait PodFacts {
     fn phase(&self) -> Option<&str>;
     fn revision(&self) -> Option<&str>;
     fn carrier(&self) -> Option<&str>;
+    fn always_pulls(&self) -> bool;
     fn limit(&self, resource: &str) -> Option<&str>;
     fn condition(&self, kind: &str) -> Option<&PodCondition>;
     fn container(&self) -> Option<&ContainerStatus>;
@@ -55,6 +56,10 @@ impl PodFacts for Pod {
 
     fn carrier(&self) -> Option<&str> {
         own_container(self)?.image.as_deref()
+    }
+
+    fn always_pulls(&self) -> bool {
+        own_container(self).is_some_and(|container| container.image_pull_policy.as_deref() == Some("Always"))
     }
 
     fn limit(&self, resource: &str) -> Option<&str> {
