@@ -9,6 +9,8 @@ pub enum Event {
     /// A step that moves this many bytes.
     Transfer(String, u64),
     Advanced(u64),
+    /// The current step has not succeeded, but the work goes on.
+    Failed,
     Note(String),
     Warning(String),
     /// Shown with `--verbose`.
@@ -37,6 +39,10 @@ impl Events {
 
     pub fn advanced(&self, bytes: u64) {
         self.0(Event::Advanced(bytes));
+    }
+
+    pub fn failed(&self) {
+        self.0(Event::Failed);
     }
 
     pub fn note(&self, text: impl Into<String>) {

@@ -12,6 +12,7 @@ mod nodes;
 mod preflight;
 mod site;
 mod stream;
+mod terminal;
 
 fn main() -> std::process::ExitCode {
     let trials = [
@@ -26,6 +27,7 @@ fn main() -> std::process::ExitCode {
         preflight::all(),
         limits::all(),
         stream::all(),
+        terminal::all(),
     ];
     let conclusion = ociseed_tests::suite::run(4, trials);
     site::stop_shared_cluster();

@@ -262,6 +262,9 @@ impl Ranker<'_> {
         {
             problem = problem.hint(arch.missing_hint());
         }
+        if problem.hints.is_empty() {
+            problem = problem.hint("`kubectl describe nodes` tells more; mend one, or widen --node and --selector");
+        }
         if reasons.is_empty() && self.nodes.is_some() {
             reasons.push(
                 if self.options.nodes == Selection::default() {

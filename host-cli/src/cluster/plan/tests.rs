@@ -107,7 +107,9 @@ fn every_rejected_node_has_its_reason() {
     for (change, reason) in table {
         let mut case = Case::of([node("a", change)]);
         case.injectors.0.remove(&Arch::Arm64);
-        assert_eq!(case.best().unwrap_err().details, [format!("a: {reason}")]);
+        let problem = case.best().unwrap_err();
+        assert_eq!(problem.details, [format!("a: {reason}")]);
+        assert!(!problem.hints.is_empty(), "{reason}");
     }
 }
 

@@ -80,6 +80,7 @@ impl<'a> Rollout<'a> {
                 Ok(established) => return Ok(established),
                 Err(Setback::Fatal(error)) => return Err(error),
                 Err(Setback::Route(problem)) => {
+                    self.request.events.failed();
                     if routes.peek().is_some() && self.attempts.allowed.contains(&route) {
                         self.request.events.note(format!("Giving up {route}: {}", problem.message));
                     }
@@ -178,6 +179,7 @@ impl<'a> Rollout<'a> {
                 }
                 Err(failure) => failure,
             };
+            events.failed();
             let problem = cannot_start(&failure);
             self.exclude(&placement, failure)?;
             events.note(format!("{}; looking further", problem.message));

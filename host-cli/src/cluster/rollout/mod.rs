@@ -127,6 +127,9 @@ pub async fn up(request: &Request<'_>) -> Result<Outcome> {
     let work = async {
         let outcome = interrupt.unless(rollout.run()).await;
         let has_failed = outcome.as_ref().map_or(true, |outcome| outcome.nodes.iter().any(NodeLoad::has_failed));
+        if has_failed {
+            events.failed();
+        }
         let is_wanted = request.load.is_none() && !has_failed;
         let failures = match is_wanted {
             _ if request.dry_run => Vec::new(),

@@ -77,6 +77,7 @@ impl Rollout<'_> {
                     events.step(format!("Proving {} with a pull by {}", record.route, name.unwrap_or("a node")));
                     pulls = vec![self.pull_until_routed(record, &image, name, patience).await?];
                     let [(Pull::NotTried(why), node)] = &pulls[..] else { break };
+                    events.failed();
                     events.note(format!("{node} cannot tell: {why}"));
                     self.attempts.excluded.nodes.insert(node.clone(), why.clone());
                 }

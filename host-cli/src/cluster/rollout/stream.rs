@@ -55,6 +55,7 @@ impl Rollout<'_> {
                 Err(Break::Refused(why)) if least_left.is_none() => return self.fall_back(&why).await.map(|()| false),
                 Err(Break::Refused(why) | Break::Passing(why)) => why,
             };
+            self.request.events.failed();
             fruitless = if least_left == before { fruitless + 1 } else { 1 };
             match (fruitless >= MAX_FRUITLESS_TRIES, least_left) {
                 (true, None) => return self.fall_back(&why).await.map(|()| false),

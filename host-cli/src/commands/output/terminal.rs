@@ -3,7 +3,7 @@
 use crate::cli::{Output, OutputFormat};
 use crate::events::{Event, Events};
 use anyhow::{Context, Result};
-use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -78,18 +78,24 @@ impl Terminal {
         write_line(&format!("error: {error:#}"));
     }
 
-    /// Ends the current step, leaving a line for it where it had only a bar.
     pub fn finish(&self) {
-        if let Some(bar) = self.take_step().filter(|_| self.has_bars) {
-            let size = bar.length().map(|size| format!("{}, ", HumanBytes(size))).unwrap_or_default();
-            write_line(&format!("✓ {} ({size}{:.1} s)", bar.message(), bar.elapsed().as_secs_f32()));
+        self.end_step('✓');
+    }
+
+    /// Leaves a line for the current step where it had only a bar.
+    fn end_step(&self, mark: char) {
+        if let Some((bar, moved)) = self.take_step().filter(|_| self.has_bars) {
+            let size = bar.length().map(|_| format!("{}, ", HumanBytes(moved))).unwrap_or_default();
+            write_line(&format!("{mark} {} ({size}{:.1} s)", bar.message(), bar.elapsed().as_secs_f32()));
         }
     }
 
-    fn take_step(&self) -> Option<ProgressBar> {
+    /// Also gives the bytes that it moved.
+    fn take_step(&self) -> Option<(ProgressBar, u64)> {
         let bar = self.step.lock().ok()?.take()?.bar;
+        let moved = bar.position();
         bar.finish_and_clear();
-        Some(bar)
+        Some((bar, moved))
     }
 
     fn show(&self, event: Event) {
@@ -101,19 +107,21 @@ impl Terminal {
             Event::Note(text) => self.line(&text),
             Event::Step(text) => self.start(&text, None),
             Event::Transfer(text, size) => self.start(&text, Some(size)),
+            Event::Failed => self.end_step('✗'),
             Event::Advanced(bytes) => self.advance(bytes),
         }
     }
 
     fn start(&self, text: &str, size: Option<u64>) {
         self.finish();
-        let bar = if self.has_bars { ProgressBar::no_length() } else { ProgressBar::hidden() };
-        size.into_iter().for_each(|size| bar.set_length(size));
+        // Each setter draws, so it stays hidden until it has its style.
+        let bar = ProgressBar::with_draw_target(size, ProgressDrawTarget::hidden());
         if let Ok(style) = ProgressStyle::with_template(if size.is_some() { BAR } else { SPINNER }) {
             bar.set_style(style.progress_chars("=> "));
         }
         bar.set_message(printable(text));
         if self.has_bars {
+            bar.set_draw_target(ProgressDrawTarget::stderr());
             bar.enable_steady_tick(Duration::from_millis(100));
         } else {
             write_line(&size.map_or(text.into(), |size| format!("{text} ({})", HumanBytes(size))));
