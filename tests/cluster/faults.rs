@@ -14,7 +14,8 @@ pub fn all() -> Vec<Trial> {
     tests![[Testbed] =>
         every_request_backs_off, a_write_whose_answer_is_lost_counts_once,
         a_cap_on_requests_makes_chunks_smaller, the_injectors_own_error_is_shown,
-        an_interrupt_removes_what_was_made, up_resumes_after_kill_9, a_changed_injector_is_not_reused]
+        an_interrupt_removes_what_was_made, up_resumes_after_kill_9, a_changed_injector_is_not_reused,
+        a_full_etcd_is_explained_and_down_still_deletes]
 }
 
 fn is_chunk(request: &Request) -> bool {
@@ -63,7 +64,7 @@ fn a_write_whose_answer_is_lost_counts_once() {
         if request.creates("pods") {
             // As an admission webhook would, so that the stored pod is not the one that was sent.
             let mut pod: Value = serde_json::from_slice(&request.body).unwrap();
-            pod["spec"]["tolerations"].as_array_mut().unwrap().push(json!({"key": "site", "operator": "Exists"}));
+            pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "500m".into();
             request.body = pod.to_string().into();
         }
         if is_first_try(request) { Verdict::CutAnswer(0) } else { Verdict::Pass }
@@ -182,4 +183,20 @@ fn a_changed_injector_is_not_reused() {
     site.up(&layout, "--no-probe").ok();
     assert!(site.items("configmaps").iter().find(is_injector).unwrap()["binaryData"]["ociseed-injector"] == genuine);
     site.down("");
+}
+
+fn a_full_etcd_is_explained_and_down_still_deletes() {
+    let site = Site::new("etcd-full", "restricted");
+    site.up(&app("hello"), "--no-probe").ok();
+    let api = site.cluster.proxy("");
+    api.proxy.set(|request| {
+        let body = json!({"kind": "Status", "message": "etcdserver: mvcc: database space exceeded"}).to_string();
+        let full =
+            Verdict::Answer(format!("500 Internal Server Error\r\nContent-Length: {}\r\n\r\n{body}", body.len()));
+        if request.creates("leases") || request.creates("configmaps") { full } else { Verdict::Pass }
+    });
+    api.route(site.up(&app("second"), "")).fails(&["etcd is full", "alarm disarm", "--via stream"]);
+    assert_eq!(api.proxy.count(|request| request.creates("leases")), 1);
+    api.route(site.ociseed("down")).ok();
+    site.assert_as_found();
 }

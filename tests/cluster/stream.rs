@@ -19,7 +19,16 @@ pub fn all() -> Vec<Trial> {
 fn a_stream_resumes_and_sends_only_changes() {
     let site = Site::new("stream", "restricted");
     let api = site.cluster.proxy("");
-    api.proxy.set(|request| if request.is_upgrade() { Verdict::CutUpload(30 << 20) } else { Verdict::Pass });
+    // After the first cut, the API server is away for longer than a stream that never opened would wait.
+    let mut streams = 0;
+    api.proxy.set(move |request| {
+        streams += usize::from(request.is_upgrade());
+        match streams {
+            _ if !request.is_upgrade() => Verdict::Pass,
+            2..=8 => Verdict::Status(502),
+            _ => Verdict::CutUpload(30 << 20),
+        }
+    });
     let result = api.route(site.up(&Layout::of_app(APP, "first", LARGE).0, "-o json")).ok().says(&["resuming"]).json();
     assert_eq!(result["via"], "stream");
     assert!(api.proxy.uploaded() < (LARGE + (20 << 20)) as u64, "{}", api.proxy.uploaded());

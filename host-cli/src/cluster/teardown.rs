@@ -58,12 +58,12 @@ pub async fn down(
     let planner = Planner { options, injectors, port: 0, nodes: &[], leaves_uid_open: false };
     let lock = Lock::new(api, seed, planner.lock());
     let work = async {
-        // The lock only orders runs. A policy that refuses it must not keep a seed in the cluster.
+        // The lock only orders runs. A policy or a full etcd that refuses it must not keep a seed in the cluster.
         match lock.acquire(options.timeout, events).await {
             Err(error)
                 if error
                     .downcast_ref::<super::api::ApiError>()
-                    .is_some_and(|error| error.is_refusal() || error.code() == Some(404)) => {}
+                    .is_some_and(|error| error.is_refusal() || error.is_etcd_full() || error.code() == Some(404)) => {}
             other => other?,
         }
         remove_objects(api, &planner, force, events).await

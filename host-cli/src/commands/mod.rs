@@ -10,6 +10,7 @@ mod push;
 pub use output::Terminal;
 
 use crate::cli::{Command, Sources, about};
+use crate::cluster::api::with_way_out;
 use crate::events::Events;
 use crate::images::{Images, Summary};
 use crate::interrupt::Interrupt;
@@ -27,10 +28,10 @@ struct Context<'a> {
 pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
     let context = Context { terminal, events: terminal.events(), interrupt: Interrupt::listen()? };
     match command {
-        Command::Up(arguments) => cluster::up(*arguments, &context).await,
+        Command::Up(arguments) => cluster::up(*arguments, &context).await.map_err(with_way_out),
         Command::Status(arguments) => cluster::status(arguments, &context).await,
-        Command::Down(arguments) => cluster::down(*arguments, &context).await,
-        Command::Load(arguments) => load::load(*arguments, &context).await,
+        Command::Down(arguments) => cluster::down(*arguments, &context).await.map_err(with_way_out),
+        Command::Load(arguments) => load::load(*arguments, &context).await.map_err(with_way_out),
         Command::Render(arguments) => cluster::render(*arguments, &context).await,
         Command::Pack(arguments) => local::pack(arguments, &context).await,
         Command::Inspect(arguments) => local::inspect(arguments, &context).await,

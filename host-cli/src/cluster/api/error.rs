@@ -1,5 +1,6 @@
 //! Why a request to the API server failed.
 
+use crate::problem::Problem;
 use std::fmt;
 use std::time::Duration;
 
@@ -32,7 +33,12 @@ impl ApiError {
     }
 
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Dropped(_) | Self::Status { code: 408 | 429 | 500.., .. })
+        matches!(self, Self::Dropped(_) | Self::Status { code: 408 | 429 | 500.., .. }) && !self.is_etcd_full()
+    }
+
+    /// etcd then refuses every write, and stays so until somebody disarms its alarm.
+    pub fn is_etcd_full(&self) -> bool {
+        matches!(self, Self::Status { message, .. } if message.contains("database space exceeded"))
     }
 
     /// Authorization, admission or validation said no.
@@ -66,6 +72,17 @@ impl fmt::Display for ApiError {
 }
 
 impl std::error::Error for ApiError {}
+
+/// Adds the way out to what any request can meet.
+pub fn with_way_out(error: anyhow::Error) -> anyhow::Error {
+    if !error.downcast_ref::<ApiError>().is_some_and(ApiError::is_etcd_full) {
+        return error;
+    }
+    Problem::new(format!("{error:#}"))
+        .hint("etcd is full, and refuses every write until you run `etcdctl compact`, `defrag` and `alarm disarm`")
+        .hint("then run `ociseed down`, and seed with --via stream, which passes etcd by")
+        .into()
+}
 
 /// For what a user may well lack the right to read, and we can do without.
 pub fn unless_forbidden<T>(outcome: Result<T, ApiError>) -> Result<Option<T>, ApiError> {

@@ -8,7 +8,7 @@ mod tunnel;
 mod watch;
 
 pub use connect::{Connection, connect};
-pub use error::{ApiError, unless_forbidden};
+pub use error::{ApiError, unless_forbidden, with_way_out};
 pub use object::{Key, Kind, Object};
 pub use tunnel::Exec;
 pub use watch::Watch;

@@ -8,6 +8,7 @@ mod load;
 mod mirror;
 mod probe;
 mod relays;
+mod resume;
 mod stream;
 mod undo;
 

@@ -1,5 +1,6 @@
 //! Sends the seed's pod the blobs that it lacks, through `exec`, and commits the new index.
 
+use super::resume::{Next, Reach, Tries};
 use super::{Request, Rollout};
 use crate::cluster::api::{ApiError, Exec};
 use crate::cluster::plan::{CONTAINER, INJECTOR_PATH, limits};
@@ -17,11 +18,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::time::Duration;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 const PIECE_BYTES: u64 = 256 << 10;
-/// Tries in a row that get no further.
-const MAX_FRUITLESS_TRIES: u32 = 6;
 /// A write hangs for ever once the other end has died.
 const STALL: Duration = Duration::from_secs(45);
 
@@ -45,37 +44,41 @@ struct Holdings {
 impl Rollout<'_> {
     /// Gives false if there is no stream to be had, and the delivery has fallen back to objects.
     pub(super) async fn stream_to(&mut self, pod: &Pod) -> Result<bool> {
-        // The least that has been left to send, which tells whether a try got further.
-        let (mut least_left, mut fruitless) = (None, 0);
+        let Request { options, events, .. } = *self.request;
+        let (mut tries, mut last_why) = (Tries::default(), String::new());
         loop {
-            let before = least_left;
-            let why = match self.stream_once(pod, &mut least_left).await {
+            let (started, mut left) = (Instant::now(), None);
+            let (reach, why) = match self.stream_once(pod, &mut left).await {
                 Ok(()) => return Ok(true),
                 Err(Break::Lasting(error)) => return Err(error),
-                Err(Break::Refused(why)) if least_left.is_none() => return self.fall_back(&why).await.map(|()| false),
-                Err(Break::Refused(why) | Break::Passing(why)) => why,
+                Err(Break::Refused(why)) => (Reach::Refusal, why),
+                Err(Break::Passing(why)) => (left.map_or(Reach::Silence, Reach::Opened), why),
             };
-            self.request.events.failed();
-            fruitless = if least_left == before { fruitless + 1 } else { 1 };
-            match (fruitless >= MAX_FRUITLESS_TRIES, least_left) {
-                (true, None) => return self.fall_back(&why).await.map(|()| false),
-                (true, Some(_)) => {
+            events.failed();
+            let pause = match tries.after(reach, started.elapsed(), options.timeout) {
+                Next::TryAfter(pause) => pause,
+                Next::FallBack => return self.fall_back(&why).await.map(|()| false),
+                Next::GiveUp => {
                     let hint = "with --keep-on-failure, the next `up` goes on from where this one stopped";
                     return Err(Problem::new(format!("the stream keeps breaking: {why}")).hint(hint).into());
                 }
-                (false, _) => self.request.events.note(format!("The stream broke ({why}); resuming")),
+            };
+            if left.is_some() || why != last_why {
+                events.note(format!("The stream broke ({why}); resuming"));
             }
-            tokio::time::sleep(Duration::from_millis(100 << fruitless)).await;
+            last_why = why;
+            tokio::time::sleep(pause).await;
         }
     }
 
-    async fn stream_once(&self, pod: &Pod, least_left: &mut Option<u64>) -> Result<(), Break> {
+    /// Sets `to_send` once the seed has said what it holds.
+    async fn stream_once(&self, pod: &Pod, to_send: &mut Option<u64>) -> Result<(), Break> {
         let Request { api, images, events, options, .. } = *self.request;
         let opened = timeout(STALL, api.exec(pod.name(), CONTAINER, &[INJECTOR_PATH, "receive"])).await;
         let Exec { mut input, lines: mut replies } = opened
             .unwrap_or(Err(ApiError::Dropped("no answer in time".into())))
             .map_err(|error| match error.code() {
-                Some(500 | 503 | 504 | 429) | None => Break::Passing(error.to_string()),
+                Some(500 | 502 | 503 | 504 | 429) | None => Break::Passing(error.to_string()),
                 Some(code @ (401 | 403)) => {
                     Break::Refused(format!("the request for a WebSocket was answered with {code}: {error}"))
                 }
@@ -88,7 +91,7 @@ impl Rollout<'_> {
 
         let lacking = lacking(images, &holdings);
         let left: u64 = lacking.iter().map(|(blob, offset)| blob.size() - offset).sum();
-        *least_left = Some(left.min(least_left.unwrap_or(left)));
+        *to_send = Some(left);
         check_limit(&lacking, &holdings, pod).map_err(Break::Lasting)?;
         check_disk(left, &holdings, pod.node().unwrap_or("the node"), events).map_err(Break::Lasting)?;
         events.transfer("Streaming", left);
