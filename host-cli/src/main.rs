@@ -19,6 +19,7 @@ mod runtime;
 mod sources;
 mod spool;
 mod staging;
+mod tls;
 mod yaml;
 
 use commands::Terminal;
@@ -28,13 +29,11 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let cli = cli::parse();
+    let _ = tls::provider().install_default();
+    #[cfg(target_os = "linux")]
+    // SAFETY: no other thread has been started.
+    let _authorities = unsafe { tls::stand_in_for_absent_authorities() };
     let terminal = Terminal::new(&cli.output);
-    // kube and oci-client both use whichever provider is installed.
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but links statically with a plain C compiler"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
 
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(commands::run(cli.command, &terminal));

@@ -2,7 +2,7 @@
 
 use crate::AWKWARD;
 use libtest_mimic::Trial;
-use ociseed_tests::docker_registry::make_certificates;
+use ociseed_tests::certificates::make_certificates;
 use ociseed_tests::http;
 use ociseed_tests::layout::{APP, Layout};
 use ociseed_tests::process::{Run, Running, eventually, free_port};

@@ -2,6 +2,8 @@
 
 use crate::site::{Site, app};
 use libtest_mimic::Trial;
+use ociseed_tests::certificates::{NO_AUTHORITIES, self_signed_front};
+use ociseed_tests::cluster::kubeconfig;
 use ociseed_tests::process::Run;
 use ociseed_tests::proxy::Proxy;
 use ociseed_tests::tests;
@@ -9,7 +11,7 @@ use ociseed_tests::tools::Need::*;
 use serde_json::{Value, json};
 
 pub fn all() -> Vec<Trial> {
-    tests![[Testbed] => kubectls_habits_hold]
+    tests![[Testbed] => kubectls_habits_hold, certificates_that_kubectl_takes_are_taken]
 }
 
 fn kubectls_habits_hold() {
@@ -52,7 +54,9 @@ fn kubectls_habits_hold() {
         proxy.count(|request| request.method == "CONNECT")
     };
     assert!(connections(address, url.as_str().into(), &[]) > 0);
-    assert!(connections("cluster.invalid", Value::Null, &[("HTTPS_PROXY", &url)]) > 0);
+    for value in [&url, &proxy.address] {
+        assert!(connections("cluster.invalid", Value::Null, &[("HTTPS_PROXY", value)]) > 0, "{value}");
+    }
     assert_eq!(connections(address, Value::Null, &[("HTTPS_PROXY", &url)]), 0, "loopback is never proxied");
 
     // Inside a pod there is no kubeconfig, only the account's files and two variables.
@@ -68,5 +72,43 @@ fn kubectls_habits_hold() {
          HTTPS_PROXY=http://127.0.0.1:1 NO_PROXY=10.213.0.0/24 $OCISEED status -n habits"
     );
     site.cluster.on("hub", &script).fails(&[r#"User "system:serviceaccount:habits:default" cannot get"#]);
+    site.down("");
+}
+
+fn certificates_that_kubectl_takes_are_taken() {
+    let (site, layout) = (Site::new("certificates", "restricted"), app("hello"));
+    let original = site.cluster.kubectl("config view --flatten -o json").ok().json();
+    let (cluster, admin) = (&original["clusters"][0]["cluster"], &original["users"][0]["user"]);
+    let with = |mut ociseed: std::process::Command, cluster: &Value, user: &Value| {
+        let mut config: Value = serde_json::from_str(&kubeconfig("", user.clone())).unwrap();
+        config["clusters"][0]["cluster"] = cluster.clone();
+        std::fs::write(layout.folder().join("kubeconfig"), config.to_string()).unwrap();
+        ociseed.env("KUBECONFIG", layout.folder().join("kubeconfig")).envs(NO_AUTHORITIES);
+        ociseed
+    };
+    let status = |cluster: &Value, user: &Value| with(site.ociseed("status"), cluster, user);
+
+    // A load balancer whose certificate is its own authority. It logs in for us.
+    let (server, keys) = (cluster["server"].as_str().unwrap().trim_start_matches("https://"), site.cluster.file(""));
+    let upstream = format!("OPENSSL:{server},cert={0}admin.crt,key={0}admin.key,cafile={0}ca.crt", keys.display());
+    let (address, _balancer) = self_signed_front(layout.folder(), &upstream);
+    let mut balanced = json!({"server": format!("https://{address}"), "certificate-authority": "self.crt"});
+    with(site.up(&layout, "--via stream --no-probe"), &balanced, &json!({})).ok();
+    balanced["certificate-authority"] = json!(site.cluster.file("ca.crt"));
+    status(&balanced, &json!({})).fails(&["UnknownIssuer"]);
+
+    // With no extensions, OpenSSL before 3.2 makes a certificate of version 1.
+    for curve in ["P-256", "P-521"] {
+        let request =
+            format!("openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:{curve} -nodes -keyout {curve}.key");
+        let sign = format!("openssl x509 -req -CA {0}ca.crt -CAkey {0}ca.key -set_serial 7", keys.display());
+        layout.shell(&format!("{request} -subj /O=system:masters/CN=user | {sign} -out {curve}.crt")).ok();
+    }
+    let user = |curve| json!({"client-certificate": format!("{curve}.crt"), "client-key": format!("{curve}.key")});
+    status(cluster, &user("P-256")).ok();
+    status(cluster, &user("P-521")).fails(&["kubectl proxy"]);
+
+    status(&json!({"server": cluster["server"], "insecure-skip-tls-verify": true}), admin).ok();
+    status(&json!({"server": server}), admin).fails(&["not a URL"]);
     site.down("");
 }

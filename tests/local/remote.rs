@@ -2,6 +2,7 @@
 
 use crate::sources::{entry, listed};
 use libtest_mimic::Trial;
+use ociseed_tests::certificates::{NO_AUTHORITIES, make_self_signed, self_signed_front};
 use ociseed_tests::docker_registry::{BASIC_AUTH, DockerRegistry};
 use ociseed_tests::layout::{APP, Layout, digest};
 use ociseed_tests::process::Run;
@@ -13,9 +14,10 @@ use serde_json::{Value, json};
 use std::fs;
 
 pub fn all() -> Vec<Trial> {
-    tests![[Tools("docker-registry openssl crane oras")] =>
+    tests![[Tools("docker-registry openssl socat crane oras")] =>
         a_round_trip_keeps_digests_and_referrers, passwords_come_from_docker_and_podman, a_token_service_is_asked,
-        faults_are_retried_and_downloads_resume, an_index_that_lacks_children_is_reduced, referrers_come_from_the_api_too]
+        faults_are_retried_and_downloads_resume, an_index_that_lacks_children_is_reduced, referrers_come_from_the_api_too,
+        a_self_signed_certificate_is_its_own_authority, a_machine_needs_no_authorities_of_its_own]
 }
 
 /// Two platforms, a signature of the index, and one of that signature.
@@ -113,24 +115,28 @@ fn passwords_come_from_docker_and_podman() {
 fn a_token_service_is_asked() {
     let ((layout, image), registry) = (Layout::of_data(APP, 100), DockerRegistry::plain());
     let proxy = Proxy::to(&registry.address);
-    let address = proxy.address.clone();
-    let challenge =
-        format!("401 No\r\nWWW-Authenticate: Bearer realm=\"http://{address}/token\",service=\"test\"\r\n\r\n");
-    proxy.set(move |request| match (request.path.starts_with("/token"), request.header("authorization")) {
-        (true, Some(given)) if given.ends_with(BASIC_AUTH) && request.path.contains("team%2Fapp") => {
-            Verdict::Answer("200 OK\r\n\r\n{\"token\": \"granted\"}".into())
-        }
-        (false, Some("Bearer granted")) => Verdict::Pass,
-        _ => Verdict::Answer(challenge.clone()),
-    });
-    let push = format!("$OCISEED push layout --to {address} --strip-host --plain-http");
-    layout.shell(&push).fails(&["denied access"]);
-    fs::write(layout.folder().join("config.json"), json!({"auths": {&address: {"auth": BASIC_AUTH}}}).to_string())
-        .unwrap();
-    let pulled = layout
-        .shell(&format!("export DOCKER_CONFIG=.; {push}; $OCISEED inspect docker://{address}/team/app:1 --plain-http"))
-        .ok();
-    assert!(pulled.stdout.contains(digest(&image)));
+    let (tls_address, _tls) = self_signed_front(layout.folder(), &format!("TCP:{}", proxy.address));
+    for (scheme, address, flags) in
+        [("http", &proxy.address, "--plain-http"), ("https", &tls_address, "--ca-file self.crt")]
+    {
+        let challenge =
+            format!("401 No\r\nWWW-Authenticate: Bearer realm=\"{scheme}://{address}/token\",service=\"test\"\r\n\r\n");
+        proxy.set(move |request| match (request.path.starts_with("/token"), request.header("authorization")) {
+            (true, Some(given)) if given.ends_with(BASIC_AUTH) && request.path.contains("team%2Fapp") => {
+                Verdict::Answer("200 OK\r\n\r\n{\"token\": \"granted\"}".into())
+            }
+            (false, Some("Bearer granted")) => Verdict::Pass,
+            _ => Verdict::Answer(challenge.clone()),
+        });
+        let push = format!("$OCISEED push layout --to {address} --strip-host {flags}");
+        layout.shell(&push).fails(&["denied access"]);
+        let logins = json!({"auths": {address: {"auth": BASIC_AUTH}}});
+        fs::write(layout.folder().join("config.json"), logins.to_string()).unwrap();
+        let inspect = format!("$OCISEED inspect docker://{address}/team/app:1 {flags}");
+        assert!(
+            layout.shell(&format!("export DOCKER_CONFIG=.; {push}; {inspect}")).ok().stdout.contains(digest(&image))
+        );
+    }
 }
 
 fn faults_are_retried_and_downloads_resume() {
@@ -184,4 +190,31 @@ fn referrers_come_from_the_api_too() {
         .ok()
         .stdout;
     assert!(referrers.iter().all(|referrer| files.contains(&digest(referrer)[7..])));
+}
+
+fn a_self_signed_certificate_is_its_own_authority() {
+    let (layout, image) = Layout::of_data(APP, 700_000);
+    let registry = DockerRegistry::secured_with("self", make_self_signed);
+    let (address, login) = (&registry.address, format!("export DOCKER_CONFIG={};", registry.file("").display()));
+    let trust = format!("--ca-file {}", registry.file("self.crt").display());
+    let push = |flags: &str| layout.shell(&format!("{login} $OCISEED push layout --to {address} {flags}"));
+    push("").fails(&["UnknownIssuer", "--ca-file"]);
+    make_self_signed(layout.folder());
+    push("--ca-file self.crt").fails(&["UnknownIssuer"]);
+    push(&trust).ok();
+
+    let mut inspect = layout.shell(&format!("{login} $OCISEED inspect docker://{address}/{APP}"));
+    assert!(inspect.env("SSL_CERT_FILE", registry.file("self.crt")).ok().stdout.contains(digest(&image)));
+    let by_name = address.replace("127.0.0.1", "localhost");
+    layout.shell(&format!("$OCISEED inspect docker://{by_name}/{APP} {trust}")).fails(&["a name that its certificate"]);
+}
+
+fn a_machine_needs_no_authorities_of_its_own() {
+    let ((layout, _), plain, secured) = (Layout::of_data(APP, 100), DockerRegistry::plain(), DockerRegistry::secured());
+    let push = |to: &DockerRegistry, flags: &str| {
+        layout.shell(&format!("{} $OCISEED push layout --to {} {flags}", logged_in(&secured), to.address))
+    };
+    push(&plain, "--plain-http").envs(NO_AUTHORITIES).ok();
+    push(&secured, "").envs(NO_AUTHORITIES).fails(&["--ca-file"]);
+    push(&secured, "$tls").envs(NO_AUTHORITIES).ok();
 }

@@ -1,8 +1,9 @@
 //! Debian's docker-registry on loopback.
 
+use crate::certificates::make_certificates;
 use crate::layout::scratch;
 use crate::process::{Run, Running, eventually, free_port};
-use crate::tools::{command, shell};
+use crate::tools::command;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
@@ -24,10 +25,16 @@ impl DockerRegistry {
 
     /// With TLS and a password. Its folder holds `ca.crt`, and a `config.json` that is logged in.
     pub fn secured() -> Self {
+        Self::secured_with("server", make_certificates)
+    }
+
+    /// `make` writes `STEM.crt` and `STEM.key` into its folder.
+    pub fn secured_with(stem: &str, make: fn(&Path)) -> Self {
         let registry = Self::start(|folder, config| {
-            make_certificates(folder);
+            make(folder);
             std::fs::write(folder.join("htpasswd"), HTPASSWD).unwrap();
-            config["http"]["tls"] = json!({"certificate": folder.join("server.crt"), "key": folder.join("server.key")});
+            config["http"]["tls"] =
+                json!({"certificate": folder.join(format!("{stem}.crt")), "key": folder.join(format!("{stem}.key"))});
             config["auth"] = json!({"htpasswd": {"realm": "test", "path": folder.join("htpasswd")}});
         });
         std::fs::write(
@@ -53,11 +60,4 @@ impl DockerRegistry {
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
-}
-
-/// `ca.crt`, and `server.crt` with `server.key` for 127.0.0.1.
-pub fn make_certificates(folder: &Path) {
-    let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
-    let server = "-subj /CN=server -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
-    shell(folder, &format!("{new} -keyout ca.key -out ca.crt -subj /CN=ca; {new} -CA ca.crt -CAkey ca.key -keyout server.key -out server.crt {server}")).ok();
 }

@@ -1,5 +1,6 @@
 //! What the end-to-end tests, the demo and the benchmarks share. Everything in here fails by panicking.
 
+pub mod certificates;
 pub mod cluster;
 pub mod docker_registry;
 pub mod http;

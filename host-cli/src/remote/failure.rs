@@ -51,6 +51,9 @@ impl From<Error> for Failure {
             Some(401 | 403) => Self::Unauthorized(text),
             Some(408 | 429 | 500..) => Self::Passing(text),
             Some(_) => Self::Refused(text),
+            None if text.contains("not valid for name") => {
+                Self::Lasting(Problem::new(text).hint("call the registry by a name that its certificate holds").into())
+            }
             None if text.contains("certificate") => Self::Lasting(
                 Problem::new(text).hint("give the registry's certificate authority with --ca-file FILE").into(),
             ),

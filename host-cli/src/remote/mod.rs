@@ -1,5 +1,6 @@
 //! Talks to other registries, for `docker://` sources and for `push`.
 
+mod bridge;
 mod credentials;
 mod failure;
 pub mod push;
@@ -8,16 +9,24 @@ mod repository;
 pub use repository::Remote;
 
 use crate::events::Events;
+use crate::tls::self_signed;
 use anyhow::{Context, Result};
+use bridge::Bridge;
+use failure::Failure;
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
-use ociseed_registry::name::Repository;
+use oci_client::errors::OciDistributionError;
+use ociseed_registry::name::{DOCKER_HUB, Repository};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
+use tokio::sync::OnceCell;
 
 pub use oci_client::RegistryOperation as Access;
 
 /// Requests at once.
 pub const PARALLEL: usize = 6;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -28,9 +37,10 @@ pub struct Options {
 }
 
 pub struct Registries {
-    certificates: Vec<Certificate>,
+    certificates: Vec<CertificateDer<'static>>,
     plain_http: bool,
     tunnel: Option<SocketAddr>,
+    bridge: OnceCell<Bridge>,
     events: Events,
 }
 
@@ -42,21 +52,41 @@ impl Registries {
         }
         Ok(Self {
             certificates,
-            plain_http: options.plain_http || options.tunnel.is_some(),
+            plain_http: options.plain_http,
+            bridge: OnceCell::new(),
             tunnel: options.tunnel,
             events: events.clone(),
         })
     }
 
-    /// Each repository gets its own client, since oci-client keeps one password for each host.
     pub async fn open(&self, repository: &Repository, access: Access) -> Result<Remote> {
+        match self.open_through(self.tunnel, repository, access).await {
+            Err(error) if self_signed::is_refusal(&format!("{error:#}")) => {
+                let bridge = self.bridge.get_or_try_init(|| Bridge::open(&self.certificates)).await?;
+                let host = repository.host().unwrap_or(DOCKER_HUB);
+                let unreached = |cause| Failure::from(OciDistributionError::RequestError(cause)).explained(host);
+                bridge.reach(host).await.map_err(unreached)?;
+                self.open_through(Some(bridge.address), repository, access).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Each repository gets its own client, since oci-client keeps one password for each host.
+    async fn open_through(
+        &self,
+        tunnel: Option<SocketAddr>,
+        repository: &Repository,
+        access: Access,
+    ) -> Result<Remote> {
+        let certificate = |der: &CertificateDer| Certificate { encoding: CertificateEncoding::Der, data: der.to_vec() };
         let config = ClientConfig {
-            protocol: if self.plain_http { ClientProtocol::Http } else { ClientProtocol::Https },
-            extra_root_certificates: self.certificates.clone(),
+            protocol: if self.plain_http || tunnel.is_some() { ClientProtocol::Http } else { ClientProtocol::Https },
+            extra_root_certificates: self.certificates.iter().map(certificate).collect(),
             use_monolithic_push: true,
             // As a proxy, the tunnel leaves the registry its own name: for its password, and in its redirects.
-            http_proxy: self.tunnel.map(|tunnel| format!("http://{tunnel}")),
-            connect_timeout: Some(std::time::Duration::from_secs(15)),
+            http_proxy: tunnel.map(|tunnel| format!("http://{tunnel}")),
+            connect_timeout: Some(CONNECT_TIMEOUT),
             user_agent: concat!("ociseed/", env!("CARGO_PKG_VERSION")),
             ..Default::default()
         };
@@ -67,8 +97,7 @@ impl Registries {
     }
 }
 
-fn read_certificates(path: &std::path::Path) -> Result<Vec<Certificate>> {
-    use rustls::pki_types::{CertificateDer, pem::PemObject};
+fn read_certificates(path: &std::path::Path) -> Result<Vec<CertificateDer<'static>>> {
     let bytes = std::fs::read(path)?;
     let is_der = bytes.starts_with(&[0x30, 0x82]);
     let pem = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
@@ -78,5 +107,5 @@ fn read_certificates(path: &std::path::Path) -> Result<Vec<Certificate>> {
         CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?
     };
     anyhow::ensure!(!all.is_empty(), "it holds no certificate in PEM or DER form");
-    Ok(all.iter().map(|der| Certificate { encoding: CertificateEncoding::Der, data: der.to_vec() }).collect())
+    Ok(all)
 }

@@ -3,10 +3,17 @@
 use super::{Api, ApiError, Call};
 use crate::events::Events;
 use crate::problem::Problem;
-use anyhow::{Context, Result, bail};
+use crate::tls::self_signed;
+use anyhow::{Result, bail};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::{client::legacy, rt::TokioExecutor};
+use kube::client::ConfigExt;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use std::path::PathBuf;
 use std::time::Duration;
+
+const THROUGH_KUBECTL: &str = "if kubectl works, run `kubectl proxy --reject-paths='^$'`, and use a kubeconfig \
+                               whose server is http://127.0.0.1:8001";
 
 #[derive(Clone, Debug, Default)]
 pub struct Connection {
@@ -26,18 +33,51 @@ pub async fn connect(connection: &Connection, namespace: &str, events: &Events) 
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));
     let server = config.cluster_url.to_string();
-    let client =
-        kube::Client::try_from(config).map_err(ApiError::from).context("cannot use the kubeconfig's credentials")?;
-    let api = Api { client, namespace: namespace.into(), events: events.clone() };
-
-    let hint = match api.send::<serde_json::Value>(Call { is_first: true, ..Call::get("/api".into()) }).await {
-        Ok(_) => return Ok(api),
-        Err(cause) if matches!(cause.code(), Some(401 | 403)) => {
-            (cause, "the credentials may have expired: log in again")
-        }
-        Err(cause) => (cause, "check the address in the kubeconfig, or choose another with --kubeconfig or --context"),
+    if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
+        bail!(
+            Problem::new(format!("the kubeconfig's server is not a URL: {server}"))
+                .hint("write it as https://HOST:PORT")
+        );
+    }
+    let greet = async |client| {
+        let api = Api { client, namespace: namespace.into(), events: events.clone() };
+        api.send::<serde_json::Value>(Call { is_first: true, ..Call::get("/api".into()) }).await.map(|_| api)
     };
-    bail!(Problem::new(format!("cannot reach the cluster at {server}: {}", hint.0)).hint(hint.1))
+    let mut outcome = greet(kube::Client::try_from(config.clone()).map_err(unusable_credentials)?).await;
+    if outcome.as_ref().is_err_and(|cause| self_signed::is_refusal(&cause.to_string())) && config.proxy_url.is_none() {
+        outcome = greet(client_of_self_signed(&config)?).await;
+    }
+    outcome.map_err(|cause| {
+        let hint = match cause.code() {
+            Some(401 | 403) => "the credentials may have expired: log in again",
+            _ if cause.to_string().contains("certificate") => THROUGH_KUBECTL,
+            _ => "check the address in the kubeconfig, or choose another with --kubeconfig or --context",
+        };
+        Problem::new(format!("cannot reach the cluster at {server}: {cause}")).hint(hint).into()
+    })
+}
+
+fn unusable_credentials(cause: kube::Error) -> Problem {
+    Problem::new(format!("cannot use the kubeconfig's credentials: {}", ApiError::from(cause))).hint(THROUGH_KUBECTL)
+}
+
+/// kube's own client takes no verifier of ours.
+fn client_of_self_signed(config: &Config) -> Result<kube::Client> {
+    let stated = config.root_cert.as_ref().map(|all| all.iter().cloned().map(Into::into).collect());
+    let authorities = stated.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
+    let mut tls = config.rustls_client_config()?;
+    tls.dangerous().set_certificate_verifier(self_signed::Verifier::new(authorities)?);
+    let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only();
+    if let Some(name) = &config.tls_server_name {
+        https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
+    }
+    let service = tower::ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(tower::BoxError::from)
+        .service(legacy::Client::builder(TokioExecutor::new()).build(https.enable_http1().build()));
+    Ok(kube::Client::new(service, &config.default_namespace))
 }
 
 async fn configuration(connection: &Connection) -> Result<Config> {
@@ -86,6 +126,10 @@ async fn configuration(connection: &Connection) -> Result<Config> {
     let mut config = config.map_err(|cause| anyhow::anyhow!("cannot use the kubeconfig: {cause}"))?;
     // kubectl applies HTTPS_PROXY to everything but loopback, where tunnels to a cluster usually end.
     config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !stated_proxies.contains(proxy));
+    // It also takes a bare HOST:PORT there.
+    if let Some(bare) = config.proxy_url.take_if(|proxy| proxy.scheme().is_none()) {
+        config.proxy_url = Some(format!("http://{bare}").parse()?);
+    }
     Ok(config)
 }
 

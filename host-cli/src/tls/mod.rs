@@ -1,0 +1,40 @@
+//! Brings rustls to take what kubectl and Docker take. kube and oci-client both use what is set up here.
+
+mod client_keys;
+pub mod self_signed;
+
+use rustls::crypto::CryptoProvider;
+
+/// An authority whose public key is all zeros, which is no point of its curve, so nothing can be signed by it.
+#[cfg(any(target_os = "linux", test))]
+const NOBODY: &[u8] = include_bytes!("nobody.pem");
+
+pub fn provider() -> CryptoProvider {
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but links statically with a plain C compiler"
+    )]
+    let ring = rustls::crypto::ring::default_provider();
+    CryptoProvider { key_provider: client_keys::AnyVersion::around(ring.key_provider), ..ring }
+}
+
+/// On a machine without authorities, oci-client panics and kube fails, even where neither needs one. This gives
+/// such a machine one that vouches for nothing. Keep the file for as long as either may start.
+///
+/// # Safety
+///
+/// It sets an environment variable, so there must be no other thread.
+#[cfg(target_os = "linux")]
+pub unsafe fn stand_in_for_absent_authorities() -> Option<std::os::fd::OwnedFd> {
+    use rustix::fs::{MemfdFlags, memfd_create};
+    use std::os::fd::AsRawFd;
+    if !rustls_native_certs::load_native_certs().certs.is_empty() {
+        return None;
+    }
+    // Credential plugins inherit the variable, so they inherit the descriptor too.
+    let file = memfd_create("authorities", MemfdFlags::empty()).ok()?;
+    rustix::io::write(&file, NOBODY).ok()?;
+    // SAFETY: the caller's promise.
+    unsafe { std::env::set_var("SSL_CERT_FILE", format!("/proc/self/fd/{}", file.as_raw_fd())) };
+    Some(file)
+}
