@@ -12,6 +12,7 @@ mod events;
 mod images;
 mod injectors;
 mod interrupt;
+mod loopback;
 mod pack;
 mod problem;
 mod remote;
@@ -29,7 +30,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let cli = cli::parse();
-    let _ = tls::provider().install_default();
+    let _ = tls::provider().as_ref().clone().install_default();
     #[cfg(target_os = "linux")]
     // SAFETY: no other thread has been started.
     let _authorities = unsafe { tls::stand_in_for_absent_authorities() };

@@ -5,13 +5,12 @@ use super::record::registry_address;
 use super::selector::is_dns_label;
 use super::survey::pods::PodFacts;
 use crate::events::Events;
+use crate::loopback::Loopback;
 use crate::problem::Problem;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use std::net::{Ipv4Addr, SocketAddr};
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::net::TcpStream;
 
 /// `NAMESPACE/NAME:PORT`.
 #[derive(Clone, Debug)]
@@ -34,10 +33,9 @@ impl ServiceAddress {
 
 /// Dropping it closes the port.
 pub struct Forward {
-    pub local: SocketAddr,
+    pub local: Loopback,
     /// What the cluster calls the Service: its NodePort on loopback, or else its DNS name.
     pub registry: String,
-    _listening: JoinSet<()>,
 }
 
 impl Forward {
@@ -73,12 +71,11 @@ impl Forward {
         // A refusal would otherwise reach the user as a dropped connection.
         api.forward(&pod, pod_port).await.with_context(|| format!("cannot port-forward to {pod}"))?;
 
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
         let node_port = own.node_port.and_then(|port| port.try_into().ok());
         let registry = node_port.map_or(format!("{name}.{namespace}.svc:{}", own.port), registry_address);
-        let (local, mut listening) = (listener.local_addr()?, JoinSet::new());
-        listening.spawn(accept(listener, api.clone(), pod, pod_port, events.clone()));
-        Ok(Self { local, registry, _listening: listening })
+        let (api, events) = (api.clone(), events.clone());
+        let serve = move |client| pass_on(client, api.clone(), pod.clone(), pod_port, events.clone());
+        Ok(Self { local: Loopback::open(serve).await?, registry })
     }
 }
 
@@ -94,18 +91,11 @@ fn target_port(port: &ServicePort, pod: &Pod) -> Option<u16> {
     number.try_into().ok()
 }
 
-async fn accept(listener: TcpListener, api: Api, pod: String, port: u16, events: Events) {
-    let mut connections = JoinSet::new();
-    while let Ok((mut client, _)) = listener.accept().await {
-        let (api, pod, events) = (api.clone(), pod.clone(), events.clone());
-        connections.spawn(async move {
-            let _ = client.set_nodelay(true);
-            match api.forward(&pod, port).await {
-                Ok(mut stream) => {
-                    drop(tokio::io::copy_bidirectional_with_sizes(&mut client, &mut stream, 256 << 10, 64 << 10).await)
-                }
-                Err(cause) => events.detail(format!("the port-forward to {pod} failed: {cause:#}")),
-            }
-        });
+async fn pass_on(mut client: TcpStream, api: Api, pod: String, port: u16, events: Events) {
+    match api.forward(&pod, port).await {
+        Ok(mut stream) => {
+            drop(tokio::io::copy_bidirectional_with_sizes(&mut client, &mut stream, 256 << 10, 64 << 10).await)
+        }
+        Err(cause) => events.detail(format!("the port-forward to {pod} failed: {cause:#}")),
     }
 }

@@ -14,7 +14,7 @@ pub async fn push(arguments: cli::Push, context: &Context<'_>) -> Result<()> {
     if let Some(service) = &arguments.to_service {
         let api = context.connect(&arguments.access, &service.namespace).await?;
         let opened = forward.insert(context.interrupt.unless(Forward::open(&api, service, &context.events)).await?);
-        options.tunnel = Some(opened.local);
+        options.tunnel = Some(opened.local.address);
         to.get_or_insert(Destination::parse(&opened.registry)?);
     }
     let to = to.ok_or(crate::problem::WrongCall("push needs --to or --to-service".into()))?;

@@ -4,62 +4,60 @@
 //! into `http://`, so that redirects, uploads and the token service come through it too.
 
 use super::CONNECT_TIMEOUT;
+use crate::loopback::Loopback;
 use crate::tls::{self, self_signed::Verifier};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use http::header::{LOCATION, WWW_AUTHENTICATE};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use rustls::pki_types::CertificateDer;
+use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, SocketAddr};
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use std::net::SocketAddr;
+use std::sync::Mutex;
+use tokio::net::TcpStream;
 
 /// Dropping it closes the port.
 pub struct Bridge {
-    pub address: SocketAddr,
+    port: Loopback,
     client: reqwest::Client,
-    _listening: JoinSet<()>,
+    reached: Mutex<BTreeSet<String>>,
 }
 
 impl Bridge {
     /// It trusts `authorities` beside the machine's own.
     pub async fn open(authorities: &[CertificateDer<'static>]) -> Result<Self> {
-        let verifier = Verifier::new([authorities, &rustls_native_certs::load_native_certs().certs].concat())?;
-        let tls = rustls::ClientConfig::builder_with_provider(tls::provider().into())
-            .with_safe_default_protocol_versions()?;
+        let verifier = Verifier::new([authorities, tls::machine_authorities()].concat())?;
+        let tls = rustls::ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
         let tls = tls.dangerous().with_custom_certificate_verifier(verifier);
         let client = reqwest::Client::builder()
             .tls_backend_preconfigured(tls.with_no_client_auth())
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .build()?;
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
-        let (address, mut listening) = (listener.local_addr()?, JoinSet::new());
-        listening.spawn(accept(listener, client.clone()));
-        Ok(Self { address, client, _listening: listening })
+        let passing = client.clone();
+        let port = Loopback::open(move |stream| serve(stream, passing.clone())).await?;
+        Ok(Self { port, client, reached: Mutex::default() })
     }
 
-    /// Through the proxy, a refused certificate would look like a passing fault.
-    pub async fn reach(&self, host: &str) -> reqwest::Result<()> {
-        self.client.get(format!("https://{host}/v2/")).timeout(2 * CONNECT_TIMEOUT).send().await.map(drop)
+    /// Gives the proxy's address, if `host` answers. Through the proxy, a refused certificate would look like a
+    /// passing fault.
+    pub async fn reach(&self, host: &str) -> reqwest::Result<SocketAddr> {
+        self.client.get(format!("https://{host}/v2/")).timeout(2 * CONNECT_TIMEOUT).send().await?;
+        let _ = self.reached.lock().map(|mut reached| reached.insert(host.into()));
+        Ok(self.port.address)
+    }
+
+    /// The proxy's address, if `host` has been reached through it before.
+    pub fn leads_to(&self, host: &str) -> Option<SocketAddr> {
+        self.reached.lock().ok()?.contains(host).then_some(self.port.address)
     }
 }
 
-async fn accept(listener: TcpListener, client: reqwest::Client) {
-    let mut connections = JoinSet::new();
-    while let Ok((stream, _)) = listener.accept().await {
-        let client = client.clone();
-        let _ = stream.set_nodelay(true);
-        connections.spawn(async move {
-            let answer =
-                async |request| Ok::<_, Infallible>(pass_on(request, &client).await.unwrap_or_else(bad_gateway));
-            let connection = hyper_util::rt::TokioIo::new(stream);
-            hyper::server::conn::http1::Builder::new()
-                .serve_connection(connection, hyper::service::service_fn(answer))
-                .await
-        });
-    }
+async fn serve(stream: TcpStream, client: reqwest::Client) {
+    let answer = async |request| Ok::<_, Infallible>(pass_on(request, &client).await.unwrap_or_else(bad_gateway));
+    let (connection, service) = (hyper_util::rt::TokioIo::new(stream), hyper::service::service_fn(answer));
+    let _ = hyper::server::conn::http1::Builder::new().serve_connection(connection, service).await;
 }
 
 async fn pass_on(request: Request<Incoming>, client: &reqwest::Client) -> Result<Response<reqwest::Body>> {

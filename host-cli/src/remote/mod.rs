@@ -60,13 +60,14 @@ impl Registries {
     }
 
     pub async fn open(&self, repository: &Repository, access: Access) -> Result<Remote> {
-        match self.open_through(self.tunnel, repository, access).await {
+        let host = repository.host().unwrap_or(DOCKER_HUB);
+        let tunnel = self.tunnel.or_else(|| self.bridge.get()?.leads_to(host));
+        match self.open_through(tunnel, repository, access).await {
             Err(error) if self_signed::is_refusal(&format!("{error:#}")) => {
                 let bridge = self.bridge.get_or_try_init(|| Bridge::open(&self.certificates)).await?;
-                let host = repository.host().unwrap_or(DOCKER_HUB);
                 let unreached = |cause| Failure::from(OciDistributionError::RequestError(cause)).explained(host);
-                bridge.reach(host).await.map_err(unreached)?;
-                self.open_through(Some(bridge.address), repository, access).await
+                let address = bridge.reach(host).await.map_err(unreached)?;
+                self.open_through(Some(address), repository, access).await
             }
             outcome => outcome,
         }

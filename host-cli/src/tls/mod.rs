@@ -4,18 +4,28 @@ mod client_keys;
 pub mod self_signed;
 
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
+use std::sync::{Arc, LazyLock};
 
 /// An authority whose public key is all zeros, which is no point of its curve, so nothing can be signed by it.
-#[cfg(any(target_os = "linux", test))]
 const NOBODY: &[u8] = include_bytes!("nobody.pem");
 
-pub fn provider() -> CryptoProvider {
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but links statically with a plain C compiler"
-    )]
-    let ring = rustls::crypto::ring::default_provider();
-    CryptoProvider { key_provider: client_keys::AnyVersion::around(ring.key_provider), ..ring }
+pub fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but links statically with a plain C compiler"
+        )]
+        let ring = rustls::crypto::ring::default_provider();
+        CryptoProvider { key_provider: client_keys::AnyVersion::around(ring.key_provider), ..ring }.into()
+    });
+    PROVIDER.clone()
+}
+
+pub fn machine_authorities() -> &'static [CertificateDer<'static>] {
+    static AUTHORITIES: LazyLock<Vec<CertificateDer>> =
+        LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
+    &AUTHORITIES
 }
 
 /// On a machine without authorities, oci-client panics and kube fails, even where neither needs one. This gives
@@ -28,7 +38,7 @@ pub fn provider() -> CryptoProvider {
 pub unsafe fn stand_in_for_absent_authorities() -> Option<std::os::fd::OwnedFd> {
     use rustix::fs::{MemfdFlags, memfd_create};
     use std::os::fd::AsRawFd;
-    if !rustls_native_certs::load_native_certs().certs.is_empty() {
+    if !machine_authorities().is_empty() {
         return None;
     }
     // Credential plugins inherit the variable, so they inherit the descriptor too.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use std::sync::Arc;
@@ -22,8 +22,10 @@ pub struct Verifier {
 impl Verifier {
     pub fn new(authorities: Vec<CertificateDer<'static>>) -> Result<Arc<Self>> {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(authorities.iter().cloned());
-        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), super::provider().into()).build()?;
+        // rustls builds no verifier without one.
+        let nobody = CertificateDer::from_pem_slice(super::NOBODY)?;
+        roots.add_parsable_certificates(authorities.iter().cloned().chain([nobody]));
+        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), super::provider()).build()?;
         Ok(Arc::new(Self { usual, authorities }))
     }
 }
@@ -75,7 +77,6 @@ impl ServerCertVerifier for Verifier {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rustls::pki_types::pem::PemObject;
     use std::time::Duration;
 
     /// For registry.test, from 2026-12-25 for 30 days.

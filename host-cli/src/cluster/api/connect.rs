@@ -3,7 +3,7 @@
 use super::{Api, ApiError, Call};
 use crate::events::Events;
 use crate::problem::Problem;
-use crate::tls::self_signed;
+use crate::tls::{self, self_signed};
 use anyhow::{Result, bail};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{client::legacy, rt::TokioExecutor};
@@ -64,7 +64,7 @@ fn unusable_credentials(cause: kube::Error) -> Problem {
 /// kube's own client takes no verifier of ours.
 fn client_of_self_signed(config: &Config) -> Result<kube::Client> {
     let stated = config.root_cert.as_ref().map(|all| all.iter().cloned().map(Into::into).collect());
-    let authorities = stated.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
+    let authorities = stated.unwrap_or_else(|| tls::machine_authorities().to_vec());
     let mut tls = config.rustls_client_config()?;
     tls.dangerous().set_certificate_verifier(self_signed::Verifier::new(authorities)?);
     let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only();
