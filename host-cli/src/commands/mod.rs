@@ -27,11 +27,11 @@ struct Context<'a> {
 
 pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
     let context = Context { terminal, events: terminal.events(), interrupt: Interrupt::listen()? };
-    match command {
-        Command::Up(arguments) => cluster::up(*arguments, &context).await.map_err(with_way_out),
+    let outcome = match command {
+        Command::Up(arguments) => cluster::up(*arguments, &context).await,
         Command::Status(arguments) => cluster::status(arguments, &context).await,
-        Command::Down(arguments) => cluster::down(*arguments, &context).await.map_err(with_way_out),
-        Command::Load(arguments) => load::load(*arguments, &context).await.map_err(with_way_out),
+        Command::Down(arguments) => cluster::down(*arguments, &context).await,
+        Command::Load(arguments) => load::load(*arguments, &context).await,
         Command::Render(arguments) => cluster::render(*arguments, &context).await,
         Command::Pack(arguments) => local::pack(arguments, &context).await,
         Command::Inspect(arguments) => local::inspect(arguments, &context).await,
@@ -41,7 +41,8 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Completions { shell } => terminal.raw(&about::completions(shell)),
         Command::Man => terminal.raw(&about::man_page()?),
         Command::Injector(arguments) => local::injector(&arguments, &context),
-    }
+    };
+    outcome.map_err(with_way_out)
 }
 
 impl Context<'_> {
