@@ -9,13 +9,14 @@ use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed] =>
         every_request_backs_off, a_write_whose_answer_is_lost_counts_once,
         a_cap_on_requests_makes_chunks_smaller, the_injectors_own_error_is_shown,
         an_interrupt_removes_what_was_made, up_resumes_after_kill_9, a_changed_injector_is_not_reused,
-        a_full_etcd_is_explained_and_down_still_deletes]
+        a_full_etcd_is_explained_and_down_still_deletes, a_pod_that_waited_for_a_stalled_upload_is_replaced]
 }
 
 fn is_chunk(request: &Request) -> bool {
@@ -171,6 +172,35 @@ fn up_resumes_after_kill_9() {
     assert_eq!(api.proxy.count(|request| request.creates("configmaps")), stored() - 4);
     assert_eq!(site.run_app(), "hello");
     site.down("");
+}
+
+/// The Deployment sets out before the upload ends, and a kubelet backs off from a pod whose chunks are missing.
+fn a_pod_that_waited_for_a_stalled_upload_is_replaced() {
+    let (site, layout) = (Site::new("stalled", "restricted"), app("hello"));
+    let api = site.cluster.proxy("");
+    for is_killed in [false, true] {
+        // Being small, it leaves the upload nearly done at any pace.
+        let is_last = |request: &Request| request.creates("configmaps") && request.mentions("seed-payload-");
+        api.proxy.set(move |request| if is_last(request) { Verdict::Status(503) } else { Verdict::Pass });
+        let start = || api.route(site.up(&layout, "--no-probe")).start();
+        let mut up = start();
+        let waiting = eventually("a pod to wait", || site.items("pods").pop());
+        if is_killed {
+            drop(up);
+            api.proxy.pass_all();
+            up = start();
+        } else {
+            std::thread::sleep(Duration::from_secs(2));
+            api.proxy.pass_all();
+        }
+        up.wait().exits(0);
+        let lists_chunks = |request: &Request| request.method == "GET" && request.path.contains("configmaps?");
+        assert_eq!(api.proxy.count(lists_chunks) > 0, is_killed, "only a run's start has to list the chunks");
+        let pods = site.items("pods");
+        let running: Vec<_> = pods.iter().filter(|pod| pod["status"]["phase"] == "Running").map(name_of).collect();
+        assert!(running.len() == 1 && running[0] != name_of(&waiting), "{running:?}");
+        site.down("");
+    }
 }
 
 fn a_changed_injector_is_not_reused() {

@@ -38,6 +38,9 @@ impl Stuck {
 /// A kubelet acknowledges a pod at once, but the API shows a dead node as ready for almost a minute.
 pub const KUBELET_PATIENCE: Duration = Duration::from_secs(25);
 
+/// The same chunks have then been missing for 3.5 seconds.
+const LASTING_MOUNT_FAILURES: i32 = 4;
+
 fn stuck(blame: Blame, message: impl Into<String>, hint: &str) -> Stuck {
     Stuck { blame, problem: Problem::new(message).hint(hint), patience: Duration::ZERO }
 }
@@ -245,8 +248,8 @@ fn from_event(event: &Event) -> Option<Stuck> {
         "FailedMount" if message.contains("no space left") => {
             Some(stuck(Blame::Node, format!("the disk is full: {message}"), "free some disk on the node"))
         }
-        // These come and go while a kubelet fetches hundreds of chunks.
-        "FailedMount" if message.contains("not found") => {
+        // These come and go while the last chunks arrive, or while a kubelet fetches hundreds.
+        "FailedMount" if message.contains("not found") && event.count >= Some(LASTING_MOUNT_FAILURES) => {
             Some(after(30, stuck(Blame::Everywhere, message, "run `ociseed up` again to restore it")))
         }
         _ => None,
@@ -271,6 +274,16 @@ mod tests {
 
     fn ended(reason: &str, message: &str) -> Value {
         container(json!({"terminated": {"exitCode": 1, "reason": reason, "message": message}}))
+    }
+
+    #[test]
+    fn a_missing_chunk_counts_only_once_it_lasts() {
+        let blame = |count: i32| {
+            let event = json!({"metadata": {}, "involvedObject": {}, "reason": "FailedMount", "count": count,
+                "message": "configmap \"seed-chunk-0\" not found"});
+            from_event(&from_value(event).unwrap()).map(|stuck| stuck.blame)
+        };
+        assert_eq!([1, 3, 4].map(blame), [None, None, Some(Blame::Everywhere)]);
     }
 
     #[test]

@@ -28,6 +28,11 @@ impl ApiError {
         Self::Status { code: response.status.as_u16(), message, retry_after: seconds.map(Duration::from_secs) }
     }
 
+    /// What the API server answered, if that is why `outcome` failed.
+    pub fn behind<T>(outcome: &anyhow::Result<T>) -> Option<&Self> {
+        outcome.as_ref().err()?.downcast_ref()
+    }
+
     pub fn code(&self) -> Option<u16> {
         if let Self::Status { code, .. } = self { Some(*code) } else { None }
     }
@@ -39,6 +44,10 @@ impl ApiError {
     /// etcd then refuses every write, and stays so until somebody disarms its alarm.
     pub fn is_etcd_full(&self) -> bool {
         matches!(self, Self::Status { message, .. } if message.contains("database space exceeded"))
+    }
+
+    pub fn is_over_quota(&self) -> bool {
+        self.is_refusal() && self.to_string().contains("exceeded quota")
     }
 
     /// Authorization, admission or validation said no.

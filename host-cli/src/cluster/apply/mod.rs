@@ -6,7 +6,6 @@ mod turns;
 pub mod wait;
 
 pub use lock::Lock;
-pub use turns::is_over_quota;
 
 use super::api::{Api, ApiError, Key, Kind, Object};
 use super::seed::{Component, Seed};
@@ -41,6 +40,8 @@ pub struct Changes {
 #[derive(Default)]
 struct State {
     existing: BTreeSet<Key>,
+    /// Objects that were sent with no answer, or with a failure, and so may exist.
+    uncertain: BTreeSet<Key>,
     /// Objects of `before` that were replaced or deleted, as they were.
     snapshots: BTreeMap<Key, Value>,
 }
@@ -114,8 +115,11 @@ impl Changes {
 
     async fn create(&self, object: &Object) -> Result<(), ApiError> {
         let (api, sent) = (self.api.clone(), object.clone());
+        self.state().uncertain.insert(object.key.clone());
         self.write(async move { api.create(&sent).await.map(drop) }).await?;
-        self.state().existing.insert(object.key.clone());
+        let mut state = self.state();
+        state.uncertain.remove(&object.key);
+        state.existing.insert(object.key.clone());
         Ok(())
     }
 
@@ -215,6 +219,15 @@ impl Changes {
             }
         }
         outcome
+    }
+
+    /// Sweeps only if something may have to go, since the API server reads every chunk in order to list them.
+    pub async fn tidy(&self, keep: impl Fn(&Key) -> bool) -> Vec<String> {
+        let is_tidy = {
+            let state = self.state();
+            state.existing.union(&state.uncertain).all(&keep)
+        };
+        if is_tidy { Vec::new() } else { self.sweep(keep).await }
     }
 
     /// Deletes every object of the seed that `keep` refuses, whichever run made it. Gives what could not be.

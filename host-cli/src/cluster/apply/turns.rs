@@ -31,6 +31,7 @@ pub struct Turn<'a>(&'a Turns);
 impl Turns {
     /// Repeats `create` for as long as a quota refuses it and one of our own pods may yet make room.
     pub async fn take(&self, create: impl AsyncFn() -> Result<bool>) -> Result<Turn<'_>> {
+        let is_over_quota = |outcome: &_| ApiError::behind(outcome).is_some_and(ApiError::is_over_quota);
         let (started, mut outcome) = (Instant::now(), create().await);
         let _first = if is_over_quota(&outcome) { Some(self.line.lock().await) } else { None };
         while is_over_quota(&outcome) && self.may_make_room(started) {
@@ -61,9 +62,4 @@ impl Drop for Turn<'_> {
         let mut usage = self.0.usage();
         *usage = Usage { running: usage.running - 1, last_ended: Some(Instant::now()) };
     }
-}
-
-pub fn is_over_quota<T>(outcome: &Result<T>) -> bool {
-    let cause = outcome.as_ref().err().and_then(|error| error.downcast_ref::<ApiError>());
-    cause.is_some_and(|cause| cause.is_refusal() && cause.to_string().contains("exceeded quota"))
 }

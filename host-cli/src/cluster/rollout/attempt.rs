@@ -1,8 +1,8 @@
 //! Tries routes, nodes and carriers until the seed runs and a node has pulled from it.
 
+use super::Rollout;
 use super::checks::Routes;
 use super::delivery::cargo;
-use super::{Request, Rollout};
 use crate::cluster::api::Object;
 use crate::cluster::apply::wait::{self, Failure, Waiter};
 use crate::cluster::diagnose::{Blame, refusal_in};
@@ -145,7 +145,7 @@ impl<'a> Rollout<'a> {
 
     /// Gets a pod of the seed running, on one node and carrier after another.
     async fn start(&mut self, route: Route, is_scout: bool) -> Result<(Record, Object, Pod), Setback> {
-        let Request { events, images, .. } = *self.request;
+        let events = self.request.events;
         let mut last: Option<Problem> = None;
         for _ in 0..MAX_ATTEMPTS {
             let placement = self.place(route).map_err(|problem| match &last {
@@ -153,26 +153,22 @@ impl<'a> Rollout<'a> {
                 None => Setback::Route(problem),
             })?;
             self.upload_injector(placement.arch).await?;
-            let payload = if is_scout { None } else { self.upload_payload().await? };
-            let (record, cargo) = match self.record(route, placement.clone()) {
-                // A streamed seed is its own scout.
-                record if is_scout && record.via == Via::Stream => (record, Cargo::Stream),
-                record if is_scout => (record, Cargo::Nothing),
-                record => (record.holding(images), cargo(payload.as_ref())),
-            };
-            let deployment = self.planner.deployment(&record, cargo)?;
-            let place = on(placement.preferred.as_deref());
-            let is_scouts_pod = self.attempts.proof.is_some() && matches!(cargo, Cargo::Stream);
+            let (record, deployment, is_sent) = self.supply(route, &placement, is_scout).await?;
+            let (place, is_stream) = (on(placement.preferred.as_deref()), record.via == Via::Stream);
+            let is_scouts_pod = self.attempts.proof.is_some() && is_stream;
             if !is_scouts_pod && !self.had_pod_of(&deployment) {
                 events.step(format!(
                     "Starting {}{place} in {}",
-                    if matches!(cargo, Cargo::Nothing) { "a scout" } else { "the seed" },
+                    if is_scout && !is_stream { "a scout" } else { "the seed" },
                     placement.carrier
                 ));
             }
-            unless_refused(self.keep(&deployment).await)?;
+            self.wanted.insert(deployment.key.clone());
+            if !is_sent {
+                unless_refused(self.changes.ensure(&deployment).await)?;
+            }
 
-            let failure = match self.ready_pod(&deployment, is_scout || !matches!(cargo, Cargo::Stream)).await? {
+            let failure = match self.ready_pod(&deployment, is_scout || !is_stream).await? {
                 Ok(pod) => {
                     self.attempts.settled = Some((route, placement));
                     return Ok((record, deployment, pod));
@@ -186,6 +182,28 @@ impl<'a> Rollout<'a> {
             last = Some(problem);
         }
         Err(last.context("the seed cannot start")?.into())
+    }
+
+    /// Plans the seed's Deployment, and uploads the chunks that it mounts. Also gives whether it went with them.
+    async fn supply(&mut self, route: Route, placement: &Placement, is_scout: bool) -> Result<(Record, Object, bool)> {
+        loop {
+            let payload = if is_scout { None } else { self.delivery.objects(&self.planner) };
+            let (record, cargo) = match self.record(route, placement.clone()) {
+                // A streamed seed is its own scout.
+                record if is_scout && record.via == Via::Stream => (record, Cargo::Stream),
+                record if is_scout => (record, Cargo::Nothing),
+                record => (record.holding(self.request.images), cargo(payload.as_ref())),
+            };
+            let deployment = self.planner.deployment(&record, cargo)?;
+            let chunks = payload.map(|payload| payload.objects).unwrap_or_default();
+            match self.upload_chunks(&chunks, &deployment).await {
+                Ok(is_sent) => {
+                    self.wanted.extend(chunks.into_iter().map(|chunk| chunk.key));
+                    return Ok((record, deployment, is_sent));
+                }
+                Err(error) => self.shrink_requests(error)?,
+            }
+        }
     }
 
     async fn ready_pod(&self, deployment: &Object, must_be_ready: bool) -> Result<Result<Pod, Failure>> {
@@ -244,17 +262,13 @@ impl<'a> Rollout<'a> {
         Waiter { api: self.request.api, patience: self.request.options.timeout, since: self.lock.since() }
     }
 
-    pub(super) fn nodes(&self) -> &'a [Node] {
-        self.facts.nodes.as_deref().unwrap_or_default()
-    }
-
     /// Whether the images are for this node.
     pub(super) fn is_meant(&self, node: &Node) -> bool {
         self.request.load.is_none_or(|load| load.nodes.includes(&node.name, &node.labels))
     }
 
     pub(super) fn dead_nodes(&self) -> Vec<String> {
-        dead_names(self.nodes())
+        dead_names(self.planner.nodes)
     }
 }
 

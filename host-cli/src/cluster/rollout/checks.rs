@@ -36,7 +36,7 @@ impl Rollout<'_> {
     /// What needs no dry run to be known.
     pub(super) fn known_problems(&self) -> Vec<Problem> {
         let Request { options, images, events, .. } = *self.request;
-        let nodes = self.facts.nodes.as_deref().unwrap_or_default();
+        let nodes = self.planner.nodes;
         let purposes = [
             (Purpose::Always, true),
             (Purpose::NewNamespace, matches!(self.facts.namespace, NamespaceState::Absent)),

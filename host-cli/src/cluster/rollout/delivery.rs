@@ -1,19 +1,16 @@
-//! Chooses how the payload travels, and uploads what travels as objects.
+//! Chooses how the payload travels, and in requests of which size.
 
 use super::{Request, Rollout};
-use crate::cluster::api::{ApiError, Kind, Object};
-use crate::cluster::apply::PARALLEL;
+use crate::cluster::api::{ApiError, Kind};
 use crate::cluster::options::Via;
 use crate::cluster::plan::registry::Cargo;
 use crate::cluster::plan::{PayloadObjects, Planner};
 use crate::cluster::preflight::permissions::Purpose;
 use crate::events::Events;
 use crate::images::Images;
-use crate::injectors::Arch;
 use crate::pack::Packed;
-use crate::problem::{Problem, count};
+use crate::problem::Problem;
 use anyhow::{Result, bail};
-use futures::{StreamExt, TryStreamExt, stream};
 use std::sync::Arc;
 
 /// Up to here, `auto` uses ConfigMaps.
@@ -112,44 +109,8 @@ impl Rollout<'_> {
         if self.delivery.has_small_chunks { self.use_small_requests() } else { Ok(()) }
     }
 
-    pub(super) async fn upload_injector(&mut self, arch: Arch) -> Result<()> {
-        let injector = self.planner.injector(arch)?;
-        if self.wanted.insert(injector.key.clone()) {
-            while let Err(error) = self.changes.ensure(&injector).await {
-                self.shrink_requests(error)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Sends the chunks that the cluster lacks. Gives `None` for a stream.
-    pub(super) async fn upload_payload(&mut self) -> Result<Option<PayloadObjects>> {
-        while let Some(payload) = self.delivery.objects(&self.planner) {
-            match self.upload(&payload.objects).await {
-                Ok(()) => {
-                    self.wanted.extend(payload.objects.iter().map(|object| object.key.clone()));
-                    return Ok(Some(payload));
-                }
-                Err(error) => self.shrink_requests(error)?,
-            }
-        }
-        Ok(None)
-    }
-
-    async fn upload(&self, objects: &[Object]) -> Result<()> {
-        let lacking: Vec<&Object> = objects.iter().filter(|object| !self.changes.exists(&object.key)).collect();
-        let Some(first) = lacking.first() else { return Ok(()) };
-        let events = self.request.events;
-        let what = count(lacking.len(), &format!("{:?}", first.key.kind));
-        events.transfer(format!("Uploading {what}"), lacking.iter().map(|object| object.file_size()).sum());
-        let uploads = lacking
-            .iter()
-            .map(|object| async { self.changes.ensure(object).await.map(|_| events.advanced(object.file_size())) });
-        stream::iter(uploads).buffer_unordered(PARALLEL).try_collect().await
-    }
-
     /// Answers a 413 once, and passes any other error on.
-    fn shrink_requests(&mut self, error: anyhow::Error) -> Result<()> {
+    pub(super) fn shrink_requests(&mut self, error: anyhow::Error) -> Result<()> {
         let cause = error.downcast_ref::<ApiError>();
         // Some proxies hang up on a large request before we can read why.
         let is_dropped = matches!(cause, Some(ApiError::Dropped(_)));

@@ -2,8 +2,8 @@
 
 use super::probe::ROUTING_PATIENCE;
 use super::{Load, Request, Rollout};
-use crate::cluster::apply::is_over_quota;
-use crate::cluster::diagnose::{explained, refusal_in};
+use crate::cluster::api::ApiError;
+use crate::cluster::diagnose::explained;
 use crate::cluster::plan::load::{self, ImageLoad, NodeLoad, Outcome};
 use crate::cluster::pull::{self, Pull};
 use crate::cluster::record::{Record, Route};
@@ -109,13 +109,12 @@ impl Rollout<'_> {
             let pod = if asks_nothing { self.planner.asking_nothing(pod) } else { pod };
             anyhow::Ok(pull::run(self.request.api, &self.changes, &pod, patience).await?.0)
         };
-        let is_refused = |outcome: &Result<_>| outcome.as_ref().is_err_and(|error| refusal_in(error).is_some());
         let mut outcome = run(true).await;
-        if is_refused(&outcome) && !is_over_quota(&outcome) {
+        if ApiError::behind(&outcome).is_some_and(|cause| cause.is_refusal() && !cause.is_over_quota()) {
             // A LimitRange or a policy may demand requests.
             outcome = run(false).await;
         }
-        if !is_refused(&outcome) || images.len() < 2 {
+        if !ApiError::behind(&outcome).is_some_and(ApiError::is_refusal) || images.len() < 2 {
             return outcome;
         }
         let mut pulls = Vec::new();
@@ -127,6 +126,6 @@ impl Rollout<'_> {
 
     /// If there is an injector for it.
     fn arch_of(&self, node: &str) -> Option<Arch> {
-        self.ranker.injector_for(self.nodes().iter().find(|own| own.name == node)?).ok()
+        self.ranker.injector_for(self.planner.nodes.iter().find(|own| own.name == node)?).ok()
     }
 }

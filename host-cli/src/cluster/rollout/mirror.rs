@@ -44,7 +44,7 @@ impl Rollout<'_> {
 
     /// The Linux nodes that are meant.
     fn mirrored_nodes(&self) -> impl Iterator<Item = &Node> {
-        self.nodes().iter().filter(|node| node.os == "linux" && self.is_meant(node))
+        self.planner.nodes.iter().filter(|node| node.os == "linux" && self.is_meant(node))
     }
 
     fn entry(&self, node: &Node, arch: Arch, carrier: &str) -> Option<Entry> {

@@ -11,6 +11,7 @@ mod relays;
 mod resume;
 mod stream;
 mod undo;
+mod upload;
 
 use super::api::{Api, Key, Kind, Object};
 use super::apply::{Changes, Lock};
@@ -134,7 +135,7 @@ pub async fn up(request: &Request<'_>) -> Result<Outcome> {
         let is_wanted = request.load.is_none() && !has_failed;
         let failures = match is_wanted {
             _ if request.dry_run => Vec::new(),
-            true => rollout.changes.sweep(|key| rollout.wanted.contains(key)).await,
+            true => rollout.changes.tidy(|key| rollout.wanted.contains(key)).await,
             false => rollout.undo(has_failed).await,
         };
         (outcome, is_wanted || (has_failed && options.keep_on_failure), failures)

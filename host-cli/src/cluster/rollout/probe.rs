@@ -41,7 +41,7 @@ impl Rollout<'_> {
         let has_network = |node: &&Node| record.route == Route::Pinned || node.health == Health::Ready;
         let can_run_probe = |node: &&Node| node.is_alive_linux() && Arch::from_name(&node.arch).is_some();
         let (mut witnesses, cut_off): (Vec<&Node>, Vec<&Node>) =
-            self.nodes().iter().filter(can_run_probe).partition(has_network);
+            self.planner.nodes.iter().filter(can_run_probe).partition(has_network);
         witnesses.sort_by_key(|node| {
             (
                 self.attempts.excluded.nodes.contains_key(&node.name),
@@ -64,7 +64,7 @@ impl Rollout<'_> {
                 pulls.extend(
                     cut_off.iter().map(|node| (Pull::Failed("it has no pod network".into()), node.name.clone())),
                 );
-                for node in self.nodes().iter().filter(|node| !can_run_probe(node)) {
+                for node in self.planner.nodes.iter().filter(|node| !can_run_probe(node)) {
                     events.warning(format!("{} is not proved: it is down, or not Linux on amd64 or arm64", node.name));
                 }
             }
@@ -95,7 +95,7 @@ impl Rollout<'_> {
         };
         let mut failures = pulls.iter().filter_map(failure);
         let Some(first) = failures.next() else { return Ok(pulls.into_iter().map(|(_, node)| node).collect()) };
-        let problem = plain_http_advice(self.nodes(), record.port)
+        let problem = plain_http_advice(self.planner.nodes, record.port)
             .into_iter()
             .fold(Problem::new(first).details(failures), Problem::hint);
         match pulls.iter().any(|(pull, _)| matches!(pull, Pull::Failed(_))) {

@@ -28,8 +28,10 @@ impl Rollout<'_> {
             Route::Pinned => self.planner.pinned_address(record)?,
         };
         let (events, upstream) = (self.request.events, Upstream::Address(upstream));
-        let can_start = |name: &&String| self.nodes().iter().any(|node| node.name == **name && node.is_alive_linux());
-        let live: BTreeSet<String> = self.nodes().iter().map(|node| &node.name).filter(can_start).cloned().collect();
+        let can_start =
+            |name: &&String| self.planner.nodes.iter().any(|node| node.name == **name && node.is_alive_linux());
+        let live: BTreeSet<String> =
+            self.planner.nodes.iter().map(|node| &node.name).filter(can_start).cloned().collect();
         let mut passed_over = BTreeSet::new();
         'replan: loop {
             let (groups, uncovered) = self.ranker.groups(&record.placement, &self.attempts.excluded);
