@@ -1,12 +1,16 @@
 //! `up` and `load` on the testbed.
 
 use crate::baseline;
-use crate::measure::{MIB, Target, compare, image_of, medians, peak_memory, seconds, state};
+use crate::measure::{MIB, Target, compare, image_of, medians, peak_memory, seconds, staggered_medians, state};
 use ociseed_tests::cluster::{PAUSE, Testbed};
 use ociseed_tests::layout::{APP, Layout};
 use ociseed_tests::process::Run;
 use serde_json::json;
 use std::process::Command;
+use std::time::Duration;
+
+/// How often a kubelet asks its runtime what has changed.
+const KUBELET_TICK: Duration = Duration::from_secs(1);
 
 fn ociseed(cluster: &Testbed, command: &str, layout: &Layout) -> Command {
     cluster.ociseed(&format!("{command} {} -n default", layout.path().display()))
@@ -19,10 +23,11 @@ pub fn up() {
         cluster.ociseed("down -n default").ok();
         taken
     };
-    for (mib, rounds, target) in [(20, 5, 4.0), (100, 3, 10.0)] {
+    for (mib, rounds, target) in [(20, 9, 4.0), (100, 3, 10.0)] {
         let layout = image_of(mib, 4, "");
-        let [ours, proved, theirs] = medians(
+        let [ours, proved, theirs] = staggered_medians(
             rounds,
+            KUBELET_TICK,
             [&|| timed("up --no-probe", &layout), &|| timed("up", &layout), &|| baseline::seconds(&cluster, &layout)],
         );
         compare(

@@ -10,11 +10,22 @@ pub const MIB: usize = 1 << 20;
 
 /// Runs each once a round, in turn, and gives each one's median.
 pub fn medians<const N: usize>(rounds: usize, contenders: [&dyn Fn() -> f64; N]) -> [f64; N] {
+    staggered_medians(rounds, Duration::ZERO, contenders)
+}
+
+/// The pauses before the rounds are spread evenly over `period`. What ends on a clock's tick would otherwise have
+/// the next contender start at the same point between two ticks each time.
+pub fn staggered_medians<const N: usize>(
+    rounds: usize,
+    period: Duration,
+    contenders: [&dyn Fn() -> f64; N],
+) -> [f64; N] {
     let mut results = [const { Vec::new() }; N];
-    for _ in 0..rounds {
+    for round in 0..rounds {
         for (own, contender) in results.iter_mut().zip(contenders) {
             // So that none pays for writing out another's files.
             command("sync").ok();
+            std::thread::sleep(period.mul_f64(round as f64 / rounds as f64));
             own.push(contender());
         }
     }
