@@ -23,7 +23,7 @@ pub fn up() {
         cluster.ociseed("down -n default").ok();
         taken
     };
-    for (mib, rounds, target) in [(20, 9, 4.0), (100, 3, 10.0)] {
+    for (mib, rounds, target) in [(20, 15, 4.0), (100, 3, 10.0)] {
         let layout = image_of(mib, 4, "");
         let [ours, proved, theirs] = staggered_medians(
             rounds,
