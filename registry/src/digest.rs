@@ -118,11 +118,17 @@ impl fmt::Display for Digest {
 pub enum Hasher {
     Sha256(sha2::Sha256),
     Sha512(sha2::Sha512),
+    #[cfg(feature = "ring")]
+    RingSha256(ring::digest::Context),
 }
 
 impl Hasher {
     pub fn new(algorithm: Algorithm) -> Self {
         match algorithm {
+            #[cfg(all(feature = "ring", target_arch = "x86_64"))]
+            Algorithm::Sha256 if !is_x86_feature_detected!("sha") => {
+                Self::RingSha256(ring::digest::Context::new(&ring::digest::SHA256))
+            }
             Algorithm::Sha256 => Self::Sha256(sha2::Sha256::new()),
             Algorithm::Sha512 => Self::Sha512(sha2::Sha512::new()),
         }
@@ -132,6 +138,8 @@ impl Hasher {
         match self {
             Self::Sha256(state) => state.update(bytes),
             Self::Sha512(state) => state.update(bytes),
+            #[cfg(feature = "ring")]
+            Self::RingSha256(state) => state.update(bytes),
         }
     }
 
@@ -139,6 +147,8 @@ impl Hasher {
         let (algorithm, sum) = match self {
             Self::Sha256(state) => (Algorithm::Sha256, state.finalize().to_vec()),
             Self::Sha512(state) => (Algorithm::Sha512, state.finalize().to_vec()),
+            #[cfg(feature = "ring")]
+            Self::RingSha256(state) => (Algorithm::Sha256, state.finish().as_ref().to_vec()),
         };
         let mut text = format!("{}:", algorithm.name());
         let nibbles = sum.iter().flat_map(|byte| [byte >> 4, byte & 15]);
@@ -190,6 +200,20 @@ mod tests {
         assert_eq!(Digest::of(b"abc").hex(), ABC);
         assert!(Digest::with(Algorithm::Sha512, b"abc").as_str().starts_with("sha512:ddaf35a193617abacc417349ae2041"));
         assert_eq!(HashingReader::new(&b"abc"[..], Algorithm::Sha256).drain().unwrap().hex(), ABC);
+    }
+
+    #[cfg(feature = "ring")]
+    #[test]
+    fn the_cli_and_the_injector_hash_alike_wherever_the_input_is_cut() {
+        let bytes: Vec<u8> = (0..=u8::MAX).collect();
+        for (length, step) in (0..=bytes.len()).flat_map(|length| [1, 63, 64, 65, 256].map(|step| (length, step))) {
+            let ring = Hasher::RingSha256(ring::digest::Context::new(&ring::digest::SHA256));
+            let [cli, injector] = [ring, Hasher::Sha256(sha2::Sha256::new())].map(|mut hasher| {
+                bytes[..length].chunks(step).for_each(|piece| hasher.update(piece));
+                hasher.finish()
+            });
+            assert_eq!(cli, injector, "{length} bytes, {step} at a time");
+        }
     }
 
     #[test]
