@@ -16,11 +16,18 @@ pub fn all() -> Vec<Trial> {
         every_request_backs_off, a_write_whose_answer_is_lost_counts_once,
         a_cap_on_requests_makes_chunks_smaller, the_injectors_own_error_is_shown,
         an_interrupt_removes_what_was_made, up_resumes_after_kill_9, a_changed_injector_is_not_reused,
-        a_full_etcd_is_explained_and_down_still_deletes, a_pod_that_waited_for_a_stalled_upload_is_replaced]
+        a_full_etcd_is_explained_and_down_still_deletes, a_pod_that_waited_for_a_stalled_upload_is_replaced,
+        a_passing_ready_is_not_believed]
 }
 
 fn is_chunk(request: &Request) -> bool {
     request.creates("configmaps") && request.mentions("seed-chunk-")
+}
+
+fn corrupt(request: &mut Request) {
+    if is_chunk(request) {
+        request.body[5000..5004].copy_from_slice(b"oops");
+    }
 }
 
 /// Tells whether a request is the first of its kind. The lock's renewals count as one.
@@ -99,12 +106,7 @@ fn a_cap_on_requests_makes_chunks_smaller() {
 fn the_injectors_own_error_is_shown() {
     let (site, layout) = (Site::new("corrupt", "restricted"), app("hello"));
     let api = site.cluster.proxy("");
-    let corrupt = |request: &mut Request| {
-        if is_chunk(request) {
-            request.body[5000..5004].copy_from_slice(b"oops");
-        }
-    };
-    api.proxy.set(move |request| (corrupt(request), Verdict::Pass).1);
+    api.proxy.set(|request| (corrupt(request), Verdict::Pass).1);
     api.route(site.up(&layout, "--no-probe")).fails(&["chunk-000000 is corrupt"]).never_says("within");
     site.assert_as_found();
 
@@ -133,6 +135,52 @@ fn the_injectors_own_error_is_shown() {
     let left = site.items("configmaps -l app.kubernetes.io/instance=seed");
     assert_eq!(left.len(), 3);
     failed.says(&left.iter().map(name_of).collect::<Vec<_>>());
+    site.down("");
+}
+
+/// A kubelet can call a pod ready for a second after its start hook has failed. That is rare, so the test plays its part.
+fn a_passing_ready_is_not_believed() {
+    let (site, layout) = (Site::new("passing-ready", "restricted"), app("hello"));
+    let api = site.cluster.proxy("");
+    api.proxy.set(|request| {
+        corrupt(request);
+        if request.creates("deployments") {
+            let mut deployment: Value = serde_json::from_slice(&request.body).unwrap();
+            deployment["spec"]["template"]["spec"]["schedulerName"] = "the-test".into();
+            request.body = deployment.to_string().into();
+        }
+        // So that `up` cannot see the pod stay ready, however slowly the test runs.
+        let watches_one_pod = request.path.contains("/pods?") && request.path.contains("metadata.name");
+        if watches_one_pod { Verdict::Status(503) } else { Verdict::Pass }
+    });
+    let mut up = api.route(site.up(&layout, "--no-probe")).start();
+    up.after("Starting the seed");
+    let pod = eventually("a pod", || site.items("pods").pop());
+    let has_sent = |text: &str| (api.proxy.count(|request| request.path.contains(text)) > 0).then_some(());
+    let set_ready = |ready: &str| {
+        let status = json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}});
+        site.kubectl(&format!("patch pod {} --subresource status -p {status}", name_of(&pod))).ok();
+    };
+    set_ready("True");
+    eventually("up to ask the pod itself", || has_sent("/portforward"));
+    set_ready("False");
+    api.proxy.pass_all();
+    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": name_of(&pod)}, "target": {"name": "node1"}});
+    site.kubectl("create -f -").ok_with_input(&binding.to_string());
+    up.wait().exits(1).says(&["chunk-000000 is corrupt"]);
+    site.assert_as_found();
+
+    api.proxy.set(|request| if request.is_upgrade() { Verdict::Status(400) } else { Verdict::Pass });
+    api.route(site.up(&layout, "--no-probe")).ok();
+    assert_eq!((has_sent("/portforward"), site.run_app().as_str()), (Some(()), "hello"));
+
+    // The Deployment would believe it too, and end the old pod.
+    site.up(&app("second"), "--no-probe").ok();
+    let pod = site.seed_pod();
+    let container = &pod["spec"]["containers"][0];
+    assert!(container["readinessProbe"].is_object() && container["lifecycle"].is_null(), "{container}");
+    site.up(&app("second"), "--no-probe").ok();
+    assert_eq!(name_of(&site.seed_pod()), name_of(&pod));
     site.down("");
 }
 

@@ -25,6 +25,15 @@ pub enum Cargo<'a> {
     Stream,
 }
 
+/// How the kubelet learns that a pod on the pod network listens.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Readiness {
+    Probe,
+    /// The kubelet holds the pod back until a start hook returns, which spares the wait for a probe's next turn.
+    /// But it keeps no record of a hook that failed, and may then call the dead pod ready for a second.
+    Hook,
+}
+
 /// The revision that a pod bears, or that a Deployment's or DaemonSet's pods will.
 pub fn revision(workload: &Object) -> &str {
     let pod = workload.body["spec"].get("template").unwrap_or(&workload.body);
@@ -32,8 +41,8 @@ pub fn revision(workload: &Object) -> &str {
 }
 
 impl Planner<'_> {
-    pub fn deployment(&self, record: &Record, cargo: Cargo) -> Result<Object> {
-        let mut template = self.template(Component::Registry, self.registry_spec(record, cargo)?);
+    pub fn deployment(&self, record: &Record, cargo: Cargo, readiness: Readiness) -> Result<Object> {
+        let mut template = self.template(Component::Registry, self.registry_spec(record, cargo, readiness)?);
         if record.route == Route::Pinned {
             // Old and new pod share the port, so only a tag that the old one lacks tells that the new one listens.
             let tag = template["metadata"]["labels"][REVISION].as_str().unwrap_or_default().to_owned();
@@ -58,7 +67,7 @@ impl Planner<'_> {
         Ok(deployment)
     }
 
-    fn registry_spec(&self, record: &Record, cargo: Cargo) -> Result<Value> {
+    fn registry_spec(&self, record: &Record, cargo: Cargo, readiness: Readiness) -> Result<Value> {
         let placement = &record.placement;
         let mut arguments = match cargo {
             Cargo::Nothing => vec!["scout", "--probe"],
@@ -91,10 +100,9 @@ impl Planner<'_> {
             // It listens only once everything is verified.
             let listens =
                 |period: u32| json!({"tcpSocket": {"port": POD_PORT}, "periodSeconds": period, "timeoutSeconds": 3});
-            if matches!(cargo, Cargo::Stream) {
+            if readiness == Readiness::Probe || matches!(cargo, Cargo::Stream) {
                 container["readinessProbe"] = listens(1);
             } else {
-                // The kubelet holds the pod back until the hook returns. A probe would wait for its next whole second.
                 container["lifecycle"]["postStart"]["exec"]["command"] =
                     json!([INJECTOR_PATH, "await", record::registry_address(POD_PORT)]);
                 container["livenessProbe"] = listens(30);

@@ -1,7 +1,7 @@
 //! A whole seed as a list of objects, for somebody else to apply.
 
 use super::placement::{Exclusions, Ranker};
-use super::registry::Cargo;
+use super::registry::{Cargo, Readiness};
 use super::relays::{Door, Upstream};
 use super::{Planner, limits};
 use crate::cluster::api::{Kind, Object};
@@ -43,7 +43,7 @@ impl Planner<'_> {
         objects.extend([
             self.service(route),
             self.network_policy(),
-            self.deployment(&record, Cargo::Objects(&payload))?,
+            self.deployment(&record, Cargo::Objects(&payload), Readiness::Probe)?,
         ]);
         for group in
             ranker.groups(&record.placement, &Exclusions::default()).0.iter().filter(|_| route == Route::Relayed)

@@ -2,7 +2,7 @@
 
 use super::Planner;
 use super::placement::{Exclusions, Ranker};
-use super::registry::Cargo;
+use super::registry::{Cargo, Readiness};
 use super::relays::Upstream;
 use crate::cluster::api::Object;
 use crate::cluster::options::{Expose, Options, Via};
@@ -72,7 +72,7 @@ impl Case {
 
     fn deployment(&self, route: Route, leaves_uid_open: bool) -> Object {
         let record = Record::new(Via::Stream, route, 30050, self.ranker().best(route, &self.excluded).unwrap());
-        self.planner(leaves_uid_open).deployment(&record, Cargo::Stream).unwrap()
+        self.planner(leaves_uid_open).deployment(&record, Cargo::Stream, Readiness::Probe).unwrap()
     }
 }
 

@@ -16,12 +16,13 @@ pub enum Purpose {
     Mirror,
     Secrets,
     Stream,
+    PortForward,
     NetworkPolicy,
 }
 
 const MANAGE: &[&str] = &["get", "list", "create", "update", "delete"];
 const STORE: &[&str] = &["get", "list", "create", "delete"];
-const NEEDS: [(Purpose, Kind, &str, &[&str]); 14] = [
+const NEEDS: [(Purpose, Kind, &str, &[&str]); 15] = [
     (Purpose::Always, Kind::ServiceAccount, "", MANAGE),
     (Purpose::Always, Kind::ConfigMap, "", STORE),
     (Purpose::Always, Kind::Deployment, "", MANAGE),
@@ -37,6 +38,7 @@ const NEEDS: [(Purpose, Kind, &str, &[&str]); 14] = [
     (Purpose::Secrets, Kind::Secret, "", STORE),
     // A WebSocket starts as a GET, and from Kubernetes 1.35 needs both.
     (Purpose::Stream, Kind::Pod, "exec", &["get", "create"]),
+    (Purpose::PortForward, Kind::Pod, "portforward", &["get", "create"]),
     (Purpose::NetworkPolicy, Kind::NetworkPolicy, "", MANAGE),
 ];
 

@@ -194,7 +194,7 @@ impl<'a> Rollout<'a> {
                 record if is_scout => (record, Cargo::Nothing),
                 record => (record.holding(self.request.images), cargo(payload.as_ref())),
             };
-            let deployment = self.planner.deployment(&record, cargo)?;
+            let deployment = self.deployment(&record, cargo)?;
             let chunks = payload.map(|payload| payload.objects).unwrap_or_default();
             match self.upload_chunks(&chunks, &deployment).await {
                 Ok(is_sent) => {
@@ -204,11 +204,6 @@ impl<'a> Rollout<'a> {
                 Err(error) => self.shrink_requests(error)?,
             }
         }
-    }
-
-    async fn ready_pod(&self, deployment: &Object, must_be_ready: bool) -> Result<Result<Pod, Failure>> {
-        let is_there = |pod: &&&Pod| if must_be_ready { pod.is_ready() } else { pod.is_running() };
-        self.waiter().pods_of(deployment, |pods| pods.iter().find(is_there).map(|pod| (*pod).clone()), |_| true).await
     }
 
     fn exclude(&mut self, placement: &Placement, failure: Failure) -> Result<(), Setback> {

@@ -145,7 +145,7 @@ impl Rollout<'_> {
     async fn imposed_on_the_pod(&self) -> Result<Option<Problem>> {
         let Request { options, images, events, .. } = *self.request;
         let Ok(placement) = self.place(Route::Pinned) else { return Ok(None) };
-        let scout = self.planner.deployment(&self.record(Route::NodePort, placement), Cargo::Nothing)?;
+        let scout = self.deployment(&self.record(Route::NodePort, placement), Cargo::Nothing)?;
         let pod = self.planner.pod("-rehearsal", &scout.body["spec"]["template"]);
         let Some(pod) = self.rehearsal().admitted(&pod).await? else { return Ok(None) };
         if let Some(carrier) = pod.carrier().filter(|_| pod.always_pulls()) {
@@ -190,7 +190,7 @@ impl Rollout<'_> {
             Err(problem) => return Ok(Some(problem)),
         };
         let payload = self.delivery.objects(&self.planner);
-        let mut workloads = vec![self.planner.deployment(&record, super::delivery::cargo(payload.as_ref()))?];
+        let mut workloads = vec![self.deployment(&record, super::delivery::cargo(payload.as_ref()))?];
         if let Some(group) = self
             .ranker
             .groups(&record.placement, &self.attempts.excluded)

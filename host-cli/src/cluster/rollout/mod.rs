@@ -7,6 +7,7 @@ mod delivery;
 mod load;
 mod mirror;
 mod probe;
+mod readiness;
 mod relays;
 mod resume;
 mod stream;
@@ -262,7 +263,7 @@ impl Rollout<'_> {
         // Only a new pod that would take over from one with images has to hold back.
         let replaces = || {
             old.is_some_and(|old| old.index.is_some())
-                && !self.planner.deployment(&record, Cargo::Stream).is_ok_and(|own| self.had_pod_of(&own))
+                && !self.deployment(&record, Cargo::Stream).is_ok_and(|own| self.had_pod_of(&own))
         };
         Record { holds_back: record.via == Via::Stream && (holds_back || replaces()), ..record }
     }

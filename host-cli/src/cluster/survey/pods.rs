@@ -11,6 +11,7 @@ pub trait PodFacts {
     fn revision(&self) -> Option<&str>;
     fn carrier(&self) -> Option<&str>;
     fn always_pulls(&self) -> bool;
+    fn has_start_hook(&self) -> bool;
     fn limit(&self, resource: &str) -> Option<&str>;
     fn condition(&self, kind: &str) -> Option<&PodCondition>;
     fn container(&self) -> Option<&ContainerStatus>;
@@ -60,6 +61,10 @@ impl PodFacts for Pod {
 
     fn always_pulls(&self) -> bool {
         own_container(self).is_some_and(|container| container.image_pull_policy.as_deref() == Some("Always"))
+    }
+
+    fn has_start_hook(&self) -> bool {
+        own_container(self).and_then(|container| container.lifecycle.as_ref()?.post_start.as_ref()).is_some()
     }
 
     fn limit(&self, resource: &str) -> Option<&str> {
