@@ -3,7 +3,7 @@
 mod client_keys;
 pub mod self_signed;
 
-use rustls::crypto::CryptoProvider;
+use rustls::crypto::{CryptoProvider, ring::kx_group};
 use rustls::pki_types::CertificateDer;
 use std::sync::{Arc, LazyLock};
 
@@ -17,7 +17,9 @@ pub fn provider() -> Arc<CryptoProvider> {
             reason = "ring has no post-quantum key exchange, but links statically with a plain C compiler"
         )]
         let ring = rustls::crypto::ring::default_provider();
-        CryptoProvider { key_provider: client_keys::AnyVersion::around(ring.key_provider), ..ring }.into()
+        // A server takes the first that it knows. P-384, the default, costs both ends milliseconds a connection.
+        let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+        CryptoProvider { kx_groups, key_provider: client_keys::AnyVersion::around(ring.key_provider), ..ring }.into()
     });
     PROVIDER.clone()
 }
