@@ -1,8 +1,10 @@
 //! The second stage: images become a payload. `docs/payload.md` gives the format.
 //!
 //! One thread reads and verifies blobs and cuts the tar stream into pieces, a pool makes a gzip member of each piece,
-//! and the caller's thread joins the members into chunks. Where pieces and chunks end depends only on the content.
+//! the caller's thread joins the members into chunks, and one more hashes them all. Where pieces and chunks end depends
+//! only on the content.
 
+mod checksum;
 mod folder;
 mod members;
 mod packed;
@@ -14,7 +16,7 @@ pub use packed::Packed;
 use crate::events::Events;
 use crate::images::Images;
 use anyhow::Result;
-use ociseed_registry::digest::{Algorithm, Digest, Hasher};
+use ociseed_registry::digest::Digest;
 use ociseed_registry::limits::CHUNK_BYTES;
 use ociseed_registry::payload::{ChunkRecord, SeedFile};
 
@@ -22,13 +24,12 @@ use ociseed_registry::payload::{ChunkRecord, SeedFile};
 pub fn pack(images: &Images, events: &Events, keep: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<SeedFile> {
     events.transfer("Packing", images.size());
     let index = images.index();
-    let mut whole = Hasher::new(Algorithm::Sha256);
+    let whole = checksum::Checksum::start()?;
     let mut chunks = Vec::new();
     let mut chunk = Vec::with_capacity(CHUNK_BYTES);
 
     let produce = |emit: &mut dyn FnMut(pieces::Piece) -> Result<()>| pieces::cut(images, &index, events, emit);
     members::compress_in_order(produce, &mut |member| {
-        whole.update(&member.bytes);
         let mut rest = &member.bytes[..];
         while !rest.is_empty() {
             let (taken, left) = rest.split_at(rest.len().min(CHUNK_BYTES - chunk.len()));
@@ -40,10 +41,11 @@ pub fn pack(images: &Images, events: &Events, keep: &mut dyn FnMut(&[u8]) -> Res
                 chunk.clear();
             }
         }
+        whole.add(member.bytes);
         Ok(())
     })?;
     let size = chunks.iter().map(|chunk| chunk.size).sum();
-    Ok(SeedFile { format: SeedFile::FORMAT, sha256: whole.finish(), size, index: Digest::of(&index), chunks })
+    Ok(SeedFile { format: SeedFile::FORMAT, sha256: whole.finish()?, size, index: Digest::of(&index), chunks })
 }
 
 #[cfg(test)]
