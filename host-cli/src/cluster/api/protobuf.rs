@@ -2,7 +2,7 @@
 //! injector fits through a proxy that caps requests at 1 MiB.
 
 use super::{Kind, Object};
-use std::io;
+use std::io::{self, Read};
 
 pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 
@@ -19,21 +19,32 @@ pub fn encode(object: &Object) -> io::Result<Vec<u8>> {
     }
     let (kind, data, immutable) = if object.key.kind == Kind::Secret { ("Secret", 2, 5) } else { ("ConfigMap", 3, 4) };
     let mut body = [field(1, &metadata), vec![immutable << 3, 1]].concat();
-    if let Some((name, content)) = &object.file {
-        body.extend(entry(data, name, &content.to_vec()?));
+    // The content ends each field that holds it, so it is read straight into its place.
+    let size = object.file.as_ref().map_or(0, |(_, content)| content.size() as usize);
+    if let Some((name, _)) = &object.file {
+        body.extend(open_field(data, &[field(1, name.as_bytes()), open_field(2, &[], size)].concat(), size));
     }
     let type_meta = [field(1, b"v1"), field(2, kind.as_bytes())].concat();
-    Ok([b"k8s\0".to_vec(), field(1, &type_meta), field(2, &body)].concat())
+    let mut encoded = [b"k8s\0".to_vec(), field(1, &type_meta), open_field(2, &body, size)].concat();
+    if let Some((_, content)) = &object.file {
+        encoded.reserve_exact(size);
+        content.open()?.read_to_end(&mut encoded)?;
+    }
+    Ok(encoded)
 }
 
 fn entry(number: u8, key: &str, value: &[u8]) -> Vec<u8> {
     field(number, &[field(1, key.as_bytes()), field(2, value)].concat())
 }
 
-/// A length-delimited field with a number below 16.
 fn field(number: u8, content: &[u8]) -> Vec<u8> {
+    open_field(number, content, 0)
+}
+
+/// A length-delimited field with a number below 16, without the last `to_follow` bytes of its content.
+fn open_field(number: u8, content: &[u8], to_follow: usize) -> Vec<u8> {
     let mut encoded = vec![number << 3 | 2];
-    let mut length = content.len();
+    let mut length = content.len() + to_follow;
     while length >= 0x80 {
         encoded.push(length as u8 | 0x80);
         length >>= 7;
