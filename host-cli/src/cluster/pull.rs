@@ -35,7 +35,7 @@ pub async fn run(
         .collect();
     let has_ended = |pod: &Pod| names.iter().all(|name| outcome(pod, name).is_some());
     let (start, first_patience) = (Instant::now(), patience.min(KUBELET_PATIENCE));
-    let mut watch = api.watch::<Pod>("", &format!("metadata.name={}", pod.key.name));
+    let mut watch = api.watch_named::<Pod>(&pod.key.name);
     let watching = async {
         let is_taken =
             |watch: &Watch<Pod>| watch.objects().any(|pod| pod.is_acknowledged() || has_ended(pod)).then_some(());

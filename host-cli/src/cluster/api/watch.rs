@@ -2,6 +2,7 @@
 
 use super::{Api, ApiError};
 use futures::{StreamExt, stream::BoxStream};
+use k8s_openapi::NamespaceResourceScope;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Resource, ResourceExt};
@@ -18,25 +19,29 @@ pub struct Watch<K> {
     is_listed: bool,
 }
 
+pub trait Watchable: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
+
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watchable for K {}
+
 impl Api {
-    pub fn watch<K>(&self, labels: &str, fields: &str) -> Watch<K>
-    where
-        K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>
-            + Clone
-            + DeserializeOwned
-            + Debug
-            + Send
-            + 'static,
-    {
+    pub fn watch<K: Watchable<Scope = NamespaceResourceScope>>(&self, labels: &str, fields: &str) -> Watch<K> {
         Watch::new(kube::Api::namespaced(self.client.clone(), &self.namespace), labels, fields)
     }
 
+    pub fn watch_named<K: Watchable<Scope = NamespaceResourceScope>>(&self, name: &str) -> Watch<K> {
+        self.watch("", &named(name))
+    }
+
     pub fn watch_namespace(&self) -> Watch<k8s_openapi::api::core::v1::Namespace> {
-        Watch::new(kube::Api::all(self.client.clone()), "", &format!("metadata.name={}", self.namespace))
+        Watch::new(kube::Api::all(self.client.clone()), "", &named(&self.namespace))
     }
 }
 
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
+fn named(name: &str) -> String {
+    format!("metadata.name={name}")
+}
+
+impl<K: Watchable> Watch<K> {
     fn new(api: kube::Api<K>, labels: &str, fields: &str) -> Self {
         // A short timeout also ends a connection that a proxy has silently dropped.
         let config = watcher::Config::default().labels(labels).fields(fields).timeout(30);

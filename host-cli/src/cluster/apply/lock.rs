@@ -52,7 +52,7 @@ impl Lock {
 
     pub async fn acquire(&self, patience: Duration, events: &Events) -> Result<()> {
         let deadline = Instant::now() + patience.max(EXPIRES_AFTER + RENEW_EVERY);
-        let mut watch = self.api.watch::<Lease>("", &format!("metadata.name={}", self.lease.key.name));
+        let mut watch = self.api.watch_named::<Lease>(&self.lease.key.name);
         let mut has_waited = false;
         let mut replaced = None;
         while !self.write(replaced.take()).await? {

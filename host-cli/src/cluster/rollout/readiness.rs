@@ -52,7 +52,7 @@ impl Rollout<'_> {
         let restarts = |pod: &Pod| pod.container().map(|container| container.restart_count);
         let is_unchanged = |now: &Pod| now.is_ready() && restarts(now) == restarts(pod);
         let lapse = |watch: &Watch<Pod>| (!watch.objects().any(is_unchanged)).then_some(());
-        let mut watch = self.request.api.watch::<Pod>("", &format!("metadata.name={}", pod.name()));
+        let mut watch = self.request.api.watch_named::<Pod>(pod.name());
         let listed = watch.until(Instant::now() + self.request.options.timeout, |_| Some(())).await?;
         Ok(listed.is_some() && watch.until(Instant::now() + STEADY, lapse).await?.is_none())
     }
