@@ -147,9 +147,11 @@ impl Api {
     /// A name that is taken gives 409, whatever else the server objects to.
     pub async fn create(&self, object: &Object) -> Result<ObjectMeta> {
         let unreadable = |cause| ApiError::Unusable(format!("cannot read the data of {}: {cause}", object.key));
-        let (content_type, body) = match object.file {
+        let (content_type, body) = match &object.file {
             None => (JSON, object.body.to_string().into()),
-            Some(_) => (protobuf::MEDIA_TYPE, protobuf::encode(object).map_err(unreadable)?.into()),
+            Some((name, content)) => {
+                (protobuf::MEDIA_TYPE, protobuf::encode(object, name, content).map_err(unreadable)?.into())
+            }
         };
         let path = format!("{}?fieldManager=ociseed", self.collection(object.key.kind));
         let call = Call { method: Method::POST, accept: ONLY_METADATA, content_type, body, ..Call::get(path) };

@@ -2,12 +2,13 @@
 //! injector fits through a proxy that caps requests at 1 MiB.
 
 use super::{Kind, Object};
+use crate::images::Extent;
 use std::io::{self, Read};
 
 pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 
 /// Field numbers are those of `core/v1/generated.proto` and its imports.
-pub fn encode(object: &Object) -> io::Result<Vec<u8>> {
+pub fn encode(object: &Object, file_name: &str, content: &Extent) -> io::Result<Vec<u8>> {
     let given = &object.body["metadata"];
     let mut metadata =
         [field(1, object.key.name.as_bytes()), field(3, given["namespace"].as_str().unwrap_or_default().as_bytes())]
@@ -18,18 +19,14 @@ pub fn encode(object: &Object) -> io::Result<Vec<u8>> {
         }
     }
     let (kind, data, immutable) = if object.key.kind == Kind::Secret { ("Secret", 2, 5) } else { ("ConfigMap", 3, 4) };
-    let mut body = [field(1, &metadata), vec![immutable << 3, 1]].concat();
     // The content ends each field that holds it, so it is read straight into its place.
-    let size = object.file.as_ref().map_or(0, |(_, content)| content.size() as usize);
-    if let Some((name, _)) = &object.file {
-        body.extend(open_field(data, &[field(1, name.as_bytes()), open_field(2, &[], size)].concat(), size));
-    }
+    let size = content.size() as usize;
+    let file = [field(1, file_name.as_bytes()), open_field(2, &[], size)].concat();
+    let body = [field(1, &metadata), vec![immutable << 3, 1], open_field(data, &file, size)].concat();
     let type_meta = [field(1, b"v1"), field(2, kind.as_bytes())].concat();
     let mut encoded = [b"k8s\0".to_vec(), field(1, &type_meta), open_field(2, &body, size)].concat();
-    if let Some((_, content)) = &object.file {
-        encoded.reserve_exact(size);
-        content.open()?.read_to_end(&mut encoded)?;
-    }
+    encoded.reserve_exact(size);
+    content.open()?.read_to_end(&mut encoded)?;
     Ok(encoded)
 }
 
