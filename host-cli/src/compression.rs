@@ -1,6 +1,6 @@
-//! Recognises compressed data by its first bytes, and undoes it.
+//! Recognises compressed data by its first bytes and undoes it, and compresses small files.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, Read, Write};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
@@ -56,4 +56,10 @@ impl<R: BufRead> Read for Lz4Frames<R> {
             }
         }
     }
+}
+
+pub fn gzip(content: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    encoder.write_all(content)?;
+    encoder.finish()
 }

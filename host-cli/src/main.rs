@@ -9,6 +9,7 @@ mod cluster;
 mod commands;
 mod compression;
 mod events;
+mod extent;
 mod images;
 mod injectors;
 mod interrupt;

@@ -1,6 +1,6 @@
 //! Scratch space on disk: one file with no name, so that nothing is left however the process ends.
 
-use crate::images::Extent;
+use crate::extent::Extent;
 use crate::problem::Problem;
 use anyhow::Result;
 use std::fs::File;

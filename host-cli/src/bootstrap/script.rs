@@ -2,14 +2,13 @@
 
 use super::public::Published;
 use super::{Options, PlacedFile, RunAs, service};
+use crate::compression::gzip;
 use crate::injectors::Arch;
 use crate::runtime::Runtime;
 use anyhow::Result;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use flate2::{Compression, write::GzEncoder};
 use ociseed_registry::digest::Digest;
 use std::collections::BTreeSet;
-use std::io::Write;
 
 pub const OPENING: &str =
     "#!/bin/sh\n# Written by ociseed bootstrap. Usage: sh bootstrap.sh [uninstall [--keep-files]]\n";
@@ -79,10 +78,4 @@ fn placing(path: &str, mode: u32, content: &[u8], writer: &str) -> String {
 
 fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
-}
-
-pub fn gzip(content: &[u8]) -> Result<Vec<u8>> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
-    encoder.write_all(content)?;
-    Ok(encoder.finish()?)
 }

@@ -1,6 +1,6 @@
 //! The script as user data for cloud-init or Ignition, merged with the operator's own. No I/O.
 
-use super::script::gzip;
+use crate::compression::gzip;
 use anyhow::{Context, Result, bail};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ociseed_registry::digest::Digest;

@@ -1,7 +1,6 @@
 //! A blob of a source. Its content is checked against its digest whenever it is read.
 
-use super::Extent;
-use super::extent::ExtentReader;
+use crate::extent::{Extent, ExtentReader};
 use crate::problem::Problem;
 use anyhow::Result;
 use ociseed_registry::digest::{Digest, HashingReader};

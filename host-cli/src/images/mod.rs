@@ -2,13 +2,11 @@
 
 mod blob;
 mod content;
-mod extent;
 pub mod platform;
 mod summary;
 
 pub use blob::Blob;
 pub use content::Content;
-pub use extent::Extent;
 pub use summary::Summary;
 
 use crate::events::Events;

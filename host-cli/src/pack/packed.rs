@@ -1,7 +1,8 @@
 //! A payload in scratch space, ready to be uploaded.
 
 use crate::events::Events;
-use crate::images::{Extent, Images};
+use crate::extent::Extent;
+use crate::images::Images;
 use crate::spool::Spool;
 use anyhow::{Result, ensure};
 use ociseed_registry::digest::Digest;

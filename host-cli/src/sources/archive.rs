@@ -2,7 +2,7 @@
 
 use super::limits;
 use crate::compression::Compression;
-use crate::images::Extent;
+use crate::extent::Extent;
 use crate::spool::Spool;
 use anyhow::{Context, Result, bail, ensure};
 use ociseed_registry::tar_guard::{TarGuard, contained_path};

@@ -6,6 +6,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+/// Stands for the path of `-` in messages and names.
+pub const STANDARD_INPUT: &str = "standard input";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
     Path(PathBuf),

@@ -1,18 +1,18 @@
 //! Finds the images in a file, a folder or a stream, however they are wrapped.
 
 use super::archive::{self, Opened};
+use super::argument::STANDARD_INPUT;
 use super::listing::Listing;
 use super::tree::{Child, Tree};
 use super::{formats, limits};
 use crate::events::Events;
-use crate::images::Extent;
+use crate::extent::Extent;
 use crate::problem::Problem;
 use crate::spool::Spool;
 use anyhow::{Context, Result, bail};
 use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
-pub const STANDARD_INPUT: &str = "standard input";
 const WHAT_IS_TAKEN: &str = "a source is an OCI layout, a `docker save` archive, a payload, or a folder of those";
 
 pub fn in_standard_input(spool: &Spool, events: &Events) -> Result<Vec<Listing>> {

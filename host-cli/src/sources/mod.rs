@@ -77,7 +77,8 @@ pub fn open(request: &Request, events: &Events) -> Result<Opened> {
         };
         listings.extend(found.into_iter().map(|listing| (listing, source.name.clone())));
     }
-    listings.extend(registry::fetch(&references, request, &spool, events)?.into_iter().map(|listing| (listing, None)));
+    let fetched = registry::fetch(&references, &request.remote, &request.platforms, &spool, events)?;
+    listings.extend(fetched.into_iter().map(|listing| (listing, None)));
 
     let (mut content, mut unwanted, mut groups) = (Content::default(), BTreeSet::new(), Vec::new());
     for (listing, name) in &listings {

@@ -1,6 +1,6 @@
 //! Decides what each image is called. `docs/sources.md` gives the rules.
 
-use super::argument::Fallback;
+use super::argument::{Fallback, STANDARD_INPUT};
 use super::listing::{GivenName, Root};
 use crate::events::Events;
 use crate::images::{Content, Image, Images};
@@ -239,7 +239,7 @@ fn legal_repository(path: &Path) -> Option<Repository> {
     // `.` and `..` have a name too.
     let name = path.file_name().map(Into::into).or_else(|| Some(path.canonicalize().ok()?.file_name()?.to_owned()));
     let name = name.unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let mut stem = if name == super::discover::STANDARD_INPUT { "stdin" } else { &name };
+    let mut stem = if name == STANDARD_INPUT { "stdin" } else { &name };
     while let Some((rest, _)) = stem.rsplit_once('.').filter(|(_, extension)| EXTENSIONS.contains(extension)) {
         stem = rest;
     }

@@ -1,11 +1,11 @@
 //! `docker://`: downloads images, with their signatures and other referrers, into the spool.
 
+use super::limits;
 use super::listing::{GivenName, Listing, Root};
-use super::{Request, limits};
 use crate::events::Events;
 use crate::images::Blob;
 use crate::images::platform::PlatformFilter;
-use crate::remote::{Access, PARALLEL, Registries, Remote};
+use crate::remote::{self, Access, PARALLEL, Registries, Remote};
 use crate::spool::Spool;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, future, stream};
@@ -25,15 +25,21 @@ struct Surveyed {
     blobs: Vec<Descriptor>,
 }
 
-pub fn fetch(references: &[&str], request: &Request, spool: &Spool, events: &Events) -> Result<Vec<Listing>> {
+pub fn fetch(
+    references: &[&str],
+    options: &remote::Options,
+    platforms: &PlatformFilter,
+    spool: &Spool,
+    events: &Events,
+) -> Result<Vec<Listing>> {
     if references.is_empty() {
         return Ok(Vec::new());
     }
-    let registries = Registries::new(&request.remote, events)?;
+    let registries = Registries::new(options, events)?;
     tokio::runtime::Handle::try_current()?.block_on(async {
         events.step(format!("Looking up {}", crate::problem::count(references.len(), "image")));
         let surveys = references.iter().map(|reference| async {
-            survey(&registries, reference, &request.platforms).await.with_context(|| format!("docker://{}", *reference))
+            survey(&registries, reference, platforms).await.with_context(|| format!("docker://{}", *reference))
         });
         let surveyed: Vec<Surveyed> = stream::iter(surveys).buffered(PARALLEL).try_collect().await?;
         let downloaded = download(&surveyed, spool, events).await?;

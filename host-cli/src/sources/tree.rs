@@ -1,7 +1,8 @@
 //! A folder of files, on disk or inside an archive. Formats are read through this, so each works in both.
 
 use super::archive::Archive;
-use crate::images::{Blob, Extent};
+use crate::extent::Extent;
+use crate::images::Blob;
 use anyhow::{Context, Result, ensure};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::tar_guard::contained_path;

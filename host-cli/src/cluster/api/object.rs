@@ -1,6 +1,6 @@
 //! An object as a plan makes it. Large data stays on disk until the moment it is sent.
 
-use crate::images::Extent;
+use crate::extent::Extent;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 use std::{fmt, io};

@@ -2,7 +2,7 @@
 //! injector fits through a proxy that caps requests at 1 MiB.
 
 use super::{Kind, Object};
-use crate::images::Extent;
+use crate::extent::Extent;
 use std::io::{self, Read};
 
 pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";

@@ -19,7 +19,7 @@ use super::api::{Key, Kind, Object};
 use super::options::Options;
 use super::seed::{self, Component, Labels};
 use super::survey::Node;
-use crate::images::Extent;
+use crate::extent::Extent;
 use crate::injectors::{Arch, Injectors};
 use anyhow::Result;
 use ociseed_registry::digest::Digest;

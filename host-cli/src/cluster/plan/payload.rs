@@ -4,7 +4,7 @@ use super::Planner;
 use super::limits::memory_for;
 use crate::cluster::api::{Kind, Object};
 use crate::cluster::seed::Component;
-use crate::images::Extent;
+use crate::extent::Extent;
 use crate::pack::Packed;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::payload::{SeedFile, chunk_name};

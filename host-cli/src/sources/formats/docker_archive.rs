@@ -1,7 +1,8 @@
 //! `docker save` from 1.10 on, and what imitates it. It has no registry manifest, so one is built around the config.
 
 use crate::compression::Compression;
-use crate::images::{Blob, Extent};
+use crate::extent::Extent;
+use crate::images::Blob;
 use crate::sources::limits;
 use crate::sources::listing::{BlobFinder, GivenName, Listing, Root};
 use crate::sources::tree::Tree;
