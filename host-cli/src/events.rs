@@ -1,6 +1,7 @@
 //! What the stages report while they work. Only the command layer decides how it is shown.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
 #[derive(Debug)]
 pub enum Event {
@@ -27,6 +28,15 @@ impl Events {
 
     pub fn ignored() -> Self {
         Self::new(drop)
+    }
+
+    /// For work whose steps may run several times.
+    pub fn with_each_warning_once(&self) -> Self {
+        let (show, shown) = (self.0.clone(), Mutex::new(BTreeSet::new()));
+        Self::new(move |event| match &event {
+            Event::Warning(text) if shown.lock().is_ok_and(|mut shown| !shown.insert(text.clone())) => {}
+            _ => show(event),
+        })
     }
 
     pub fn step(&self, text: impl Into<String>) {

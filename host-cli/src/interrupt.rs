@@ -48,6 +48,13 @@ impl Interrupt {
         Ok(Self(receiver))
     }
 
+    /// One that the test itself raises.
+    #[cfg(test)]
+    pub fn by_hand() -> (watch::Sender<Option<Interrupted>>, Self) {
+        let (sender, receiver) = watch::channel(None);
+        (sender, Self(receiver))
+    }
+
     pub fn check(&self) -> Result<()> {
         self.0.borrow().map_or(Ok(()), |kind| Err(kind.into()))
     }

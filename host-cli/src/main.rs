@@ -1,7 +1,7 @@
 //! ociseed puts container images into a Kubernetes cluster that has no registry.
 //!
 //! Data flows one way: `sources` give `images`, `pack` gives a payload, and `cluster` or `remote` deliver it.
-//! Only `commands` print. `docs/how-it-works.md` has the map.
+//! Only `commands` print. `CONTRIBUTING.md` has the map.
 
 mod bootstrap;
 mod cli;
@@ -21,6 +21,8 @@ mod runtime;
 mod sources;
 mod spool;
 mod staging;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod yaml;
 

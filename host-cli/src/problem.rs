@@ -1,6 +1,5 @@
 //! An error with details and a way out, laid out the same everywhere.
 
-use anyhow::{Result, bail};
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +12,19 @@ pub struct Problem {
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), details: Vec::new(), hints: Vec::new() }
+    }
+
+    /// Tells each distinct one of `others` and `last`.
+    pub fn all(others: Vec<Self>, last: Self) -> Self {
+        let mut distinct = Vec::new();
+        for problem in others.into_iter().filter(|other| *other != last) {
+            distinct.extend((!distinct.contains(&problem)).then_some(problem));
+        }
+        if distinct.is_empty() {
+            return last;
+        }
+        let heading = Self::new(format!("{} are in the way", count(distinct.len() + 1, "problem")));
+        distinct.into_iter().chain([last]).fold(heading, Self::including)
     }
 
     pub fn details(mut self, details: impl IntoIterator<Item = String>) -> Self {
@@ -33,6 +45,13 @@ impl Problem {
         other.hints.iter().fold(self.details(other.lines()), Self::hint)
     }
 
+    /// Takes each of `others` in, after the name of what it is about.
+    pub fn including_each(self, others: impl IntoIterator<Item = (impl fmt::Display, Self)>) -> Self {
+        let named =
+            others.into_iter().map(|(name, other)| Self { message: format!("{name}: {}", other.message), ..other });
+        named.fold(self, Self::including)
+    }
+
     /// Its message, and its details set in below that.
     pub fn lines(&self) -> Vec<String> {
         [self.message.clone()].into_iter().chain(self.details.iter().map(|detail| format!("  {detail}"))).collect()
@@ -50,16 +69,8 @@ impl fmt::Display for Problem {
 impl std::error::Error for Problem {}
 
 /// Fails with all of `problems` at once, if there are any.
-pub fn refuse_for(mut problems: Vec<Problem>) -> Result<()> {
-    match problems.len() {
-        0 => Ok(()),
-        1 => bail!(problems.remove(0)),
-        number => bail!(
-            problems
-                .into_iter()
-                .fold(Problem::new(format!("{} are in the way", count(number, "problem"))), Problem::including)
-        ),
-    }
+pub fn refuse_for(mut problems: Vec<Problem>) -> Result<(), Problem> {
+    problems.pop().map_or(Ok(()), |last| Err(Problem::all(problems, last)))
 }
 
 /// A call that clap accepts but that makes no sense. It exits with status 2.

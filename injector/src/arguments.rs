@@ -39,7 +39,6 @@ pub enum Command {
     Relay { listen: SocketAddr, seed: SocketAddr },
     Receive { data: PathBuf },
     Mirror(mirror::Request),
-    Await(SocketAddr),
     Ask { seed: SocketAddr, path: String },
 }
 
@@ -53,8 +52,6 @@ pub struct Serve {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Payload {
-    /// Only the probe image is served.
-    Absent,
     Stream {
         data: PathBuf,
         /// It does not listen while it is empty, so that the seed that it replaces goes on serving.
@@ -107,17 +104,15 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
         ["help"] => return Ok(Command::Help),
         ["serve"] if stream => Payload::Stream { data: folder(data, DATA), holds_back },
         ["serve"] => Payload::Ours { chunks: folder(chunks, "/seed/chunks"), data: folder(data, DATA), sha256 },
-        // So are these. A scout proves a carrier and a route before the payload is sent.
-        ["scout"] => Payload::Absent,
+        // So are these.
         ["receive"] => return Ok(Command::Receive { data: folder(data, DATA) }),
         ["relay", listen, host, port] => {
             let seed = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
             return Ok(Command::Relay { listen: address(listen)?, seed: address(&seed)? });
         }
         ["mirror", runtime, folder, owner, ref rest @ ..] => return mirror_request(runtime, folder, owner, rest),
-        ["await", seed] => return Ok(Command::Await(address(seed)?)),
         ["ask", seed, path] => return Ok(Command::Ask { seed: address(seed)?, path: path.into() }),
-        ["serve" | "scout", extra, ..] | [_, _, extra, ..] => return Err(format!("unexpected argument '{extra}'")),
+        ["serve", extra, ..] | [_, _, extra, ..] => return Err(format!("unexpected argument '{extra}'")),
         [first, ref rest @ ..] => {
             let sha256 = checksum(first).map_err(|_| format!("'{first}' is neither 'serve' nor a sha256"))?;
             let given = rest.first().map(|text| address(text)).transpose()?;

@@ -1,17 +1,10 @@
-//! Asks a seed on this host: for a pod's start hook, and for a bootstrap script that has neither curl nor wget.
+//! Asks a seed on this host, for a bootstrap script that has neither curl nor wget.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(5);
-
-/// Returns once `seed` listens. If the seed fails, its container ends, and this with it.
-pub fn await_listening(seed: SocketAddr) {
-    while TcpStream::connect_timeout(&seed, PATIENCE).is_err() {
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
 
 /// The body of a 200.
 pub fn get(seed: SocketAddr, path: &str) -> Result<String, String> {

@@ -25,10 +25,6 @@ fn main() -> ExitCode {
         Ok(Command::Serve(options)) => serve::run(options),
         Ok(Command::Relay { listen, seed }) => relay::run(listen, seed),
         Ok(Command::Receive { data }) => stream::forward(&data),
-        Ok(Command::Await(seed)) => {
-            ask::await_listening(seed);
-            Ok(())
-        }
         Ok(Command::Mirror(request)) => mirror::run(&request),
         Ok(Command::Ask { seed, path }) => ask::get(seed, &path).and_then(|body| print(&body)),
         Err(cause) => {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// A node's runtime opens a handful. Each takes two threads.
 const MAX_CONNECTIONS: usize = 200;
-/// Short, so that a pull through a route that does not exist fails and does not hang.
+/// Short, so that a pull from a seed that cannot be reached fails and does not hang.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The seed hangs up on an idle client long before this, unless its node has died.
 const SILENCE: Duration = Duration::from_secs(90);

@@ -8,7 +8,6 @@ use ociseed_registry::index::Dialect;
 use ociseed_registry::log;
 use ociseed_registry::payload::{Chunks, unpack};
 use ociseed_registry::probe::Probe;
-use ociseed_registry::store::Store;
 use std::sync::{Arc, RwLock};
 
 pub fn run(options: Serve) -> Result<(), String> {
@@ -33,7 +32,6 @@ pub fn run(options: Serve) -> Result<(), String> {
 fn load(payload: Payload, probe: Probe) -> Result<Arc<RwLock<Catalog>>, String> {
     let (store, dialect) = match payload {
         Payload::Stream { data, holds_back } => return stream::listen(&data, probe, holds_back),
-        Payload::Absent => (Ok(Store::default()), Dialect::Ociseed),
         Payload::Ours { chunks, data, sha256 } => {
             (Chunks::open(Arc::new(chunks), sha256).and_then(|chunks| unpack(&chunks, &data)), Dialect::Ociseed)
         }

@@ -3,7 +3,7 @@
 use crate::site::app;
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::Testbed;
-use ociseed_tests::layout::APP;
+use ociseed_tests::layout::{APP, Layout};
 use ociseed_tests::process::Run;
 use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
@@ -35,10 +35,7 @@ fn nftables_gets_relays_or_the_flag_that_allows_them() {
     let (cluster, layout) = (Testbed::cluster("nftables", "--proxy nftables"), app("hello"));
     let before = cluster.objects(None);
     let as_on_talos = format!("up {} --pod-security baseline", layout.path().display());
-    cluster
-        .ociseed(&as_on_talos)
-        .fails(&["connection refused", "PodSecurity", "--pod-security privileged"])
-        .never_says("Uploading");
+    cluster.ociseed(&as_on_talos).fails(&["connection refused", "PodSecurity", "--pod-security privileged"]);
     cluster.assert_holds(&before, None);
 
     seed_and_run(&cluster, "hello", false);
@@ -49,6 +46,18 @@ fn no_kube_proxy_gets_a_pinned_seed() {
     let cluster = Testbed::cluster("no-proxy", "--proxy none");
     let before = cluster.objects(None);
     seed_and_run(&cluster, "hello", true);
+    cluster.ociseed("down").ok();
+
+    // A pinned seed is another pod, so what was streamed to the first is lost.
+    let (large, api) = (Layout::of_app(APP, "streamed", 16 << 20).0, cluster.proxy(""));
+    let stream =
+        |layout: &Layout| api.route(cluster.ociseed(&format!("up {} --via stream", layout.path().display()))).ok();
+    let run = || cluster.run_with("node2", &format!("127.0.0.1:30050/{APP}"), json!({"hostNetwork": true}), "Always");
+    stream(&large);
+    assert!(api.proxy.uploaded() < 24 << 20, "{}", api.proxy.uploaded());
+    assert_eq!(run(), "streamed");
+    stream(&app("again"));
+    assert_eq!(run(), "again");
     cluster.down_to(&before, None, "");
 }
 
@@ -60,7 +69,7 @@ fn ipv6_only_gets_relays() {
 
     // A node that joins later gets its relay.
     cluster.control().words("join 3").ok();
-    assert_eq!(cluster.run_on("node3", &format!("127.0.0.1:30050/{APP}")), "hello");
+    assert_eq!(cluster.run_after_move("node3", &format!("127.0.0.1:30050/{APP}")), "hello");
     cluster.down_to(&before, Some("ociseed"), "");
 }
 

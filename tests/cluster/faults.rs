@@ -9,15 +9,13 @@ use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed] =>
         every_request_backs_off, a_write_whose_answer_is_lost_counts_once,
         a_cap_on_requests_makes_chunks_smaller, the_injectors_own_error_is_shown,
         an_interrupt_removes_what_was_made, up_resumes_after_kill_9, a_changed_injector_is_not_reused,
-        a_full_etcd_is_explained_and_down_still_deletes, a_pod_that_waited_for_a_stalled_upload_is_replaced,
-        a_passing_ready_is_not_believed]
+        a_full_etcd_is_explained_and_down_still_deletes, load_recovers_after_kill_9, a_refused_watch_is_no_timeout]
 }
 
 fn is_chunk(request: &Request) -> bool {
@@ -96,7 +94,7 @@ fn a_cap_on_requests_makes_chunks_smaller() {
     site.assert_as_found();
     cap(1 << 20);
     api.route(site.up(&layout, "--no-probe --via secret")).ok().says(&["smaller chunks"]);
-    assert_eq!(site.run_app(), "hello");
+    assert_eq!(site.run_moved_app(), "hello");
     cap(1 << 20);
     api.route(site.up(&layout, "--no-probe")).ok();
     assert!(api.proxy.uploaded() < 50_000);
@@ -138,52 +136,6 @@ fn the_injectors_own_error_is_shown() {
     site.down("");
 }
 
-/// A kubelet can call a pod ready for a second after its start hook has failed. That is rare, so the test plays its part.
-fn a_passing_ready_is_not_believed() {
-    let (site, layout) = (Site::new("passing-ready", "restricted"), app("hello"));
-    let api = site.cluster.proxy("");
-    api.proxy.set(|request| {
-        corrupt(request);
-        if request.creates("deployments") {
-            let mut deployment: Value = serde_json::from_slice(&request.body).unwrap();
-            deployment["spec"]["template"]["spec"]["schedulerName"] = "the-test".into();
-            request.body = deployment.to_string().into();
-        }
-        // So that `up` cannot see the pod stay ready, however slowly the test runs.
-        let watches_one_pod = request.path.contains("/pods?") && request.path.contains("metadata.name");
-        if watches_one_pod { Verdict::Status(503) } else { Verdict::Pass }
-    });
-    let mut up = api.route(site.up(&layout, "--no-probe")).start();
-    up.after("Starting the seed");
-    let pod = eventually("a pod", || site.items("pods").pop());
-    let has_sent = |text: &str| (api.proxy.count(|request| request.path.contains(text)) > 0).then_some(());
-    let set_ready = |ready: &str| {
-        let status = json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}});
-        site.kubectl(&format!("patch pod {} --subresource status -p {status}", name_of(&pod))).ok();
-    };
-    set_ready("True");
-    eventually("up to ask the pod itself", || has_sent("/portforward"));
-    set_ready("False");
-    api.proxy.pass_all();
-    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": name_of(&pod)}, "target": {"name": "node1"}});
-    site.kubectl("create -f -").ok_with_input(&binding.to_string());
-    up.wait().exits(1).says(&["chunk-000000 is corrupt"]);
-    site.assert_as_found();
-
-    api.proxy.set(|request| if request.is_upgrade() { Verdict::Status(400) } else { Verdict::Pass });
-    api.route(site.up(&layout, "--no-probe")).ok();
-    assert_eq!((has_sent("/portforward"), site.run_app().as_str()), (Some(()), "hello"));
-
-    // The Deployment would believe it too, and end the old pod.
-    site.up(&app("second"), "--no-probe").ok();
-    let pod = site.seed_pod();
-    let container = &pod["spec"]["containers"][0];
-    assert!(container["readinessProbe"].is_object() && container["lifecycle"].is_null(), "{container}");
-    site.up(&app("second"), "--no-probe").ok();
-    assert_eq!(name_of(&site.seed_pod()), name_of(&pod));
-    site.down("");
-}
-
 fn an_interrupt_removes_what_was_made() {
     let (site, (layout, _)) = (Site::new("interrupt", "restricted"), Layout::of_app(APP, "hello", 12 << 20));
     for (moment, signal) in [("Uploading", libc::SIGINT), ("Proving", libc::SIGTERM)] {
@@ -222,33 +174,22 @@ fn up_resumes_after_kill_9() {
     site.down("");
 }
 
-/// The Deployment sets out before the upload ends, and a kubelet backs off from a pod whose chunks are missing.
-fn a_pod_that_waited_for_a_stalled_upload_is_replaced() {
-    let (site, layout) = (Site::new("stalled", "restricted"), app("hello"));
-    let api = site.cluster.proxy("");
-    for is_killed in [false, true] {
-        // Being small, it leaves the upload nearly done at any pace.
-        let is_last = |request: &Request| request.creates("configmaps") && request.mentions("seed-payload-");
-        api.proxy.set(move |request| if is_last(request) { Verdict::Status(503) } else { Verdict::Pass });
-        let start = || api.route(site.up(&layout, "--no-probe")).start();
-        let mut up = start();
-        let waiting = eventually("a pod to wait", || site.items("pods").pop());
-        if is_killed {
-            drop(up);
-            api.proxy.pass_all();
-            up = start();
-        } else {
-            std::thread::sleep(Duration::from_secs(2));
-            api.proxy.pass_all();
-        }
-        up.wait().exits(0);
-        let lists_chunks = |request: &Request| request.method == "GET" && request.path.contains("configmaps?");
-        assert_eq!(api.proxy.count(lists_chunks) > 0, is_killed, "only a run's start has to list the chunks");
-        let pods = site.items("pods");
-        let running: Vec<_> = pods.iter().filter(|pod| pod["status"]["phase"] == "Running").map(name_of).collect();
-        assert!(running.len() == 1 && running[0] != name_of(&waiting), "{running:?}");
-        site.down("");
+fn load_recovers_after_kill_9() {
+    let (site, layout) = (Site::new("killed-load", "restricted"), app("hello"));
+    let line = |command| format!("{command} {} --port {} --node node2", layout.path().display(), site.port);
+    for (command, moment) in [("up", "Proving"), ("load", "Loading")] {
+        site.ociseed(&line(command)).start().after(moment);
+        assert!(site.ociseed(&line("load")).ok().stdout.contains("loaded"));
+        site.assert_as_found();
     }
+}
+
+fn a_refused_watch_is_no_timeout() {
+    let site = Site::new("no-watch", "restricted");
+    let api = site.cluster.proxy("");
+    api.proxy.set(|request| if request.path.contains("watch=true") { Verdict::Status(403) } else { Verdict::Pass });
+    api.route(site.up(&app("hello"), "")).fails(&["cannot watch the pods"]).never_says("within");
+    site.down("");
 }
 
 fn a_changed_injector_is_not_reused() {

@@ -4,14 +4,15 @@ use crate::site::{Site, app, name_of};
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::PAUSE;
 use ociseed_tests::layout::{APP, Layout, digest};
-use ociseed_tests::process::Run;
+use ociseed_tests::process::{Run, eventually};
+use ociseed_tests::proxy::Request;
 use ociseed_tests::tests;
 use ociseed_tests::tools::{HOST_ARCH, Need::*};
 use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed] =>
-        seeds_a_restricted_namespace_end_to_end, up_again_changes_only_what_changed, a_failed_replacement_leaves_the_old_seed,
+        seeds_a_restricted_namespace_end_to_end, two_seeds_cannot_both_have_a_port,
         secrets_keep_the_images_out_of_configmaps, rendered_objects_give_a_working_seed, down_touches_nothing_else,
         a_namespace_goes_only_with_its_last_object, two_runs_at_once_give_one_whole_seed]
 }
@@ -20,7 +21,8 @@ fn seeds_a_restricted_namespace_end_to_end() {
     let (site, (layout, image)) = (Site::new("end-to-end", "restricted"), Layout::of_app(APP, "hello", 3 << 20));
     layout.shell("tar -C layout -cf app.tar .").ok();
     let (archive, pull) = (layout.folder().join("app.tar"), format!("127.0.0.1:{}/{APP}", site.port));
-    let up = site.ociseed(&format!("up {} --port {}", archive.display(), site.port)).ok();
+    let api = site.cluster.proxy("");
+    let up = api.route(site.ociseed(&format!("up {} --port {}", archive.display(), site.port))).ok();
     assert_eq!(up.says(&["open on every node address, without a password"]).stdout, format!("{pull}\n"));
     for node in ["node1", "node2"] {
         assert_eq!(site.cluster.run_on(node, &pull), "hello");
@@ -49,52 +51,15 @@ fn seeds_a_restricted_namespace_end_to_end() {
 
     site.kubectl(&format!("delete pod {}", name_of(&pod))).ok();
     assert_ne!(name_of(&site.seed_pod()), name_of(&pod));
-    assert_eq!(site.run_app(), "hello");
-    site.down("");
+    assert_eq!(site.run_moved_app(), "hello");
+    api.route(site.ociseed("down")).ok();
+    site.assert_as_found();
+    let lists_all_pods = |request: &Request| {
+        request.path.contains("/pods?") && !request.path.contains("dryRun") && !request.path.contains("Selector=")
+    };
+    assert_eq!(api.proxy.count(|request| request.method == "GET" && lists_all_pods(request)), 0);
     site.ociseed("status").fails(&["there is no seed"]);
     site.down("").says(&["nothing to do"]);
-}
-
-fn up_again_changes_only_what_changed() {
-    let site = Site::new("again", "restricted");
-    let (mut first, image) = Layout::of_app(APP, "first", 5 << 20);
-    first.name(&image, "a.io/dropped:1");
-    let api = site.cluster.proxy("");
-    let result = site.up(&first, "-o json").ok().json();
-    assert_ne!(result["proved"][0], site.seed_pod()["spec"]["nodeName"]);
-
-    let versions = || {
-        let objects = site.items("configmaps,services,serviceaccounts,networkpolicies,deployments,pods");
-        objects.iter().map(|object| object["metadata"]["resourceVersion"].clone()).collect::<Vec<_>>()
-    };
-    let before = versions();
-    // With no --port, the address stays.
-    let again = api.route(site.ociseed(&format!("up {} -o json", first.path().display()))).ok().json();
-    assert_eq!((&again["images"], versions()), (&result["images"], before));
-    assert!(api.proxy.uploaded() < 50_000, "{}", api.proxy.uploaded());
-
-    api.proxy.pass_all();
-    let (second, _) = Layout::of_app(APP, "second", 5 << 20);
-    api.route(site.up(&second, "")).ok().says(&["went away", "a.io/dropped:1"]);
-    assert_eq!(api.proxy.count(|request| request.creates("configmaps")), 2, "the last chunk and seed.json");
-    assert_eq!(site.run_app(), "second");
-    let mounted = site.seed_pod()["spec"]["volumes"].to_string();
-    assert!(
-        site.items("configmaps -l app.kubernetes.io/instance=seed").iter().all(|map| mounted.contains(name_of(map)))
-    );
-    site.down("");
-}
-
-fn a_failed_replacement_leaves_the_old_seed() {
-    let site = Site::new("replace", "restricted");
-    site.up(&app("old"), "--no-probe").ok();
-    let (before, pod) = (site.objects(), site.seed_pod());
-    site.up(&app("new"), "--carrier a.io/absent:1")
-        .fails(&["a.io/absent:1 is not on the node", "The old seed goes on serving"]);
-    assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("old", name_of(&pod)));
-    ociseed_tests::process::eventually("the failed ReplicaSets to go", || (site.objects() == before).then_some(()));
-    site.ociseed("status").ok();
-    site.down("");
 }
 
 fn secrets_keep_the_images_out_of_configmaps() {
@@ -126,14 +91,14 @@ fn rendered_objects_give_a_working_seed() {
             (&pod["metadata"]["annotations"]["note"], &pod["metadata"]["labels"]["on"]),
             (&json!(awkward), &json!("no"))
         );
-        assert_eq!(site.run_app(), "rendered");
+        assert_eq!(site.run_moved_app(), "rendered");
         let marked = site.items("configmaps,secrets,deployments -l 1_0=0755");
         assert!(
             marked.len() >= 4
                 && marked.iter().all(|object| object["metadata"]["annotations"]["argocd.argoproj.io/sync-options"]
                     == "ServerSideApply=true")
         );
-        ociseed_tests::process::eventually("status", || site.ociseed("status").outcome().is_ok().then_some(()));
+        eventually("status", || site.ociseed("status").outcome().is_ok().then_some(()));
         site.down("");
     }
     let (large, _) = Layout::of_data(APP, 8 << 20);
@@ -184,8 +149,43 @@ fn a_namespace_goes_only_with_its_last_object() {
     cluster.kubectl("-n made create role mine --verb get --resource pods").ok();
     cluster.ociseed("down -n made").ok().says(&["stays", "Role mine"]);
     cluster.kubectl("-n made delete role mine").ok();
+
+    let down = cluster.ociseed("down -n made").start();
+    let is_ending = || cluster.kubectl("get namespace made -o json").ok().json()["status"]["phase"] == "Terminating";
+    eventually("the namespace to end", || is_ending().then_some(()));
+    let up = format!("up {} -n made --no-probe --port {}", layout.path().display(), site.port);
+    cluster.ociseed(&up).ok().says(&["Waiting for the old namespace"]);
+    down.wait().exits(0);
+    cluster.ociseed("status -n made").ok();
     cluster.ociseed("down -n made").ok();
     cluster.kubectl("get namespace made").fails(&["NotFound"]);
+}
+
+fn two_seeds_cannot_both_have_a_port() {
+    let (sites, layout) = (["port-a", "port-b"].map(|name| Site::new(name, "privileged")), app("hello"));
+    for exposures in [["auto", "auto"], ["auto", "host-network"]] {
+        let start = |number: usize| {
+            let flags = format!("--port {} --expose {}", sites[0].port, exposures[number]);
+            sites[number].ociseed(&format!("up {} {flags}", layout.path().display())).start()
+        };
+        let outcomes = [0, 1].map(start).map(|run| run.wait());
+        assert_eq!(
+            outcomes.iter().filter(|outcome| outcome.is_ok()).count(),
+            1,
+            "{}{}",
+            outcomes[0].stderr,
+            outcomes[1].stderr
+        );
+        for (site, outcome) in sites.iter().zip(outcomes) {
+            if outcome.is_ok() {
+                site.ociseed("status").ok();
+            } else {
+                outcome.exits(1).says(&["already", "--port"]);
+                site.assert_as_found();
+            }
+        }
+        sites.iter().for_each(|site| drop(site.down("")));
+    }
 }
 
 fn two_runs_at_once_give_one_whole_seed() {
@@ -195,7 +195,7 @@ fn two_runs_at_once_give_one_whole_seed() {
         layouts.each_ref().map(|layout| site.up(layout, "--no-probe").start()).map(|run| run.wait().exits(0));
     let last = if outcomes[0].stderr.contains("Waiting for another run") { "a" } else { "b" };
     site.ociseed("status").ok();
-    assert_eq!(site.run_app(), last);
+    assert_eq!(site.run_moved_app(), last);
     assert_eq!(site.items("configmaps -l app.kubernetes.io/instance=seed").len(), 3);
     site.down("");
 }

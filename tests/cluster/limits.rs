@@ -39,7 +39,7 @@ fn a_disk_limit_that_would_evict_the_seed_is_refused() {
     site.up(&large, "").fails(&words).never_says("Uploading");
 
     // Each of these fits, but a stream keeps the old until the new is whole.
-    site.up(&Layout::of_app(APP, "old", 4 << 20).0, "--via stream --no-probe").ok();
+    site.up(&Layout::of_app(APP, "old", 4 << 20).0, "--via stream").ok();
     let (pod, (other, _)) = (site.seed_pod(), Layout::of_data(APP, (4 << 20) + 1));
     site.up(&other, "--via stream --no-probe").fails(&words).never_says("Streaming");
     assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("old", name_of(&pod)));
@@ -66,7 +66,7 @@ fn pods_take_turns_under_a_quota() {
     assert_eq!(site.ociseed(&load).ok().stdout.matches(" loaded").count(), 6);
 
     until_unused();
-    site.up(&layout, "--limits cpu=2").fails(&["exceeded quota", "--limits", "--no-probe"]).never_says("Uploading");
+    site.up(&layout, "--limits cpu=2").fails(&["exceeded quota", "--limits", "--no-probe"]);
     until_unused();
     site.up(&layout, "--expose host-network --no-probe")
         .fails(&["the relay cannot start", "exceeded quota"])

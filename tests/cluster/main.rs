@@ -10,6 +10,8 @@ mod load;
 mod mirror;
 mod nodes;
 mod preflight;
+mod released;
+mod replacement;
 mod site;
 mod stream;
 mod terminal;
@@ -21,6 +23,8 @@ fn main() -> std::process::ExitCode {
         exposures::all(),
         nodes::all(),
         guide::all(),
+        released::all(),
+        replacement::all(),
         kubeconfig::all(),
         lifecycle::all(),
         faults::all(),

@@ -62,7 +62,11 @@ fn original_names_work_and_the_files_come_back() {
     up("--no-probe").ok().says(&["no longer lead to the seed"]);
     assert_eq!(files(&cluster), files_before);
     up("--no-probe --mirror --mirror-port 5052").ok();
-    assert_eq!(cluster.run_on("node2", "web:1"), "seeded");
+    assert_eq!(cluster.run_after_move("node2", "web:1"), "seeded");
+    for (name, image) in [("mirrored", "web:1"), ("other", "web:2")] {
+        cluster.kubectl(&format!("create cronjob {name} --image {image} --schedule @yearly")).ok();
+    }
+    cluster.ociseed("down --dry-run").ok().says(&["CronJob default/mirrored"]).never_says("default/other");
     assert_shape("down.txt", &cluster.down_to(&before, Some("ociseed"), "--as operator -o json").json());
     assert_eq!(files(&cluster), files_before);
 }
@@ -74,10 +78,17 @@ fn a_mirror_is_undone_after_a_failure_or_a_crash() {
     let up = |flags: &str| cluster.ociseed(&format!("up {} --mirror {flags}", layout.path().display()));
     up("--mirror-port 30051").outcome().exits(2);
     up("--mirror-port 29500").fails(&["this cluster's NodePort range"]);
-    up("--mirror-dir /etc/containerd/un$(read)").fails(&["no config_path", "--mirror-dir"]).never_says("Uploading");
+    up("--mirror-dir /etc/containerd/un$(read)").fails(&["no config_path", "--mirror-dir"]);
     up("--mirror-dir /etc/absent/certs.d").fails(&["node1: /etc/absent is not a directory", "--mirror-dir"]);
     cluster.assert_holds(&before, Some("ociseed"));
     assert_eq!(files(&cluster), files_before);
+
+    let old = app("old");
+    cluster.ociseed(&format!("up {} --via stream", old.path().display())).ok();
+    up("--via stream --mirror-dir /etc/containerd/wrong").fails(&["no config_path", "The old seed goes on serving"]);
+    assert_eq!(cluster.run_on("node2", &format!("127.0.0.1:30050/{APP}")), "old");
+    assert_eq!(files(&cluster), files_before);
+    cluster.down_to(&before, Some("ociseed"), "");
 
     // It is killed while it waits to delete its writers.
     let api = cluster.proxy("");

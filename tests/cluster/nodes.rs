@@ -8,9 +8,11 @@ use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::tests;
 use ociseed_tests::tools::{HOST_ARCH, Need::*, injector_path};
 use serde_json::json;
+use std::time::{Duration, Instant};
 
 pub fn all() -> Vec<Trial> {
-    tests![[Testbed] => a_seed_outlasts_taints_a_drain_and_a_dead_node, a_failing_carrier_or_node_gives_way_to_the_next]
+    tests![[Testbed] => a_seed_outlasts_taints_a_drain_and_a_dead_node, a_failing_carrier_or_node_gives_way_to_the_next,
+        up_leaves_a_node_that_is_dead_but_shows_ready]
 }
 
 fn a_seed_outlasts_taints_a_drain_and_a_dead_node() {
@@ -30,10 +32,26 @@ fn a_seed_outlasts_taints_a_drain_and_a_dead_node() {
     cluster.kubectl(&format!("drain {first} --delete-emptydir-data")).ok();
     let second = node_of_seed();
     assert_ne!(first, second);
-    assert_eq!(cluster.run_on(&first, up.stdout.trim()), "hello");
+    assert_eq!(cluster.run_after_move(&first, up.stdout.trim()), "hello");
 
     cluster.control().args(["kill", &second]).ok();
     cluster.down_to(&before, None, "").says(&[&format!("{second} does not answer")]);
+}
+
+fn up_leaves_a_node_that_is_dead_but_shows_ready() {
+    let (cluster, layout) = (Testbed::cluster("dead", "--nodes 2"), app("hello"));
+    let up = || cluster.ociseed(&format!("up {} -n default -o json", layout.path().display())).ok();
+    let (before, first) = (cluster.objects(Some("default")), up().json());
+    let dead = cluster.seed_pod("default")["spec"]["nodeName"].as_str().unwrap().to_owned();
+    cluster.control().args(["kill", &dead]).ok();
+
+    let started = Instant::now();
+    let second = up().says(&[&format!("node {dead} does not answer")]).never_says("Giving up").json();
+    assert!(started.elapsed() < Duration::from_secs(90), "{:?}", started.elapsed());
+    let node = cluster.seed_pod("default")["spec"]["nodeName"].take();
+    assert_eq!((&second["expose"], &second["proved"]), (&first["expose"], &json!([node])));
+    assert_ne!(node, dead);
+    cluster.down_to(&before, Some("default"), "");
 }
 
 fn a_failing_carrier_or_node_gives_way_to_the_next() {

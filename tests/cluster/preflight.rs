@@ -144,6 +144,6 @@ fn a_forced_pull_of_the_carrier_is_foreseen() {
     let before = cluster.objects(None);
     let up = |flags: &str| cluster.ociseed(&format!("up {} {flags}", layout.path().display()));
     up("--dry-run").ok().says(&[&format!("will have to pull the carrier {PAUSE}"), "AlwaysPullImages"]);
-    up("-n site").fails(&["node1: the node tried to pull the carrier", "ociseed bootstrap"]).never_says("Uploading");
+    up("-n site").fails(&["node1: the node tried to pull the carrier", "ociseed bootstrap"]);
     cluster.assert_holds(&before, None);
 }

@@ -76,6 +76,11 @@ impl Site {
         self.cluster.run_on("node2", &format!("127.0.0.1:{}/{APP}", self.port))
     }
 
+    /// The same, where no proof has waited for the route to the seed's new pod.
+    pub fn run_moved_app(&self) -> String {
+        self.cluster.run_after_move("node2", &format!("127.0.0.1:{}/{APP}", self.port))
+    }
+
     #[track_caller]
     pub fn assert_as_found(&self) {
         self.cluster.assert_holds(&self.before, Some(self.namespace));

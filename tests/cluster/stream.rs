@@ -69,7 +69,7 @@ fn a_streamed_seed_survives_a_restart_but_not_its_pod() {
     eventually("the container to restart", || {
         (site.seed_pod()["status"]["containerStatuses"][0]["restartCount"] == 1).then_some(())
     });
-    assert_eq!(site.run_app(), "hello");
+    assert_eq!(site.run_moved_app(), "hello");
 
     site.kubectl(&format!("delete pod {}", name_of(&pod))).ok();
     eventually("status to say why", || {
@@ -106,6 +106,6 @@ fn auto_falls_back_to_configmaps() {
     api.proxy.set(|request| if request.is_upgrade() { Verdict::Status(400) } else { Verdict::Pass });
     api.route(site.up(&app("hello"), "--via stream --no-probe")).fails(&["WebSocket"]);
     assert_eq!(api.route(site.up(&layout, "--no-probe -o json")).ok().says(&["WebSocket"]).json()["via"], "configmap");
-    assert_eq!(site.run_app(), "hello");
+    assert_eq!(site.run_moved_app(), "hello");
     site.down("");
 }

@@ -1,4 +1,4 @@
-//! What a person at a terminal sees of a rollout.
+//! What a person at a terminal sees of `up`.
 
 use crate::site::{Site, app};
 use libtest_mimic::Trial;

@@ -147,8 +147,11 @@ fn logs_each_request_unless_quiet() {
 fn stops_within_a_bound() {
     let fixture = fixture(injector(), 32 << 20);
     let _stalled = fixture.begin_pull();
+    let started = std::time::Instant::now();
     fixture.server.process.signal(libc::SIGTERM);
     fixture.server.process.wait().exits(0);
+    // That is a seed pod's grace period, after which the kubelet kills it.
+    assert!(started.elapsed() < Duration::from_secs(10), "{:?}", started.elapsed());
 }
 
 fn finishes_downloads_on_sigterm_as_pid_1() {

@@ -137,34 +137,35 @@ impl Testbed {
         self.run_with(node, image, json!({}), "Always")
     }
 
-    /// `spec` adds to the pod's.
-    pub fn run_with(&self, node: &str, image: &str, mut spec: Value, pull_policy: &str) -> String {
+    /// The same, just after a seed's pod has started or moved with no proof, when kube-proxy may need a moment.
+    pub fn run_after_move(&self, node: &str, image: &str) -> String {
+        let mut tries = (0..7).map(|_| self.try_to_run(node, image, json!({}), "Always"));
+        tries.find_map(Result::ok).unwrap_or_else(|| self.run_on(node, image))
+    }
+
+    /// `spec` adds to the pod's. The first pull must work.
+    pub fn run_with(&self, node: &str, image: &str, spec: Value, pull_policy: &str) -> String {
+        self.try_to_run(node, image, spec, pull_policy)
+            .unwrap_or_else(|state| panic!("{node} cannot run {image}: {state}"))
+    }
+
+    fn try_to_run(&self, node: &str, image: &str, mut spec: Value, pull_policy: &str) -> Result<String, Value> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         spec["containers"] = json!([{"name": "app", "image": image, "imagePullPolicy": pull_policy}]);
         (spec["nodeName"], spec["restartPolicy"], spec["automountServiceAccountToken"]) =
             (node.into(), "Never".into(), false.into());
         spec["tolerations"] = json!([{"operator": "Exists"}]);
-        let mut failures = Vec::new();
-        // After a seed has moved, kube-proxy needs a moment; a new pod need not wait for the kubelet's back-off.
-        while failures.len() < 8 {
-            let name = format!("app-{}", COUNT.fetch_add(1, Relaxed));
-            self.apply(&[json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})]);
-            let state = eventually("a pod to run", || {
-                let state = self.kubectl(&format!("get pod {name} -o json")).ok().json()["status"]["containerStatuses"]
-                    [0]["state"]
-                    .clone();
-                let has_failed =
-                    state["waiting"]["reason"].as_str().is_some_and(|reason| reason != "ContainerCreating");
-                (has_failed || state["terminated"].is_object()).then_some(state)
-            });
-            let printed = state["terminated"].is_object().then(|| self.kubectl(&format!("logs {name}")).ok().stdout);
-            self.kubectl(&format!("delete pod {name} --force")).ok();
-            match printed {
-                Some(printed) => return printed.trim().into(),
-                None => failures.push(state),
-            }
-        }
-        panic!("{node} cannot run {image}: {}", failures[7]);
+        let name = format!("app-{}", COUNT.fetch_add(1, Relaxed));
+        self.apply(&[json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})]);
+        let state = eventually("a pod to run", || {
+            let pod = self.kubectl(&format!("get pod {name} -o json")).ok().json();
+            let state = &pod["status"]["containerStatuses"][0]["state"];
+            let has_failed = state["waiting"]["reason"].as_str().is_some_and(|reason| reason != "ContainerCreating");
+            (has_failed || state["terminated"].is_object()).then(|| state.clone())
+        });
+        let printed = state["terminated"].is_object().then(|| self.kubectl(&format!("logs {name}")).ok().stdout);
+        self.kubectl(&format!("delete pod {name} --force")).ok();
+        printed.map(|printed| printed.trim().into()).ok_or(state)
     }
 
     /// The pod of the seed in `namespace`, once there is exactly one and it is ready.

@@ -4,9 +4,9 @@ use super::shared::MirrorFiles;
 use super::values::{annotation, duration, image, label, mirror_port, namespace, resource, seed_name};
 use super::{InjectorFiles, Sources};
 use crate::cluster::api::Connection;
-use crate::cluster::options::{Expose, MirrorOptions, Options, Policy, Probe, Selection, Via};
-use crate::cluster::seed::{self, Seed};
-use crate::cluster::selector::Selector;
+use crate::cluster::k8s::selector::Selector;
+use crate::cluster::model::options::{Expose, MirrorOptions, Options, Policy, Probe, Selection, Via};
+use crate::cluster::model::seed::{self, Seed};
 use crate::injectors::Arch;
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
@@ -39,6 +39,12 @@ pub struct Access {
     pub timeout: Duration,
 }
 
+impl Access {
+    fn added_to(&self, options: Options) -> Options {
+        Options { seed: Seed { login_flags: self.login.flags(), ..options.seed }, timeout: self.timeout, ..options }
+    }
+}
+
 impl Login {
     pub fn connection(&self) -> Connection {
         let Self { kubeconfig, context, as_user, as_group } = self;
@@ -48,6 +54,15 @@ impl Login {
             as_user: as_user.clone(),
             as_groups: as_group.clone(),
         }
+    }
+
+    /// As they are typed, each after a space. kubectl takes them too.
+    pub fn flags(&self) -> String {
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.to_string_lossy().into_owned());
+        let single = [("kubeconfig", &kubeconfig), ("context", &self.context), ("as", &self.as_user)];
+        let given = single.into_iter().filter_map(|(flag, value)| Some((flag, value.as_ref()?)));
+        let all = given.chain(self.as_group.iter().map(|group| ("as-group", group)));
+        all.filter_map(|(flag, value)| Some(format!(" --{flag} {}", shlex::try_quote(value).ok()?))).collect()
     }
 }
 
@@ -63,14 +78,14 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn seed(&self) -> Seed {
-        Seed { name: self.name.clone(), namespace: self.namespace.clone() }
+    fn seed(&self) -> Seed {
+        Seed { name: self.name.clone(), namespace: self.namespace.clone(), login_flags: String::new() }
     }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum ViaFlag {
-    /// ConfigMaps up to 64 MiB, a stream above
+    /// What was chosen for the running seed, or else ConfigMaps up to 64 MiB and a stream above
     Auto,
     /// Comes back by itself when its pod is lost
     Configmap,
@@ -183,7 +198,7 @@ pub struct Up {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Rollout")]
+#[command(next_help_heading = "Checks")]
 pub struct Run {
     /// Which nodes prove the seed with a real pull
     #[arg(long, value_name = "NODES", default_value = "one")]
@@ -210,13 +225,8 @@ impl Up {
             .files
             .mirror
             .then(|| MirrorOptions { port: self.mirror.mirror_port, folder: self.mirror.files.mirror_dir.clone() });
-        Options {
-            probe,
-            mirror,
-            timeout: self.access.timeout,
-            keep_on_failure: self.run.keep_on_failure,
-            ..self.shape.options()
-        }
+        let Run { keep_on_failure, dry_run, any_platform, .. } = self.run;
+        self.access.added_to(Options { probe, mirror, keep_on_failure, dry_run, any_platform, ..self.shape.options() })
     }
 }
 
@@ -246,7 +256,7 @@ pub struct Load {
 
 #[derive(Args)]
 pub struct Down {
-    /// Remove the seed even if a node's registry files cannot be restored
+    /// Remove the seed even if a node's registry files cannot be restored, a pod does not stop, or a newer release made it
     #[arg(long)]
     pub force: bool,
     /// List what would be removed, and change nothing
@@ -262,9 +272,15 @@ pub struct Down {
 #[derive(Args)]
 pub struct Existing {
     #[command(flatten)]
-    pub identity: Identity,
+    identity: Identity,
     #[command(flatten)]
     pub access: Access,
+}
+
+impl Existing {
+    pub fn options(&self) -> Options {
+        self.access.added_to(Options::new(self.identity.seed()))
+    }
 }
 
 #[derive(Args)]

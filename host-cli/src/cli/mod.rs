@@ -10,7 +10,7 @@ pub use bootstrap::Bootstrap;
 pub use cluster::{Down, Existing, Load, Login, Render, Up};
 pub use shared::{InjectorFiles, Output, OutputFormat, Sources};
 
-use crate::cluster::forward::ServiceAddress;
+use crate::cluster::api::forward::ServiceAddress;
 use crate::injectors::Arch;
 use crate::remote::push::Destination;
 use clap::{Args, FromArgMatches, Parser, Subcommand};

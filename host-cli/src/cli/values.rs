@@ -1,7 +1,7 @@
 //! Parsers of single values. Each error says what was expected.
 
-use crate::cluster::seed;
-use crate::cluster::selector;
+use crate::cluster::k8s::selector;
+use crate::cluster::model::seed;
 use crate::injectors::Arch;
 use clap::ValueEnum;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -89,7 +89,7 @@ pub fn label(text: &str) -> Result<(String, String), &'static str> {
 pub fn resource(text: &str) -> Result<(String, String), &'static str> {
     let is_valid = |(name, amount): &(&str, &str)| {
         ["cpu", "memory", "ephemeral-storage"].contains(name)
-            && crate::cluster::survey::quantity::thousandths(amount).is_some()
+            && crate::cluster::k8s::quantity::thousandths(amount).is_some()
     };
     let (name, amount) = text
         .split_once('=')

@@ -1,21 +1,15 @@
-//! Everything that knows of Kubernetes.
-//!
-//! `survey` reads the cluster into plain facts, `plan` turns facts and options into objects without any I/O, and
-//! `apply` sends objects and watches them. `rollout` drives those three; `status` and `teardown` come after it.
+//! Everything that knows of Kubernetes. `CONTRIBUTING.md` lists its layers, and `tests/layers.rs` holds the imports to them.
 
 pub mod api;
-mod apply;
-mod diagnose;
-pub mod forward;
-pub mod mirror;
-pub mod options;
+mod attempts;
+pub mod down;
+pub mod k8s;
+pub mod load;
+pub mod model;
+pub mod objects;
 pub mod plan;
-mod preflight;
-mod pull;
-pub mod record;
-pub mod rollout;
-pub mod seed;
-pub mod selector;
-pub mod status;
+pub mod render;
+pub mod session;
+mod steps;
 pub mod survey;
-pub mod teardown;
+pub mod up;

@@ -4,23 +4,20 @@ use super::output::image_table;
 use super::{Context, pull_names, pulled_from};
 use crate::cli;
 use crate::cluster::api::{self, Api};
-use crate::cluster::mirror::{self, Ledger};
-use crate::cluster::options::{DEFAULT_PORT, Options, Via};
-use crate::cluster::plan::Planner;
-use crate::cluster::plan::render::ARGO_LIMIT_BYTES;
-use crate::cluster::record::{Record, Route};
-use crate::cluster::rollout::{self, OBJECT_LIMIT_BYTES};
-use crate::cluster::seed::Seed;
-use crate::cluster::status;
-use crate::cluster::teardown::{self, Removed};
-use crate::images::{Images, Summary};
-use crate::injectors::{Arch, Injectors};
-use crate::pack::Packed;
+use crate::cluster::model::options::Via;
+use crate::cluster::model::{Exposure, Failure, Fault, Ledger, Seed, SeedSpec};
+use crate::cluster::session::Session;
+use crate::cluster::{self, objects, survey};
+use crate::images::Summary;
+use crate::injectors::Arch;
+use crate::interrupt::Interrupted;
 use crate::problem::{Problem, WrongCall, count};
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
-use std::sync::Arc;
+
+/// What Argo CD takes from one directory by default.
+const ARGO_LIMIT_BYTES: u64 = 10_000_000;
 
 impl Context<'_> {
     pub(super) async fn connect(&self, login: &cli::Login, namespace: &str) -> Result<Api> {
@@ -28,29 +25,45 @@ impl Context<'_> {
     }
 }
 
+/// Words a failure for the user.
+pub(super) fn told(seed: &Seed) -> impl Fn(Failure) -> anyhow::Error {
+    |Failure { fault, problem, .. }| match fault {
+        Fault::Interrupted => Interrupted::ByUser.into(),
+        Fault::EtcdFull => problem
+            .hint("etcd is full, and refuses every write until you run `etcdctl compact`, `defrag` and `alarm disarm`")
+            .hint(format!("then run {}, and seed with --via stream, which passes etcd by", seed.command("down")))
+            .into(),
+        _ => (*problem).into(),
+    }
+}
+
 pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let (options, injectors) = (arguments.options(), arguments.shape.injectors.load()?);
-    let (api, images) = context.connect_and_open(&arguments, &options.seed).await?;
-    let images = Arc::new(images);
-    let request = context.request(&arguments, &api, &options, &injectors, &images);
-    let outcome = rollout::up(&request).await?;
+    let (images, api) = tokio::join!(
+        context.open(&arguments.sources),
+        context.connect(&arguments.access.login, &options.seed.namespace)
+    );
+    // A source that is not an image is reported before a cluster that is not there, whichever is found first.
+    let (images, api) = (images?, api?);
+    let session = Session::new(&api, &options, &context.events, &context.interrupt);
+    let outcome = cluster::up::up(&session, &options, images, injectors).await.map_err(told(&options.seed))?;
     context.terminal.finish();
-    let (record, events) = (&outcome.record, &context.events);
-    if request.dry_run {
-        let place = record.placement.preferred.as_deref().unwrap_or("a node that the scheduler picks");
+    let (spec, events) = (&outcome.spec, &context.events);
+    if options.dry_run {
+        let place = spec.placement.preferred.as_deref().unwrap_or("a node that the scheduler picks");
         events.note(format!(
             "Nothing known is in the way. The seed would run on {place} in {}, exposed by {}",
-            record.placement.carrier, record.route
+            spec.placement.carrier, spec.exposure
         ));
     }
     if !outcome.removed.is_empty() {
         events.warning(
-            Problem::new(if request.dry_run { "these names would go away:" } else { "these names went away:" })
+            Problem::new(if options.dry_run { "these names would go away:" } else { "these names went away:" })
                 .details(outcome.removed.clone())
                 .to_string(),
         );
     }
-    events.note(who_can_pull(record));
+    events.note(who_can_pull(spec));
 
     if let Some(mirror) = &outcome.mirror {
         events.note(format!(
@@ -59,50 +72,18 @@ pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
         ));
     }
 
-    let images = &outcome.images;
-    let mut json = seed_json(&options.seed, record, outcome.mirror.as_ref(), images);
+    let images = &pulled_from(outcome.images.clone(), &spec.registry());
+    let mut json = seed_json(spec, outcome.mirror.as_ref(), images);
     (json["proved"], json["removed"], json["dryRun"]) =
-        (json!(outcome.proved), json!(outcome.removed), request.dry_run.into());
+        (json!(outcome.proved), json!(outcome.removed), options.dry_run.into());
     context.terminal.result(&json, &pull_names(images))
 }
 
-impl Context<'_> {
-    pub(super) fn request<'a>(
-        &'a self,
-        arguments: &cli::Up,
-        api: &'a Api,
-        options: &'a Options,
-        injectors: &'a Injectors,
-        images: &'a Arc<Images>,
-    ) -> rollout::Request<'a> {
-        let (dry_run, any_platform) = (arguments.run.dry_run, arguments.run.any_platform);
-        rollout::Request {
-            api,
-            options,
-            injectors,
-            images,
-            events: &self.events,
-            interrupt: &self.interrupt,
-            dry_run,
-            any_platform,
-            load: None,
-        }
-    }
-
-    /// A source that is not an image is reported before a cluster that is not there, whichever is found first.
-    async fn connect_and_open(&self, arguments: &cli::Up, seed: &Seed) -> Result<(Api, Images)> {
-        let (images, api) =
-            tokio::join!(self.open(&arguments.sources), self.connect(&arguments.access.login, &seed.namespace));
-        let images = images?;
-        Ok((api?, images))
-    }
-}
-
-fn who_can_pull(record: &Record) -> String {
-    let port = record.port;
-    let reach = match (record.route, record.placement.address) {
-        (Route::NodePort, _) => format!("The NodePort {port} is open on every node address, without a password."),
-        (Route::Pinned, Some(address)) => {
+fn who_can_pull(spec: &SeedSpec) -> String {
+    let port = spec.port;
+    let reach = match (spec.exposure, spec.placement.address) {
+        (Exposure::NodePort, _) => format!("The NodePort {port} is open on every node address, without a password."),
+        (Exposure::Pinned, Some(address)) => {
             format!(
                 "The seed is open on {} and on every node's loopback, without a password.",
                 std::net::SocketAddr::new(address, port)
@@ -112,43 +93,43 @@ fn who_can_pull(record: &Record) -> String {
     };
     let secrets =
         " Secrets only keep the images from readers of ConfigMaps: whoever reaches the port can still pull them.";
-    format!("{reach}{}", if record.via == Via::Secret { secrets } else { "" })
+    format!("{reach}{}", if spec.via == Via::Secret { secrets } else { "" })
 }
 
 fn host_list(mirror: &Ledger) -> String {
     mirror.hosts.iter().cloned().collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn seed_json(seed: &Seed, record: &Record, mirror: Option<&Ledger>, images: &[Summary]) -> Value {
+pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summary]) -> Value {
     json!({
-        "namespace": seed.namespace,
-        "name": seed.name,
-        "registry": record.registry(),
-        "via": record.via,
-        "expose": record.route.exposure(),
-        "carrier": record.placement.carrier,
+        "namespace": spec.seed.namespace,
+        "name": spec.seed.name,
+        "registry": spec.registry(),
+        "via": spec.via,
+        "expose": spec.exposure.flag(),
+        "carrier": spec.placement.carrier,
         "images": images,
         "mirror": mirror.map(|mirror| json!({"registry": mirror.address(), "hosts": mirror.hosts})),
     })
 }
 
 pub async fn status(arguments: cli::Existing, context: &Context<'_>) -> Result<()> {
-    let seed = arguments.identity.seed();
+    let seed = arguments.options().seed;
     let api = context.connect(&arguments.access.login, &seed.namespace).await?;
-    let status = context.interrupt.unless(status::read(&api, &seed)).await?;
-    let (record, is_healthy) = (&status.record, status.trouble.is_none());
-    let images = pulled_from(status.images, &record.registry());
+    let status = context.interrupt.unless(async { survey::status(&api, &seed).await.map_err(told(&seed)) }).await?;
+    let (spec, is_healthy) = (&status.spec, status.trouble.is_none());
+    let images = pulled_from(status.images, &spec.registry());
 
-    let mut json = seed_json(&seed, record, status.mirror.as_ref(), &images);
+    let mut json = seed_json(spec, status.mirror.as_ref(), &images);
     (json["healthy"], json["node"]) = (is_healthy.into(), json!(status.node));
     let text = format!(
         "Seed:      {seed}\nHealth:    {}\nRegistry:  {} ({}, via {})\nNode:      {}, in {}\nMirror of: {}\n\n{}",
         if is_healthy { "healthy" } else { "unhealthy" },
-        record.registry(),
-        record.route,
+        spec.registry(),
+        spec.exposure,
         json["via"].as_str().unwrap_or_default(),
         status.node.as_deref().unwrap_or("none"),
-        record.placement.carrier,
+        spec.placement.carrier,
         status.mirror.as_ref().map_or("nothing".into(), host_list),
         image_table(&images),
     );
@@ -158,32 +139,32 @@ pub async fn status(arguments: cli::Existing, context: &Context<'_>) -> Result<(
 
 pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {
     let cli::Down { force, dry_run, injectors, existing } = arguments;
-    let options = Options { timeout: existing.access.timeout, ..Options::new(existing.identity.seed()) };
-    let (seed, events, injectors) = (&options.seed, &context.events, injectors.load()?);
+    let (options, injectors) = (existing.options(), injectors.load()?);
+    let (seed, events) = (&options.seed, &context.events);
     let api = context.connect(&existing.access.login, &seed.namespace).await?;
-    let (removed, text) = if dry_run {
-        let (objects, still_used_by) = context.interrupt.unless(teardown::preview(&api, seed)).await?;
-        (
-            Removed { objects: objects.len(), still_used_by, ..Default::default() },
-            objects.iter().map(|key| format!("{key}\n")).collect(),
-        )
+    let session = Session::new(&api, &options, events, &context.interrupt);
+    let removed = if dry_run {
+        cluster::down::preview(&session, force).await
     } else {
-        (context.interrupt.unless(teardown::down(&api, &options, &injectors, force, events)).await?, String::new())
+        cluster::down::down(&session, injectors, force).await
     };
+    let removed = removed.map_err(told(seed))?;
+    let text: String = removed.objects.iter().filter(|_| dry_run).map(|key| format!("{key}\n")).collect();
     context.terminal.finish();
     if !removed.still_used_by.is_empty() {
-        let message = "these still name the seed's address, and cannot pull on a node that lacks their image:";
+        let message = "these still name the seed's address or an image that it mirrors, and cannot pull on a node that lacks their image:";
         events.warning(Problem::new(message).details(removed.still_used_by.clone()).to_string());
     }
-    events.note(match removed.objects {
+    events.note(match removed.objects.len() {
         0 => format!("There is no seed {seed}: nothing to do"),
         _ if dry_run => format!("These objects of the seed {seed} would be removed:"),
         _ => format!("Removed the seed {seed}"),
     });
-    let json = json!({"namespace": seed.namespace, "name": seed.name, "removed": removed.objects, "stillUsedBy": removed.still_used_by, "dryRun": dry_run});
+    let json = json!({"namespace": seed.namespace, "name": seed.name, "removed": removed.objects.len(), "stillUsedBy": removed.still_used_by, "dryRun": dry_run});
     context.terminal.result(&json, &text)?;
     if !removed.unrestored.is_empty() {
-        let problem = mirror::by_node("the registry files of these nodes could not be restored", &removed.unrestored);
+        let problem =
+            Problem::new("the registry files of these nodes could not be restored").including_each(removed.unrestored);
         bail!(problem.hint("there, take out the lines from '# BEGIN ociseed' to '# END ociseed' by hand"));
     }
     Ok(())
@@ -202,22 +183,18 @@ pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()>
     }
     let injectors = arguments.shape.injectors.load()?;
     let images = context.open(&arguments.sources).await?;
-    let (packed, images) =
-        context.blocking(|events| Ok((Packed::within(&images, OBJECT_LIMIT_BYTES, events)?, images))).await?;
-    let packed = packed
-        .ok_or_else(|| rollout::too_large_for_etcd(OBJECT_LIMIT_BYTES).hint("use `ociseed up`, which can stream"))?;
-    let planner = Planner {
-        options: &options,
-        injectors: &injectors,
-        port: options.port.unwrap_or(DEFAULT_PORT),
-        nodes: &[],
-        leaves_uid_open: arguments.openshift,
+    let (seed, events) = (options.seed.clone(), &context.events);
+    let planning = async {
+        cluster::render::spec(options, images, injectors, arguments.openshift, events).await.map_err(told(&seed))
     };
-    let (record, objects) = planner.render(&images, &packed, !arguments.no_namespace)?;
+    let (spec, payload) = context.interrupt.unless(planning).await?;
+    let objects = objects::rendered(&spec, !arguments.no_namespace);
 
-    let bodies = objects.iter().map(|object| object.to_json());
+    let bodies = objects.iter().cloned().map(|(object, source)| match source {
+        Some(source) => Ok(payload.fill(object, source)?.to_json()),
+        None => Ok(object.to_json()),
+    });
     let written = context.terminal.objects(bodies)?;
-    let events = &context.events;
     if written > ARGO_LIMIT_BYTES {
         events.warning(format!(
             "this is {}, and Argo CD takes at most 10 MB from a directory by default",
@@ -228,7 +205,7 @@ pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()>
         "Apply these {} with `kubectl apply --server-side -f -`, then pull:",
         count(objects.len(), "object")
     ));
-    events.note(pull_names(&pulled_from(images.summaries(), &record.registry())));
-    events.note(who_can_pull(&record));
+    events.note(pull_names(&pulled_from(payload.images.summaries(), &spec.registry())));
+    events.note(who_can_pull(&spec));
     Ok(())
 }

@@ -1,43 +1,40 @@
 //! `load`: every image on every node.
 
 use super::Context;
-use super::cluster::seed_json;
+use super::cluster::{seed_json, told};
 use super::output::table;
 use crate::cli;
+use crate::cluster::model::options::{Load, Options};
 use crate::cluster::plan::load::{ImageLoad, NodeLoad, Outcome};
-use crate::cluster::{rollout, survey};
+use crate::cluster::session::Session;
+use crate::cluster::{self, survey};
 use crate::images::Images;
 use crate::problem::{Problem, count};
 use anyhow::{Result, bail};
 use serde_json::json;
-use std::sync::Arc;
 
 pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
     let (up, events) = (&arguments.up, &context.events);
     let (mut options, injectors) = (up.options(), up.shape.injectors.load()?);
     // Here they say which nodes get the images. The seed may run on any.
-    let load = rollout::Load {
+    let load = Load {
         nodes: std::mem::take(&mut options.nodes),
         parallel: arguments.parallel.into(),
         has_sources: up.sources.has_any(),
     };
     let api = context.connect(&up.access.login, &options.seed.namespace).await?;
-    let images = match load.has_sources {
-        true => {
-            context
-                .open(&up.sources.or_for(context.interrupt.unless(survey::platforms(&api, &load.nodes)).await?))
-                .await?
-        }
-        false => Images::default(),
+    let told = told(&options.seed);
+    let images = if load.has_sources {
+        let platforms = context.interrupt.unless(async { survey::platforms(&api, &load.nodes).await.map_err(&told) });
+        context.open(&up.sources.or_for(platforms.await?)).await?
+    } else {
+        Images::default()
     };
-    let images = Arc::new(images);
-    let outcome = rollout::up(&rollout::Request {
-        load: Some(&load),
-        ..context.request(up, &api, &options, &injectors, &images)
-    })
-    .await?;
+    let options = Options { load: Some(load), ..options.clone() };
+    let session = Session::new(&api, &options, events, &context.interrupt);
+    let outcome = cluster::load::load(&session, &options, images, injectors).await.map_err(told)?;
 
-    let mut json = seed_json(&options.seed, &outcome.record, outcome.mirror.as_ref(), &outcome.images);
+    let mut json = seed_json(&outcome.spec, outcome.mirror.as_ref(), &outcome.images);
     (json["nodes"], json["dryRun"]) = (json!(outcome.nodes), up.run.dry_run.into());
     context.terminal.result(&json, &node_table(&outcome.nodes))?;
     if outcome.nodes.iter().flat_map(|node| &node.images).any(|image| image.outcome == Outcome::Loaded) {

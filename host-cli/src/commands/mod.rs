@@ -10,7 +10,6 @@ mod push;
 pub use output::Terminal;
 
 use crate::cli::{Command, Sources, about};
-use crate::cluster::api::with_way_out;
 use crate::events::Events;
 use crate::images::{Images, Summary};
 use crate::interrupt::Interrupt;
@@ -27,7 +26,7 @@ struct Context<'a> {
 
 pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
     let context = Context { terminal, events: terminal.events(), interrupt: Interrupt::listen()? };
-    let outcome = match command {
+    match command {
         Command::Up(arguments) => cluster::up(*arguments, &context).await,
         Command::Status(arguments) => cluster::status(arguments, &context).await,
         Command::Down(arguments) => cluster::down(*arguments, &context).await,
@@ -41,8 +40,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Completions { shell } => terminal.raw(&about::completions(shell)),
         Command::Man => terminal.raw(&about::man_page()?),
         Command::Injector(arguments) => local::injector(&arguments, &context),
-    };
-    outcome.map_err(with_way_out)
+    }
 }
 
 impl Context<'_> {

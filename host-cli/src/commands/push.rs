@@ -2,7 +2,7 @@
 
 use super::{Context, pull_names};
 use crate::cli;
-use crate::cluster::forward::Forward;
+use crate::cluster::api::forward::Forward;
 use crate::remote::push::Destination;
 use crate::remote::{self, Registries};
 use anyhow::Result;
@@ -13,7 +13,9 @@ pub async fn push(arguments: cli::Push, context: &Context<'_>) -> Result<()> {
     let mut forward = None;
     if let Some(service) = &arguments.to_service {
         let api = context.connect(&arguments.access, &service.namespace).await?;
-        let opened = forward.insert(context.interrupt.unless(Forward::open(&api, service, &context.events)).await?);
+        let kubectl = format!("kubectl{}", arguments.access.flags());
+        let opened =
+            forward.insert(context.interrupt.unless(Forward::open(&api, service, &kubectl, &context.events)).await?);
         options.tunnel = Some(opened.local.address);
         to.get_or_insert(Destination::parse(&opened.registry)?);
     }

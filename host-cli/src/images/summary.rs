@@ -1,9 +1,10 @@
 //! What users are told about an image. `index.json` carries it, so that a running seed can tell it too.
 
-use super::Image;
+use super::{Image, platform};
 use anyhow::Result;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::index::{self, Dialect};
+use ociseed_registry::manifest::Platform;
 use serde::Serialize;
 
 const PLATFORMS: &str = "ociseed.platforms";
@@ -63,6 +64,10 @@ impl Summary {
             })
         };
         Ok(index::parse(bytes, Dialect::Ociseed)?.into_iter().filter_map(summary).collect())
+    }
+
+    pub fn runs_on(&self, node: &Platform) -> bool {
+        self.platforms.iter().filter_map(|text| platform::parse(text).ok()).any(|own| platform::matches(node, &own))
     }
 
     pub fn pulled_from(self, registry: &str) -> Self {

@@ -1,6 +1,7 @@
 //! Finds the cluster as kubectl does, and makes sure that it answers.
 
-use super::{Api, ApiError, Call};
+use super::client::Api;
+use super::error::{ApiError, Cause};
 use crate::events::Events;
 use crate::problem::Problem;
 use crate::tls::{self, self_signed};
@@ -40,17 +41,17 @@ pub async fn connect(connection: &Connection, namespace: &str, events: &Events) 
         );
     }
     let greet = async |client| {
-        let api = Api { client, namespace: namespace.into(), events: events.clone() };
-        api.send::<serde_json::Value>(Call { is_first: true, ..Call::get("/api".into()) }).await.map(|_| api)
+        let api = Api::new(client, namespace, events);
+        api.greet().await.map(|()| api)
     };
     let mut outcome = greet(kube::Client::try_from(config.clone()).map_err(unusable_credentials)?).await;
-    if outcome.as_ref().is_err_and(|cause| self_signed::is_refusal(&cause.to_string())) && config.proxy_url.is_none() {
+    if outcome.as_ref().is_err_and(|error| error.cause == Cause::SelfSigned) && config.proxy_url.is_none() {
         outcome = greet(client_of_self_signed(&config)?).await;
     }
     outcome.map_err(|cause| {
-        let hint = match cause.code() {
+        let hint = match cause.code {
             Some(401 | 403) => "the credentials may have expired: log in again",
-            _ if cause.to_string().contains("certificate") => THROUGH_KUBECTL,
+            _ if matches!(cause.cause, Cause::Certificate | Cause::SelfSigned) => THROUGH_KUBECTL,
             _ => "check the address in the kubeconfig, or choose another with --kubeconfig or --context",
         };
         Problem::new(format!("cannot reach the cluster at {server}: {cause}")).hint(hint).into()

@@ -1,33 +1,25 @@
 //! A ConfigMap or Secret in Kubernetes' protobuf encoding. Without base64, the API server takes a chunk faster, and the
 //! injector fits through a proxy that caps requests at 1 MiB.
 
-use super::{Kind, Object};
-use crate::extent::Extent;
-use std::io::{self, Read};
+use crate::cluster::k8s::{Kind, Metadata, Object};
 
 pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 
 /// Field numbers are those of `core/v1/generated.proto` and its imports.
-pub fn encode(object: &Object, file_name: &str, content: &Extent) -> io::Result<Vec<u8>> {
-    let given = &object.body["metadata"];
-    let mut metadata =
-        [field(1, object.key.name.as_bytes()), field(3, given["namespace"].as_str().unwrap_or_default().as_bytes())]
-            .concat();
-    for (number, map) in [(11, "labels"), (12, "annotations")] {
-        for (key, value) in given[map].as_object().into_iter().flatten() {
-            metadata.extend(entry(number, key, value.as_str().unwrap_or_default().as_bytes()));
-        }
+pub fn encode(object: &Object, file_name: &str, content: &[u8]) -> Vec<u8> {
+    let given = &object.metadata;
+    let namespace = given.namespace.as_deref().unwrap_or_default();
+    let mut metadata = [field(1, given.name().as_bytes()), field(3, namespace.as_bytes())].concat();
+    for (number, map) in [(11, &given.labels), (12, &given.annotations)] {
+        metadata.extend(map.iter().flatten().flat_map(|(key, value)| entry(number, key, value.as_bytes())));
     }
-    let (kind, data, immutable) = if object.key.kind == Kind::Secret { ("Secret", 2, 5) } else { ("ConfigMap", 3, 4) };
-    // The content ends each field that holds it, so it is read straight into its place.
-    let size = content.size() as usize;
+    let (kind, data, immutable) = if object.kind == Kind::Secret { ("Secret", 2, 5) } else { ("ConfigMap", 3, 4) };
+    // The content ends each field that holds it, so it is copied only once.
+    let size = content.len();
     let file = [field(1, file_name.as_bytes()), open_field(2, &[], size)].concat();
     let body = [field(1, &metadata), vec![immutable << 3, 1], open_field(data, &file, size)].concat();
     let type_meta = [field(1, b"v1"), field(2, kind.as_bytes())].concat();
-    let mut encoded = [b"k8s\0".to_vec(), field(1, &type_meta), open_field(2, &body, size)].concat();
-    encoded.reserve_exact(size);
-    content.open()?.read_to_end(&mut encoded)?;
-    Ok(encoded)
+    [&b"k8s\0"[..], &field(1, &type_meta), &open_field(2, &body, size), content].concat()
 }
 
 fn entry(number: u8, key: &str, value: &[u8]) -> Vec<u8> {

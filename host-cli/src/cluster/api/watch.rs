@@ -1,15 +1,21 @@
 //! Keeps a current copy of some objects, so that waiting is watching and not polling.
 
-use super::{Api, ApiError};
+use super::client::{Api, Filter};
+use super::error::{ApiError, Cause};
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Namespace;
 use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::watcher::{self, Error, Event};
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
+
+/// A broken watch is tried again at least this often.
+const LONGEST_PAUSE: Duration = Duration::from_millis(3200);
 
 pub struct Watch<K> {
     stream: BoxStream<'static, watcher::Result<Event<K>>>,
@@ -17,36 +23,33 @@ pub struct Watch<K> {
     /// Filled during a listing, and swapped in at its end.
     incoming: BTreeMap<String, K>,
     is_listed: bool,
+    /// The last failure since the last news, and its time.
+    failure: Option<(ApiError, Instant)>,
 }
 
 pub trait Watchable: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
 
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watchable for K {}
 
-impl Api {
-    pub fn watch<K: Watchable<Scope = NamespaceResourceScope>>(&self, labels: &str, fields: &str) -> Watch<K> {
-        Watch::new(kube::Api::namespaced(self.client.clone(), &self.namespace), labels, fields)
+impl Watch<Namespace> {
+    pub fn namespace(api: &Api) -> Self {
+        Self::of(kube::Api::all(api.client.clone()), &Filter::named(&api.namespace))
     }
-
-    pub fn watch_named<K: Watchable<Scope = NamespaceResourceScope>>(&self, name: &str) -> Watch<K> {
-        self.watch("", &named(name))
-    }
-
-    pub fn watch_namespace(&self) -> Watch<k8s_openapi::api::core::v1::Namespace> {
-        Watch::new(kube::Api::all(self.client.clone()), "", &named(&self.namespace))
-    }
-}
-
-fn named(name: &str) -> String {
-    format!("metadata.name={name}")
 }
 
 impl<K: Watchable> Watch<K> {
-    fn new(api: kube::Api<K>, labels: &str, fields: &str) -> Self {
+    pub fn new(api: &Api, filter: &Filter) -> Self
+    where
+        K: Resource<Scope = NamespaceResourceScope>,
+    {
+        Self::of(kube::Api::namespaced(api.client.clone(), &api.namespace), filter)
+    }
+
+    fn of(api: kube::Api<K>, filter: &Filter) -> Self {
         // A short timeout also ends a connection that a proxy has silently dropped.
-        let config = watcher::Config::default().labels(labels).fields(fields).timeout(30);
+        let config = watcher::Config::default().labels(&filter.labels).fields(&filter.fields).timeout(30);
         let stream = watcher::watcher(api, config).backoff(Backoff(0)).boxed();
-        Self { stream, objects: BTreeMap::new(), incoming: BTreeMap::new(), is_listed: false }
+        Self { stream, objects: BTreeMap::new(), incoming: BTreeMap::new(), is_listed: false, failure: None }
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &K> + Clone {
@@ -60,54 +63,68 @@ impl<K: Watchable> Watch<K> {
     /// Returns after the first listing, and then after each change. It can be cancelled without losing any.
     pub async fn changed(&mut self) -> Result<(), ApiError> {
         loop {
-            let Some(event) = self.stream.next().await else { return Err(ApiError::Dropped("the watch ended".into())) };
-            match event {
+            match self.stream.next().await.ok_or(ApiError::new(Cause::Unavailable, "the watch ended"))? {
                 Ok(Event::Init) => self.incoming.clear(),
                 Ok(Event::InitApply(object)) => drop(self.incoming.insert(object.name_any(), object)),
-                Ok(Event::InitDone) => (self.objects, self.is_listed) = (std::mem::take(&mut self.incoming), true),
-                Ok(Event::Apply(object)) => drop(self.objects.insert(object.name_any(), object)),
-                Ok(Event::Delete(object)) => drop(self.objects.remove(&object.name_any())),
-                Err(watcher::Error::InitialListFailed(cause) | watcher::Error::WatchStartFailed(cause)) => {
-                    let cause = ApiError::from(cause);
-                    if matches!(cause.code(), Some(401 | 403)) {
-                        return Err(cause);
-                    }
+                Ok(Event::InitDone) => {
+                    break (self.objects, self.is_listed) = (std::mem::take(&mut self.incoming), true);
                 }
-                Err(_) => {}
+                Ok(Event::Apply(object)) => break drop(self.objects.insert(object.name_any(), object)),
+                Ok(Event::Delete(object)) => break drop(self.objects.remove(&object.name_any())),
+                Err(error) => match classify(error) {
+                    error if error.cause == Cause::Unavailable => self.failure = Some((error, Instant::now())),
+                    error => return Err(error),
+                },
             }
-            if self.is_listed {
-                return Ok(());
-            }
+        }
+        self.failure = None;
+        Ok(())
+    }
+
+    /// Fails if the copy may be out of date. Ask before taking silence for an answer.
+    pub fn check(&self) -> Result<(), ApiError> {
+        match &self.failure {
+            Some((error, at)) if !self.is_listed || at.elapsed() < 2 * LONGEST_PAUSE => Err(error.clone()),
+            _ if !self.is_listed => Err(ApiError::unanswered()),
+            _ => Ok(()),
         }
     }
 
-    /// What `check` first makes of the objects, or `None` at the deadline.
+    /// What `find` first makes of the objects, or `None` at the deadline.
     pub async fn until<T>(
         &mut self,
         deadline: Instant,
-        mut check: impl FnMut(&Self) -> Option<T>,
+        mut find: impl FnMut(&Self) -> Option<T>,
     ) -> Result<Option<T>, ApiError> {
         loop {
-            if let Some(found) = self.is_listed.then(|| check(self)).flatten() {
+            if let Some(found) = self.is_listed.then(|| find(self)).flatten() {
                 return Ok(Some(found));
             }
             match timeout_at(deadline, self.changed()).await {
                 Ok(outcome) => outcome?,
-                Err(_) => return Ok(None),
+                Err(_) => return self.check().map(|()| None),
             }
         }
     }
 }
 
-/// From 0.1 to 3.2 seconds. kube's own goes to 30, which suits a controller and not someone who is waiting.
+fn classify(error: Error) -> ApiError {
+    match error {
+        Error::InitialListFailed(cause) | Error::WatchStartFailed(cause) | Error::WatchFailed(cause) => cause.into(),
+        Error::WatchError(status) => ApiError::answered(status.code, status.message),
+        Error::NoResourceVersion => ApiError::new(Cause::Unusable, error),
+    }
+}
+
+/// kube's own goes up to 30 seconds, which suits a controller and not someone who is waiting.
 struct Backoff(u32);
 
 impl Iterator for Backoff {
-    type Item = std::time::Duration;
+    type Item = Duration;
 
-    fn next(&mut self) -> Option<Self::Item> {
+    fn next(&mut self) -> Option<Duration> {
         self.0 = (self.0 + 1).min(6);
-        Some(std::time::Duration::from_millis(50 << self.0))
+        Some(LONGEST_PAUSE / (1 << (6 - self.0)))
     }
 }
 

@@ -1,9 +1,7 @@
 //! Whether a payload fits the limits of the seed's pod.
 
-use crate::cluster::options::Policy;
-use crate::cluster::survey::quantity::thousandths;
-use crate::images::Images;
-use crate::pack::Packed;
+use crate::cluster::k8s::quantity::thousandths;
+use crate::cluster::model::SeedSpec;
 use crate::problem::Problem;
 
 pub const DISK: &str = "ephemeral-storage";
@@ -12,21 +10,21 @@ const INJECTOR_MIB: u64 = 1;
 /// It also counts the access log, of which it keeps 50 MiB by default.
 const LOG_MIB: u64 = 50;
 
-/// The least memory limit, in MiB: the kubelet makes a projected volume a tmpfs no larger than its pod's limit.
-pub fn memory_for(packed: &Packed) -> u64 {
+/// The least memory limit for chunks of these sizes, in MiB.
+pub fn memory_for(sizes: impl Iterator<Item = u64>) -> u64 {
     const LARGEST_PAGE: u64 = 64 << 10;
-    (packed.chunks.iter().map(|chunk| chunk.size().next_multiple_of(LARGEST_PAGE)).sum::<u64>() >> 20) + 2
+    (sizes.map(|size| size.next_multiple_of(LARGEST_PAGE)).sum::<u64>() >> 20) + 2
 }
 
-/// What the user's own limits rule out. A stream has no `packed`.
-pub fn problems(policy: &Policy, images: &Images, packed: Option<&Packed>) -> Vec<Problem> {
-    let memory = policy.limits.get("memory").zip(packed).and_then(|(limit, packed)| memory_problem(limit, packed));
-    let disk = policy.limits.get(DISK).and_then(|limit| disk_problem(limit, images.blob_sizes()));
-    memory.into_iter().chain(disk).collect()
+/// What the user's own limits rule out.
+pub fn problems(spec: &SeedSpec, blob_sizes: &[u64]) -> Vec<Problem> {
+    let limits = &spec.policy.limits;
+    let memory = limits.get("memory").zip(spec.chunks.as_ref());
+    let memory = memory.and_then(|(limit, chunks)| memory_problem(limit, chunks.memory_mib));
+    memory.into_iter().chain(limits.get(DISK).and_then(|limit| disk_problem(limit, blob_sizes.to_vec()))).collect()
 }
 
-fn memory_problem(limit: &str, packed: &Packed) -> Option<Problem> {
-    let needed = memory_for(packed);
+fn memory_problem(limit: &str, needed: u64) -> Option<Problem> {
     let message = format!(
         "the seed would run out of memory: the kubelet holds its chunks in memory, within the pod's limit of {limit}"
     );

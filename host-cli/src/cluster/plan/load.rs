@@ -1,9 +1,8 @@
 //! Which images each node is to pull, and under which names.
 
-use crate::cluster::options::Selection;
-use crate::cluster::record::Route;
-use crate::cluster::survey::{Health, Node};
-use crate::images::{Summary, platform};
+use crate::cluster::model::options::Selection;
+use crate::cluster::model::{Health, Node, Seed};
+use crate::images::Summary;
 use crate::problem::Problem;
 use serde::Serialize;
 
@@ -29,6 +28,8 @@ pub struct ImageLoad {
     /// `pull`, pinned to the seed's digest.
     #[serde(skip)]
     pub pinned: String,
+    #[serde(skip)]
+    pub size: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -63,8 +64,15 @@ impl ImageLoad {
     }
 }
 
+pub fn never_replaces(seed: &Seed) -> Problem {
+    let [load, down] = ["load", "down"].map(|words| seed.command(words));
+    Problem::new(format!("the seed {seed} is already running, and `load` never replaces one")).hint(format!(
+        "load its images with {load}, remove it with {down}, or use a second seed with --name and --port"
+    ))
+}
+
 /// Why `selection` cannot be loaded.
-pub fn objection(nodes: Option<&[Node]>, selection: &Selection) -> Option<Problem> {
+pub fn objection(nodes: Option<&[Node]>, selection: &Selection, seed: &Seed) -> Option<Problem> {
     let Some(nodes) = nodes else {
         let is_named = !selection.names.is_empty() && selection.labels.0.is_empty();
         return (!is_named).then(|| Problem::new("you may not list nodes").hint("name those to load with --node"));
@@ -77,51 +85,40 @@ pub fn objection(nodes: Option<&[Node]>, selection: &Selection) -> Option<Proble
         .collect();
     if !unknown.is_empty() {
         return Some(
-            Problem::new(format!("there is no node {}", unknown.join(" or "))).hint("`kubectl get nodes` lists them"),
+            Problem::new(format!("there is no node {}", unknown.join(" or ")))
+                .hint(format!("{} lists them", seed.kubectl("get nodes"))),
         );
     }
-    nodes
-        .iter()
-        .all(|node| !selection.includes(&node.name, &node.labels))
-        .then(|| Problem::new("no node matches --node and --selector"))
+    nodes.iter().all(|node| !selection.includes(node)).then(|| Problem::new("no node matches --node and --selector"))
 }
 
 /// Each of `images` has its `pull` name.
-pub fn plan(nodes: Option<&[Node]>, selection: &Selection, images: &[Summary], route: Route) -> Vec<NodeLoad> {
+pub fn plan(nodes: Option<&[Node]>, selection: &Selection, images: &[Summary], is_pinned: bool) -> Vec<NodeLoad> {
     let load = |name: &String, node: Option<&Node>| {
         let mut load =
             NodeLoad { name: name.clone(), images: images.iter().map(|image| image_on(node, image)).collect() };
         match node.map(|node| &node.health) {
             Some(Health::Down(reason)) => load.give_up(&format!("the node is not ready: {reason}")),
-            Some(Health::NoPodNetwork) if route != Route::Pinned => load.give_up("the node has no pod network"),
+            Some(Health::NoPodNetwork) if !is_pinned => load.give_up("the node has no pod network"),
             _ => {}
         }
         load
     };
     match nodes {
-        Some(nodes) => nodes
-            .iter()
-            .filter(|node| selection.includes(&node.name, &node.labels))
-            .map(|node| load(&node.name, Some(node)))
-            .collect(),
+        Some(nodes) => {
+            nodes.iter().filter(|node| selection.includes(node)).map(|node| load(&node.name, Some(node))).collect()
+        }
         None => selection.names.iter().map(|name| load(name, None)).collect(),
     }
 }
 
 fn image_on(node: Option<&Node>, image: &Summary) -> ImageLoad {
-    let offers = |node: &Node| {
-        image
-            .platforms
-            .iter()
-            .filter_map(|text| platform::parse(text).ok())
-            .any(|offered| platform::matches(&node.platform(), &offered))
-    };
     let reason = match node {
         _ if image.platforms.is_empty() => Some("it is not a runnable image".into()),
         // A node that has never reported has no platform, and fails for that.
         Some(node) if node.os.is_empty() => None,
         Some(node) if node.os != "linux" => Some("the node is not Linux".into()),
-        Some(node) if !offers(node) => Some(format!("it has nothing for {}", node.platform())),
+        Some(node) if !image.runs_on(&node.platform()) => Some(format!("it has nothing for {}", node.platform())),
         _ => None,
     };
     let pull = image.pull.clone().unwrap_or(image.name.clone());
@@ -132,6 +129,7 @@ fn image_on(node: Option<&Node>, image: &Summary) -> ImageLoad {
         pull,
         outcome: if reason.is_some() { Outcome::Skipped } else { Outcome::Planned },
         image_id: None,
+        size: image.size,
         reason,
     }
 }

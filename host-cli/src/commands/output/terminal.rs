@@ -47,7 +47,7 @@ impl Terminal {
     }
 
     /// Prints Kubernetes objects one at a time, as YAML documents or as one JSON list. Gives the number of bytes.
-    pub fn objects(&self, objects: impl Iterator<Item = io::Result<serde_json::Value>>) -> Result<u64> {
+    pub fn objects(&self, objects: impl Iterator<Item = Result<serde_json::Value>>) -> Result<u64> {
         let is_json = self.format == OutputFormat::Json;
         let mut written = 0;
         for object in objects {

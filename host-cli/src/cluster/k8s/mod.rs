@@ -1,0 +1,12 @@
+//! Kubernetes' own notions, with no I/O and no word of seeds.
+
+mod object;
+mod pod;
+pub mod quantity;
+mod refusal;
+pub mod selector;
+
+pub use object::{Key, Kind, Metadata, Object, Typed};
+pub use pod::PodState;
+pub use refusal::Refusal;
+pub use selector::Labels;

@@ -1,0 +1,87 @@
+//! `load`: has every node pull every image from a seed, and then takes back all that it did to the cluster.
+
+use super::attempts::bring_up;
+use super::model::{Fault, Inputs, Ledger, Options, Result, SeedSpec};
+use super::plan::load::NodeLoad;
+use super::plan::{self, Tried, checks};
+use super::session::Session;
+use super::steps::mirror::Mirrored;
+use super::steps::preflight::Preflight;
+use super::steps::{self, Payload, claim, finish, mirror, open};
+use super::survey;
+use crate::images::{Images, Summary};
+use crate::injectors::Injectors;
+use crate::problem::refuse_for;
+use crate::runtime;
+
+pub struct Outcome {
+    pub spec: SeedSpec,
+    /// Each with the name to pull.
+    pub images: Vec<Summary>,
+    pub mirror: Option<Ledger>,
+    pub nodes: Vec<NodeLoad>,
+    /// False if something that was to go is still there.
+    pub is_clean: bool,
+}
+
+pub async fn load(session: &Session, options: &Options, images: Images, injectors: Injectors) -> Result<Outcome> {
+    let (mut inputs, mut payload) = session.guard(Box::pin(open::survey(session, options, images, injectors))).await?;
+    let outcome = session.guard(Box::pin(seed_and_pull(session, &mut inputs, &mut payload))).await;
+    let has_failed = outcome.as_ref().map_or(true, |outcome| outcome.nodes.iter().any(NodeLoad::has_failed));
+    if has_failed {
+        session.events.failed();
+    }
+    let failures = finish::undo(session, &payload, &inputs, has_failed).await;
+    let is_clean = finish::close(session, failures, inputs.running.finished().is_some()).await;
+    Ok(Outcome { is_clean, ..outcome? })
+}
+
+async fn seed_and_pull(session: &Session, inputs: &mut Inputs, payload: &mut Payload) -> Result<Outcome> {
+    let load = inputs.options.load.clone().unwrap_or_default();
+    let (spec, mirrored) = match load.has_sources {
+        true => bring_up(session, inputs, payload).await.map(|(spec, proof)| (spec, proof.mirrored))?,
+        false => use_running(session, inputs, payload).await?,
+    };
+    let with_pull_name = |image: &Summary| match runtime::host_of(image).and(spec.mirror.as_ref()) {
+        Some(_) => Summary { pull: Some(image.name.clone()), ..image.clone() },
+        None => image.clone().pulled_from(&spec.registry()),
+    };
+    let images = Vec::from_iter(inputs.content.images.iter().map(with_pull_name));
+    let mut nodes = plan::load::plan(inputs.facts.nodes.as_deref(), &load.nodes, &images, spec.is_pinned());
+    for node in &mut nodes {
+        mirrored.left_out.get(&node.name).into_iter().for_each(|why| node.give_up(&why.message));
+    }
+    if !inputs.options.dry_run {
+        steps::load::nodes(session, payload, &spec, inputs, mirrored.ledger.as_ref(), &mut nodes).await?;
+    }
+    Ok(Outcome { spec, images, mirror: mirrored.ledger, nodes, is_clean: true })
+}
+
+/// Takes the running seed as it is, and gives it a mirror if one is asked for.
+async fn use_running(session: &Session, inputs: &mut Inputs, payload: &Payload) -> Result<(SeedSpec, Mirrored)> {
+    let mut tried = Tried::default();
+    let has_seed = inputs.running.finished().is_some();
+    refuse_for(if has_seed { open::open(session, inputs, &mut tried).await? } else { checks::problems(inputs) })?;
+    let status = survey::status(&session.api, &session.seed).await?;
+    // Trouble on some node is for that node's row of the table.
+    if let Some(trouble) = status.trouble.filter(|_| status.images.is_empty() || !has_seed) {
+        return Err(trouble.into());
+    }
+    inputs.content.images = status.images;
+
+    let mut spec = plan::resolve(inputs, &tried)?;
+    refuse_for(Preflight { session, inputs, spec: &spec }.mirror().await?)?;
+    if inputs.options.dry_run || spec.mirror.is_none() {
+        return Ok((spec, Mirrored::default()));
+    }
+    refuse_for(Vec::from_iter(claim::claim(session, &spec).await?))?;
+    mirror::refuse_a_node_port(session, &spec, inputs.running.ledger.as_ref()).await?;
+    loop {
+        match mirror::start(session, payload, &spec, inputs).await {
+            Err(failure) if matches!(failure.fault, Fault::RelayCarrier(_)) => {
+                spec = plan::next(&spec, failure, inputs, &mut tried)?
+            }
+            outcome => return Ok((spec, outcome?)),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! What the cluster and the images are like, and all that a decision may look at.
+
+use super::node::Node;
+use super::options::Options;
+use super::rights::Rights;
+use super::running::Running;
+use super::seed::Seed;
+use super::spec::InjectorIds;
+use crate::images::Summary;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use ociseed_registry::digest::Digest;
+
+#[derive(Clone, Debug, Default)]
+pub enum NamespaceState {
+    /// Also one that is being deleted, since nothing in it will last.
+    Absent,
+    Present(Box<ObjectMeta>),
+    /// We may not read it, so we may not create it either.
+    #[default]
+    Hidden,
+}
+
+#[derive(Clone, Debug)]
+pub struct OtherSeed {
+    pub seed: Seed,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub namespace: NamespaceState,
+    /// `None` if we may not list them.
+    pub nodes: Option<Vec<Node>>,
+    pub is_openshift: bool,
+    pub rights: Rights,
+    pub other_seeds: Vec<OtherSeed>,
+}
+
+impl Facts {
+    pub fn known_nodes(&self) -> &[Node] {
+        self.nodes.as_deref().unwrap_or_default()
+    }
+
+    pub fn lacks_namespace(&self) -> bool {
+        matches!(self.namespace, NamespaceState::Absent)
+    }
+}
+
+/// What the seed is to serve.
+#[derive(Clone, Debug)]
+pub struct Content {
+    pub index: Digest,
+    pub images: Vec<Summary>,
+    pub blob_sizes: Vec<u64>,
+    /// Whether `--via auto` would put it into ConfigMaps.
+    pub is_small: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Inputs {
+    pub options: Options,
+    pub injectors: InjectorIds,
+    pub content: Content,
+    pub facts: Facts,
+    pub running: Running,
+}

@@ -1,0 +1,223 @@
+//! Nodes and their pods, reduced to what placement needs.
+
+use crate::cluster::k8s::Labels;
+use crate::cluster::k8s::quantity::thousandths;
+use crate::injectors::Arch;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use ociseed_registry::manifest::Platform;
+use ociseed_registry::name::ImageName;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    #[default]
+    Ready,
+    /// The kubelet works, but there is no CNI yet, so only pods on the host network start.
+    NoPodNetwork,
+    Down(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub struct Taint {
+    pub key: String,
+    pub effect: String,
+}
+
+/// What is known of the right to use an image that a node has. The best comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// A pod without pull secrets runs it.
+    Open,
+    Unknown,
+    /// Only pods with pull secrets run it.
+    NeedsSecret,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeImage {
+    /// Tags first.
+    pub names: Vec<String>,
+    pub size: Option<i64>,
+    pub access: Access,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub name: String,
+    pub labels: Labels,
+    pub os: String,
+    pub arch: String,
+    /// Such as `containerd://1.7.0`.
+    pub runtime: String,
+    pub addresses: Vec<IpAddr>,
+    pub health: Health,
+    pub is_cordoned: bool,
+    /// Those that keep pods away.
+    pub taints: Vec<Taint>,
+    /// What is allocatable and not yet requested, in thousandths, by resource name.
+    pub free: BTreeMap<String, i128>,
+    pub images: Vec<NodeImage>,
+}
+
+/// A pod that holds a place on a node, and has not ended.
+pub struct Tenant {
+    node: String,
+    requests: Vec<(String, i128)>,
+    running_images: Vec<String>,
+    has_pull_secrets: bool,
+}
+
+impl Tenant {
+    pub fn of(pod: core::Pod) -> Option<Self> {
+        let (spec, status) = (pod.spec?, pod.status.unwrap_or_default());
+        let requests = spec.containers.iter().filter_map(|container| container.resources.as_ref()?.requests.as_ref());
+        let statuses = status.container_statuses.unwrap_or_default();
+        let is_running = |name: &str| {
+            statuses
+                .iter()
+                .any(|status| status.name == name && status.state.as_ref().is_some_and(|state| state.running.is_some()))
+        };
+        let running = spec.containers.iter().filter(|container| is_running(&container.name));
+        Some(Self {
+            requests: requests.flat_map(amounts).chain([("pods".into(), 1000)]).collect(),
+            running_images: running.filter_map(|container| container.image.clone()).collect(),
+            has_pull_secrets: spec.image_pull_secrets.is_some_and(|secrets| !secrets.is_empty()),
+            node: spec.node_name?,
+        })
+    }
+}
+
+fn amounts(quantities: &BTreeMap<String, Quantity>) -> impl Iterator<Item = (String, i128)> {
+    quantities.iter().filter_map(|(name, quantity)| Some((name.clone(), thousandths(&quantity.0)?)))
+}
+
+impl Node {
+    pub fn of(node: core::Node) -> Option<Self> {
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let info = status.node_info.unwrap_or_default();
+        let mut addresses = status.addresses.unwrap_or_default();
+        addresses.sort_by_key(|address| address.type_ != "InternalIP");
+        let taints = spec.taints.unwrap_or_default().into_iter().filter(|taint| taint.effect != "PreferNoSchedule");
+        let image = |image: core::ContainerImage| {
+            let mut names: Vec<String> =
+                image.names?.into_iter().filter(|name| ImageName::full(name).is_ok()).collect();
+            names.sort_by_key(|name| name.contains('@'));
+            Some(NodeImage { names, size: image.size_bytes, access: Access::Unknown })
+        };
+        Some(Self {
+            name: node.metadata.name?,
+            labels: node.metadata.labels.unwrap_or_default(),
+            os: info.operating_system,
+            arch: info.architecture,
+            runtime: info.container_runtime_version,
+            addresses: addresses.iter().filter_map(|address| address.address.parse().ok()).collect(),
+            health: health(&status.conditions.unwrap_or_default()),
+            is_cordoned: spec.unschedulable == Some(true),
+            taints: taints.map(|taint| Taint { key: taint.key, effect: taint.effect }).collect(),
+            free: amounts(&status.allocatable.unwrap_or_default()).collect(),
+            images: status.images.unwrap_or_default().into_iter().filter_map(image).collect(),
+        })
+    }
+
+    /// A node lists only its 50 largest images, so running pods tell of more.
+    fn take_in(&mut self, tenant: &Tenant) {
+        for (resource, amount) in &tenant.requests {
+            self.free.entry(resource.clone()).and_modify(|free| *free -= amount);
+        }
+        let access = if tenant.has_pull_secrets { Access::NeedsSecret } else { Access::Open };
+        for name in &tenant.running_images {
+            match self.images.iter_mut().find(|image| image.is_called(name)) {
+                Some(image) if image.access == Access::Open => {}
+                Some(image) => image.access = access,
+                None => self.images.push(NodeImage { names: vec![name.clone()], size: None, access }),
+            }
+        }
+    }
+
+    pub fn platform(&self) -> Platform {
+        Platform { os: self.os.clone(), architecture: self.arch.clone(), variant: None }
+    }
+
+    pub fn holds(&self, image: &str) -> bool {
+        self.images.iter().any(|own| own.is_called(image))
+    }
+
+    pub fn can_run_the_probe(&self) -> bool {
+        self.is_alive_linux() && Arch::from_name(&self.arch).is_some()
+    }
+
+    /// Whether a pod of ours could start here at all.
+    pub fn is_alive_linux(&self) -> bool {
+        self.os == "linux" && !self.is_down()
+    }
+
+    pub fn is_down(&self) -> bool {
+        matches!(self.health, Health::Down(_))
+    }
+}
+
+impl NodeImage {
+    pub fn is_called(&self, name: &str) -> bool {
+        self.names.iter().any(|own| own == name) || {
+            let full = ImageName::full(name).map(|full| full.to_string());
+            full.is_ok_and(|full| self.names.contains(&full))
+        }
+    }
+}
+
+/// Sorted by name.
+pub fn combine(nodes: Vec<Node>, tenants: &[Tenant]) -> Vec<Node> {
+    let mut nodes: BTreeMap<String, Node> = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
+    for tenant in tenants {
+        nodes.entry(tenant.node.clone()).and_modify(|node| node.take_in(tenant));
+    }
+    nodes.into_values().collect()
+}
+
+fn health(conditions: &[core::NodeCondition]) -> Health {
+    let condition = |kind: &str| conditions.iter().find(|condition| condition.type_ == kind);
+    let Some(ready) = condition("Ready") else { return Health::Down("it has not reported yet".into()) };
+    let message = ready.message.clone().unwrap_or_default();
+    match ready.status.as_str() {
+        "True" if condition("NetworkUnavailable").is_some_and(|network| network.status == "True") => {
+            Health::NoPodNetwork
+        }
+        "True" => Health::Ready,
+        "False" if message.contains("NetworkReady=false") => Health::NoPodNetwork,
+        _ => Health::Down(message),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{from_value, json};
+
+    #[test]
+    fn running_pods_add_images_and_take_capacity() {
+        let node = json!({"metadata": {"name": "a"}, "status": {
+            "allocatable": {"memory": "1Ki", "pods": "3"},
+            "conditions": [{"type": "Ready", "status": "False", "message": "container runtime network not ready: NetworkReady=false"}],
+            "images": [{"names": [format!("docker.io/library/web@sha256:{}", "0".repeat(64)), "docker.io/library/web:1", "<none>:<none>"]}]}});
+        let pod = |image: &str, phase: &str, secrets| {
+            let pod = json!({
+                "spec": {"nodeName": "a", "imagePullSecrets": secrets,
+                         "containers": [{"name": "c", "image": image, "resources": {"requests": {"memory": "12"}}}]},
+                "status": {"phase": phase, "containerStatuses": [{"name": "c", "state": {"running": {}}}]}});
+            Tenant::of(from_value(pod).unwrap())
+        };
+        let pods = [pod("web:1", "Running", json!([{"name": "s"}])), pod("a.io/small:1", "Running", json!([]))];
+        let nodes = combine(
+            vec![Node::of(from_value(node).unwrap()).unwrap()],
+            &pods.into_iter().flatten().collect::<Vec<_>>(),
+        );
+
+        assert_eq!(nodes[0].health, Health::NoPodNetwork);
+        assert_eq!(nodes[0].free, BTreeMap::from([("memory".into(), 1_000_000), ("pods".into(), 1000)]));
+        let images: Vec<_> = nodes[0].images.iter().map(|image| (image.names[0].as_str(), image.access)).collect();
+        assert_eq!(images, [("docker.io/library/web:1", Access::NeedsSecret), ("a.io/small:1", Access::Open)]);
+    }
+}

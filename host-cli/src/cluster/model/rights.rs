@@ -1,0 +1,65 @@
+//! The rights that a run needs, and which of them the user lacks. `docs/rbac/` holds roles with exactly these.
+
+use crate::cluster::k8s::Kind;
+use crate::problem::Problem;
+
+/// What a right is needed for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Always,
+    NewNamespace,
+    Probe,
+    Relays,
+    Mirror,
+    Secrets,
+    Stream,
+    NetworkPolicy,
+}
+
+const MANAGE: &[&str] = &["get", "list", "create", "update", "delete"];
+const STORE: &[&str] = &["get", "list", "create", "delete"];
+/// With the subresource and the verbs.
+pub const NEEDS: [(Purpose, Kind, &str, &[&str]); 14] = [
+    (Purpose::Always, Kind::ServiceAccount, "", MANAGE),
+    (Purpose::Always, Kind::ConfigMap, "", STORE),
+    (Purpose::Always, Kind::Deployment, "", MANAGE),
+    (Purpose::Always, Kind::Service, "", MANAGE),
+    (Purpose::Always, Kind::Lease, "", MANAGE),
+    (Purpose::Always, Kind::Pod, "", &["list", "watch", "delete"]),
+    (Purpose::NewNamespace, Kind::Namespace, "", &["create"]),
+    (Purpose::Probe, Kind::Pod, "", &["get", "create"]),
+    (Purpose::Relays, Kind::DaemonSet, "", MANAGE),
+    (Purpose::Mirror, Kind::ConfigMap, "", &["update"]),
+    // Only an event tells that a node lacks the folder.
+    (Purpose::Mirror, Kind::Event, "", &["list", "watch"]),
+    (Purpose::Secrets, Kind::Secret, "", STORE),
+    // A WebSocket starts as a GET, and from Kubernetes 1.35 needs both.
+    (Purpose::Stream, Kind::Pod, "exec", &["get", "create"]),
+    (Purpose::NetworkPolicy, Kind::NetworkPolicy, "", MANAGE),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Rights {
+    /// For each resource that falls short: what for, and the verbs that are missing.
+    pub gaps: Vec<(Purpose, String)>,
+}
+
+impl Rights {
+    pub fn allow(&self, purpose: Purpose) -> bool {
+        self.gaps.iter().all(|(own, _)| *own != purpose)
+    }
+
+    pub fn allow_listing(&self, kind: Kind) -> bool {
+        NEEDS.iter().any(|(purpose, own, _, verbs)| *own == kind && verbs.contains(&"list") && self.allow(*purpose))
+    }
+
+    pub fn problem(&self, purposes: &[Purpose], namespace: &str) -> Option<Problem> {
+        let gaps = self.gaps.iter().filter(|(purpose, _)| purposes.contains(purpose)).map(|(_, gap)| gap.clone());
+        let hint = match purposes.contains(&Purpose::NewNamespace) && !self.allow(Purpose::NewNamespace) {
+            true => "name a namespace that exists with -n; docs/rbac/ has the least roles for each mode",
+            false => "ask for those permissions; docs/rbac/ has the least roles for each mode",
+        };
+        let problem = Problem::new(format!("in namespace {namespace}, you lack the permission to:")).details(gaps);
+        (!problem.details.is_empty()).then(|| problem.hint(hint))
+    }
+}

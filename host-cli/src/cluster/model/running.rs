@@ -1,0 +1,87 @@
+//! The seed as a run finds it.
+
+use super::ledger::Ledger;
+use super::pod::OwnPod;
+use super::record::{Progress, Record};
+use super::seed::{Component, Seed};
+use super::spec::SeedSpec;
+use super::stored::Unreadable;
+use crate::cluster::k8s::{Key, Kind, PodState};
+use crate::problem::Problem;
+use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use ociseed_registry::name::{ImageName, Reference};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The objects that a seed has. Those that controllers make of them, and the lock, are left out.
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    pub objects: BTreeMap<Key, ObjectMeta>,
+    /// The kinds that we may not list.
+    pub hidden: Vec<Kind>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Running {
+    pub inventory: Inventory,
+    pub record: Option<Record>,
+    pub ledger: Option<Ledger>,
+    /// Why the record or the ledger is missing, although there is one.
+    pub unreadable: Option<Unreadable>,
+    pub service: Option<Service>,
+    /// Of all components.
+    pub pods: Vec<Pod>,
+}
+
+impl Running {
+    pub fn readable(self, seed: &Seed) -> Result<Self, Problem> {
+        self.unreadable.as_ref().map(|why| why.problem(seed)).map_or(Ok(self), Err)
+    }
+
+    pub fn spec(&self) -> Option<&SeedSpec> {
+        self.record.as_ref().map(|record| &record.spec)
+    }
+
+    /// The seed that a failed run must leave as it was.
+    pub fn finished(&self) -> Option<&Record> {
+        self.record.as_ref().filter(|record| record.progress != Progress::Unfinished)
+    }
+
+    pub fn pods_of(&self, component: Component) -> impl Iterator<Item = &Pod> + Clone {
+        self.pods.iter().filter(move |pod| component.includes(&pod.metadata) && !pod.is_terminating())
+    }
+
+    /// The pod that the record describes, or the best of several.
+    pub fn pod(&self) -> Option<&Pod> {
+        let revision = &self.record.as_ref()?.revision;
+        let own = self.pods_of(Component::Registry).filter(|pod| pod.revision() == Some(revision));
+        own.max_by_key(|pod| (pod.is_ready(), pod.is_running(), pod.phase() != Some("Failed")))
+    }
+
+    /// Tells whether a pull of an image goes to this seed: by its address or, with a mirror, by its original name.
+    pub fn serves(&self) -> impl Fn(&str) -> bool {
+        let prefix = self.spec().map(|spec| format!("{}/", spec.registry()));
+        let names = self.spec().and_then(|spec| spec.names.as_ref());
+        let full = names.into_iter().flatten().filter_map(|name| ImageName::literal(name).ok());
+        // The record has no digests, so a repository stands for all of its own.
+        let known: BTreeSet<String> = full.flat_map(|name| [name.to_string(), name.repository.to_string()]).collect();
+        move |image| {
+            let is_mirrored = |name: ImageName| {
+                let key = if matches!(name.reference, Reference::Tag(_)) {
+                    name.to_string()
+                } else {
+                    name.repository.to_string()
+                };
+                let hosts = self.ledger.as_ref().map(|ledger| &ledger.hosts);
+                hosts.zip(name.repository.host()).is_some_and(|(hosts, host)| hosts.contains(host))
+                    && (names.is_none() || known.contains(&key))
+            };
+            prefix.as_ref().is_some_and(|prefix| image.starts_with(prefix))
+                || ImageName::full(image).is_ok_and(is_mirrored)
+        }
+    }
+
+    pub fn has_pod_of(&self, revision: &str) -> bool {
+        self.pods_of(Component::Registry).any(|pod| pod.revision() == Some(revision))
+    }
+}

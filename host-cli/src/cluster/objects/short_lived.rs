@@ -1,0 +1,133 @@
+//! Pods that last for seconds: they make a node pull images, or edit its registry files.
+
+use super::metadata::{Settings, with};
+use super::pod::{Draft, INJECTOR_PATH, run_as};
+use super::registry::selecting;
+use crate::cluster::k8s::Labels;
+use crate::cluster::model::{Component, Entry, Ledger, Node, SeedSpec};
+use crate::injectors::Arch;
+use crate::runtime::Runtime;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use ociseed_registry::probe;
+use std::hash::{BuildHasher, RandomState};
+
+/// The node that a pod is for.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub name: &'a str,
+    /// `None` if we may not list nodes.
+    pub node: Option<&'a Node>,
+}
+
+impl<'a> Target<'a> {
+    pub fn among(nodes: &'a [Node], name: &'a str) -> Self {
+        Self { name, node: nodes.iter().find(|node| node.name == name) }
+    }
+}
+
+/// A pod of its own as `template` describes it, with a name that no other has.
+pub fn pod(settings: Settings, role: &str, template: core::PodTemplateSpec) -> core::Pod {
+    let suffix = format!("-{role}-{:012x}", RandomState::new().hash_one(role) >> 16);
+    let ObjectMeta { name, namespace, .. } = settings.metadata(&suffix, Component::Pull);
+    core::Pod {
+        metadata: ObjectMeta { name, namespace, ..template.metadata.unwrap_or_default() },
+        spec: template.spec,
+        status: None,
+    }
+}
+
+/// Runs it once on the target, whatever that node's taints.
+fn place(pod: &mut Draft, target: Target, on_host_network: bool) {
+    // It passes the scheduler by, so only NoExecute matters. Many sites' policies forbid tolerating everything.
+    if target.node.is_none_or(|node| node.taints.iter().any(|taint| taint.effect == "NoExecute")) {
+        pod.tolerate_everything();
+    }
+    pod.spec.node_name = Some(target.name.into());
+    pod.spec.restart_policy = Some("Never".into());
+    pod.spec.host_network = on_host_network.then_some(true);
+}
+
+fn finish(pod: &Draft, component: Component) -> core::PodTemplateSpec {
+    pod.template(component, &pod.revision(component))
+}
+
+/// Pulls the probe image under `tag`. Without a target, it goes where the seed is not.
+pub fn probe(spec: &SeedSpec, tag: &str, target: Option<Target>) -> core::Pod {
+    let settings = Settings::of(spec);
+    let mut draft = Draft::new(settings, &format!("{}/{}:{tag}", spec.registry(), probe::REPOSITORY));
+    draft.container.image_pull_policy = Some("Always".into());
+    draft.spec.restart_policy = Some("Never".into());
+    if let Some(target) = target {
+        place(&mut draft, target, spec.is_pinned());
+    } else {
+        let pod_affinity_term = core::PodAffinityTerm {
+            label_selector: Some(selecting(spec.seed.labels(Component::Registry))),
+            topology_key: "kubernetes.io/hostname".into(),
+            ..Default::default()
+        };
+        let apart = Some(vec![core::WeightedPodAffinityTerm { weight: 100, pod_affinity_term }]);
+        let apart =
+            core::PodAntiAffinity { preferred_during_scheduling_ignored_during_execution: apart, ..Default::default() };
+        draft.spec.affinity = Some(core::Affinity { pod_anti_affinity: Some(apart), ..Default::default() });
+        draft.spec.node_selector = Some(with(&Labels::new(), [("kubernetes.io/os", "linux")]));
+    }
+    pod(settings, "probe", finish(&draft, Component::Pull))
+}
+
+/// Pulls `images`, and runs nothing of theirs. If it `asks_nothing`, it drops our default requests, so that a full
+/// node takes it too.
+///
+/// Only a container that was created has an image ID, so each runs the injector. Without one for the node, each names
+/// a program that no image has.
+pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, asks_nothing: bool) -> core::Pod {
+    let settings = Settings::of(spec);
+    let arch =
+        target.node.and_then(|node| Arch::from_name(&node.arch)).filter(|arch| spec.injectors.contains_key(arch));
+    let (mut draft, command) = match arch {
+        Some(arch) => (Draft::injector(settings, arch, "", &[], &[]), vec![INJECTOR_PATH.into(), "--version".into()]),
+        None => (Draft::new(settings, ""), vec![format!("/absent-{:x}", RandomState::new().hash_one(images))]),
+    };
+    place(&mut draft, target, spec.is_pinned());
+    (draft.container.command, draft.container.image_pull_policy) = (Some(command), Some("Always".into()));
+    for resource in ["cpu", "memory"].into_iter().filter(|own| asks_nothing && !spec.policy.requests.contains_key(*own))
+    {
+        draft.resources.requests.insert(resource.into(), "0".into());
+    }
+    let mut template = finish(&draft, Component::Pull);
+    let containers = &mut template.spec.get_or_insert_default().containers;
+    let model = containers.pop().unwrap_or_default();
+    containers.extend(images.iter().enumerate().map(|(number, image)| core::Container {
+        name: format!("image-{number}"),
+        image: Some(image.to_string()),
+        ..model.clone()
+    }));
+    pod(settings, "pull", template)
+}
+
+/// Root without capabilities, which may write to one folder of the node. Unless it `writes`, it restores.
+pub fn writer(settings: Settings, ledger: &Ledger, entry: &Entry, target: Target, writes: bool) -> core::Pod {
+    let settings = Settings { policy: &ledger.policy, ..settings };
+    let (owner, address) = (settings.seed.to_string(), ledger.address());
+    // The kubelet expands $(NAME) in arguments.
+    let folder = entry.folder.replace('$', "$$");
+    let mut arguments = vec!["mirror", entry.runtime.name(), &folder, &owner];
+    arguments.extend([&address].into_iter().chain(&ledger.hosts).map(String::as_str).filter(|_| writes));
+
+    let mut draft = Draft::injector(settings, entry.arch, &entry.carrier, &ledger.pull_secrets, &arguments);
+    place(&mut draft, target, ledger.on_host_network);
+    // The only type that SELinux lets write to the node's /etc.
+    let se_linux_options = Some(core::SELinuxOptions { type_: Some("spc_t".into()), ..Default::default() });
+    draft.spec.security_context = Some(core::PodSecurityContext { se_linux_options, ..run_as(Some(0)) });
+    // Each at its own path, so that links mean the same as on the node.
+    let above = entry.folder.rsplit_once('/').map_or("", |(above, _)| above);
+    let mut share = |name, path: &str, is_read_only| {
+        let source = core::HostPathVolumeSource { path: path.into(), type_: Some("Directory".into()) };
+        draft.mount(name, path, is_read_only, |volume| volume.host_path = Some(source));
+    };
+    if entry.runtime == Runtime::Crio && !entry.makes_folder {
+        share("registries-conf", above, true);
+    }
+    share("registries", if entry.makes_folder { above } else { &entry.folder }, false);
+    pod(settings, "writer", finish(&draft, Component::Writer))
+}

@@ -1,0 +1,115 @@
+//! What the facts alone rule out, or are worth a warning.
+
+use super::{load, resolve};
+use crate::cluster::k8s::quantity::thousandths;
+use crate::cluster::k8s::{Kind, Metadata};
+use crate::cluster::model::options::{Probe, Via};
+use crate::cluster::model::rights::Purpose;
+use crate::cluster::model::seed::{POD_SECURITY, registry_address};
+use crate::cluster::model::{Inputs, NamespaceState, Node, OtherSeed};
+use crate::images::Summary;
+use crate::problem::Problem;
+use k8s_openapi::api::core::v1::ResourceQuota;
+use ociseed_registry::manifest::Platform;
+use std::collections::BTreeSet;
+
+pub const OTHER_PORT: &str = "image names contain the port, so choose a free one with --port";
+
+/// What is in the way of any spec.
+pub fn problems(inputs: &Inputs) -> Vec<Problem> {
+    let Inputs { options, facts, .. } = inputs;
+    let is_sending = options.load.as_ref().is_none_or(|load| load.has_sources);
+    let purposes = [
+        (Purpose::Always, true),
+        (Purpose::NewNamespace, is_sending && facts.lacks_namespace()),
+        (Purpose::Probe, options.probe != Probe::None || options.load.is_some()),
+        (Purpose::Secrets, is_sending && super::transport::chosen(inputs) == Some(Via::Secret)),
+        (Purpose::Stream, is_sending && super::transport::chosen(inputs) == Some(Via::Stream)),
+    ];
+    let purposes = Vec::from_iter(purposes.into_iter().filter_map(|(purpose, is_needed)| is_needed.then_some(purpose)));
+    let would_replace =
+        options.load.as_ref().is_some_and(|load| load.has_sources) && inputs.running.finished().is_some();
+    let all = [
+        would_replace.then(|| load::never_replaces(&options.seed)),
+        facts.rights.problem(&purposes, &options.seed.namespace),
+        port_clash(&facts.other_seeds, resolve::port(inputs)),
+        wrong_platforms(&inputs.content.images, facts.known_nodes()).filter(|_| !options.any_platform),
+        options.load.as_ref().and_then(|own| load::objection(facts.nodes.as_deref(), &own.nodes, &options.seed)),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+pub fn warnings(inputs: &Inputs) -> Vec<String> {
+    let (options, nodes) = (&inputs.options, inputs.facts.known_nodes());
+    let platforms = linux_platforms(nodes);
+    let mut warnings = Vec::new();
+    for image in
+        runnable(&inputs.content.images).filter(|image| nodes.iter().any(|node| image.runs_on(&node.platform())))
+    {
+        let lacking = list(platforms.iter().filter(|platform| !image.runs_on(platform)));
+        warnings.extend((!lacking.is_empty()).then(|| format!("{} has nothing for the {lacking} nodes", image.name)));
+    }
+    warnings.extend(plain_http_advice(nodes, resolve::port(inputs)));
+    if let (Some(level), NamespaceState::Present(existing)) = (&options.policy.pod_security, &inputs.facts.namespace)
+        && existing.label(POD_SECURITY) != Some(level)
+    {
+        warnings.push(format!("the namespace {} exists, so --pod-security is not applied to it", existing.name()));
+    }
+    warnings
+}
+
+fn linux_platforms(nodes: &[Node]) -> BTreeSet<Platform> {
+    nodes.iter().filter(|node| node.os == "linux").map(Node::platform).collect()
+}
+
+fn runnable(images: &[Summary]) -> impl Iterator<Item = &Summary> {
+    images.iter().filter(|image| !image.platforms.is_empty() && image.alias_of.is_none())
+}
+
+fn list(items: impl IntoIterator<Item: ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn wrong_platforms(images: &[Summary], nodes: &[Node]) -> Option<Problem> {
+    let (linux, all) = (linux_platforms(nodes), BTreeSet::from_iter(nodes.iter().map(Node::platform)));
+    let useless = runnable(images).filter(|image| !linux.is_empty() && !all.iter().any(|own| image.runs_on(own)));
+    let problem = Problem::new(format!("the nodes are {}, and cannot run these images:", list(&linux)))
+        .details(useless.map(|image| format!("{} has only {}", image.name, list(&image.platforms))))
+        .hint("export the images for the nodes' platform, or pass --any-platform to seed them all the same");
+    (!problem.details.is_empty()).then_some(problem)
+}
+
+/// CRI-O refuses plain HTTP from 1.35, unless the node already has an entry that only a pull can show.
+pub fn plain_http_advice(nodes: &[Node], port: u16) -> Option<String> {
+    let refuses = |node: &&Node| {
+        let parts = node.runtime.strip_prefix("cri-o://").unwrap_or_default().split('.');
+        parts.map_while(|part| part.parse::<u32>().ok()).take(2).collect::<Vec<_>>() >= vec![1, 35]
+    };
+    let Node { name, runtime, .. } = nodes.iter().find(refuses)?;
+    Some(format!(
+        "{name} runs {runtime}, which refuses plain HTTP. Unless such nodes have it already, put this into \
+         /etc/containers/registries.conf.d/ociseed.conf on each, and reload CRI-O:\n  [[registry]]\n  location = \"{}\"\n  insecure = true",
+        registry_address(port)
+    ))
+}
+
+/// The API server knows only of NodePorts, not of another seed's relays.
+pub fn port_clash(others: &[OtherSeed], port: u16) -> Option<Problem> {
+    let other = others.iter().find(|other| other.port == port)?;
+    Some(Problem::new(format!("port {port} is already taken by the seed {}", other.seed)).hint(OTHER_PORT))
+}
+
+/// A dry run judges each object alone, so it cannot tell that they do not fit together.
+pub fn object_quota(quotas: &[ResourceQuota], kind: Kind, needed: usize) -> Option<Problem> {
+    let plural = kind.resource().1;
+    quotas.iter().find_map(|quota| {
+        let status = quota.status.as_ref()?;
+        let left = [plural.to_owned(), format!("count/{plural}")].into_iter().filter_map(|name| {
+            let [hard, used] = [&status.hard, &status.used].map(|map| thousandths(&map.as_ref()?.get(&name)?.0));
+            Some((hard? - used.unwrap_or(0)).max(0) / 1000)
+        });
+        let (name, left) = (quota.metadata.name(), left.min().filter(|left| *left < needed as i128)?);
+        let message = format!("the quota {name} leaves room for {left} more {plural}, and the seed needs {needed}");
+        Some(Problem::new(message).hint("raise the quota, or use --via stream, which needs one ConfigMap"))
+    })
+}

@@ -1,0 +1,385 @@
+//! Classifies a stuck pod of ours by its status, its events and its last words. Only this file reads those texts.
+
+use crate::cluster::k8s::{PodState, Refusal};
+use crate::cluster::model::{Failure, Fault, OwnPod, Seed};
+use crate::problem::Problem;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Event, Pod};
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stuck {
+    pub failure: Failure,
+    /// How long it must last before we believe it.
+    pub patience: Duration,
+}
+
+/// A kubelet acknowledges a pod at once, but the API shows a dead node as ready for almost a minute.
+pub const KUBELET_PATIENCE: Duration = Duration::from_secs(25);
+
+fn stuck(fault: Fault, message: impl Into<String>, hint: &str) -> Stuck {
+    Stuck { failure: Failure::new(fault, Problem::new(message).hint(hint)), patience: Duration::ZERO }
+}
+
+fn after(seconds: u64, stuck: Stuck) -> Stuck {
+    Stuck { patience: Duration::from_secs(seconds), ..stuck }
+}
+
+const OTHER_CARRIER: &str = "name another image that the node has with --carrier IMAGE";
+pub const FORCED_PULL: &str = "AlwaysPullImages or another policy forces a pull: lift it for this namespace, \
+                               use a --carrier that can be pulled, or seed the nodes with `ociseed bootstrap`";
+const MORE_MEMORY: &str = "raise the limit, as in --limits memory=128Mi";
+
+pub fn silent_kubelet() -> Stuck {
+    Stuck {
+        patience: KUBELET_PATIENCE,
+        ..stuck(Fault::SilentNode, "its kubelet does not answer", "check that the node is up")
+    }
+}
+
+/// `events` are the namespace's warnings. `None` means that nothing is known to be wrong.
+pub fn pod(seed: &Seed, pod: &Pod, events: &[&Event]) -> Option<Stuck> {
+    if pod.is_ready() || pod.is_terminating() {
+        return None;
+    }
+    let is_silent = pod.node().is_some() && (!pod.is_acknowledged() || pod.has_lost_its_node());
+    let from_events = || {
+        let mut own = events.iter().filter(|event| event.involved_object.uid == pod.metadata.uid);
+        own.find_map(|event| from_event(seed, event))
+            .filter(|_| pod.state().is_none_or(|state| state.waiting.is_some()))
+    };
+    let mut stuck = from_pod_status(pod)
+        .or(is_silent.then(silent_kubelet))
+        .or_else(|| from_container(seed, pod))
+        .or_else(from_events)?;
+    stuck.failure.node = pod.node().map(String::from);
+    Some(stuck)
+}
+
+/// For a workload whose controller cannot create its pod. Its ReplicaSets bear its name and a hash.
+pub fn workload(name: &str, events: &[&Event]) -> Option<Stuck> {
+    let is_about = |own: &str| own == name || own.rsplit_once('-').is_some_and(|(stem, _)| stem == name);
+    let event = events.iter().find(|event| {
+        event.reason.as_deref() == Some("FailedCreate") && event.involved_object.name.as_deref().is_some_and(is_about)
+    })?;
+    let message = event.message.as_deref().unwrap_or_default();
+    Some(Stuck { failure: Failure::refused(Refusal::of(message), message), patience: Duration::from_secs(5) })
+}
+
+/// For when the time is up and nothing is known to be wrong.
+pub fn timed_out(pods: &[&Pod], events: &[&Event], patience: Duration) -> Failure {
+    let pod = pods.iter().find(|pod| !pod.is_ready());
+    let state = match pod {
+        None => "no pod was created; is the controller manager running?".into(),
+        Some(pod) if pod.node().is_none() => format!("pod {} was not scheduled; is the scheduler running?", pod.name()),
+        Some(pod) if pod.state().is_none() => format!("the kubelet has not reported on pod {}", pod.name()),
+        Some(pod) => {
+            format!("pod {} is {}", pod.name(), pod.waiting().map_or("running, but not ready", |(reason, _)| reason))
+        }
+    };
+    let own = events.iter().filter(|event| pod.is_some_and(|pod| event.involved_object.uid == pod.metadata.uid));
+    let problem = Problem::new(format!("it was not ready within {}: {state}", humantime::format_duration(patience)))
+        .details(own.max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message.clone()))
+        .hint("raise --timeout, or pass --keep-on-failure and look at the pod");
+    Failure { node: pod.and_then(|pod| pod.node()).map(String::from), ..Failure::new(Fault::Pod, problem) }
+}
+
+/// How the injector itself ended, if it has.
+pub fn last_words(pod: &Pod) -> Option<Result<(), String>> {
+    let ended = pod.state()?.terminated.as_ref()?;
+    if ended.exit_code == 0 { Some(Ok(())) } else { Some(Err(ended.message.as_ref()?.strip_prefix("error: ")?.into())) }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pull {
+    /// With the image ID, where the node has reported one.
+    Done(Option<String>),
+    Failed(PullError),
+    /// The node never got as far as pulling, so nothing is known of the seed.
+    NotTried(String),
+}
+
+/// How the pull for one of a pod's containers has ended, if it has.
+pub fn pull(pod: &Pod, container: &str) -> Option<Pull> {
+    let status = pod.status.as_ref()?;
+    let own = status.container_statuses.iter().flatten().find(|own| own.name == container);
+    let waiting = own.and_then(|own| own.state.as_ref()?.waiting.as_ref());
+    match (
+        own.map(|own| &own.image_id).filter(|id| !id.is_empty()),
+        waiting.and_then(|waiting| waiting.reason.as_deref()),
+    ) {
+        (Some(id), _) => Some(Pull::Done(Some(id.clone()))),
+        (
+            _,
+            Some(
+                "ErrImagePull"
+                | "ImagePullBackOff"
+                | "RegistryUnavailable"
+                | "InvalidImageName"
+                | "SignatureValidationFailed",
+            ),
+        ) => Some(Pull::Failed(PullError::of(waiting?.message.as_deref().unwrap_or_default()))),
+        // The kubelet gets to these only after the pull.
+        (_, Some("CreateContainerError" | "CreateContainerConfigError" | "RunContainerError")) => {
+            Some(Pull::Done(None))
+        }
+        _ if pod.phase() == Some("Failed") => Some(Pull::NotTried(format!(
+            "the kubelet refused the pod: {}",
+            status.message.as_deref().unwrap_or_default()
+        ))),
+        _ => None,
+    }
+}
+
+/// A failed pull, as the runtime tells it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PullError {
+    pub cause: String,
+    /// The loopback ports that the runtime asked. `None` if it names no address at all.
+    pub loopback_ports: Option<Vec<u16>>,
+}
+
+impl PullError {
+    pub fn of(message: &str) -> Self {
+        let port = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+        Self {
+            // containerd repeats the image's name three times before it says what went wrong.
+            cause: message.rsplit_once("\": ").map_or(message, |(_, cause)| cause).into(),
+            loopback_ports: message
+                .contains("http")
+                .then(|| message.split("127.0.0.1:").skip(1).filter_map(port).collect()),
+        }
+    }
+}
+
+fn from_pod_status(pod: &Pod) -> Option<Stuck> {
+    let status = pod.status.as_ref()?;
+    let message = status.message.as_deref().unwrap_or_default();
+    match status.reason.as_deref() {
+        Some("Evicted") if message.contains("exceeds the") || message.contains("exceeded its") => Some(stuck(
+            Fault::Pod,
+            format!("it was evicted: {message}"),
+            "raise the limit, as in --limits ephemeral-storage=10Gi",
+        )),
+        Some("Evicted") => Some(stuck(
+            Fault::Node,
+            format!("it was evicted: {message}"),
+            "free that resource on the node, or use --priority-class",
+        )),
+        Some(reason) if pod.phase() == Some("Failed") => Some(stuck(
+            Fault::Node,
+            format!("the kubelet refused it ({reason}): {message}"),
+            "choose another node with --node",
+        )),
+        _ => {
+            let unplaced = pod
+                .condition("PodScheduled")
+                .filter(|condition| condition.reason.as_deref() == Some("Unschedulable"))?;
+            let message = format!("it cannot be scheduled: {}", unplaced.message.as_deref().unwrap_or_default());
+            Some(after(
+                5,
+                stuck(Fault::Unschedulable, message, "check --node, --selector and --requests against the nodes"),
+            ))
+        }
+    }
+}
+
+fn from_container(seed: &Seed, pod: &Pod) -> Option<Stuck> {
+    let carrier = pod.carrier();
+    let ended = pod.state()?.terminated.as_ref();
+    let ended_before =
+        || pod.container_status()?.last_state.as_ref()?.terminated.as_ref().filter(|_| !pod.is_running());
+    if let Some(ended) = ended.or_else(ended_before).filter(|ended| ended.exit_code != 0) {
+        return Some(from_exit(seed, ended, carrier));
+    }
+    match pod.waiting()? {
+        ("ErrImageNeverPull", _) => Some(stuck(
+            Fault::Carrier,
+            format!("the carrier {carrier} is not on the node, or needs a pull secret"),
+            "name another image with --carrier IMAGE, or its Secret with --pull-secret NAME",
+        )),
+        ("ErrImagePull" | "ImagePullBackOff", message) => Some(stuck(
+            Fault::Carrier,
+            format!("the node tried to pull the carrier {carrier}: {}", PullError::of(message).cause),
+            FORCED_PULL,
+        )),
+        (
+            "InvalidImageName"
+            | "ImageInspectError"
+            | "CreateContainerConfigError"
+            | "CreateContainerError"
+            | "RunContainerError",
+            message,
+        ) => Some(from_words(seed, message, carrier)),
+        _ => None,
+    }
+}
+
+fn from_exit(seed: &Seed, ended: &ContainerStateTerminated, carrier: &str) -> Stuck {
+    let words = ended.message.as_deref().unwrap_or_default().lines().rfind(|line| !line.trim().is_empty());
+    match (ended.reason.as_deref(), words) {
+        (Some("OOMKilled"), _) => stuck(Fault::Pod, "it ran out of memory", MORE_MEMORY),
+        (_, Some(words)) => from_words(seed, words, carrier),
+        (_, None) => stuck(
+            Fault::Node,
+            format!("the injector ended with status {} and no message", ended.exit_code),
+            "look at the node's kernel log",
+        ),
+    }
+}
+
+/// `words` are the injector's own last line, or the runtime's reason for not starting it.
+fn from_words(seed: &Seed, words: &str, carrier: &str) -> Stuck {
+    let says = |sign: &str| words.to_lowercase().contains(sign);
+    match words.strip_prefix("error: ") {
+        Some(own) if says("disk is full") => {
+            stuck(Fault::Node, own, "free some disk on the node, or choose another with --node")
+        }
+        Some(own) if says("cannot listen") => {
+            stuck(Fault::Pod, own, "something on the node has that port: choose another with --port")
+        }
+        Some(own) if says("permission denied") => {
+            stuck(Fault::Node, own, "SELinux may deny the pod its volumes: look for AVC denials on the node")
+        }
+        Some(own) => stuck(
+            Fault::Pod,
+            own,
+            &format!("the payload in the cluster is damaged: run {}, then `up` again", seed.command("down")),
+        ),
+        None if says("exec format error") => stuck(
+            Fault::Node,
+            format!("the injector is for another architecture than the node's: {words}"),
+            "check the node's kubernetes.io/arch label, --arch and --injector",
+        ),
+        None if says("permission denied") => stuck(
+            Fault::Node,
+            format!("the node will not run a program from a ConfigMap: {words}"),
+            "the kubelet's folder may be mounted noexec, or SELinux may deny it: check `findmnt -T /var/lib/kubelet` and the audit log",
+        ),
+        None if says("oom-killed") || says("memory limit") || says("cannot allocate memory") => {
+            stuck(Fault::Pod, format!("it ran out of memory: {words}"), MORE_MEMORY)
+        }
+        None => stuck(Fault::Carrier, format!("the carrier {carrier} cannot be used: {words}"), OTHER_CARRIER),
+    }
+}
+
+fn from_event(seed: &Seed, event: &Event) -> Option<Stuck> {
+    let message = event.message.as_deref().unwrap_or_default();
+    match event.reason.as_deref()? {
+        "FailedCreatePodSandBox" if message.contains("sandbox image") => Some(stuck(
+            Fault::Node,
+            format!("the node lacks its sandbox image: {message}"),
+            "no pod starts without it: import it on the node",
+        )),
+        "FailedCreatePodSandBox" if message.contains("OOM") || message.contains("memory") => {
+            Some(stuck(Fault::Pod, format!("it ran out of memory: {message}"), MORE_MEMORY))
+        }
+        "FailedCreatePodSandBox" | "NetworkNotReady" if message.contains("network") => Some(after(
+            5,
+            stuck(
+                Fault::NoPodNetwork,
+                format!("it gets no network: {message}"),
+                "mend the CNI, or use --expose host-network",
+            ),
+        )),
+        "FailedCreatePodSandBox" => {
+            Some(after(20, stuck(Fault::Node, message, "look at the container runtime's log on the node")))
+        }
+        "FailedMount" if message.contains("hostPath type check failed") => Some(stuck(
+            Fault::NoFolder,
+            message.rsplit(": ").next().unwrap_or(message),
+            "name the folder of the runtime's registry files with --mirror-dir; k3s, RKE2 and others keep it elsewhere",
+        )),
+        "FailedMount" if message.contains("no space left") => {
+            Some(stuck(Fault::Node, format!("the disk is full: {message}"), "free some disk on the node"))
+        }
+        // These come and go while a kubelet fetches hundreds of chunks.
+        "FailedMount" if message.contains("not found") => Some(after(
+            30,
+            stuck(Fault::Pod, message, &format!("run {} again to restore it", seed.command("up SOURCE…"))),
+        )),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, from_value, json};
+
+    fn diagnosis(status: Value, event: Option<(&str, &str)>) -> Option<Stuck> {
+        let spec = json!({"containers": [{"name": "injector", "image": "a.io/c:1"}]});
+        let event = event.map(|(reason, message)| json!({"metadata": {}, "involvedObject": {"uid": "u"}, "reason": reason, "message": message}));
+        let events: Vec<Event> = event.into_iter().map(|event| from_value(event).unwrap()).collect();
+        let own = from_value(json!({"metadata": {"uid": "u"}, "spec": spec, "status": status})).unwrap();
+        pod(&Seed::default(), &own, &Vec::from_iter(&events))
+    }
+
+    fn container(state: Value) -> Value {
+        json!({"containerStatuses": [{"name": "injector", "state": state}]})
+    }
+
+    fn ended(reason: &str, message: &str) -> Value {
+        container(json!({"terminated": {"exitCode": 1, "reason": reason, "message": message}}))
+    }
+
+    #[test]
+    fn each_way_of_being_stuck_has_its_cause_and_a_hint() {
+        let creating = || container(json!({"waiting": {"reason": "ContainerCreating"}}));
+        for (status, event, fault, words) in [
+            (
+                ended("Error", "exec /seed/bin/ociseed-injector: exec format error\n"),
+                None,
+                Fault::Node,
+                "another architecture",
+            ),
+            (
+                ended("StartError", "exec: \"/seed/bin/ociseed-injector\": permission denied"),
+                None,
+                Fault::Node,
+                "noexec",
+            ),
+            (ended("Error", "error: cannot write /seed/data/blobs: Permission denied"), None, Fault::Node, "SELinux"),
+            (ended("OOMKilled", ""), None, Fault::Pod, "--limits memory"),
+            (ended("Error", "error: chunk-000002 is corrupt"), None, Fault::Pod, "chunk-000002 is corrupt"),
+            (ended("StartError", "mkdir /seed: not a directory"), None, Fault::Carrier, "a.io/c:1 cannot be used"),
+            (
+                container(json!({"waiting": {"reason": "ErrImageNeverPull"}})),
+                None,
+                Fault::Carrier,
+                "is not on the node",
+            ),
+            (
+                json!({"phase": "Failed", "reason": "Evicted", "message": "low on ephemeral-storage"}),
+                None,
+                Fault::Node,
+                "evicted",
+            ),
+            (
+                json!({"phase": "Failed", "reason": "Evicted", "message": "Container injector exceeded its local limit"}),
+                None,
+                Fault::Pod,
+                "--limits ephemeral-storage",
+            ),
+            (
+                json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}),
+                None,
+                Fault::Unschedulable,
+                "scheduled",
+            ),
+            (
+                creating(),
+                Some(("FailedCreatePodSandBox", "failed to setup network for sandbox")),
+                Fault::NoPodNetwork,
+                "host-network",
+            ),
+        ] {
+            let stuck = diagnosis(status, event).unwrap().failure;
+            assert!(
+                stuck.fault == fault && stuck.problem.to_string().contains(words) && !stuck.problem.hints.is_empty(),
+                "{stuck:?}"
+            );
+        }
+        assert_eq!(diagnosis(creating(), Some(("FailedMount", "failed to sync configmap cache"))), None);
+        assert_eq!(diagnosis(container(json!({"running": {}})), Some(("FailedCreatePodSandBox", "network"))), None);
+    }
+}

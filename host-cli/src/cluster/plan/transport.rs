@@ -1,0 +1,59 @@
+//! Chooses how the payload travels.
+
+use super::tried::Tried;
+use crate::cluster::model::options::Via;
+use crate::cluster::model::rights::Purpose;
+use crate::cluster::model::{Inputs, SeedSpec};
+use crate::problem::Problem;
+
+/// Up to here, `auto` uses ConfigMaps.
+pub const AUTO_LIMIT_BYTES: u64 = 64 << 20;
+/// etcd's default quota is 2 GiB. A replacement holds two payloads, and deleted ones stay until a compaction.
+const FALLBACK_LIMIT_BYTES: u64 = 256 << 20;
+/// Past this, not even `--via configmap` is obeyed.
+pub const CHOSEN_LIMIT_BYTES: u64 = 512 << 20;
+const ALLOW_STREAMS: &str =
+    "get the permission for pods/exec, and a connection to the API server that allows WebSockets";
+
+/// The one that the user has chosen, in this run or for the running seed.
+pub fn chosen(inputs: &Inputs) -> Option<Via> {
+    inputs.options.via.or(inputs.running.spec().filter(|old| old.is_via_chosen).map(|old| old.via))
+}
+
+pub fn choose(inputs: &Inputs, tried: &Tried) -> Result<Via, Problem> {
+    match (chosen(inputs), no_stream(inputs, tried)) {
+        (Some(Via::Stream), Some(problem)) => Err(problem.hint(ALLOW_STREAMS).hint("or use --via configmap")),
+        (Some(via), _) => Ok(via),
+        (None, None) if !inputs.content.is_small => Ok(Via::Stream),
+        (None, _) => Ok(Via::ConfigMap),
+    }
+}
+
+fn no_stream(inputs: &Inputs, tried: &Tried) -> Option<Problem> {
+    let unpermitted = (!inputs.facts.rights.allow(Purpose::Stream)).then_some("you lack the permission for pods/exec");
+    let why = tried.stream.as_deref().or(unpermitted)?;
+    Some(Problem::new(format!("the payload cannot be streamed: {why}")))
+}
+
+/// Why `auto` has put a large payload into ConfigMaps, if it has.
+pub fn fallback(spec: &SeedSpec, inputs: &Inputs, tried: &Tried) -> Option<Problem> {
+    no_stream(inputs, tried).filter(|_| !spec.is_via_chosen && !inputs.content.is_small)
+}
+
+/// The most that this seed may put into etcd.
+pub fn limit(spec: &SeedSpec) -> u64 {
+    if spec.is_via_chosen { CHOSEN_LIMIT_BYTES } else { FALLBACK_LIMIT_BYTES }
+}
+
+pub fn over_the_limit(limit: u64) -> Problem {
+    Problem::new(format!("the payload is over {} MiB, which is more than is safe to put into etcd", limit >> 20))
+}
+
+/// For a payload over the [`limit`].
+pub fn too_large(spec: &SeedSpec, fallback: Option<Problem>) -> Problem {
+    let over = over_the_limit(limit(spec));
+    match fallback {
+        Some(no_stream) => no_stream.including(over).hint(ALLOW_STREAMS).hint("or seed fewer images at a time"),
+        None => over.hint("use --via stream"),
+    }
+}

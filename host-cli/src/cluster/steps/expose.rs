@@ -1,0 +1,47 @@
+//! Points the seed's Service at a pod.
+
+use super::relays;
+use crate::cluster::k8s::{Key, Kind, Object};
+use crate::cluster::model::rights::{Purpose, Rights};
+use crate::cluster::model::spec::cluster_ip;
+use crate::cluster::model::{Exposure, Failure, Record, Result, SeedSpec};
+use crate::cluster::objects::{self, objects, relay_prefix};
+use crate::cluster::session::Session;
+use crate::cluster::survey::Doing;
+use k8s_openapi::api::core::v1::Service;
+
+/// Lets pulls reach only the old pod while a new one starts. The first release's Service leads to any pod of the seed,
+/// and a run that was killed may have left it at another.
+pub async fn keep_on_old(session: &Session, old: &Record) -> Result<()> {
+    if let Some(service) = objects::service(&old.spec, &old.revision) {
+        session.log.apply(&Object::from(&service)).await?;
+        session.log.accept(&Key::of(&service));
+    }
+    Ok(())
+}
+
+/// Lets pulls reach the pod of `spec`, and notes in it where relays must forward to.
+pub async fn switch(session: &Session, spec: &mut SeedSpec, rights: &Rights) -> Result<()> {
+    // Relays would answer a pull that is meant for the NodePort, and a NodePort would capture the relays' traffic.
+    if spec.exposure == Exposure::NodePort {
+        relays::remove(session, &relay_prefix(&spec.seed), &[]).await?;
+    }
+    let objects = objects(spec);
+    let Some((service, policy)) = objects.service.as_ref().zip(objects.network_policy.as_ref()) else {
+        return session.log.remove(&Key::new(Kind::Service, &spec.seed.name)).await;
+    };
+    let (service, policy) = (Object::from(service), Object::from(policy));
+    let allow_pulls = async {
+        if rights.allow(Purpose::NetworkPolicy) {
+            return session.log.apply(&policy).await;
+        }
+        session.events.warning("you may not manage NetworkPolicies, so one that denies by default would block pulls");
+        Ok(false)
+    };
+    tokio::try_join!(session.log.apply(&service), allow_pulls).map_err(Failure::of_exposure)?;
+    if spec.relays.is_some() {
+        let live = session.api.get::<Service>(&spec.seed.name).await.doing("read the seed's Service")?;
+        spec.service_ip = live.as_ref().and_then(cluster_ip);
+    }
+    Ok(())
+}

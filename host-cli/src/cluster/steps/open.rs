@@ -1,0 +1,101 @@
+//! How a run begins: it surveys the cluster, takes the lock, and finds out how the running seed is doing.
+
+use super::payload::Payload;
+use super::{expose, pull};
+use crate::cluster::k8s::{Object, PodState};
+use crate::cluster::model::record::Progress;
+use crate::cluster::model::{Failure, Fault, Health, Inputs, Options, OwnPod, Result, Running};
+use crate::cluster::objects::Settings;
+use crate::cluster::objects::short_lived::{self, Target};
+use crate::cluster::plan::{self, Tried, checks, diagnose};
+use crate::cluster::session::Session;
+use crate::cluster::survey::{self, Detail};
+use crate::images::Images;
+use crate::injectors::Injectors;
+use crate::problem::Problem;
+use std::time::Duration;
+
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Reads the cluster while it packs. It changes nothing.
+pub async fn survey(
+    session: &Session,
+    options: &Options,
+    images: Images,
+    injectors: Injectors,
+) -> Result<(Inputs, Payload)> {
+    let Session { api, seed, events, .. } = session;
+    let places_pods = options.mirror.is_some() || options.load.as_ref().is_none_or(|load| load.has_sources);
+    let facts = survey::facts(api, options, if places_pods { Detail::WithPods } else { Detail::NodesOnly });
+    let (facts, running, payload) =
+        tokio::try_join!(facts, survey::running(api, seed), Payload::new(images, injectors, options.via, events))?;
+    events.step("Checking the cluster");
+    // Nothing in a namespace that is being deleted will last.
+    let running = if facts.lacks_namespace() { Running::default() } else { running.readable(seed)? };
+    let injectors = plan::injector_ids(&payload.injectors);
+    Ok((Inputs { options: options.clone(), injectors, content: payload.content(), facts, running }, payload))
+}
+
+/// Takes the lock, unless this is a dry run or something is known to be in the way. Gives those things.
+pub async fn open(session: &Session, inputs: &mut Inputs, tried: &mut Tried) -> Result<Vec<Problem>> {
+    let problems = checks::problems(inputs);
+    if inputs.options.dry_run || !problems.is_empty() || plan::resolve(inputs, tried).is_err() {
+        return Ok(problems);
+    }
+    match lock_and_read(session, inputs).await {
+        // It joins the others that preflight finds.
+        Err(Failure { fault: Fault::Refused(_), problem, .. }) => return Ok(vec![*problem]),
+        outcome => outcome?,
+    }
+    if let Some(node) = silent_node(session, inputs, tried).await? {
+        session.events.note(format!("The seed's node {node} does not answer"));
+        let reason = *diagnose::silent_kubelet().failure.problem;
+        let known = inputs.facts.nodes.iter_mut().flatten().filter(|own| own.name == node);
+        known.for_each(|own| own.health = Health::Down(reason.message.clone()));
+        tried.nodes.insert(node, reason);
+    }
+    Ok(checks::problems(inputs))
+}
+
+async fn lock_and_read(session: &Session, inputs: &mut Inputs) -> Result<()> {
+    let Session { api, seed, log, .. } = session;
+    session.open(inputs.facts.lacks_namespace()).await?;
+    // Another run may have changed the seed until now.
+    inputs.running = survey::running(api, seed).await?.readable(seed)?;
+    // An undo would take what it cannot see now for this run's own.
+    if let Some(kind) = inputs.running.inventory.hidden.iter().find(|kind| inputs.facts.rights.allow_listing(**kind)) {
+        return Err(Problem::new(format!("the API server refuses to list the seed's {}", kind.resource().1))
+            .hint("check your permissions")
+            .into());
+    }
+    log.begin(&inputs.running.inventory);
+    session.mark_those_down(inputs.facts.known_nodes());
+    if let Some(old) = inputs.running.finished().filter(|old| old.progress == Progress::BeingReplaced) {
+        expose::keep_on_old(session, old).await?;
+    }
+    let account = Settings::without_pods(seed, &inputs.options.policy).account();
+    log.apply(&Object::from(&account)).await.map(drop)
+}
+
+/// The running seed's node, if it is dead. For almost a minute after that, the API calls the node and its pods ready.
+async fn silent_node(session: &Session, inputs: &Inputs, tried: &Tried) -> Result<Option<String>> {
+    let Some((pod, old)) = inputs.running.pod().filter(|pod| pod.is_running()).zip(inputs.running.spec()) else {
+        return Ok(None);
+    };
+    let Some(node) = pod.node().filter(|node| !session.is_dead(node)) else { return Ok(None) };
+    if pod.has_lost_its_node() {
+        session.mark_dead(node);
+    } else if survey::ask(&session.api, pod, old, ANSWER_PATIENCE).await.is_err() {
+        // A port-forward fails for many reasons. Only a kubelet that ignores a new pod is dead.
+        let probe = short_lived::probe(
+            &plan::resolve(inputs, tried)?,
+            "1",
+            Some(Target::among(inputs.facts.known_nodes(), node)),
+        );
+        match pull::run(session, &probe, Duration::ZERO).await {
+            Ok(_) | Err(Failure { fault: Fault::Refused(_), .. }) => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(session.is_dead(node).then(|| node.into()))
+}

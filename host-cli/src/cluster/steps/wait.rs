@@ -1,0 +1,117 @@
+//! Waits for pods by watching them, and stops as soon as it is known that waiting is useless.
+
+use crate::cluster::api::{Filter, Watch};
+use crate::cluster::k8s::PodState;
+use crate::cluster::model::seed::REVISION;
+use crate::cluster::model::{Fault, OwnPod, Result};
+use crate::cluster::plan::diagnose;
+use crate::cluster::session::Session;
+use crate::cluster::survey::{self, Doing};
+use crate::problem::Problem;
+use futures::future::OptionFuture;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use std::collections::BTreeSet;
+use std::time::Duration;
+use tokio::time::{Instant, sleep_until};
+
+/// While a pod lingers, the nodes are read this often to see whether its own has died.
+const NODES_EVERY: Duration = Duration::from_secs(5);
+
+/// Waits until `done` makes something of those pods of `revision` that matter. `workload` names what creates them.
+pub async fn pods<T>(
+    session: &Session,
+    workload: &str,
+    revision: &str,
+    matters: impl Fn(&Pod) -> bool,
+    done: impl Fn(&[&Pod]) -> Option<T>,
+) -> Result<T> {
+    let mut pods =
+        Watch::<Pod>::new(&session.api, &Filter::labels(format!("{},{REVISION}={revision}", session.seed.selector())));
+    let mut events = Some(Watch::<Event>::new(&session.api, &Filter::fields("type=Warning")));
+    let (deadline, since) = (Instant::now() + session.timeout, session.since());
+    let is_recent = |time: &Option<Time>| time.is_none() || *time >= since;
+    let is_history = |pod: &Pod| pod.phase() == Some("Failed") && !is_recent(&pod.metadata.creation_timestamp);
+    let mut suspected: Option<(Fault, Instant)> = None;
+    loop {
+        let current =
+            Vec::from_iter(pods.objects().filter(|pod| !pod.is_terminating() && !is_history(pod) && matters(pod)));
+        if let Some(found) = pods.is_listed().then(|| done(&current)).flatten() {
+            return Ok(found);
+        }
+        let warnings =
+            Vec::from_iter(events.iter().flat_map(Watch::objects).filter(|event| is_recent(&event.last_timestamp)));
+        let of_pods = current.iter().filter_map(|pod| diagnose::pod(&session.seed, pod, &warnings));
+        let of_workload =
+            || diagnose::workload(workload, &warnings).filter(|_| current.iter().all(|pod| pod.is_ready()));
+        let stuck = of_pods.min_by_key(|stuck| stuck.patience).or_else(of_workload);
+        suspected = stuck.as_ref().map(|stuck| {
+            suspected
+                .take()
+                .filter(|(fault, _)| *fault == stuck.failure.fault)
+                .unwrap_or((stuck.failure.fault.clone(), Instant::now()))
+        });
+        let wake_at = stuck
+            .as_ref()
+            .zip(suspected.as_ref())
+            .map_or(deadline, |(stuck, (_, since))| deadline.min(*since + stuck.patience));
+        if Instant::now() >= wake_at {
+            pods.check().doing("watch the pods")?;
+            let failure =
+                stuck.map_or_else(|| diagnose::timed_out(&current, &warnings, session.timeout), |stuck| stuck.failure);
+            failure.node.iter().filter(|_| failure.fault == Fault::SilentNode).for_each(|node| session.mark_dead(node));
+            return Err(failure);
+        }
+        tokio::select! {
+            outcome = pods.changed() => outcome.doing("watch the pods")?,
+            // Events only sharpen the diagnosis, so we do without the right to read them.
+            Some(outcome) = OptionFuture::from(events.as_mut().map(Watch::changed)) => drop(events.take_if(|_| outcome.is_err())),
+            () = sleep_until(wake_at) => {}
+        }
+    }
+}
+
+/// Waits for those of the seed's pods to go that a controller is deleting. One is deleted by force only if its node is
+/// dead or, with `force`, when the time is up.
+pub async fn gone(session: &Session, is_doomed: impl Fn(&Pod) -> bool, force: bool) -> Result<()> {
+    let mut watch = Watch::<Pod>::new(&session.api, &Filter::labels(session.seed.selector()));
+    let is_stranded = |pod: &Pod| {
+        pod.is_terminating() && (pod.has_lost_its_node() || pod.node().is_some_and(|node| session.is_dead(node)))
+    };
+    let is_settled = |watch: &Watch<Pod>| watch.objects().filter(|pod| is_doomed(pod)).all(is_stranded).then_some(());
+    let deadline = Instant::now() + session.timeout;
+    while Instant::now() < deadline {
+        match watch.until(deadline.min(Instant::now() + NODES_EVERY), is_settled).await.doing("watch the pods") {
+            Ok(Some(())) => break,
+            Ok(None) => session.mark_those_down(&survey::nodes(&session.api).await?.unwrap_or_default()),
+            Err(failure) if failure.fault == Fault::Unanswered && Instant::now() < deadline => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+
+    let (stranded, lingering): (Vec<&Pod>, Vec<&Pod>) =
+        watch.objects().filter(|pod| is_doomed(pod)).partition(|pod| force || is_stranded(pod));
+    for pod in &stranded {
+        session.discard(pod).await?;
+    }
+    for (node, is_dead) in BTreeSet::from_iter(stranded.iter().filter_map(|pod| Some((pod.node()?, is_stranded(pod)))))
+    {
+        session.events.warning(match is_dead {
+            true => {
+                format!("{node} does not answer, so its pod was deleted by force; it stops when the node comes back")
+            }
+            false => {
+                format!("a pod on {node} did not stop in time, so it was deleted by force; it may still be running")
+            }
+        });
+    }
+    if lingering.is_empty() {
+        return Ok(());
+    }
+    let place = |pod: &&Pod| format!("{} on {}", pod.name(), pod.node().unwrap_or("no node"));
+    let message = format!("these pods have not stopped within {}:", humantime::format_duration(session.timeout));
+    Err(Problem::new(message)
+        .details(lingering.iter().map(place))
+        .hint("look at their nodes and their finalizers, or raise --timeout")
+        .into())
+}

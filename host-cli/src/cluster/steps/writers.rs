@@ -1,0 +1,153 @@
+//! Puts a seed's block into the nodes' registry files and takes it out again, by a short-lived pod on each.
+
+use super::payload::Payload;
+use super::{upload, wait};
+use crate::cluster::api::{Filter, Watch};
+use crate::cluster::k8s::{Key, Object};
+use crate::cluster::model::{Component, Entry, Failure, Fault, Health, Ledger, Node, OwnPod, Result};
+use crate::cluster::objects::Settings;
+use crate::cluster::objects::short_lived::{self, Target};
+use crate::cluster::plan::diagnose::last_words;
+use crate::cluster::plan::mirror::Failures;
+use crate::cluster::session::Session;
+use crate::cluster::survey::{self, Doing};
+use crate::problem::{Problem, count};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use std::time::Duration;
+use tokio::time::Instant;
+
+const NODES_AT_ONCE: usize = 32;
+const LEFTOVER_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Writers<'a> {
+    pub session: &'a Session,
+    pub payload: &'a Payload,
+    pub settings: Settings<'a>,
+    /// `None` if we may not list them.
+    pub nodes: Option<&'a [Node]>,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub unwritten: Failures,
+    /// These may still point at the mirror's port, and stay in the ledger.
+    pub unrestored: Failures,
+}
+
+impl Writers<'_> {
+    /// Leads from whatever the stored ledger allows for to `wanted`, or to no mirror.
+    pub async fn set(&self, wanted: Option<&Ledger>) -> Result<Outcome> {
+        let Session { api, seed, log, events, .. } = self.session;
+        let stored = survey::ledger(api, seed).await?;
+        let Some(mut next) = wanted.or(stored.as_ref()).cloned() else { return Ok(Outcome::default()) };
+        let stored = stored.unwrap_or_default();
+        next.nodes.retain(|_, _| wanted.is_some());
+        let policy = next.policy.clone();
+        let settings = Settings { policy: &policy, ..self.settings };
+        self.prepare(settings, stored.nodes.values().chain(next.nodes.values())).await?;
+        log.note_node_files();
+
+        let mut stale = stored.clone();
+        stale.nodes.retain(|node, old| match next.nodes.get_mut(node).filter(|new| new.has_same_files(old)) {
+            Some(new) => {
+                new.makes_folder |= old.makes_folder;
+                false
+            }
+            None => true,
+        });
+        let mut outcome = Outcome { unrestored: self.restore(stale).await, ..Default::default() };
+        next.nodes.extend(stored.nodes.into_iter().filter(|(node, _)| outcome.unrestored.contains_key(node)));
+        if next.nodes.is_empty() {
+            return log.remove(&Ledger::key(seed)).await.map(|()| outcome);
+        }
+
+        let mut pending =
+            Vec::from_iter(next.nodes.keys().filter(|node| !outcome.unrestored.contains_key(*node)).cloned());
+        if !pending.is_empty() {
+            events.step(format!("Writing the registry files of {}", count(pending.len(), "node")));
+        }
+        loop {
+            log.apply(&Object::from(&settings.ledger(&next))).await?;
+            if pending.is_empty() {
+                return Ok(outcome);
+            }
+            let batch = std::mem::take(&mut pending);
+            for (node, failure) in self.on_each(&next, |node| batch.contains(node), true).await {
+                match next.nodes.get_mut(&node).filter(|entry| failure.fault == Fault::NoFolder && !entry.makes_folder)
+                {
+                    Some(entry) => {
+                        entry.makes_folder = true;
+                        pending.push(node);
+                    }
+                    None => drop(outcome.unwritten.insert(node, *failure.problem)),
+                }
+            }
+        }
+    }
+
+    /// Provides what the writers need, and ends those of an earlier run, which could still overtake them.
+    async fn prepare(&self, settings: Settings<'_>, entries: impl Iterator<Item = &Entry>) -> Result<()> {
+        let (session, account) = (self.session, settings.account());
+        if !session.log.exists(&Key::of(&account)) {
+            session.log.apply(&Object::from(&account)).await?;
+        }
+        upload::injectors(session, self.payload, settings, entries.map(|entry| entry.arch)).await?;
+        let mut leftovers =
+            Watch::<Pod>::new(&session.api, &Filter::labels(session.seed.selector_of(Component::Writer)));
+        let have_ended = |watch: &Watch<Pod>| watch.objects().all(|pod| last_words(pod).is_some()).then_some(());
+        leftovers.until(Instant::now() + LEFTOVER_PATIENCE, have_ended).await.doing("watch the pods")?;
+        for pod in leftovers.objects() {
+            session.discard(pod).await?;
+        }
+        Ok(())
+    }
+
+    async fn restore(&self, mut stale: Ledger) -> Failures {
+        let events = &self.session.events;
+        let has_left = |name: &str| self.nodes.is_some_and(|nodes| Target::among(nodes, name).node.is_none());
+        for (name, Entry { folder, .. }) in stale.nodes.extract_if(.., |name, _| has_left(name)) {
+            events.warning(format!(
+                "{name} has left the cluster; if its disk is used again, take the blocks marked ociseed out of {folder}"
+            ));
+        }
+        if !stale.nodes.is_empty() {
+            events.step(format!("Restoring the registry files of {}", count(stale.nodes.len(), "node")));
+        }
+        // Where there is no folder, there is no block.
+        let failures = self
+            .on_each(&stale, |_| true, false)
+            .await
+            .into_iter()
+            .filter(|(_, failure)| failure.fault != Fault::NoFolder);
+        failures.map(|(node, failure)| (node, *failure.problem)).collect()
+    }
+
+    /// Gives the nodes on which it failed.
+    async fn on_each(
+        &self,
+        ledger: &Ledger,
+        is_chosen: impl Fn(&String) -> bool,
+        writes: bool,
+    ) -> Vec<(String, Failure)> {
+        let runs = ledger.nodes.iter().filter(|(node, _)| is_chosen(node)).map(|(node, entry)| async move {
+            let target = Target::among(self.nodes.unwrap_or_default(), node);
+            Some((node.clone(), self.on(ledger, entry, target, writes).await.err()?))
+        });
+        stream::iter(runs).buffer_unordered(NODES_AT_ONCE).filter_map(std::future::ready).collect().await
+    }
+
+    async fn on(&self, ledger: &Ledger, entry: &Entry, target: Target<'_>, writes: bool) -> Result<()> {
+        if let Some(Health::Down(reason)) = target.node.map(|node| &node.health) {
+            return Err(Problem::new(format!("it is not ready: {reason}")).into());
+        }
+        let pod = short_lived::writer(self.settings, ledger, entry, target, writes);
+        let _turn = self.session.launch(&pod).await?;
+        let (name, revision) = (pod.name(), pod.revision().unwrap_or_default());
+        let ended =
+            wait::pods(self.session, name, revision, |other| other.name() == name, |pods| last_words(pods.first()?))
+                .await;
+        self.session.discard(&pod).await?;
+        Ok(ended?.map_err(Problem::new)?)
+    }
+}

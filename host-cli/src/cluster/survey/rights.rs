@@ -1,0 +1,49 @@
+//! Asks the API server which rights the user lacks.
+
+use super::edge::Doing;
+use crate::cluster::api::Api;
+use crate::cluster::model::Result;
+use crate::cluster::model::rights::{NEEDS, Rights};
+use futures::future::try_join_all;
+use k8s_openapi::api::authorization::v1 as authorization;
+
+/// One review of the rules answers for most users. Other authorizers do not list theirs, so each gap is asked about.
+pub async fn read(api: &Api) -> Result<Rights> {
+    let spec = authorization::SelfSubjectRulesReviewSpec { namespace: Some(api.namespace.clone()) };
+    let review = api.review(authorization::SelfSubjectRulesReview { spec, ..Default::default() }).await;
+    let rules = &review.ok().and_then(|review| review.status).unwrap_or_default().resource_rules;
+    let gaps = try_join_all(NEEDS.map(|(purpose, kind, subresource, verbs)| async move {
+        let (version, plural) = kind.resource();
+        let group = version.split_once('/').map_or("", |(group, _)| group);
+        let resource = if subresource.is_empty() { plural.into() } else { format!("{plural}/{subresource}") };
+        let is_granted = |verb| kind.is_namespaced() && rules.iter().any(|rule| grants(rule, group, &resource, verb));
+        let mut missing = Vec::new();
+        for verb in verbs.iter().copied().filter(|verb| !is_granted(verb)) {
+            let [group, resource, subresource, asked] =
+                [group, plural, subresource, verb].map(|text| Some(text.into()));
+            let namespace = kind.is_namespaced().then(|| api.namespace.clone());
+            let right = authorization::ResourceAttributes {
+                namespace,
+                group,
+                resource,
+                subresource,
+                verb: asked,
+                ..Default::default()
+            };
+            let spec =
+                authorization::SelfSubjectAccessReviewSpec { resource_attributes: Some(right), ..Default::default() };
+            let answer = api.review(authorization::SelfSubjectAccessReview { spec, ..Default::default() }).await?;
+            missing.extend((!answer.status.is_some_and(|status| status.allowed)).then_some(verb));
+        }
+        Ok((!missing.is_empty()).then(|| (purpose, format!("{} {resource}", missing.join(", ")))))
+    }));
+    Ok(Rights { gaps: gaps.await.doing("check your permissions")?.into_iter().flatten().collect() })
+}
+
+fn grants(rule: &authorization::ResourceRule, group: &str, resource: &str, verb: &str) -> bool {
+    let covers = |list: &[String], wanted: &str| list.iter().any(|item| item == "*" || item == wanted);
+    rule.resource_names.as_ref().is_none_or(Vec::is_empty)
+        && covers(rule.api_groups.as_deref().unwrap_or_default(), group)
+        && covers(rule.resources.as_deref().unwrap_or_default(), resource)
+        && covers(&rule.verbs, verb)
+}

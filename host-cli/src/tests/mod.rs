@@ -1,0 +1,9 @@
+//! Tests of the cluster code that need no cluster: tables for its pure parts, and a scripted one for the rest.
+
+mod case;
+mod layers;
+mod objects;
+mod plan;
+mod runs;
+mod scripted;
+mod stored;
