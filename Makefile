@@ -1,5 +1,5 @@
 # Each target first installs what it needs. scripts/setup says what that is.
-.PHONY: build demo test lint image bench dist
+.PHONY: build demo check e2e test lint image bench dist
 
 build:
 	scripts/setup build
@@ -9,6 +9,17 @@ demo:
 	scripts/setup demo
 	cargo build --locked --bins --examples
 	cargo run --locked --quiet --example demo
+
+# The lints, and every test that needs no cluster or node.
+check: lint
+	scripts/setup test
+	cargo test --locked --no-fail-fast -- --skip '[cluster]'
+
+# T is part of the names of the cluster tests to run. `cargo test --test cluster` alone would not rebuild ociseed.
+e2e:
+	scripts/setup test
+	cargo test --locked --no-run
+	cargo test --locked --test cluster -- $(T)
 
 test:
 	scripts/setup test

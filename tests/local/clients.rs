@@ -18,7 +18,7 @@ pub fn all() -> Vec<Trial> {
         tests![[Injector(HOST_ARCH), Tools("crane skopeo oras zstd")] => crane_skopeo_and_oras_pull_every_shape];
     trials
         .extend(tests![[Injector(HOST_ARCH), Tools("skopeo unshare"), Root] => crios_library_follows_the_mirror_file]);
-    trials.extend(tests![[Testbed, Tools("zstd make")] => docker_and_containerd_pull_every_shape]);
+    trials.extend(tests![[Engine, Tools("zstd make")] => docker_and_containerd_pull_every_shape]);
     trials
 }
 

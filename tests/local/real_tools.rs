@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use std::process::Command;
 
 pub fn all() -> Vec<Trial> {
-    let mut trials = tests![[Testbed, Tools("crane skopeo oras")] => skopeo_crane_and_oras, docker_and_ctr];
-    trials.extend(tests![[Testbed, Tools("podman skopeo")] => podman]);
-    trials.extend(tests![[Testbed, Tools("docker-buildx")] => buildx_and_dockers_containerd_store]);
+    let mut trials = tests![[Engine, Tools("crane skopeo oras")] => skopeo_crane_and_oras, docker_and_ctr];
+    trials.extend(tests![[Engine, Tools("podman skopeo")] => podman]);
+    trials.extend(tests![[Engine, Tools("docker-buildx")] => buildx_and_dockers_containerd_store]);
     trials
 }
 

@@ -16,6 +16,7 @@ pub fn assert_shape(name: &str, json: &Value) {
 pub fn assert_text(name: &str, actual: &str) {
     let path = repository().join("tests/snapshots").join(name);
     if std::env::var_os("WRITE_SNAPSHOTS").is_some() {
+        assert!(!crate::suite::is_ci(), "WRITE_SNAPSHOTS is set in CI, where it would make every snapshot pass");
         std::fs::write(&path, actual).unwrap();
     }
     let expected = std::fs::read_to_string(&path).unwrap_or_default();

@@ -11,13 +11,17 @@ macro_rules! tests {
     };
 }
 
+pub fn is_ci() -> bool {
+    std::env::var("CI").is_ok_and(|ci| ci == "true")
+}
+
 pub fn trial(module: &str, name: &str, needs: &[Need], test: fn()) -> Trial {
+    // `make check` skips that kind.
+    let kind = if needs.iter().any(|need| matches!(need, Need::Testbed)) { "cluster" } else { "" };
     let needs = needs.to_vec();
     Trial::ignorable_test(format!("{}::{name}", module.rsplit("::").next().unwrap()), move || {
         match needs.iter().find_map(|need| need.unmet()) {
-            Some(reason) if std::env::var("CI").is_ok_and(|ci| ci == "true") => {
-                Err(format!("cannot be skipped in CI: {reason}").into())
-            }
+            Some(reason) if is_ci() => Err(format!("cannot be skipped in CI: {reason}").into()),
             Some(reason) => Ok(Completion::ignored_with(format!("skipped: {reason}"))),
             None => {
                 test();
@@ -25,6 +29,7 @@ pub fn trial(module: &str, name: &str, needs: &[Need], test: fn()) -> Trial {
             }
         }
     })
+    .with_kind(kind)
 }
 
 /// These tests mostly wait, so more run at once than there are cores.

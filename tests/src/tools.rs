@@ -96,7 +96,12 @@ pub enum Need {
     Injector(&'static str),
     /// Programs, with spaces between them.
     Tools(&'static str),
+    /// Of this architecture.
+    Machine(&'static str),
     Root,
+    /// A host of the testbed with Docker.
+    Engine,
+    /// A cluster, or a node that is to join one.
     Testbed,
 }
 
@@ -108,6 +113,7 @@ impl Need {
             Self::Injector(arch) => {
                 injector_path(arch).is_none().then(|| format!("this build has no {arch} injector; `make test` adds it"))
             }
+            Self::Machine(arch) => (arch != HOST_ARCH).then(|| format!("this machine is not {arch}")),
             Self::Tools(names) => {
                 let is_missing =
                     |name: &&str| !command("sh").args(["-c", r#"command -v "$0""#, name]).outcome().is_ok();
@@ -118,7 +124,7 @@ impl Need {
             }
             // SAFETY: geteuid has no preconditions.
             Self::Root => (unsafe { libc::geteuid() } != 0).then(|| "this is not root".into()),
-            Self::Testbed => {
+            Self::Engine | Self::Testbed => {
                 let needs = [
                     Self::Root,
                     Self::Injector(HOST_ARCH),
