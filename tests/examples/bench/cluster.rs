@@ -1,11 +1,12 @@
 //! `up` and `load` on the testbed.
 
 use crate::baseline;
-use crate::measure::{MIB, Target, compare, image_of, medians, peak_memory, seconds, staggered_medians, state};
+use crate::measure::{MIB, Target, compare, image_of, median, medians, peak_memory, seconds, staggered_medians, state};
 use ociseed_tests::cluster::{PAUSE, Testbed};
 use ociseed_tests::layout::{APP, Layout};
 use ociseed_tests::process::Run;
 use serde_json::json;
+use std::cell::RefCell;
 use std::process::Command;
 use std::time::Duration;
 
@@ -18,35 +19,27 @@ fn ociseed(cluster: &Testbed, command: &str, layout: &Layout) -> Command {
 
 pub fn up() {
     let cluster = Testbed::cluster("bench", "--nodes 2");
-    let timed = |command: &str, layout: &Layout| {
-        let taken = seconds(&mut ociseed(&cluster, command, layout));
-        cluster.ociseed("down -n default").ok();
+    let downs = RefCell::new(Vec::new());
+    // With no flags, so the run makes its own namespace and proves the seed.
+    let as_typed = |layout: &Layout| {
+        let taken = seconds(&mut cluster.ociseed(&format!("up {}", layout.path().display())));
+        downs.borrow_mut().push(seconds(&mut cluster.ociseed("down")));
         taken
     };
-    for (mib, rounds, target) in [(20, 15, 4.0), (100, 3, 10.0)] {
+    for (mib, rounds, target) in [(20, 15, 2.0), (100, 3, 9.0)] {
         let layout = image_of(mib, 4, "");
-        let [ours, proved, theirs] = staggered_medians(
-            rounds,
-            KUBELET_TICK,
-            [&|| timed("up --no-probe", &layout), &|| timed("up", &layout), &|| baseline::seconds(&cluster, &layout)],
-        );
+        let [ours, theirs] =
+            staggered_medians(rounds, KUBELET_TICK, [&|| as_typed(&layout), &|| baseline::seconds(&cluster, &layout)]);
         compare(
-            &format!("`up --no-probe`: speed, {mib} MiB"),
+            &format!("`up`: speed, {mib} MiB"),
             "s",
             ours,
             ("Zarf's procedure", theirs),
             theirs / ours,
             Target::AtLeast(target),
         );
-        compare(
-            &format!("`up`: speed, {mib} MiB"),
-            "s",
-            proved,
-            ("Zarf's procedure", theirs),
-            theirs / proved,
-            Target::None,
-        );
     }
+    state("`down` after those: time", "s", median(downs.take()), Target::None);
 
     let layout = image_of(1024, 8, "first");
     start_sink(&cluster);
@@ -57,9 +50,8 @@ pub fn up() {
         )
     };
     layout.shell("cat layout/blobs/*/* >joined").ok();
-    let [ours, proved, theirs] = medians(3, [&|| timed("up --no-probe", &layout), &|| timed("up", &layout), &pipe]);
-    compare("`up --no-probe`: time, 1 GiB", "s", ours, ("kubectl exec", theirs), ours / theirs, Target::AtMost(1.6));
-    compare("`up`: time, 1 GiB", "s", proved, ("kubectl exec", theirs), proved / theirs, Target::None);
+    let [ours, theirs] = medians(3, [&|| as_typed(&layout), &pipe]);
+    compare("`up`: time, 1 GiB", "s", ours, ("kubectl exec", theirs), ours / theirs, Target::AtMost(1.6));
 
     ociseed(&cluster, "up --no-probe", &layout).ok();
     let api = cluster.proxy("");

@@ -29,10 +29,12 @@ pub fn staggered_medians<const N: usize>(
             own.push(contender());
         }
     }
-    results.map(|mut own| {
-        own.sort_by(f64::total_cmp);
-        own[own.len() / 2]
-    })
+    results.map(median)
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 pub fn seconds(command: &mut Command) -> f64 {
