@@ -8,7 +8,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, create, update, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
-  # For `status`. With it, `up` also learns sooner that a new seed serves.
+  # For `status`. With it, `up` also sees at once that a running seed's node is alive.
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
   # Optional: lets pulls into a namespace that denies by default.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, create, update, delete]}
