@@ -17,6 +17,13 @@ metadata: {name: ociseed-relays}
 rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, create, update, delete]}
 ---
+# Optional, for two or more replicas: makes a drain wait for the last full one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: ociseed-replicas}
+rules:
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, create, update, delete]}
+---
 # With ociseed-relays and ociseed-survey.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -36,10 +36,21 @@ pub enum Command {
     Help,
     Version,
     Serve(Serve),
-    Relay { listen: SocketAddr, seed: SocketAddr },
-    Receive { data: PathBuf },
+    Relay {
+        listen: SocketAddr,
+        seeds: Vec<SocketAddr>,
+    },
+    Sleep,
+    Receive {
+        data: PathBuf,
+    },
     Mirror(mirror::Request),
-    Ask { seed: SocketAddr, path: String },
+    /// The same, once the seed answers on the mirror's port.
+    Join(mirror::Request),
+    Ask {
+        seed: SocketAddr,
+        path: String,
+    },
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -48,6 +59,8 @@ pub struct Serve {
     pub listen: Option<SocketAddr>,
     pub quiet: bool,
     pub probe: Probe,
+    /// It has other replicas, to which pulls move when it stops.
+    pub lingers: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -56,6 +69,8 @@ pub enum Payload {
         data: PathBuf,
         /// It does not listen while it is empty, so that the seed that it replaces goes on serving.
         holds_back: bool,
+        /// The file in which the API says what to serve, and where to copy it from.
+        wanted: Option<PathBuf>,
     },
     Ours {
         chunks: PathBuf,
@@ -73,17 +88,19 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment) -> Result<Command, String> {
     let mut parser = Parser::from_args(arguments);
-    let (mut chunks, mut data, mut sha256, mut listen) = (None, None, None, None);
+    let (mut chunks, mut data, mut sha256, mut listen, mut wanted) = (None, None, None, None, None);
     let (mut quiet, mut stream, mut holds_back, mut probe) = (false, false, false, Probe::Absent);
-    let mut words = Vec::new();
+    let (mut lingers, mut words) = (false, Vec::new());
     while let Some(argument) = parser.next().map_err(describe)? {
         match argument {
             Arg::Short('h') | Arg::Long("help") => return Ok(Command::Help),
             Arg::Short('V') | Arg::Long("version") => return Ok(Command::Version),
             Arg::Short('q') | Arg::Long("quiet") => quiet = true,
-            // These four are internal: the CLI passes them to a seed in a cluster.
+            // These six are internal: the CLI passes them to a seed in a cluster.
             Arg::Long("stream") => stream = true,
             Arg::Long("hold-back") => holds_back = true,
+            Arg::Long("wanted") => wanted = Some(parser.value().map_err(describe)?.into()),
+            Arg::Long("linger") => lingers = true,
             Arg::Long("probe") => probe = Probe::Present,
             Arg::Long("successor") => {
                 let tag = parser.value().map_err(describe)?.to_string_lossy().parse();
@@ -102,15 +119,26 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
     let variable = |name| environment(name).filter(|value| !value.is_empty());
     let payload = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["help"] => return Ok(Command::Help),
-        ["serve"] if stream => Payload::Stream { data: folder(data, DATA), holds_back },
+        ["serve"] if stream => Payload::Stream { data: folder(data, DATA), holds_back, wanted },
         ["serve"] => Payload::Ours { chunks: folder(chunks, "/seed/chunks"), data: folder(data, DATA), sha256 },
         // So are these.
         ["receive"] => return Ok(Command::Receive { data: folder(data, DATA) }),
-        ["relay", listen, host, port] => {
-            let seed = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-            return Ok(Command::Relay { listen: address(listen)?, seed: address(&seed)? });
+        ["relay", listen, hosts, port] => {
+            let seed = |host: &str| {
+                address(&if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+            };
+            return Ok(Command::Relay {
+                listen: address(listen)?,
+                seeds: hosts.split(',').map(seed).collect::<Result<_, _>>()?,
+            });
         }
-        ["mirror", runtime, folder, owner, ref rest @ ..] => return mirror_request(runtime, folder, owner, rest),
+        ["sleep"] => return Ok(Command::Sleep),
+        ["mirror", runtime, folder, owner, ref rest @ ..] => {
+            return mirror_request(runtime, folder, owner, rest).map(Command::Mirror);
+        }
+        ["join", runtime, folder, owner, ref rest @ ..] => {
+            return mirror_request(runtime, folder, owner, rest).map(Command::Join);
+        }
         ["ask", seed, path] => return Ok(Command::Ask { seed: address(seed)?, path: path.into() }),
         ["serve", extra, ..] | [_, _, extra, ..] => return Err(format!("unexpected argument '{extra}'")),
         [first, ref rest @ ..] => {
@@ -123,11 +151,11 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
         }
         [] => return Err("expected 'serve' or a sha256".into()),
     };
-    Ok(Command::Serve(Serve { payload, listen, quiet, probe }))
+    Ok(Command::Serve(Serve { payload, listen, quiet, probe, lingers }))
 }
 
 /// `rest` is the mirror's address and the hosts to mirror, or nothing.
-fn mirror_request(runtime: &str, folder: &str, owner: &str, rest: &[&str]) -> Result<Command, String> {
+fn mirror_request(runtime: &str, folder: &str, owner: &str, rest: &[&str]) -> Result<mirror::Request, String> {
     let runtime = match runtime {
         "containerd" => Runtime::Containerd,
         "cri-o" => Runtime::Crio,
@@ -146,7 +174,7 @@ fn mirror_request(runtime: &str, folder: &str, owner: &str, rest: &[&str]) -> Re
             Some(Mirror { address: address(first)?, hosts: hosts.iter().map(host).collect::<Result<_, _>>()? })
         }
     };
-    Ok(Command::Mirror(mirror::Request { runtime, folder: folder.into(), owner: owner.into(), mirror }))
+    Ok(mirror::Request { runtime, folder: folder.into(), owner: owner.into(), mirror })
 }
 
 fn describe(cause: lexopt::Error) -> String {
@@ -175,7 +203,10 @@ mod tests {
     #[test]
     fn serve_has_the_documented_defaults() {
         let payload = Payload::Ours { chunks: "/seed/chunks".into(), data: "/seed/data".into(), sha256: None };
-        assert_eq!(serve("serve", &|_| None), Ok(Serve { payload, listen: None, quiet: false, probe: Probe::Absent }));
+        assert_eq!(
+            serve("serve", &|_| None),
+            Ok(Serve { payload, listen: None, quiet: false, probe: Probe::Absent, lingers: false })
+        );
     }
 
     #[test]

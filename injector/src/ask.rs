@@ -1,4 +1,4 @@
-//! Asks a seed on this host, for a bootstrap script that has neither curl nor wget.
+//! Asks a seed on this host, for a bootstrap script that has neither curl nor wget, and for a node that joins a mirror.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -19,5 +19,12 @@ pub fn get(seed: SocketAddr, path: &str) -> Result<String, String> {
     match answer.split_once("\r\n\r\n") {
         Some((head, body)) if head.split(' ').nth(1) == Some("200") => Ok(body.into()),
         _ => Err(format!("{seed} does not have {path}")),
+    }
+}
+
+/// A registry file must never point at a port that does not lead to the seed.
+pub fn await_seed(seed: SocketAddr) {
+    while get(seed, ociseed_registry::http::READY_PATH).is_err() {
+        std::thread::sleep(Duration::from_millis(200));
     }
 }

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod ask;
+mod content;
+mod follow;
 mod mirror;
 mod pump;
 mod relay;
@@ -23,9 +25,16 @@ fn main() -> ExitCode {
         Ok(Command::Help) => print(arguments::HELP),
         Ok(Command::Version) => print(concat!("ociseed-injector ", env!("CARGO_PKG_VERSION"), "\n")),
         Ok(Command::Serve(options)) => serve::run(options),
-        Ok(Command::Relay { listen, seed }) => relay::run(listen, seed),
+        Ok(Command::Relay { listen, seeds }) => relay::run(listen, seeds),
+        Ok(Command::Sleep) => loop {
+            std::thread::park();
+        },
         Ok(Command::Receive { data }) => stream::forward(&data),
         Ok(Command::Mirror(request)) => mirror::run(&request),
+        Ok(Command::Join(request)) => {
+            request.mirror.iter().for_each(|mirror| ask::await_seed(mirror.address));
+            mirror::run(&request)
+        }
         Ok(Command::Ask { seed, path }) => ask::get(seed, &path).and_then(|body| print(&body)),
         Err(cause) => {
             report(&format!("{cause}; see --help"));

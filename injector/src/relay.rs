@@ -8,33 +8,43 @@ use std::time::Duration;
 
 /// A node's runtime opens a handful. Each takes two threads.
 const MAX_CONNECTIONS: usize = 200;
-/// Short, so that a pull from a seed that cannot be reached fails and does not hang.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A Service leads to a dead node's replica for almost a minute, so several short tries are better than a long one.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const CONNECT_TRIES: usize = 5;
 /// The seed hangs up on an idle client long before this, unless its node has died.
 const SILENCE: Duration = Duration::from_secs(90);
 
-pub fn run(listen: SocketAddr, seed: SocketAddr) -> Result<(), String> {
+/// Connections go to each of `seeds` in turn.
+pub fn run(listen: SocketAddr, seeds: Vec<SocketAddr>) -> Result<(), String> {
     let listener = http::listen(listen, false).map_err(|cause| format!("cannot listen on {listen}: {cause}"))?;
-    log::line(&format!("relaying {listen} to {seed}"));
-    let places = Arc::new(());
+    seeds.iter().for_each(|seed| log::line(&format!("relaying {listen} to {seed}")));
+    let (places, mut turn) = (Arc::new(seeds), 0);
     loop {
         let accepted = (Arc::strong_count(&places) <= MAX_CONNECTIONS).then(|| listener.accept().ok()).flatten();
         let Some((client, _)) = accepted else {
             std::thread::sleep(Duration::from_millis(50));
             continue;
         };
-        let place = places.clone();
+        let seeds = places.clone();
+        turn = (turn + 1) % seeds.len();
         let _ = spawn(Box::new(move || {
-            if let Err(cause) = forward(client, seed) {
-                log::line(&format!("cannot reach the seed at {seed}: {cause}"));
+            if let Err(cause) = connect(&seeds, turn).and_then(|seed| forward(client, seed)) {
+                log::line(&format!("cannot reach the seed: {cause}"));
             }
-            drop(place);
         }));
     }
 }
 
-fn forward(client: TcpStream, seed: SocketAddr) -> std::io::Result<()> {
-    let ends = Arc::new([client, TcpStream::connect_timeout(&seed, CONNECT_TIMEOUT)?]);
+fn connect(seeds: &[SocketAddr], turn: usize) -> std::io::Result<TcpStream> {
+    let mut outcome = Err(std::io::ErrorKind::NotFound.into());
+    for seed in seeds.iter().cycle().skip(turn).take(CONNECT_TRIES.max(seeds.len())) {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(seed, CONNECT_TIMEOUT));
+    }
+    outcome
+}
+
+fn forward(client: TcpStream, seed: TcpStream) -> std::io::Result<()> {
+    let ends = Arc::new([client, seed]);
     for end in ends.iter() {
         end.set_nodelay(true)?;
         end.set_write_timeout(Some(SILENCE))?;

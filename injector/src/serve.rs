@@ -3,16 +3,21 @@
 use crate::arguments::{DEFAULT_PORT, Payload, Serve};
 use crate::{signals, stream};
 use ociseed_registry::catalog::Catalog;
-use ociseed_registry::http::{self, Server};
+use ociseed_registry::http::{self, Replica, Server};
 use ociseed_registry::index::Dialect;
 use ociseed_registry::log;
 use ociseed_registry::payload::{Chunks, unpack};
 use ociseed_registry::probe::Probe;
 use std::sync::{Arc, RwLock};
+use std::time::Duration;
+
+/// kube-proxy goes on sending pulls to a pod for a moment after that has been told to stop.
+const LINGER: Duration = Duration::from_secs(3);
 
 pub fn run(options: Serve) -> Result<(), String> {
     let shares_port = matches!(options.probe, Probe::Tagged(_));
-    let catalog = load(options.payload, options.probe)?;
+    let lingers = if options.lingers { LINGER } else { Duration::ZERO };
+    let (catalog, replica) = load(options.payload, options.probe)?;
     let listener = match options.listen {
         Some(address) => {
             http::listen(address, shares_port).map_err(|cause| format!("cannot listen on {address}: {cause}"))
@@ -25,13 +30,13 @@ pub fn run(options: Serve) -> Result<(), String> {
         log::line(&format!("serving on {address}"));
     }
     Server { catalog, access_log: !options.quiet, stopper }
-        .run(listener)
+        .run_as(listener, replica, lingers)
         .map_err(|cause| format!("cannot serve: {cause}"))
 }
 
-fn load(payload: Payload, probe: Probe) -> Result<Arc<RwLock<Catalog>>, String> {
+fn load(payload: Payload, probe: Probe) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
     let (store, dialect) = match payload {
-        Payload::Stream { data, holds_back } => return stream::listen(&data, probe, holds_back),
+        Payload::Stream { data, holds_back, wanted } => return stream::listen(&data, probe, holds_back, wanted),
         Payload::Ours { chunks, data, sha256 } => {
             (Chunks::open(Arc::new(chunks), sha256).and_then(|chunks| unpack(&chunks, &data)), Dialect::Ociseed)
         }
@@ -40,5 +45,5 @@ fn load(payload: Payload, probe: Probe) -> Result<Arc<RwLock<Catalog>>, String> 
         }
     };
     let catalog = store.and_then(|store| Catalog::new(store, dialect, &probe)).map_err(|cause| cause.to_string())?;
-    Ok(Arc::new(RwLock::new(catalog)))
+    Ok((Arc::new(RwLock::new(catalog)), Arc::default()))
 }

@@ -1,8 +1,11 @@
 //! Carries a stream from `exec` to the serving process, over a socket in the seed's own volume. The network port
 //! never takes a write.
 
+use crate::content::Content;
+use crate::follow;
 use crate::pump::{pump, spawn};
 use ociseed_registry::catalog::Catalog;
+use ociseed_registry::http::Replica;
 use ociseed_registry::index::Dialect;
 use ociseed_registry::probe::Probe;
 use ociseed_registry::store::Store;
@@ -10,24 +13,23 @@ use ociseed_registry::stream::Receiver;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, RwLock};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 const SOCKET: &str = "stream.sock";
 const BUFFER_BYTES: usize = 256 << 10;
 
-static CATALOG: OnceLock<Arc<RwLock<Catalog>>> = OnceLock::new();
-
-fn publish(catalog: Catalog) {
-    match CATALOG.get().map(|current| current.write()) {
-        Some(Ok(mut current)) => *current = catalog,
-        _ => drop(CATALOG.set(Arc::new(RwLock::new(catalog)))),
-    }
-}
+/// A sender may vanish without closing, and would keep the replica from following the API.
+const SILENCE: Duration = Duration::from_secs(300);
 
 /// Takes streams from now on. If it `holds_back`, it returns only once there is a payload to serve.
-pub fn listen(data: &Path, probe: Probe, holds_back: bool) -> Result<Arc<RwLock<Catalog>>, String> {
+pub fn listen(
+    data: &Path,
+    probe: Probe,
+    holds_back: bool,
+    wanted: Option<PathBuf>,
+) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
     let path = data.join(SOCKET);
     let _ = std::fs::remove_file(&path);
     let failed = |cause| format!("cannot write {}: {cause}", path.display());
@@ -35,25 +37,31 @@ pub fn listen(data: &Path, probe: Probe, holds_back: bool) -> Result<Arc<RwLock<
     let listener = std::fs::create_dir_all(data).and_then(|()| UnixListener::bind(&path)).map_err(failed)?;
     let empty = Catalog::new(Store::default(), Dialect::Ociseed, &probe).ok().filter(|_| !holds_back);
     let (receiver, catalog) = Receiver::open(data, probe).map_err(|cause| cause.to_string())?;
-    catalog.or(empty).map_or_else(|| ociseed_registry::log::line("waiting for a stream"), publish);
-    spawn(Box::new(move || accept(&listener, receiver))).map_err(failed)?;
-    Ok(CATALOG.wait().clone())
+    let content = Arc::new(Content::new(receiver));
+    catalog.or(empty).map_or_else(|| ociseed_registry::log::line("waiting for a stream"), |own| content.publish(own));
+    if let Some(file) = wanted {
+        follow::start(content.clone(), file).map_err(failed)?;
+    }
+    let shared = content.clone();
+    spawn(Box::new(move || accept(&listener, &shared))).map_err(failed)?;
+    Ok((content.catalog.wait().clone(), content.replica.clone()))
 }
 
-fn accept(listener: &UnixListener, receiver: Receiver) {
-    let receiver = Arc::new(Mutex::new(receiver));
+fn accept(listener: &UnixListener, content: &Arc<Content>) {
     let mut previous: Option<Arc<UnixStream>> = None;
     loop {
         let Ok((stream, _)) = listener.accept() else {
             std::thread::sleep(Duration::from_millis(50));
             continue;
         };
-        let (stream, receiver) = (Arc::new(stream), receiver.clone());
+        let _ = stream.set_read_timeout(Some(SILENCE));
+        let (stream, content) = (Arc::new(stream), content.clone());
         // A sender that resumes takes over from its own broken connection, which may never close by itself.
         previous.replace(stream.clone()).inspect(|previous| drop(previous.shutdown(Shutdown::Both)));
         let _ = spawn(Box::new(move || {
-            if let Ok(mut receiver) = receiver.lock() {
-                receiver.receive(&mut BufReader::with_capacity(BUFFER_BYTES, &*stream), &mut &*stream, &publish);
+            if let Some(mut receiver) = content.take_over() {
+                let mut input = BufReader::with_capacity(BUFFER_BYTES, &*stream);
+                receiver.receive(&mut input, &mut &*stream, &|catalog| content.publish(catalog));
             }
             let _ = stream.shutdown(Shutdown::Both);
         }));

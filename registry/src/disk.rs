@@ -20,6 +20,22 @@ pub fn check_room(file: &File, size: u64) -> io::Result<()> {
     if space(file).is_some_and(|(free, _)| free < size) { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
 }
 
+/// Waits until a file or a folder is on the disk.
+pub fn flush(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Has the kernel begin to write the file, so that a later [`flush`] has less to wait for.
+pub fn start_flush(file: &File) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the descriptor is open, and the call takes no pointer.
+    unsafe {
+        libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = file;
+}
+
 pub fn write_failure(path: &Path, needed: u64, cause: io::Error) -> Error {
     match cause.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Error::DiskFull { path: path.into(), needed },

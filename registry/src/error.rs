@@ -1,6 +1,7 @@
 //! Everything that can be wrong with a payload or a name. Each message is one line that names its subject.
 
 use crate::digest::Digest;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -25,6 +26,7 @@ pub enum Error {
     MissingBlob { blob: Digest, needed_by: String },
     BlobSize { blob: Digest, expected: u64, actual: u64 },
     CorruptBlob { blob: Digest, actual: Digest },
+    Peer { address: SocketAddr, cause: String },
 }
 
 impl Error {
@@ -87,6 +89,7 @@ impl fmt::Display for Error {
             Self::CorruptBlob { blob, actual } => {
                 write!(f, "blob {blob} does not match its digest: its content is {actual}; {PACK_AGAIN}")
             }
+            Self::Peer { address, cause } => write!(f, "cannot copy from {address}: {}", printable(cause)),
         }
     }
 }

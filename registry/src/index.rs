@@ -16,6 +16,8 @@ pub const REF_NAME: &str = "org.opencontainers.image.ref.name";
 pub const BASE_NAME: &str = "org.opencontainers.image.base.name";
 /// Marks an alias, and gives the full name that it stands for.
 pub const ALIAS_OF: &str = "ociseed.alias-of";
+/// The bytes of all that an entry reaches in this payload, referrers aside.
+pub const SIZE: &str = "ociseed.size";
 
 /// Who wrote the index, and hence where its names are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

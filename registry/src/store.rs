@@ -12,6 +12,8 @@ use std::io;
 pub struct Store {
     pub index: Bytes,
     pub(crate) blobs: BTreeMap<Digest, Bytes>,
+    /// Some raw layers again, in the gzip form in which they arrived.
+    pub(crate) gzipped: BTreeMap<Digest, Bytes>,
 }
 
 impl Store {
@@ -28,6 +30,12 @@ impl Store {
 
     pub fn get(&self, digest: &Digest) -> Option<&Bytes> {
         self.blobs.get(digest)
+    }
+
+    pub(crate) fn retain(&mut self, is_needed: &dyn Fn(&Digest) -> bool) {
+        for blobs in [&mut self.blobs, &mut self.gzipped] {
+            blobs.retain(|digest, _| is_needed(digest));
+        }
     }
 }
 

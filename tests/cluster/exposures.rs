@@ -57,6 +57,7 @@ fn no_kube_proxy_gets_a_pinned_seed() {
     assert!(api.proxy.uploaded() < 24 << 20, "{}", api.proxy.uploaded());
     assert_eq!(run(), "streamed");
     stream(&app("again"));
+    cluster.replace_each_replica("ociseed");
     assert_eq!(run(), "again");
     cluster.down_to(&before, None, "");
 }
@@ -66,6 +67,11 @@ fn ipv6_only_gets_relays() {
     cluster.add_namespace("ociseed", "privileged");
     let before = cluster.objects(Some("ociseed"));
     seed_and_run(&cluster, "hello", false);
+
+    cluster.ociseed("up --via stream").arg(app("hello").path()).ok();
+    cluster.while_pulling("node1", 30050, "/v2/example.com/team/app/manifests/1", || {
+        cluster.replace_each_replica("ociseed")
+    });
 
     // A node that joins later gets its relay.
     cluster.control().words("join 3").ok();

@@ -46,7 +46,9 @@ fn seeds_a_restricted_namespace_end_to_end() {
     let listed = json!({"name": APP, "digest": digest(&image), "platforms": [format!("linux/{HOST_ARCH}")], "pull": pull, "size": null});
     let expected = json!({
         "namespace": site.namespace, "name": "seed", "registry": format!("127.0.0.1:{}", site.port), "via": "configmap",
-        "expose": "node-port", "carrier": PAUSE, "node": spec["nodeName"], "healthy": true, "mirror": null, "images": [listed]});
+        "expose": "node-port", "carrier": PAUSE, "node": spec["nodeName"], "healthy": true, "mirror": null, "images": [listed],
+        "keep": false, "missing": [], "problems": [],
+        "replicas": {"wanted": 1, "full": 1, "pods": [{"node": spec["nodeName"], "pod": name_of(&pod), "state": "full"}]}});
     assert_eq!(status, expected);
 
     site.kubectl(&format!("delete pod {}", name_of(&pod))).ok();

@@ -66,7 +66,7 @@ fn pods_take_turns_under_a_quota() {
     assert_eq!(site.ociseed(&load).ok().stdout.matches(" loaded").count(), 6);
 
     until_unused();
-    site.up(&layout, "--limits cpu=2").fails(&["exceeded quota", "--limits", "--no-probe"]);
+    site.up(&layout, "--limits cpu=2 --probe all").fails(&["exceeded quota", "--limits", "--no-probe"]);
     until_unused();
     site.up(&layout, "--expose host-network --no-probe")
         .fails(&["the relay cannot start", "exceeded quota"])

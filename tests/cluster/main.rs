@@ -4,6 +4,7 @@ mod exposures;
 mod faults;
 mod guide;
 mod kubeconfig;
+mod lasting;
 mod lifecycle;
 mod limits;
 mod load;
@@ -12,12 +13,14 @@ mod nodes;
 mod preflight;
 mod released;
 mod replacement;
+mod replicas;
 mod site;
 mod stream;
 mod terminal;
 
 fn main() -> std::process::ExitCode {
     let trials = [
+        lasting::all(),
         mirror::all(),
         load::all(),
         exposures::all(),
@@ -25,6 +28,7 @@ fn main() -> std::process::ExitCode {
         guide::all(),
         released::all(),
         replacement::all(),
+        replicas::all(),
         kubeconfig::all(),
         lifecycle::all(),
         faults::all(),

@@ -54,9 +54,13 @@ fn original_names_work_and_the_files_come_back() {
     {
         assert_eq!(cluster.run_on(node, name), message);
     }
-    assert!(
-        cluster.items("pods -n ociseed").iter().all(|pod| !pod["spec"]["volumes"].to_string().contains("hostPath"))
-    );
+    // Only a joiner's init container, which ends at once, sees a folder of the node.
+    for pod in cluster.items("pods -n ociseed") {
+        let volumes = pod["spec"]["volumes"].as_array().unwrap();
+        for volume in volumes.iter().filter(|volume| volume["hostPath"].is_object()) {
+            assert!(!pod["spec"]["containers"].to_string().contains(&volume["name"].to_string()), "{pod}");
+        }
+    }
     up("--mirror -n site --port 30060").fails(&["ociseed/seed already mirrors", "kubectl label namespace site"]);
 
     up("--no-probe").ok().says(&["no longer lead to the seed"]);

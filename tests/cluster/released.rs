@@ -83,10 +83,18 @@ fn is_taken_over(namespace: &'static str, port: u16) {
     up(&site.cluster, via, "--carrier a.io/absent:1").fails(&["The old seed goes on serving"]);
     assert_eq!(site.ociseed("status -o json").ok().json(), found);
     up(&site.cluster, via, "").ok().never_says("went away");
-    assert_eq!(site.ociseed("status -o json").ok().json(), found);
+    let (now, replicas) = (site.ociseed("status -o json").ok().json(), json!(if via == "stream" { 2 } else { 1 }));
+    assert_eq!(
+        (&now["images"], &now["registry"], &now["replicas"]["full"]),
+        (&found["images"], &found["registry"], &replicas)
+    );
     site.down("");
 
     restore(&site.cluster, via);
+    if via != "secret" {
+        let repaired = site.ociseed("repair -o json").ok().json();
+        assert_eq!((&repaired["images"], &repaired["replicas"]["full"]), (&found["images"], &replicas));
+    }
     site.down("");
 }
 

@@ -32,7 +32,11 @@ fn a_stream_resumes_and_sends_only_changes() {
     let result = api.route(site.up(&Layout::of_app(APP, "first", LARGE).0, "-o json")).ok().says(&["resuming"]).json();
     assert_eq!(result["via"], "stream");
     assert!(api.proxy.uploaded() < (LARGE + (20 << 20)) as u64, "{}", api.proxy.uploaded());
-    assert_eq!(site.items("configmaps,secrets -l app.kubernetes.io/instance=seed").len(), 1);
+    assert_eq!(
+        site.items("configmaps,secrets -l app.kubernetes.io/instance=seed").len(),
+        2,
+        "the injector, and the digest"
+    );
     assert_eq!(site.run_app(), "first");
 
     // A corrupt source is found while it is sent, and the old content stays.
@@ -59,7 +63,7 @@ fn a_stream_resumes_and_sends_only_changes() {
 
 fn a_streamed_seed_survives_a_restart_but_not_its_pod() {
     let (site, layout) = (Site::new("restart", "restricted"), app("hello"));
-    site.up(&layout, "--via stream --no-probe").ok();
+    site.up(&layout, "--via stream --no-probe --replicas 1").ok();
     let pod = site.seed_pod();
     let container =
         pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap().trim_start_matches("containerd://");

@@ -9,6 +9,7 @@ mod pack;
 mod real_tools;
 mod released;
 mod remote;
+mod replicas;
 mod sources;
 
 fn main() -> std::process::ExitCode {
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         pack::all(),
         remote::all(),
         released::all(),
+        replicas::all(),
     ];
     ociseed_tests::suite::run(4, trials).exit_code()
 }

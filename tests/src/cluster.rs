@@ -77,6 +77,8 @@ impl Testbed {
     /// Points `command` at this cluster and engine.
     pub fn aim(&self, mut command: Command) -> Command {
         command.env("KUBECONFIG", self.file("kubeconfig")).env("KUBECACHEDIR", self.file("cache"));
+        // kubectl ends before it has much garbage.
+        command.env("GOGC", "off");
         command.env("DOCKER_HOST", format!("unix://{}", self.file("docker.sock").display()));
         command
     }
@@ -101,7 +103,7 @@ impl Testbed {
     }
 
     pub fn apply(&self, objects: &[Value]) {
-        self.kubectl("apply --server-side -f -")
+        self.kubectl("apply --server-side --validate=false -f -")
             .ok_with_input(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
     }
 
@@ -168,19 +170,50 @@ impl Testbed {
         printed.map(|printed| printed.trim().into()).ok_or(state)
     }
 
-    /// The pod of the seed in `namespace`, once there is exactly one and it is ready.
+    /// The first pod by name of the seed in `namespace`.
     pub fn seed_pod(&self, namespace: &str) -> Value {
-        eventually("one ready seed pod", || {
-            match &self.items(&format!("pods -n {namespace} -l app.kubernetes.io/component=registry"))[..] {
-                [pod]
-                    if pod["status"]["containerStatuses"][0]["ready"] == true
-                        && pod["metadata"]["deletionTimestamp"].is_null() =>
-                {
-                    Some(pod.clone())
-                }
-                _ => None,
-            }
+        self.seed_pods(namespace).remove(0)
+    }
+
+    /// Its pods, once there are as many as its Deployment asks for and all are ready.
+    pub fn seed_pods(&self, namespace: &str) -> Vec<Value> {
+        eventually("the seed's pods to be ready", || {
+            let all = self.items(&format!("deployments,pods -n {namespace} -l app.kubernetes.io/component=registry"));
+            let (deployment, pods) = all.split_first()?;
+            let is_ready = |pod: &Value| {
+                pod["status"]["conditions"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .any(|own| own["type"] == "Ready" && own["status"] == "True")
+                    && pod["metadata"]["deletionTimestamp"].is_null()
+            };
+            (deployment["spec"]["replicas"] == pods.len() && pods.iter().all(is_ready)).then(|| pods.into())
         })
+    }
+
+    /// Deletes each pod of the seed in turn, and waits for another to fill itself. No first pod is left then.
+    pub fn replace_each_replica(&self, namespace: &str) {
+        let first = self.seed_pods(namespace);
+        assert_eq!(first.len(), 2);
+        for pod in first {
+            self.kubectl(&format!("-n {namespace} delete pod {}", pod["metadata"]["name"].as_str().unwrap())).ok();
+            self.seed_pods(namespace);
+        }
+    }
+
+    /// Fetches `path` from a node's loopback, one connection after the other, until `work` is done. None may fail.
+    pub fn while_pulling(&self, node: &str, port: u16, path: &str, work: impl FnOnce()) {
+        let stop = scratch();
+        let script = format!(
+            "until [[ -e {}/now ]]; do curl -fsS -m 5 --noproxy '*' -o /dev/null http://127.0.0.1:{port}{path}; echo got >&2; sleep 0.1; done",
+            stop.path().display()
+        );
+        let mut pulls = self.on(node, &script).start();
+        pulls.after("got");
+        work();
+        File::create(stop.path().join("now")).unwrap();
+        pulls.wait().exits(0);
     }
 
     /// A fault-injecting proxy in front of the API server, at an address that ends in `path_prefix`.

@@ -7,6 +7,7 @@ pub mod http;
 pub mod layout;
 pub mod process;
 pub mod proxy;
+pub mod replica;
 pub mod server;
 pub mod snapshot;
 pub mod suite;

@@ -1,7 +1,9 @@
 //! The flags of the commands that concern a cluster.
 
 use super::shared::MirrorFiles;
-use super::values::{annotation, duration, image, label, mirror_port, namespace, resource, seed_name};
+use super::values::{
+    MAX_REPLICAS, Replicas, annotation, duration, image, label, mirror_port, namespace, replicas, resource, seed_name,
+};
 use super::{InjectorFiles, Sources};
 use crate::cluster::api::Connection;
 use crate::cluster::k8s::selector::Selector;
@@ -107,6 +109,9 @@ pub struct Shape {
     /// How each node's loopback leads to the seed
     #[arg(long, default_value = "auto")]
     expose: Expose,
+    /// How many nodes hold the images. auto is two for a stream where two nodes fit, and otherwise one
+    #[arg(long, value_name = "auto|N", default_value = "auto", value_parser = replicas)]
+    replicas: Replicas,
     /// The port in the image names [default: the running seed's, or 30050]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1024..))]
     port: Option<u16>,
@@ -165,6 +170,7 @@ impl Shape {
                 ViaFlag::Stream => Some(Via::Stream),
             },
             expose: self.expose,
+            replicas: self.replicas.0,
             port: self.port,
             carrier: self.carrier.clone(),
             arch: self.arch,
@@ -250,6 +256,9 @@ pub struct Load {
     /// How many nodes pull at once
     #[arg(long, value_name = "NODES", default_value = "10", value_parser = clap::value_parser!(u16).range(1..))]
     pub parallel: u16,
+    /// Leave the seed, and a small pod on each node that holds the images against garbage collection, until `down`
+    #[arg(long)]
+    pub keep: bool,
     #[command(flatten)]
     pub up: Up,
 }
@@ -268,7 +277,42 @@ pub struct Down {
     pub existing: Existing,
 }
 
-/// For `status` and `down`.
+#[derive(Args)]
+pub struct Status {
+    /// Also have each node pull, to see whether it reaches the seed and has the mirror
+    #[arg(long, conflicts_with = "all_namespaces")]
+    pub nodes: bool,
+    /// List every seed in the cluster
+    #[arg(short = 'A', long, conflicts_with_all = ["namespace", "name"])]
+    pub all_namespaces: bool,
+    #[command(flatten)]
+    pub existing: Existing,
+}
+
+#[derive(Args)]
+pub struct Repair {
+    /// Change the number of replicas [default: what the seed was given]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_REPLICAS.into()))]
+    replicas: Option<u32>,
+    /// Which nodes prove the seed with a real pull
+    #[arg(long, value_name = "NODES", default_value = "one")]
+    probe: Probe,
+    /// Report what is in the way, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    pub injectors: InjectorFiles,
+    #[command(flatten)]
+    pub existing: Existing,
+}
+
+impl Repair {
+    pub fn options(&self) -> Options {
+        Options { replicas: self.replicas, probe: self.probe, dry_run: self.dry_run, ..self.existing.options() }
+    }
+}
+
+/// For `status`, `repair` and `down`.
 #[derive(Args)]
 pub struct Existing {
     #[command(flatten)]

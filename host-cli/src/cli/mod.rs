@@ -7,7 +7,7 @@ mod shared;
 mod values;
 
 pub use bootstrap::Bootstrap;
-pub use cluster::{Down, Existing, Load, Login, Render, Up};
+pub use cluster::{Down, Load, Login, Render, Repair, Status, Up};
 pub use shared::{InjectorFiles, Output, OutputFormat, Sources};
 
 use crate::cluster::api::forward::ServiceAddress;
@@ -33,7 +33,10 @@ pub enum Command {
     Up(Box<Up>),
     /// Show a seed's images, address and health
     #[command(before_help = "Example: ociseed status -o json")]
-    Status(Existing),
+    Status(Status),
+    /// Make the cluster match a seed's stored spec again, with no source files
+    #[command(before_help = "Example: ociseed repair")]
+    Repair(Box<Repair>),
     /// Remove everything that a seed made, and nothing else
     #[command(before_help = "Example: ociseed down -n tools --name seed")]
     Down(Box<Down>),

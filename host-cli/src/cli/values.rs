@@ -11,6 +11,20 @@ use std::time::Duration;
 /// Leaves room for the suffixes of the seed's objects.
 const MAX_NAME_LEN: usize = 30;
 
+/// The most nodes that Kubernetes supports.
+pub const MAX_REPLICAS: u32 = 5000;
+
+/// `None` is `auto`.
+#[derive(Clone, Copy)]
+pub struct Replicas(pub Option<u32>);
+
+pub fn replicas(text: &str) -> Result<Replicas, String> {
+    let number = text.parse().ok().filter(|number| (1..=MAX_REPLICAS).contains(number));
+    (text == "auto" || number.is_some())
+        .then_some(Replicas(number))
+        .ok_or(format!("expected auto, or 1 to {MAX_REPLICAS}"))
+}
+
 pub fn injector_file(text: &str) -> Result<(Arch, PathBuf), &'static str> {
     let parsed = text.split_once('=').and_then(|(arch, file)| Some((Arch::from_str(arch, true).ok()?, file.into())));
     parsed.ok_or("expected amd64=FILE or arm64=FILE")

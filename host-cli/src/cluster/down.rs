@@ -124,9 +124,11 @@ fn may_have(kind: Kind, running: &Running) -> bool {
     match kind {
         Kind::Secret => running.spec().is_some_and(|spec| spec.via == Via::Secret),
         Kind::DaemonSet => {
-            running.ledger.is_some() || running.spec().is_some_and(|spec| spec.exposure != Exposure::NodePort)
+            running.ledger.is_some()
+                || running.spec().is_some_and(|spec| spec.exposure != Exposure::NodePort || spec.keep.is_some())
         }
         Kind::NetworkPolicy => false,
+        Kind::PodDisruptionBudget => running.spec().is_some_and(|spec| spec.replicas > 1 && spec.may_have_budget),
         _ => true,
     }
 }

@@ -1,18 +1,19 @@
-//! `load`: has every node pull every image from a seed, and then takes back all that it did to the cluster.
+//! `load`: has every node pull every image from a seed, and then takes back all that it did to the cluster,
+//! unless it is to keep the images there.
 
 use super::attempts::bring_up;
 use super::model::{Fault, Inputs, Ledger, Options, Result, SeedSpec};
 use super::plan::load::NodeLoad;
-use super::plan::{self, Tried, checks};
+use super::plan::{self, Tried, checks, health};
 use super::session::Session;
 use super::steps::mirror::Mirrored;
 use super::steps::preflight::Preflight;
-use super::steps::{self, Payload, claim, finish, mirror, open};
-use super::survey;
+use super::steps::{self, Payload, claim, complete, finish, mirror, open};
+use super::{repair, survey, up};
 use crate::images::{Images, Summary};
 use crate::injectors::Injectors;
+use crate::interrupt::Interrupted;
 use crate::problem::refuse_for;
-use crate::runtime;
 
 pub struct Outcome {
     pub spec: SeedSpec,
@@ -25,8 +26,18 @@ pub struct Outcome {
 }
 
 pub async fn load(session: &Session, options: &Options, images: Images, injectors: Injectors) -> Result<Outcome> {
+    if options.is_lasting() {
+        return load_and_keep(session, options, images, injectors).await;
+    }
     let (mut inputs, mut payload) = session.guard(Box::pin(open::survey(session, options, images, injectors))).await?;
-    let outcome = session.guard(Box::pin(seed_and_pull(session, &mut inputs, &mut payload))).await;
+    let seed_and_pull = async {
+        let (spec, mirrored) = match has_sources(options) {
+            true => bring_up(session, &mut inputs, &mut payload).await.map(|(spec, proof)| (spec, proof.mirrored))?,
+            false => use_running(session, &mut inputs, &payload).await?,
+        };
+        pull(session, &inputs, &payload, spec, &mirrored).await
+    };
+    let outcome = session.guard(Box::pin(seed_and_pull)).await;
     let has_failed = outcome.as_ref().map_or(true, |outcome| outcome.nodes.iter().any(NodeLoad::has_failed));
     if has_failed {
         session.events.failed();
@@ -36,17 +47,42 @@ pub async fn load(session: &Session, options: &Options, images: Images, injector
     Ok(Outcome { is_clean, ..outcome? })
 }
 
-async fn seed_and_pull(session: &Session, inputs: &mut Inputs, payload: &mut Payload) -> Result<Outcome> {
-    let load = inputs.options.load.clone().unwrap_or_default();
-    let (spec, mirrored) = match load.has_sources {
-        true => bring_up(session, inputs, payload).await.map(|(spec, proof)| (spec, proof.mirrored))?,
-        false => use_running(session, inputs, payload).await?,
+/// The seed stays, since the nodes that join later pull from it. So this is an `up` or a `repair`, with the pulls added.
+async fn load_and_keep(session: &Session, options: &Options, images: Images, injectors: Injectors) -> Result<Outcome> {
+    let (mut inputs, mut payload) = match has_sources(options) {
+        true => session.guard(Box::pin(open::survey(session, options, images, injectors))).await?,
+        false => session.guard(Box::pin(repair::survey(session, options, injectors))).await?,
     };
-    let with_pull_name = |image: &Summary| match runtime::host_of(image).and(spec.mirror.as_ref()) {
-        Some(_) => Summary { pull: Some(image.name.clone()), ..image.clone() },
-        None => image.clone().pulled_from(&spec.registry()),
+    let attempted = match has_sources(options) {
+        true => session.guard(Box::pin(bring_up(session, &mut inputs, &mut payload))).await,
+        false if inputs.content.images.is_empty() => Err(health::no_answer(&session.seed).into()),
+        false => session.guard(Box::pin(repair::restore(session, &mut inputs, &mut payload))).await,
     };
-    let images = Vec::from_iter(inputs.content.images.iter().map(with_pull_name));
+    let interrupted = || Err(Interrupted::ByUser.into());
+    let pulled = match &attempted {
+        Ok((spec, proof)) => {
+            let pulls = pull(session, &inputs, &payload, spec.clone(), &proof.mirrored);
+            session.unless_interrupted(Box::pin(pulls)).await.unwrap_or_else(interrupted)
+        }
+        Err(failure) => Err(failure.clone()),
+    };
+    let spec = up::conclude(session, &inputs, &payload, attempted).await?.spec;
+    Ok(Outcome { spec, ..pulled? })
+}
+
+fn has_sources(options: &Options) -> bool {
+    options.load.as_ref().is_some_and(|load| load.has_sources)
+}
+
+async fn pull(
+    session: &Session,
+    inputs: &Inputs,
+    payload: &Payload,
+    spec: SeedSpec,
+    mirrored: &Mirrored,
+) -> Result<Outcome> {
+    let (load, images) =
+        (inputs.options.load.clone().unwrap_or_default(), plan::load::with_pull_names(&inputs.content.images, &spec));
     let mut nodes = plan::load::plan(inputs.facts.nodes.as_deref(), &load.nodes, &images, spec.is_pinned());
     for node in &mut nodes {
         mirrored.left_out.get(&node.name).into_iter().for_each(|why| node.give_up(&why.message));
@@ -54,7 +90,7 @@ async fn seed_and_pull(session: &Session, inputs: &mut Inputs, payload: &mut Pay
     if !inputs.options.dry_run {
         steps::load::nodes(session, payload, &spec, inputs, mirrored.ledger.as_ref(), &mut nodes).await?;
     }
-    Ok(Outcome { spec, images, mirror: mirrored.ledger, nodes, is_clean: true })
+    Ok(Outcome { spec, images, mirror: mirrored.ledger.clone(), nodes, is_clean: true })
 }
 
 /// Takes the running seed as it is, and gives it a mirror if one is asked for.
@@ -64,13 +100,16 @@ async fn use_running(session: &Session, inputs: &mut Inputs, payload: &Payload) 
     refuse_for(if has_seed { open::open(session, inputs, &mut tried).await? } else { checks::problems(inputs) })?;
     let status = survey::status(&session.api, &session.seed).await?;
     // Trouble on some node is for that node's row of the table.
-    if let Some(trouble) = status.trouble.filter(|_| status.images.is_empty() || !has_seed) {
+    if let Some(trouble) = status.trouble().filter(|_| status.images.is_empty() || !has_seed) {
         return Err(trouble.into());
     }
     inputs.content.images = status.images;
 
     let mut spec = plan::resolve(inputs, &tried)?;
     refuse_for(Preflight { session, inputs, spec: &spec }.mirror().await?)?;
+    if !inputs.options.dry_run {
+        complete::widen(session, &spec, inputs).await?;
+    }
     if inputs.options.dry_run || spec.mirror.is_none() {
         return Ok((spec, Mirrored::default()));
     }

@@ -1,13 +1,12 @@
 //! The commands that concern a cluster.
 
-use super::output::image_table;
 use super::{Context, pull_names, pulled_from};
 use crate::cli;
 use crate::cluster::api::{self, Api};
 use crate::cluster::model::options::Via;
 use crate::cluster::model::{Exposure, Failure, Fault, Ledger, Seed, SeedSpec};
 use crate::cluster::session::Session;
-use crate::cluster::{self, objects, survey};
+use crate::cluster::{self, objects};
 use crate::images::Summary;
 use crate::injectors::Arch;
 use crate::interrupt::Interrupted;
@@ -76,6 +75,7 @@ pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let mut json = seed_json(spec, outcome.mirror.as_ref(), images);
     (json["proved"], json["removed"], json["dryRun"]) =
         (json!(outcome.proved), json!(outcome.removed), options.dry_run.into());
+    json["replicas"] = json!({"wanted": spec.replicas, "full": outcome.full});
     context.terminal.result(&json, &pull_names(images))
 }
 
@@ -96,7 +96,7 @@ fn who_can_pull(spec: &SeedSpec) -> String {
     format!("{reach}{}", if spec.via == Via::Secret { secrets } else { "" })
 }
 
-fn host_list(mirror: &Ledger) -> String {
+pub(super) fn host_list(mirror: &Ledger) -> String {
     mirror.hosts.iter().cloned().collect::<Vec<_>>().join(", ")
 }
 
@@ -111,30 +111,6 @@ pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summ
         "images": images,
         "mirror": mirror.map(|mirror| json!({"registry": mirror.address(), "hosts": mirror.hosts})),
     })
-}
-
-pub async fn status(arguments: cli::Existing, context: &Context<'_>) -> Result<()> {
-    let seed = arguments.options().seed;
-    let api = context.connect(&arguments.access.login, &seed.namespace).await?;
-    let status = context.interrupt.unless(async { survey::status(&api, &seed).await.map_err(told(&seed)) }).await?;
-    let (spec, is_healthy) = (&status.spec, status.trouble.is_none());
-    let images = pulled_from(status.images, &spec.registry());
-
-    let mut json = seed_json(spec, status.mirror.as_ref(), &images);
-    (json["healthy"], json["node"]) = (is_healthy.into(), json!(status.node));
-    let text = format!(
-        "Seed:      {seed}\nHealth:    {}\nRegistry:  {} ({}, via {})\nNode:      {}, in {}\nMirror of: {}\n\n{}",
-        if is_healthy { "healthy" } else { "unhealthy" },
-        spec.registry(),
-        spec.exposure,
-        json["via"].as_str().unwrap_or_default(),
-        status.node.as_deref().unwrap_or("none"),
-        spec.placement.carrier,
-        status.mirror.as_ref().map_or("nothing".into(), host_list),
-        image_table(&images),
-    );
-    context.terminal.result(&json, &text)?;
-    status.trouble.map_or(Ok(()), |problem| Err(problem.into()))
 }
 
 pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {

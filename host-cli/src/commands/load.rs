@@ -21,6 +21,7 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
         nodes: std::mem::take(&mut options.nodes),
         parallel: arguments.parallel.into(),
         has_sources: up.sources.has_any(),
+        keeps: arguments.keep,
     };
     let api = context.connect(&up.access.login, &options.seed.namespace).await?;
     let told = told(&options.seed);
@@ -38,7 +39,13 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
     (json["nodes"], json["dryRun"]) = (json!(outcome.nodes), up.run.dry_run.into());
     context.terminal.result(&json, &node_table(&outcome.nodes))?;
     if outcome.nodes.iter().flat_map(|node| &node.images).any(|image| image.outcome == Outcome::Loaded) {
-        events.note("The kubelet may evict images that no pod uses when its disk runs low.");
+        events.note(match arguments.keep {
+            true => format!(
+                "The seed and the images stay, also for nodes that join, until {}.",
+                options.seed.command("down")
+            ),
+            false => "The kubelet may evict images that no pod uses when its disk runs low. --keep holds them.".into(),
+        });
         events.note("A pod that names :latest, or no tag, needs imagePullPolicy: IfNotPresent.");
     }
     let failed: Vec<&str> =

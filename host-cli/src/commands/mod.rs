@@ -6,6 +6,7 @@ mod load;
 mod local;
 mod output;
 mod push;
+mod status;
 
 pub use output::Terminal;
 
@@ -28,7 +29,8 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
     let context = Context { terminal, events: terminal.events(), interrupt: Interrupt::listen()? };
     match command {
         Command::Up(arguments) => cluster::up(*arguments, &context).await,
-        Command::Status(arguments) => cluster::status(arguments, &context).await,
+        Command::Status(arguments) => status::status(arguments, &context).await,
+        Command::Repair(arguments) => status::repair(*arguments, &context).await,
         Command::Down(arguments) => cluster::down(*arguments, &context).await,
         Command::Load(arguments) => load::load(*arguments, &context).await,
         Command::Render(arguments) => cluster::render(*arguments, &context).await,

@@ -3,12 +3,11 @@
 use super::{Image, platform};
 use anyhow::Result;
 use ociseed_registry::digest::Digest;
-use ociseed_registry::index::{self, Dialect};
+use ociseed_registry::index::{self, Dialect, SIZE};
 use ociseed_registry::manifest::Platform;
 use serde::Serialize;
 
 const PLATFORMS: &str = "ociseed.platforms";
-const SIZE: &str = "ociseed.size";
 
 /// Its JSON form is public.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

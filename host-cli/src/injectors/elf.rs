@@ -1,7 +1,7 @@
 //! What makes a binary fit to be an injector. The build script applies it too, so it uses only `std`.
 
 /// Leaves room in a ConfigMap's 1 MiB.
-pub const MAX_INJECTOR_BYTES: usize = 950_000;
+pub const MAX_INJECTOR_BYTES: usize = 1_000_000;
 
 const PT_INTERP: usize = 3;
 
@@ -48,9 +48,9 @@ mod tests {
 
     #[test]
     fn only_a_small_static_program_for_the_architecture_passes() {
-        assert_eq!(check_injector(&amd64_program(1, 950_000), "amd64"), Ok(()));
+        assert_eq!(check_injector(&amd64_program(1, 1_000_000), "amd64"), Ok(()));
         for (binary, arch, cause) in [
-            (amd64_program(1, 950_001), "amd64", "over the budget"),
+            (amd64_program(1, 1_000_001), "amd64", "over the budget"),
             (amd64_program(3, 120), "amd64", "not statically linked"),
             (amd64_program(1, 120), "arm64", "not built for arm64"),
             (amd64_program(1, 60), "amd64", "cut short"),

@@ -12,6 +12,7 @@ mod pieces;
 
 pub use folder::{check_folder, is_payload_with, write_files, write_folder};
 pub use packed::Packed;
+pub use pieces::is_raw;
 
 use crate::events::Events;
 use crate::images::Images;

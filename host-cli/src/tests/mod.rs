@@ -4,6 +4,8 @@ mod case;
 mod layers;
 mod objects;
 mod plan;
+mod replicas;
+mod run;
 mod runs;
 mod scripted;
 mod stored;

@@ -47,14 +47,20 @@ fn each_kind_of_seed_has_its_objects() {
         ),
         (
             |inputs| (inputs.content.is_small, inputs.options.expose) = (false, Expose::HostNetwork),
-            &["DaemonSet seed-relay-amd64-6f731803", "Service seed", "NetworkPolicy seed"],
+            &[
+                "DaemonSet seed-relay-amd64-6f731803",
+                "Service seed",
+                "NetworkPolicy seed",
+                "PodDisruptionBudget seed",
+                "ConfigMap seed-wanted-REVISION",
+            ],
         ),
         (
             |inputs| {
                 (inputs.content.is_small, inputs.facts.nodes) =
                     (false, Some(vec![node("a", |node| node.health = Health::NoPodNetwork)]))
             },
-            &["DaemonSet seed-relay-amd64-6f731803"],
+            &["DaemonSet seed-relay-amd64-6f731803", "ConfigMap seed-wanted-REVISION"],
         ),
         (
             |inputs| (inputs.content.is_small, inputs.options.mirror) = (false, Some(MirrorOptions::default())),
@@ -62,15 +68,16 @@ fn each_kind_of_seed_has_its_objects() {
                 "DaemonSet seed-mirror-5051-amd64-6f731803",
                 "Service seed",
                 "NetworkPolicy seed",
+                "PodDisruptionBudget seed",
                 "ConfigMap seed-mirror",
+                "ConfigMap seed-wanted-REVISION",
             ],
         ),
     ];
     for (change, own) in table {
-        let (common, rest): (Vec<_>, Vec<_>) = objects(&changed(change))
-            .keys()
-            .iter()
-            .map(ToString::to_string)
+        let objects = objects(&changed(change));
+        let (common, rest): (Vec<_>, Vec<_>) = (objects.keys().iter())
+            .map(|key| key.to_string().replace(objects.revision(), "REVISION"))
             .partition(|key| always.contains(&key.as_str()));
         assert_eq!((common.len(), &rest[..]), (always.len(), &Vec::from_iter(own.iter().map(ToString::to_string))[..]));
     }

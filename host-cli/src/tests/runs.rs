@@ -1,68 +1,17 @@
 //! Whole runs against the scripted cluster: retries, undo and the lock.
 
 use super::case::{images, seed};
+use super::run::{
+    Flags, LABELLED, LONE_STREAM, MIRRORED, PLAIN, RELAYED, Run, STREAM, contents, count, is_change, seeded,
+};
 use super::scripted::{Call, Cluster, Store, Verdict};
-use crate::cluster::model::options::{Expose, MirrorOptions, Via};
-use crate::cluster::model::{Exposure, Fault, Options, Result};
-use crate::cluster::session::Session;
-use crate::cluster::{down, survey, up};
-use crate::events::{Event, Events};
-use crate::images::Images;
-use crate::injectors::{Arch, Injector, Injectors};
-use crate::interrupt::{Interrupt, Interrupted};
+use crate::cluster::model::{Exposure, Fault};
+use crate::cluster::survey;
+use crate::interrupt::Interrupted;
 use serde_json::json;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-
-/// One process of ociseed.
-struct Run {
-    session: Session,
-    options: Options,
-    interrupt: watch::Sender<Option<Interrupted>>,
-    said: Arc<Mutex<String>>,
-}
-
-impl Run {
-    fn new(cluster: &Cluster, flags: impl FnOnce(&mut Options)) -> Self {
-        let (mut options, said, (interrupt, listener)) =
-            (Options::new(seed()), Arc::<Mutex<String>>::default(), Interrupt::by_hand());
-        flags(&mut options);
-        let heard = said.clone();
-        let events = Events::new(move |event| {
-            if let Event::Step(text) | Event::Note(text) | Event::Warning(text) = event {
-                *heard.lock().unwrap() += &format!("{text}\n");
-            }
-        });
-        Self { session: Session::new(&cluster.api("site"), &options, &events, &listener), options, interrupt, said }
-    }
-
-    fn injectors() -> Injectors {
-        Injectors([(Arch::Amd64, Injector::new("injector"))].into())
-    }
-
-    async fn up(&self, images: Images) -> Result<up::Outcome> {
-        let outcome = up::up(&self.session, &self.options, images, Self::injectors()).await;
-        outcome.inspect_err(|failure| *self.said.lock().unwrap() += &failure.problem.to_string())
-    }
-
-    async fn down(&self, force: bool) -> Result<()> {
-        down::down(&self.session, Self::injectors(), force).await.map(drop)
-    }
-
-    fn said(&self) -> String {
-        self.said.lock().unwrap().clone()
-    }
-}
-
-type Flags = fn(&mut Options);
-
-const PLAIN: Flags = |_| {};
-const STREAM: Flags = |options| options.via = Some(Via::Stream);
-const LABELLED: Flags = |options| options.policy.labels = [("x".into(), "y".into())].into();
-const RELAYED: Flags = |options| options.expose = Expose::HostNetwork;
-const MIRRORED: Flags = |options| options.mirror = Some(MirrorOptions::default());
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mishap {
@@ -74,26 +23,6 @@ enum Mishap {
     Kill,
 }
 
-async fn seeded(flags: Flags) -> Cluster {
-    let cluster = Cluster::start();
-    Run::new(&cluster, flags).up(images("old")).await.unwrap();
-    cluster
-}
-
-fn count(cluster: &Cluster, matches: impl Fn(&Call) -> bool) -> usize {
-    cluster.state().calls.iter().filter(|call| matches(call)).count()
-}
-
-fn is_change(call: &Call) -> bool {
-    ["POST", "PUT", "DELETE"].contains(&call.verb.as_str()) && !call.resource.starts_with("selfsubject")
-}
-
-/// The names of the cluster's objects, and the nodes with the mirror's block.
-fn contents(cluster: &Cluster) -> Vec<String> {
-    let state = cluster.state();
-    state.store.names().into_iter().chain(state.nodes.mirrored.clone()).collect()
-}
-
 /// Has each mishap strike each step in turn of an `up` with the flags `new`, over a seed with the flags `old`.
 fn survives_every_mishap(old: Option<Flags>, new: Flags) {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
@@ -103,6 +32,7 @@ fn survives_every_mishap(old: Option<Flags>, new: Flags) {
         cluster.set_rule(|_, _| Verdict::Pass);
         Run::new(&cluster, new).up(images("new")).await.unwrap();
         let steps = cluster.state().calls.clone();
+        sleep(Duration::from_secs(1)).await;
         (start, steps, contents(&cluster))
     });
     assert!(steps.len() > 50, "{steps:?}");
@@ -148,15 +78,19 @@ async fn survives(cluster: Cluster, new: Flags, mishap: Mishap, step: usize, who
             served == new_index && (left == whole || !is_clean || mishap == Mishap::Refusal),
             "{case}\n{left:?}"
         ),
+        Some(Err(_)) if said.contains("the new seed serves") || said.contains("has replaced the old one") => {
+            assert!(served == new_index, "{case}")
+        }
         Some(Err(_)) if is_clean && !said.contains("either the old or the new") => {
             assert!(served == old_index && left == before, "{case}\n{left:?}")
         }
         // The run could not end in order. Pulls get one whole seed, and the old pod is there unless the new seed is.
         _ => {
             assert!(old_index.is_none() || served == old_index || served == new_index, "{case}");
-            let is_new =
-                survey::status(&cluster.api("site"), &seed()).await.is_ok_and(|status| status.trouble.is_none())
-                    && served == new_index;
+            let is_new = survey::status(&cluster.api("site"), &seed()).await.is_ok_and(|status| {
+                status.node.is_some()
+                    && status.spec.index == new_index.as_deref().map(ociseed_registry::digest::Digest::of)
+            }) && served == new_index;
             let has_old = cluster.state().nodes.volumes.values().any(|volume| volume.index == old_index);
             let is_in_doubt = outcome.is_none() || said.contains("either the old or the new");
             assert!(old_index.is_none() || has_old || (is_new && is_in_doubt), "{case}");
@@ -169,11 +103,12 @@ async fn survives(cluster: Cluster, new: Flags, mishap: Mishap, step: usize, who
         _ => {}
     }
 
-    if is_clean && outcome.is_some() && !said.contains("either the old or the new") {
+    if is_clean && outcome.is_some() && ["either the old", "the new seed"].iter().all(|words| !said.contains(words)) {
         return;
     }
     let again = Run::new(&cluster, new);
     assert!(again.up(images("new")).await.is_ok(), "{case}\nand then:\n{}", again.said());
+    sleep(Duration::from_secs(1)).await;
     // A refusal can rule out an exposure, and the seed then keeps the next.
     let is_whole = contents(&cluster) == whole || (mishap == Mishap::Refusal && outcome == Some(Ok(())));
     assert!(cluster.served() == new_index && is_whole, "{case}\nand then:\n{:?}", contents(&cluster));
@@ -206,7 +141,7 @@ fn a_stream_to_a_new_pod_survives_every_mishap() {
 
 #[tokio::test(start_paused = true)]
 async fn a_wrong_exposure_or_node_costs_no_second_upload() {
-    for flags in [PLAIN, STREAM] {
+    for flags in [PLAIN, LONE_STREAM] {
         let cluster = Cluster::start();
         cluster.state().nodes.lack_node_ports = true;
         cluster.state().nodes.dead.insert("node1".into());
@@ -220,7 +155,7 @@ async fn a_wrong_exposure_or_node_costs_no_second_upload() {
 
 #[tokio::test(start_paused = true)]
 async fn a_seed_on_a_silent_node_moves_within_a_minute() {
-    for flags in [PLAIN, STREAM, RELAYED] {
+    for flags in [PLAIN, LONE_STREAM, RELAYED] {
         let (cluster, started) = (seeded(flags).await, Instant::now());
         let old = survey::status(&cluster.api("site"), &seed()).await.unwrap().spec;
         cluster.state().nodes.dead.insert("node1".into());
@@ -273,7 +208,7 @@ async fn a_lock_is_waited_for_while_it_is_renewed_and_taken_when_it_is_not() {
 #[tokio::test(start_paused = true)]
 async fn a_run_that_cannot_renew_its_lock_stops() {
     for is_taken_over in [false, true] {
-        let cluster = seeded(STREAM).await;
+        let cluster = seeded(LONE_STREAM).await;
         let before = contents(&cluster);
         // The proof then hangs on a dead witness, so the run lasts until a renewal is due.
         cluster.state().nodes.dead.insert("node2".into());
@@ -282,7 +217,7 @@ async fn a_run_that_cannot_renew_its_lock_stops() {
             ("PUT", "seed-lock") => Verdict::Status(403),
             _ => Verdict::Pass,
         });
-        let run = Run::new(&cluster, PLAIN);
+        let run = Run::new(&cluster, LONE_STREAM);
         assert!(run.up(images("new")).await.is_err() && run.said().contains("lost its lock"), "{}", run.said());
         assert_eq!(cluster.served(), Some(images("old").index()));
 
@@ -320,4 +255,31 @@ async fn a_pod_on_a_live_node_is_deleted_by_force_only_on_request() {
         assert_eq!(count(&cluster, |call| call.verb == "DELETE" && call.resource == "pods"), usize::from(force));
     }
     assert_eq!(contents(&cluster), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_joiner_that_does_not_stop_holds_up_only_its_own_node() {
+    let cluster = seeded(MIRRORED).await;
+    sleep(Duration::from_secs(5)).await;
+    cluster.state().nodes.dead.insert("node2".into());
+    let pods = cluster.state().store.all("pods");
+    let is_joiner = |pod: &serde_json::Value| pod["metadata"]["name"].to_string().contains("joiner");
+    let mut pod = (**pods.iter().find(|pod| is_joiner(pod) && pod["spec"]["nodeName"] == "node2").unwrap()).clone();
+    pod["status"]["phase"] = json!("Pending");
+    cluster.state().store.put("pods", pod);
+
+    let said = Run::new(&cluster, PLAIN).down(false).await.unwrap_err().problem.to_string();
+    assert!(said.contains("node2: its pod") && said.contains("--force"), "{said}");
+    assert_eq!(Vec::from_iter(cluster.state().nodes.mirrored.clone()), ["node2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_same_up_again_leaves_the_record_alone() {
+    for flags in [PLAIN, STREAM, RELAYED, MIRRORED] {
+        let cluster = seeded(flags).await;
+        let is_record = |call: &Call| is_change(call) && ["deployments", "serviceaccounts"].contains(&&*call.resource);
+        let before = count(&cluster, is_record);
+        Run::new(&cluster, flags).up(images("old")).await.unwrap();
+        assert_eq!(count(&cluster, is_record), before);
+    }
 }

@@ -53,7 +53,7 @@ fn a_later_releases_record_is_told_from_a_damaged_one() {
         (r#""version":2"#, r#""version":3"#, true),
         (r#""via":"configmap""#, r#""via":"volume""#, true),
         (r#""arch":"amd64""#, r#""arch":"riscv64""#, true),
-        (r#""port":"#, r#""replicas":2,"port":"#, true),
+        (r#""port":"#, r#""volumeClaim":"a","port":"#, true),
         (r#""port":"#, r#""port""#, false),
     ] {
         let why = parse(&text.replace(from, to)).unwrap_err();

@@ -7,7 +7,7 @@ use crate::index::{self, Dialect, Entry};
 use crate::manifest::Descriptor;
 use crate::name::{Reference, Repository};
 use crate::store::Store;
-use crate::{Result, probe};
+use crate::{Error, Result, probe};
 use bytes::Bytes;
 use graph::Graph;
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,7 +50,7 @@ impl Catalog {
         entries.iter().for_each(|entry| {
             catalog.graph.walk(&entry.descriptor.digest, &mut |digest| reachable.insert(digest.clone()))
         });
-        catalog.store.blobs.retain(|digest, _| reachable.contains(digest));
+        catalog.store.retain(&|digest| reachable.contains(digest));
         Ok(catalog)
     }
 
@@ -71,6 +71,23 @@ impl Catalog {
             contents.tags.insert(tag.as_str().into(), entry.descriptor.digest.clone());
         }
         self.graph.walk(&entry.descriptor.digest, &mut |digest| contents.reachable.insert(digest.clone()));
+    }
+
+    /// An index may lack children, so only the sizes in `index.json` tell that no platform has been lost.
+    pub(crate) fn check_sizes(&self) -> Result<()> {
+        for entry in index::descriptors(&self.store.index)? {
+            let (mut reached, mut pending, mut size) = (BTreeSet::new(), vec![&entry.digest], 0);
+            while let Some(digest) = pending.pop() {
+                if reached.insert(digest.clone()) {
+                    size += self.store.get(digest).map_or(0, |bytes| bytes.len() as u64);
+                    pending.extend(self.graph.nodes.get(digest).iter().flat_map(|node| &node.parts));
+                }
+            }
+            if entry.annotation(index::SIZE).and_then(|own| own.parse().ok()).is_some_and(|stated: u64| size < stated) {
+                return Err(Error::malformed(entry.digest.as_str(), &"some of its platforms are missing"));
+            }
+        }
+        Ok(())
     }
 
     /// `upstream` is the host that a runtime means, when it asks us as a mirror.
@@ -124,6 +141,11 @@ impl<'a> View<'a> {
 
     pub fn blob(&self, digest: &Digest) -> Option<&'a Bytes> {
         self.catalog.store.get(self.contents.reachable.get(digest)?)
+    }
+
+    /// The same blob in gzip form, if there is one.
+    pub fn gzipped(&self, digest: &Digest) -> Option<&'a Bytes> {
+        self.catalog.store.gzipped.get(self.contents.reachable.get(digest)?)
     }
 
     /// Sorted by their bytes.

@@ -2,14 +2,24 @@
 
 mod connection;
 mod listener;
+mod metrics;
+mod missing;
 pub mod range;
+mod replica;
 mod respond;
 pub mod route;
 mod server;
 
 pub use listener::{listen, listen_everywhere};
+pub use missing::MAX_NAMES as MAX_MISSING_NAMES;
+pub use replica::Replica;
 pub use respond::respond;
 pub use server::{Server, Stopper};
 
 /// An extension to the specification: gives the payload's `index.json`.
 pub const INDEX_PATH: &str = "/v2/_ociseed/seed/index";
+/// Answers with 200 once pulls should come to this replica.
+pub const READY_PATH: &str = "/v2/_ociseed/seed/ready";
+/// Lists the names that were asked for and not found.
+pub const MISSING_PATH: &str = "/v2/_ociseed/seed/missing";
+pub const METRICS_PATH: &str = "/metrics";

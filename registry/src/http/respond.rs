@@ -16,7 +16,7 @@ const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-diges
 const FILTERS_APPLIED: HeaderName = HeaderName::from_static("oci-filters-applied");
 const JSON: &str = "application/json";
 
-type Reply = Response<Bytes>;
+pub(super) type Reply = Response<Bytes>;
 
 /// The reply to `request`. For HEAD it has the headers of a GET and no body.
 pub fn respond(catalog: &Catalog, request: &Parts) -> Reply {
@@ -60,6 +60,13 @@ fn answer_in(view: View, request: &Parts, name: &str, upstream: Option<&str>, re
             Some((descriptor, bytes)) => content(request, &descriptor.media_type, &descriptor.digest, bytes),
             None => error(StatusCode::NOT_FOUND, "MANIFEST_UNKNOWN", &format!("this seed has no {name}{reference}")),
         },
+        Resource::Blob(digest) if let Some(gzip) = view.gzipped(&digest).filter(|_| takes_gzip(request)) => {
+            let mut reply = ok("application/octet-stream", gzip.clone());
+            set(&mut reply, header::CONTENT_ENCODING, "gzip");
+            set(&mut reply, header::VARY, "Accept-Encoding");
+            set(&mut reply, CONTENT_DIGEST, digest.as_str());
+            reply
+        }
         Resource::Blob(digest) => match view.blob(&digest) {
             Some(bytes) => content(request, "application/octet-stream", &digest, bytes),
             None => error(StatusCode::NOT_FOUND, "BLOB_UNKNOWN", &format!("{name} has no blob {digest}")),
@@ -81,6 +88,19 @@ fn answer_in(view: View, request: &Parts, name: &str, upstream: Option<&str>, re
             reply
         }
     }
+}
+
+/// Ranges and the size that a HEAD tells are those of the blob itself.
+fn takes_gzip(request: &Parts) -> bool {
+    let is_plain_get = request.method == Method::GET
+        && [header::RANGE, header::IF_NONE_MATCH].iter().all(|name| !request.headers.contains_key(name));
+    let codings = request.headers.get(header::ACCEPT_ENCODING).and_then(|value| value.to_str().ok());
+    is_plain_get
+        && codings
+            .unwrap_or_default()
+            .split(',')
+            .filter_map(|own| own.trim_ascii().strip_prefix("gzip"))
+            .any(|weight| weight.is_empty() || weight.bytes().any(|byte| (b'1'..=b'9').contains(&byte)))
 }
 
 fn content(request: &Parts, media_type: &str, digest: &Digest, bytes: &Bytes) -> Reply {
@@ -146,6 +166,11 @@ fn refuse(bad: BadRoute) -> Reply {
 /// `message` holds only our own words and parsed names, so it needs no escaping.
 fn error(status: StatusCode, code: &str, message: &str) -> Reply {
     with_body(status, JSON, format!(r#"{{"errors":[{{"code":"{code}","message":"{message}"}}]}}"#).into())
+}
+
+/// The version is that of Prometheus's format.
+pub(super) fn plain(status: StatusCode, text: String) -> Reply {
+    with_body(status, "text/plain; version=0.0.4", text.into())
 }
 
 fn ok(media_type: &str, body: Bytes) -> Reply {

@@ -74,7 +74,7 @@ fn page(query: &str) -> Result<Page, BadRoute> {
 }
 
 /// An empty value counts as none. `+` stays as it is: media types hold it, and no value holds a space.
-fn parameter(query: &str, key: &str) -> Option<String> {
+pub(super) fn parameter(query: &str, key: &str) -> Option<String> {
     let value = query.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))?;
     (!value.is_empty()).then(|| percent_decode(value))
 }

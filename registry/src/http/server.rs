@@ -1,7 +1,7 @@
 //! Accepts connections on one thread, hangs up on those that get nowhere, and stops without cutting a download.
 
 use super::connection::{Activity, Socket};
-use super::respond;
+use super::replica::{Feed, Replica};
 use crate::catalog::Catalog;
 use crate::error::printable;
 use crate::log;
@@ -65,12 +65,17 @@ pub struct Server {
 impl Server {
     /// Serves on the calling thread until stopped.
     pub fn run(self, listener: std::net::TcpListener) -> io::Result<()> {
+        self.run_as(listener, Arc::default(), Duration::ZERO)
+    }
+
+    /// Once told to stop, it takes new connections for as long as it `lingers`, while the cluster learns that it goes.
+    pub fn run_as(self, listener: std::net::TcpListener, replica: Arc<Replica>, lingers: Duration) -> io::Result<()> {
         raise_descriptor_limit();
         listener.set_nonblocking(true)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
         runtime.block_on(async {
             let mut clients = Clients::default();
-            Arc::new(self).accept(TcpListener::from_std(listener)?, &mut clients).await;
+            Arc::new(self).accept(TcpListener::from_std(listener)?, &mut clients, &replica, lingers).await;
             let deadline = Instant::now() + STOP_WITHIN;
             while !clients.0.is_empty() && Instant::now() < deadline {
                 sleep(TICK / 5).await;
@@ -80,18 +85,28 @@ impl Server {
         })
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener, clients: &mut Clients) {
-        let mut next_sweep = Instant::now();
-        while !self.stopper.is_stopping() {
+    async fn accept(
+        self: Arc<Self>,
+        listener: TcpListener,
+        clients: &mut Clients,
+        replica: &Arc<Replica>,
+        lingers: Duration,
+    ) {
+        let (mut next_sweep, mut stops_at) = (Instant::now(), None);
+        loop {
             let now = Instant::now();
+            if self.stopper.is_stopping() && now >= *stops_at.get_or_insert(now + lingers) {
+                return;
+            }
             if now >= next_sweep || clients.0.len() >= MAX_CONNECTIONS {
                 clients.sweep(&USUAL);
+                replica.forget_retired();
                 next_sweep = now + 10 * TICK;
             }
             if clients.0.len() < MAX_CONNECTIONS {
                 match timeout_at(now + TICK, listener.accept()).await {
                     Ok(Ok((stream, peer))) => {
-                        clients.0.push(self.clone().start(stream, peer));
+                        clients.0.push(self.clone().start(stream, peer, replica.clone()));
                         continue;
                     }
                     Ok(Err(cause)) if cause.kind() != io::ErrorKind::ConnectionAborted => {}
@@ -104,25 +119,38 @@ impl Server {
         }
     }
 
-    fn start(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) -> Client {
+    fn start(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, replica: Arc<Replica>) -> Client {
         let mut socket = Socket::new(stream);
         let activity = socket.activity.clone();
         let task = tokio::spawn(async move {
-            let service =
-                service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.handle(request, peer.ip()))));
+            let feed = Feed::new();
+            let service = service_fn(|request| {
+                std::future::ready(Ok::<_, Infallible>(self.handle(request, peer.ip(), &replica, &feed)))
+            });
             let mut http = http1::Builder::new();
             // With half_close, a client that has sent all it will still gets its reply.
             http.max_buf_size(MAX_HEAD_BYTES).half_close(true);
             // An error here is the client's: hyper has answered it with a 4xx where that was possible.
             let _ = http.serve_connection(TokioIo::new(&mut socket), service).await;
+            drop(feed);
             socket.linger().await;
         });
         Client { task, activity, delivered: 0, last_progress: Instant::now() }
     }
 
-    fn handle(&self, request: Request<Incoming>, peer: IpAddr) -> hyper::Response<Full<bytes::Bytes>> {
+    fn handle(
+        &self,
+        request: Request<Incoming>,
+        peer: IpAddr,
+        replica: &Replica,
+        feed: &Feed,
+    ) -> hyper::Response<Full<bytes::Bytes>> {
         let (request, _) = request.into_parts();
-        let mut reply = respond(&self.catalog.read().unwrap_or_else(PoisonError::into_inner), &request);
+        let catalog = self.catalog.read().unwrap_or_else(PoisonError::into_inner);
+        if let Some(report) = replica.report(&catalog, &request) {
+            return report.map(Full::new);
+        }
+        let mut reply = replica.respond(&catalog, &request, feed);
         if self.stopper.is_stopping() {
             reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

@@ -2,14 +2,21 @@
 
 use crate::digest::Digest;
 use std::fmt;
+use std::net::SocketAddr;
 
 /// From the CLI.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Command {
     /// The blob's bytes from `offset` to `size` follow.
     Blob { digest: Digest, offset: u64, size: u64 },
-    /// The new `index.json` follows.
+    /// The new `index.json` follows. It is short for `Blob`, `Stage` and `Serve`.
     Commit { digest: Digest, size: u64 },
+    /// As `Blob`, but the bytes follow as gzip members.
+    Gzip { digest: Digest, offset: u64, size: u64 },
+    /// The index is a blob too. Make sure of it and of all that it reaches, and copy what is missing `from` a replica.
+    Stage { index: Digest, from: Option<SocketAddr> },
+    /// Serve this index in place of the old one.
+    Serve { index: Digest, generation: u64 },
 }
 
 /// From the seed. It opens with what it holds and then `Disk`, and ends with `Done` or `Error`.
@@ -17,17 +24,33 @@ pub enum Command {
 pub enum Reply {
     Whole(Digest, u64),
     Part(Digest, u64),
-    Disk { free: u64, total: u64 },
+    Disk {
+        free: u64,
+        total: u64,
+    },
     Done,
     Error(String),
+    /// The bytes so far, while it copies.
+    Copied(u64),
+    Staged,
 }
 
 impl Command {
     pub fn parse(line: &str) -> Option<Self> {
         match line.trim_ascii_end().split(' ').collect::<Vec<_>>()[..] {
-            ["blob", digest, offset, size] => {
-                let (offset, size) = (offset.parse().ok()?, size.parse().ok()?);
-                (offset <= size).then_some(Self::Blob { digest: digest.parse().ok()?, offset, size })
+            [word @ ("blob" | "gzip"), digest, offset, size] => {
+                let (digest, offset, size) = (digest.parse().ok()?, offset.parse().ok()?, size.parse().ok()?);
+                let command = if word == "blob" {
+                    Self::Blob { digest, offset, size }
+                } else {
+                    Self::Gzip { digest, offset, size }
+                };
+                (offset <= size).then_some(command)
+            }
+            ["stage", index] => Some(Self::Stage { index: index.parse().ok()?, from: None }),
+            ["stage", index, from] => Some(Self::Stage { index: index.parse().ok()?, from: Some(from.parse().ok()?) }),
+            ["serve", index, generation] => {
+                Some(Self::Serve { index: index.parse().ok()?, generation: generation.parse().ok()? })
             }
             ["commit", digest, size] => Some(Self::Commit { digest: digest.parse().ok()?, size: size.parse().ok()? }),
             _ => None,
@@ -41,6 +64,8 @@ impl Reply {
             ["whole", digest, size] => Some(Self::Whole(digest.parse().ok()?, size.parse().ok()?)),
             ["part", digest, size] => Some(Self::Part(digest.parse().ok()?, size.parse().ok()?)),
             ["disk", free, total] => Some(Self::Disk { free: free.parse().ok()?, total: total.parse().ok()? }),
+            ["copied", bytes] => Some(Self::Copied(bytes.parse().ok()?)),
+            ["staged"] => Some(Self::Staged),
             ["done"] => Some(Self::Done),
             ["error", ref words @ ..] => Some(Self::Error(words.join(" "))),
             _ => None,
@@ -54,6 +79,10 @@ impl fmt::Display for Command {
         match self {
             Self::Blob { digest, offset, size } => writeln!(f, "blob {digest} {offset} {size}"),
             Self::Commit { digest, size } => writeln!(f, "commit {digest} {size}"),
+            Self::Gzip { digest, offset, size } => writeln!(f, "gzip {digest} {offset} {size}"),
+            Self::Stage { index, from: None } => writeln!(f, "stage {index}"),
+            Self::Stage { index, from: Some(from) } => writeln!(f, "stage {index} {from}"),
+            Self::Serve { index, generation } => writeln!(f, "serve {index} {generation}"),
         }
     }
 }
@@ -65,6 +94,8 @@ impl fmt::Display for Reply {
             Self::Whole(digest, size) => writeln!(f, "whole {digest} {size}"),
             Self::Part(digest, size) => writeln!(f, "part {digest} {size}"),
             Self::Disk { free, total } => writeln!(f, "disk {free} {total}"),
+            Self::Copied(bytes) => writeln!(f, "copied {bytes}"),
+            Self::Staged => writeln!(f, "staged"),
             Self::Done => writeln!(f, "done"),
             Self::Error(message) => writeln!(f, "error {message}"),
         }

@@ -1,162 +1,182 @@
-//! The seed's side of a stream. A blob gets its name only when its digest holds, and an index is served only when
-//! all its blobs are there.
+//! The seed's side of a stream. An index is served only when all its blobs are there.
 
-use super::{Command, Reply};
+use super::blob_folder::{BlobFolder, Incoming, PARTIAL, Progress, broken};
+use super::copy::copy;
+use super::{Command, Reply, Wanted};
 use crate::catalog::Catalog;
-use crate::digest::{Algorithm, Digest, Hasher};
+use crate::digest::Digest;
 use crate::disk::{self, write_failure};
+use crate::http::Replica;
 use crate::index::{self, Dialect};
 use crate::probe::Probe;
-use crate::store::{self, Store};
+use crate::store::Store;
 use crate::{Error, Result, limits};
+use bytes::Bytes;
 use std::fs::{self, File};
-use std::io::{self, BufRead, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{BufRead, Read, Write};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-const PARTIAL: &str = ".partial";
+const GENERATION_FILE: &str = "generation";
 const MAX_LINE_BYTES: u64 = 256;
+const REPORT_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Receiver {
-    data: PathBuf,
+    folder: BlobFolder,
     probe: Probe,
-    /// Every blob that has been verified, whether or not the index needs it yet.
-    store: Store,
+    /// The index that is served, with its digest.
+    served: Option<(Digest, Bytes)>,
+    generation: u64,
+    replica: Arc<Replica>,
 }
 
 impl Receiver {
     /// Verifies what an earlier start left in `data`. Also gives the catalog, if an index was committed and is whole.
     pub fn open(data: &Path, probe: Probe) -> Result<(Self, Option<Catalog>)> {
-        for algorithm in Algorithm::ALL {
-            let folder = data.join("blobs").join(algorithm.name());
-            fs::create_dir_all(&folder).map_err(|cause| write_failure(&folder, 0, cause))?;
-        }
-        let mut receiver = Self { data: data.into(), probe, store: Store::default() };
-        for (digest, _, path) in receiver.files().into_iter().filter(|(_, is_partial, _)| !is_partial) {
-            match map(&path) {
-                Ok(bytes) if Digest::with(digest.algorithm(), &bytes) == digest => {
-                    receiver.store.insert_verified(digest, bytes)
-                }
-                _ => drop(fs::remove_file(path)),
-            }
-        }
-        let catalog = fs::read(data.join(index::FILE)).ok().and_then(|index| receiver.catalog(index).ok());
+        let generation = fs::read_to_string(data.join(GENERATION_FILE)).ok().and_then(|text| text.parse().ok());
+        let (folder, generation) = (BlobFolder::open(data)?, generation.unwrap_or(0));
+        let mut receiver = Self { folder, probe, served: None, generation, replica: Arc::default() };
+        let catalog = fs::read(data.join(index::FILE)).ok().and_then(|index| receiver.catalog(index.into()).ok());
+        receiver.served = catalog.as_ref().map(|catalog| (Digest::of(catalog.index()), catalog.index().clone()));
         Ok((receiver, catalog))
+    }
+
+    /// What the server must know of this receiver.
+    pub fn replica(&self) -> Arc<Replica> {
+        self.replica.clone()
     }
 
     /// Takes one stream. `publish` gets the new catalog before the sender hears of success.
     pub fn receive(&mut self, input: &mut dyn BufRead, output: &mut dyn Write, publish: &dyn Fn(Catalog)) {
         let mut greeting = String::new();
-        for (digest, is_partial, path) in self.files() {
+        for (digest, is_partial, path) in self.folder.files() {
             let size = fs::metadata(path).map_or(0, |metadata| metadata.len());
             greeting += &if is_partial { Reply::Part(digest, size) } else { Reply::Whole(digest, size) }.to_string();
         }
-        let (free, total) = File::open(&self.data).ok().and_then(|folder| disk::space(&folder)).unwrap_or_default();
+        let (free, total) = File::open(&self.folder.data).ok().and_then(|own| disk::space(&own)).unwrap_or_default();
         greeting += &Reply::Disk { free, total }.to_string();
         let _ = output.write_all(greeting.as_bytes());
 
-        let last = self.obey(input, publish).map_or_else(|error| Reply::Error(error.to_string()), |()| Reply::Done);
+        let last = match self.obey(input, output, publish) {
+            Ok(()) => Reply::Done,
+            Err(error) => Reply::Error(error.to_string()),
+        };
         let _ = output.write_all(last.to_string().as_bytes());
     }
 
-    fn obey(&mut self, input: &mut dyn BufRead, publish: &dyn Fn(Catalog)) -> Result<()> {
+    fn obey(&mut self, input: &mut dyn BufRead, output: &mut dyn Write, publish: &dyn Fn(Catalog)) -> Result<()> {
         loop {
             let mut line = String::new();
             input.take(MAX_LINE_BYTES).read_line(&mut line).map_err(broken)?;
             match Command::parse(&line).filter(|_| line.ends_with('\n')) {
-                Some(Command::Blob { digest, offset, size }) => self.take_blob(digest, offset, size, input)?,
-                Some(Command::Commit { digest, size }) => return self.commit(&digest, size, input, publish),
+                Some(
+                    ref command @ (Command::Blob { ref digest, offset, size }
+                    | Command::Gzip { ref digest, offset, size }),
+                ) => {
+                    let is_gzip = matches!(command, Command::Gzip { .. });
+                    self.folder.take(digest, Incoming { offset, size, is_gzip, input }, &mut |_| true)?
+                }
+                Some(Command::Stage { index, from }) => {
+                    let (mut bytes, mut reported) = (0, Instant::now());
+                    self.stage(&index, from, &mut |count| {
+                        bytes += count;
+                        let is_due = reported.elapsed() > REPORT_EVERY;
+                        reported = if is_due { Instant::now() } else { reported };
+                        !is_due || output.write_all(Reply::Copied(bytes).to_string().as_bytes()).is_ok()
+                    })?;
+                    output.write_all(Reply::Staged.to_string().as_bytes()).map_err(broken)?;
+                }
+                Some(Command::Serve { index, generation }) => return self.serve(&index, generation, publish),
+                Some(Command::Commit { digest, size }) => {
+                    if size > limits::INDEX_BYTES {
+                        return Err(Error::TooLarge {
+                            what: index::FILE.into(),
+                            limit: limits::INDEX_BYTES,
+                            unit: "bytes",
+                        });
+                    }
+                    self.folder.take(&digest, Incoming { offset: 0, size, is_gzip: false, input }, &mut |_| true)?;
+                    return self.serve(&digest, self.generation, publish);
+                }
                 None => return Err(Error::malformed("the stream", &"it ends, or has an unknown command")),
             }
         }
     }
 
-    fn take_blob(&mut self, digest: Digest, offset: u64, size: u64, input: &mut dyn BufRead) -> Result<()> {
-        // Room for the old payload and the new one together.
-        if self.store.blobs.len() >= limits::BLOBS + limits::BLOBS / 5 {
-            return Err(Error::TooLarge { what: "the seed".into(), limit: limits::BLOBS as u64, unit: "blobs" });
-        }
-        let (whole, partial) = (self.data.join(digest.layout_path()), self.data.join(digest.layout_path() + PARTIAL));
-        let failed = |cause| write_failure(&partial, size, cause);
-        let mut file = File::options().read(true).append(true).create(true).open(&partial).map_err(failed)?;
-        disk::check_room(&file, size - offset).map_err(failed)?;
-        // A wrong offset gives a wrong digest.
-        file.set_len(offset.min(file.metadata().map_err(failed)?.len())).map_err(failed)?;
-        let mut hasher = Hasher::new(digest.algorithm());
-        hasher.update(&store::map(&file).map_err(failed)?);
+    /// Whether pulls should come here. `wanted` is `None` while the API says nothing.
+    pub fn is_ready_for(&self, wanted: Option<&Wanted>) -> bool {
+        wanted.map_or(self.served.is_some(), |wanted| self.lacks(wanted).is_none())
+    }
 
-        let mut left = size - offset;
-        while left > 0 {
-            let available = input.fill_buf().map_err(broken)?;
-            let piece = &available[..left.min(available.len() as u64) as usize];
-            if piece.is_empty() {
-                return Err(broken(io::ErrorKind::UnexpectedEof.into()));
+    fn lacks<'a>(&self, wanted: &'a Wanted) -> Option<&'a Digest> {
+        let is_other =
+            |index| self.served.as_ref().is_none_or(|(own, _)| own != index && wanted.generation > self.generation);
+        wanted.index.as_ref().filter(|index| is_other(*index))
+    }
+
+    /// Does with no CLI what a stream would do: gets what is wanted, from `peer` if it must, and serves it.
+    pub fn follow(
+        &mut self,
+        wanted: &Wanted,
+        peer: Option<SocketAddr>,
+        progress: Progress,
+        publish: &dyn Fn(Catalog),
+    ) -> Result<()> {
+        let Some(index) = self.lacks(wanted) else { return Ok(()) };
+        self.stage(index, peer, progress)?;
+        self.serve(index, wanted.generation, publish)
+    }
+
+    /// From then on, its blobs and manifests are served by digest, and outlast a power cut.
+    fn stage(&mut self, index: &Digest, peer: Option<SocketAddr>, progress: Progress) -> Result<()> {
+        let catalog = match (self.catalog_of(index), peer) {
+            (Err(_), Some(peer)) => {
+                let metrics = &self.replica.metrics;
+                copy(&mut self.folder, index, peer, &mut |count| (metrics.count_copied(count), progress(count)).1)
+                    .and_then(|()| self.catalog_of(index))
+                    .inspect_err(|_| metrics.count_failed_copy())?
             }
-            hasher.update(piece);
-            file.write_all(piece).map_err(failed)?;
-            let count = piece.len();
-            input.consume(count);
-            left -= count as u64;
-        }
-        let actual = hasher.finish();
-        if actual != digest {
-            let _ = fs::remove_file(&partial);
-            return Err(Error::CorruptBlob { blob: digest, actual });
-        }
-        fs::rename(&partial, whole).map_err(failed)?;
-        self.store.insert_verified(digest, store::map(&file).map_err(failed)?);
+            (held, _) => held?,
+        };
+        self.folder.flush()?;
+        self.replica.stage(Some(catalog));
         Ok(())
     }
 
-    fn commit(&mut self, digest: &Digest, size: u64, input: &mut dyn BufRead, publish: &dyn Fn(Catalog)) -> Result<()> {
-        if size > limits::INDEX_BYTES {
-            return Err(Error::TooLarge { what: index::FILE.into(), limit: limits::INDEX_BYTES, unit: "bytes" });
-        }
-        let mut bytes = vec![0; size as usize];
-        input.read_exact(&mut bytes).map_err(broken)?;
-        let actual = Digest::with(digest.algorithm(), &bytes);
-        if actual != *digest {
-            return Err(Error::CorruptBlob { blob: digest.clone(), actual });
-        }
-        let catalog = self.catalog(bytes)?;
-        let (whole, partial) = (self.data.join(index::FILE), self.data.join([index::FILE, PARTIAL].concat()));
-        fs::write(self.data.join(index::LAYOUT_FILE), index::LAYOUT)
-            .and_then(|()| fs::write(&partial, catalog.index()))
-            .and_then(|()| fs::rename(&partial, &whole))
-            .map_err(|cause| write_failure(&whole, size, cause))?;
-
-        self.store.blobs.retain(|digest, _| catalog.holds(digest));
+    fn serve(&mut self, index: &Digest, generation: u64, publish: &dyn Fn(Catalog)) -> Result<()> {
+        let catalog = self.catalog_of(index)?;
+        self.folder.flush()?;
+        self.write(index::LAYOUT_FILE, index::LAYOUT)?;
+        self.write(index::FILE, catalog.index())?;
+        self.write(GENERATION_FILE, generation.to_string().as_bytes())?;
+        (self.served, self.generation) = (Some((index.clone(), catalog.index().clone())), generation);
+        self.folder.retain(&|digest| catalog.holds(digest));
         publish(catalog);
-        // Downloads in flight keep their maps.
-        for (digest, is_partial, path) in self.files() {
-            if is_partial || self.store.get(&digest).is_none() {
-                let _ = fs::remove_file(path);
-            }
-        }
+        self.replica.stage(None);
+        self.replica.set_ready(true);
         Ok(())
     }
 
-    fn catalog(&self, index: Vec<u8>) -> Result<Catalog> {
-        Catalog::new(Store { index: index.into(), blobs: self.store.blobs.clone() }, Dialect::Ociseed, &self.probe)
+    /// After a power cut, the file is wholly the old one or the new.
+    fn write(&self, name: &str, content: &[u8]) -> Result<()> {
+        let (whole, partial) = (self.folder.data.join(name), self.folder.data.join([name, PARTIAL].concat()));
+        fs::write(&partial, content)
+            .and_then(|()| disk::flush(&partial))
+            .and_then(|()| fs::rename(&partial, &whole))
+            .and_then(|()| disk::flush(&self.folder.data))
+            .map_err(|cause| write_failure(&whole, content.len() as u64, cause))
     }
 
-    /// The blobs on disk: the digest, whether it is only a part, and the path.
-    fn files(&self) -> Vec<(Digest, bool, PathBuf)> {
-        let mut files = Vec::new();
-        for algorithm in Algorithm::ALL.map(Algorithm::name) {
-            for entry in fs::read_dir(self.data.join("blobs").join(algorithm)).into_iter().flatten().flatten() {
-                let name = format!("{algorithm}:{}", entry.file_name().to_string_lossy());
-                let stem = name.strip_suffix(PARTIAL);
-                files.extend(stem.unwrap_or(&name).parse().ok().map(|digest| (digest, stem.is_some(), entry.path())));
-            }
-        }
-        files
+    fn catalog_of(&self, index: &Digest) -> Result<Catalog> {
+        let served = self.served.as_ref().filter(|(own, _)| own == index).map(|(_, bytes)| bytes);
+        let missing = || Error::MissingBlob { blob: index.clone(), needed_by: "the seed".into() };
+        self.catalog(served.or(self.folder.store.get(index)).ok_or_else(missing)?.clone())
     }
-}
 
-fn map(path: &Path) -> io::Result<bytes::Bytes> {
-    store::map(&File::open(path)?)
-}
-
-fn broken(cause: io::Error) -> Error {
-    Error::malformed("the stream", &cause)
+    fn catalog(&self, index: Bytes) -> Result<Catalog> {
+        let catalog = Catalog::new(Store { index, ..self.folder.store.clone() }, Dialect::Ociseed, &self.probe)?;
+        catalog.check_sizes().map(|()| catalog)
+    }
 }

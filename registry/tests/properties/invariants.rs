@@ -72,7 +72,9 @@ pub fn payload(bytes: &[u8]) {
     assert_eq!(folder.path().read_dir().unwrap().count(), 3);
     for layout in [data, streamed] {
         assert!(layout.read_dir().unwrap().all(|entry| {
-            ["blobs", "index.json", "oci-layout"].iter().any(|name| entry.as_ref().unwrap().file_name() == *name)
+            ["blobs", "generation", "index.json", "oci-layout"]
+                .iter()
+                .any(|name| entry.as_ref().unwrap().file_name() == *name)
         }));
         for blob in layout
             .join("blobs/sha256")

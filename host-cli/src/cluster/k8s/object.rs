@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{
     ConfigMap, Event, Namespace, Node, Pod, ResourceQuota, Secret, Service, ServiceAccount,
 };
 use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -42,8 +43,8 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Pod, DaemonSet, Service, Deployment, NetworkPolicy, ConfigMap, Secret, ServiceAccount, Lease, Namespace, Node,
-    ResourceQuota, Event
+    Pod, DaemonSet, Service, Deployment, NetworkPolicy, PodDisruptionBudget, ConfigMap, Secret, ServiceAccount, Lease,
+    Namespace, Node, ResourceQuota, Event
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,6 +110,8 @@ pub struct Object {
     pub file: Option<(&'static str, Bytes)>,
     /// Its pods hold data, so an update leaves a live pod template alone as long as that has our labels.
     pub spares_pods: bool,
+    /// It is changed by deleting and creating it, for which the least role suffices.
+    pub is_recreated: bool,
 }
 
 impl<K: Typed> From<&K> for Object {
@@ -122,11 +125,17 @@ impl Object {
         let metadata = fields.as_object_mut().and_then(|fields| fields.remove("metadata")).unwrap_or_default();
         let metadata = ObjectMeta::deserialize(metadata).unwrap_or_default();
         let fields = if fields.is_object() { fields } else { json!({}) };
-        Self { kind, metadata, fields, file: None, spares_pods: false }
+        Self { kind, metadata, fields, file: None, spares_pods: false, is_recreated: false }
     }
 
     pub fn key(&self) -> Key {
         Key::new(self.kind, self.metadata.name())
+    }
+
+    /// A Deployment with another number of pods, and with its template untouched.
+    pub fn scaled(mut self, replicas: u32) -> Self {
+        self.fields["spec"]["replicas"] = replicas.into();
+        self
     }
 
     pub fn to_json(&self) -> Value {

@@ -33,6 +33,8 @@ pub enum Fault {
     UploadBroke,
     /// No stream can be opened.
     NoStream,
+    /// No replica that can be reached has the images, and there are no sources.
+    NoCopy,
     /// A request got no answer, and may or may not have had its effect.
     Unanswered,
     NotFound,
@@ -76,6 +78,10 @@ impl Failure {
         let place = self.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
         self.problem.message = format!("{what}{place}: {}", self.problem.message);
         self
+    }
+
+    pub fn on(self, node: Option<String>) -> Self {
+        Self { node, ..self }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {

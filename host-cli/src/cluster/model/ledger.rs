@@ -1,13 +1,16 @@
 //! Which nodes may hold a seed's block, and how to reach it there. It is stored before any node is touched, so that
 //! `down` finds them after a crash. Later releases must be able to read it.
 
+use super::node::Node;
 use super::options::Policy;
-use super::seed::{Seed, registry_address};
+use super::seed::{Component, Seed, registry_address};
 use super::stored::{self, Unreadable};
-use crate::cluster::k8s::{Key, Kind};
+use crate::cluster::k8s::{Key, Kind, Metadata, PodState};
 use crate::injectors::Arch;
 use crate::runtime::Runtime;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -48,13 +51,92 @@ impl Ledger {
         text.map(|text| stored::parse(&text)).transpose()
     }
 
+    /// Adds the nodes that have joined since it was stored, and on which a joiner has started.
+    pub fn adopt(&mut self, pods: &[Pod]) {
+        for pod in pods.iter().filter(|pod| Component::Joiner.includes(&pod.metadata)) {
+            let statuses = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+            let has_started = statuses.into_iter().any(|status| status.container_id.is_some());
+            if let Some((node, entry)) = pod.node().zip(Entry::of(&pod.metadata)).filter(|_| has_started) {
+                self.nodes.entry(node.into()).or_insert(entry);
+            }
+        }
+    }
+
+    /// An eviction takes away the pod that shows where a joiner has written. So this adds every node on which one could
+    /// have run: restoring a node that has no block changes nothing.
+    pub fn adopt_possible(&mut self, joiners: &[DaemonSet], pods: &[Pod], nodes: &[Node]) {
+        self.adopt(pods);
+        let templates = joiners.iter().filter_map(|set| set.spec.as_ref()?.template.metadata.as_ref());
+        for entry in templates.filter_map(Entry::of) {
+            // A node is slow to list an image, and lists only its largest.
+            let was_evicted = |node: &Node| {
+                let mut own = pods.iter().filter(|pod| pod.node() == Some(&node.name));
+                own.any(|pod| pod.phase() == Some("Failed") && Entry::of(&pod.metadata).as_ref() == Some(&entry))
+            };
+            let alike = nodes.iter().filter(|node| {
+                node.is_alive_linux()
+                    && Arch::from_name(&node.arch) == Some(entry.arch)
+                    && Runtime::of(&node.runtime) == Some(entry.runtime)
+            });
+            for node in alike.filter(|node| node.holds(&entry.carrier) || was_evicted(node)) {
+                self.nodes.entry(node.name.clone()).or_insert_with(|| entry.clone());
+            }
+        }
+    }
+
     pub fn address(&self) -> String {
         registry_address(self.port)
     }
 }
 
 impl Entry {
+    /// On a joiner's pod.
+    pub const ANNOTATION: &str = "ociseed/entry";
+
+    fn of(joiner: &ObjectMeta) -> Option<Self> {
+        stored::parse(joiner.annotation(Self::ANNOTATION)?).ok()
+    }
+
     pub fn has_same_files(&self, other: &Self) -> bool {
         (self.runtime, &self.folder) == (other.runtime, &other.folder)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::model::node::{Access, Health, NodeImage};
+    use serde_json::{from_value, json};
+
+    #[test]
+    fn a_later_node_is_restored_also_when_its_joiner_is_gone() {
+        let entry = json!({"runtime": Runtime::Containerd, "folder": "/certs.d", "makesFolder": false,
+            "arch": Arch::from_name("amd64"), "carrier": "pause:3"});
+        let metadata = json!({"annotations": {Entry::ANNOTATION: entry.to_string()}});
+        let joiner = from_value(json!({"spec": {"selector": {}, "template": {"metadata": metadata}}})).unwrap();
+        let pod = |node: &str, phase: &str| {
+            let spec = json!({"nodeName": node, "containers": []});
+            from_value(json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}})).unwrap()
+        };
+        let node = |name: &str| Node {
+            name: name.into(),
+            os: "linux".into(),
+            arch: "amd64".into(),
+            runtime: "containerd://2.0.0".into(),
+            images: vec![NodeImage { names: vec!["pause:3".into()], size: None, access: Access::Open }],
+            ..Default::default()
+        };
+        let nodes = [
+            node("alike"),
+            Node { images: Vec::new(), ..node("evicted") },
+            Node { images: Vec::new(), ..node("no-carrier") },
+            Node { arch: "arm64".into(), ..node("arm") },
+            Node { runtime: "cri-o://1.30.0".into(), ..node("crio") },
+            Node { health: Health::Down(String::new()), ..node("down") },
+        ];
+
+        let mut ledger = Ledger::default();
+        ledger.adopt_possible(&[joiner], &[pod("evicted", "Failed"), pod("no-carrier", "Pending")], &nodes);
+        assert_eq!(Vec::from_iter(ledger.nodes.keys()), ["alike", "evicted"]);
     }
 }

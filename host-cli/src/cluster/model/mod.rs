@@ -2,6 +2,7 @@
 
 mod facts;
 mod fault;
+mod first_record;
 mod ledger;
 pub mod node;
 pub mod options;

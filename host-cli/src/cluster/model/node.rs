@@ -52,6 +52,8 @@ pub struct Node {
     pub arch: String,
     /// Such as `containerd://1.7.0`.
     pub runtime: String,
+    /// The 34 of its kubelet's `v1.34.1`.
+    pub minor_version: u32,
     pub addresses: Vec<IpAddr>,
     pub health: Health,
     pub is_cordoned: bool,
@@ -113,6 +115,7 @@ impl Node {
             os: info.operating_system,
             arch: info.architecture,
             runtime: info.container_runtime_version,
+            minor_version: info.kubelet_version.split('.').nth(1).and_then(|own| own.parse().ok()).unwrap_or(0),
             addresses: addresses.iter().filter_map(|address| address.address.parse().ok()).collect(),
             health: health(&status.conditions.unwrap_or_default()),
             is_cordoned: spec.unschedulable == Some(true),

@@ -83,6 +83,8 @@ pub struct Load {
     pub parallel: usize,
     /// Without any, the images are the running seed's.
     pub has_sources: bool,
+    /// The seed stays, and pods hold the images on the nodes.
+    pub keeps: bool,
 }
 
 /// Where `None`, a running seed keeps what it has. Only a mirror must be asked for each time.
@@ -105,6 +107,10 @@ pub struct Options {
     pub dry_run: bool,
     pub any_platform: bool,
     pub load: Option<Load>,
+    /// `None` is `auto`.
+    pub replicas: Option<u32>,
+    /// There are no sources, and the images stay those of the running seed.
+    pub is_repair: bool,
 }
 
 impl Options {
@@ -126,7 +132,14 @@ impl Options {
             dry_run: false,
             any_platform: false,
             load: None,
+            replicas: None,
+            is_repair: false,
         }
+    }
+
+    /// Whether the run leaves a seed, as all but a plain `load` do.
+    pub fn is_lasting(&self) -> bool {
+        self.load.as_ref().is_none_or(|load| load.keeps)
     }
 
     /// Whether the images are for this node. Only `load` leaves some out.

@@ -3,6 +3,7 @@
 use super::seed::REVISION;
 use crate::cluster::k8s::{Metadata, PodState};
 use k8s_openapi::api::core::v1::{Container, ContainerState, ContainerStatus, Pod};
+use std::net::SocketAddr;
 
 /// The name of our container. A webhook may add others.
 pub const CONTAINER: &str = "injector";
@@ -12,6 +13,9 @@ pub trait OwnPod: PodState {
     fn revision(&self) -> Option<&str>;
     fn container(&self) -> Option<&Container>;
     fn container_status(&self) -> Option<&ContainerStatus>;
+
+    /// Where another replica reaches it.
+    fn address(&self, port: u16) -> Option<SocketAddr>;
 
     fn carrier(&self) -> &str {
         self.container().and_then(|container| container.image.as_deref()).unwrap_or_default()
@@ -29,6 +33,10 @@ pub trait OwnPod: PodState {
         !self.is_terminating() && self.state().is_some_and(|state| state.running.is_some())
     }
 
+    fn has_restarted(&self) -> bool {
+        self.container_status().is_some_and(|status| status.restart_count > 0)
+    }
+
     /// The reason and message of a container that has not started.
     fn waiting(&self) -> Option<(&str, &str)> {
         let waiting = self.state()?.waiting.as_ref()?;
@@ -39,6 +47,10 @@ pub trait OwnPod: PodState {
 impl OwnPod for Pod {
     fn name(&self) -> &str {
         self.metadata.name()
+    }
+
+    fn address(&self, port: u16) -> Option<SocketAddr> {
+        Some(SocketAddr::new(self.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?, port))
     }
 
     fn revision(&self) -> Option<&str> {

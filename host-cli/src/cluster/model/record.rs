@@ -1,5 +1,6 @@
 //! How a spec is stored in the seed's Deployment, and how that Deployment looks while a run is under way.
 
+use super::first_record;
 use super::options::Via;
 use super::pod::OwnPod;
 use super::seed::{REVISION, Seed};
@@ -9,6 +10,7 @@ use crate::cluster::k8s::{Metadata, PodState};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Map, Value, json};
 
 /// The spec of the last run that passed its point of no return or, before there is one, of the first run.
@@ -27,6 +29,8 @@ pub struct Record {
     /// Of the pod that the spec describes.
     pub revision: String,
     pub progress: Progress,
+    /// What the Deployment asks for now. `None` if that is gone, and the spec comes from its copy.
+    pub scale: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +46,10 @@ impl Record {
     pub fn parse(seed: &Seed, deployment: &Deployment, pods: &[&Pod]) -> Result<Self, Unreadable> {
         let absent = || Unreadable::Damaged(format!("its Deployment has no annotation {ANNOTATION}"));
         let text = deployment.metadata.annotation(ANNOTATION).ok_or_else(absent)?;
-        let spec = SeedSpec { seed: seed.clone(), ..decode(text)? };
+        let mut spec = SeedSpec { seed: seed.clone(), ..decode(text)? };
+        if spec.version == 1 {
+            first_record::complete(&mut spec, deployment);
+        }
         // In somebody else's rolling update, the template is ahead of the pod that serves.
         let newest = revision(deployment);
         let serving = pods.iter().filter(|pod| pod.is_ready()).filter_map(|pod| pod.revision());
@@ -53,7 +60,17 @@ impl Record {
             None if spec.index.is_none() => (newest, Progress::Unfinished),
             None => (serving, Progress::Finished),
         };
-        Ok(Self { spec, text: text.into(), revision: revision.into(), progress })
+        let scale = deployment.spec.as_ref().and_then(|spec| spec.replicas?.try_into().ok()).or(Some(1));
+        Ok(Self { spec, text: text.into(), revision: revision.into(), progress, scale })
+    }
+
+    /// From the copy on the seed's ServiceAccount, which outlasts a deleted Deployment.
+    pub fn parse_copy(seed: &Seed, account: &ObjectMeta) -> Result<Option<Self>, Unreadable> {
+        let Some((text, revision)) = account.annotation(ANNOTATION).zip(account.annotation(REVISION)) else {
+            return Ok(None);
+        };
+        let spec = SeedSpec { seed: seed.clone(), ..decode(text)? };
+        Ok(Some(Self { spec, text: text.into(), revision: revision.into(), progress: Progress::Finished, scale: None }))
     }
 }
 
@@ -110,6 +127,9 @@ pub fn provisional(mut deployment: Deployment, old: Option<&Record>) -> Deployme
         // A Deployment ends the old pod once the new one has been ready for this long, which is never.
         let spec = deployment.spec.get_or_insert_default();
         (spec.min_ready_seconds, spec.progress_deadline_seconds) = (Some(i32::MAX - 1), Some(i32::MAX));
+        if let Some(update) = spec.strategy.as_mut().and_then(|strategy| strategy.rolling_update.as_mut()) {
+            update.max_unavailable = Some(IntOrString::Int(0));
+        }
     }
     deployment
 }

@@ -14,12 +14,13 @@ pub enum Purpose {
     Secrets,
     Stream,
     NetworkPolicy,
+    Budget,
 }
 
 const MANAGE: &[&str] = &["get", "list", "create", "update", "delete"];
 const STORE: &[&str] = &["get", "list", "create", "delete"];
 /// With the subresource and the verbs.
-pub const NEEDS: [(Purpose, Kind, &str, &[&str]); 14] = [
+pub const NEEDS: [(Purpose, Kind, &str, &[&str]); 15] = [
     (Purpose::Always, Kind::ServiceAccount, "", MANAGE),
     (Purpose::Always, Kind::ConfigMap, "", STORE),
     (Purpose::Always, Kind::Deployment, "", MANAGE),
@@ -36,6 +37,7 @@ pub const NEEDS: [(Purpose, Kind, &str, &[&str]); 14] = [
     // A WebSocket starts as a GET, and from Kubernetes 1.35 needs both.
     (Purpose::Stream, Kind::Pod, "exec", &["get", "create"]),
     (Purpose::NetworkPolicy, Kind::NetworkPolicy, "", MANAGE),
+    (Purpose::Budget, Kind::PodDisruptionBudget, "", MANAGE),
 ];
 
 #[derive(Clone, Debug, Default)]

@@ -31,6 +31,8 @@ pub struct Running {
     pub service: Option<Service>,
     /// Of all components.
     pub pods: Vec<Pod>,
+    /// Those of its nodes that are known to be dead, whatever the API says of their pods.
+    pub dead_nodes: BTreeSet<String>,
 }
 
 impl Running {
@@ -51,11 +53,21 @@ impl Running {
         self.pods.iter().filter(move |pod| component.includes(&pod.metadata) && !pod.is_terminating())
     }
 
-    /// The pod that the record describes, or the best of several.
+    /// The pods that the record describes.
+    pub fn replicas(&self) -> impl Iterator<Item = &Pod> + Clone {
+        let revision = self.record.as_ref().map(|record| record.revision.as_str());
+        self.pods_of(Component::Registry).filter(move |pod| revision.is_some() && pod.revision() == revision)
+    }
+
+    /// The best of the replicas.
     pub fn pod(&self) -> Option<&Pod> {
-        let revision = &self.record.as_ref()?.revision;
-        let own = self.pods_of(Component::Registry).filter(|pod| pod.revision() == Some(revision));
-        own.max_by_key(|pod| (pod.is_ready(), pod.is_running(), pod.phase() != Some("Failed")))
+        let rank =
+            |pod: &&Pod| (!self.is_stranded(pod), pod.is_ready(), pod.is_running(), pod.phase() != Some("Failed"));
+        self.replicas().max_by_key(rank)
+    }
+
+    pub fn is_stranded(&self, pod: &Pod) -> bool {
+        pod.has_lost_its_node() || pod.node().is_some_and(|node| self.dead_nodes.contains(node))
     }
 
     /// Tells whether a pull of an image goes to this seed: by its address or, with a mirror, by its original name.

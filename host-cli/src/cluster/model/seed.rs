@@ -30,6 +30,10 @@ pub enum Component {
     Mirror,
     /// A short-lived pod that edits a node's registry files.
     Writer,
+    /// Edits the registry files of each node that joins.
+    Joiner,
+    /// Holds images on a node against the kubelet's garbage collection.
+    Keeper,
     Lock,
     /// Tells other seeds' runs which ports this run is about to take.
     Claim,
@@ -79,10 +83,14 @@ impl Seed {
 
     /// A command line for this seed, for hints.
     pub fn command(&self, words: &str) -> String {
+        format!("`{}`", self.command_line(words))
+    }
+
+    pub fn command_line(&self, words: &str) -> String {
         let flag =
             |flag, value: &str, default| if value == default { String::new() } else { format!(" {flag} {value}") };
         let (namespace, name) = (flag("-n", &self.namespace, OCISEED), flag("--name", &self.name, "seed"));
-        format!("`ociseed {words}{namespace}{name}{}`", self.login_flags)
+        format!("ociseed {words}{namespace}{name}{}", self.login_flags)
     }
 
     pub fn kubectl(&self, words: &str) -> String {

@@ -8,7 +8,7 @@ use crate::injectors::Arch;
 use k8s_openapi::api::core::v1::Service;
 use ociseed_registry::digest::Digest;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -60,6 +60,47 @@ pub struct SeedSpec {
     /// OpenShift gives each pod a UID from its namespace's range, and refuses any other.
     #[serde(default)]
     pub leaves_uid_open: bool,
+    #[serde(default = "one")]
+    pub replicas: u32,
+    /// Rises with each change of a stream's content. It is 0 where replicas do not copy from each other.
+    #[serde(default)]
+    pub generation: u64,
+    /// The least memory limit for this many blobs.
+    #[serde(default)]
+    pub memory_mib: u64,
+    /// The user may manage PodDisruptionBudgets.
+    #[serde(default)]
+    pub may_have_budget: bool,
+    /// A node pulls from the replica that it has itself.
+    #[serde(default)]
+    pub prefers_own_node: bool,
+    #[serde(default)]
+    pub keep: Option<Keep>,
+    #[serde(default)]
+    pub asked: Asked,
+}
+
+fn one() -> u32 {
+    1
+}
+
+/// What the user has fixed. `repair` may choose the rest anew.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Asked {
+    pub replicas: Option<u32>,
+    pub nodes: Selection,
+    pub carrier: Option<String>,
+    pub arch: Option<Arch>,
+}
+
+/// Pods that hold the images on the nodes.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Keep {
+    pub nodes: Selection,
+    /// How many each node of an architecture has.
+    pub pods: BTreeMap<Arch, usize>,
 }
 
 /// How a node's loopback leads to the seed.
@@ -83,6 +124,9 @@ pub struct Placement {
     pub preferred: Option<String>,
     /// The preferred node's, for a pinned seed.
     pub address: Option<IpAddr>,
+    /// The other nodes of a pinned seed, each with its address.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub companions: BTreeMap<String, IpAddr>,
     pub allowed: Selection,
     pub avoided: Vec<String>,
     pub tolerated: Vec<Taint>,
@@ -120,6 +164,9 @@ pub struct Mirror {
     pub port: u16,
     /// In place of the runtime's usual one.
     pub folder: Option<String>,
+    /// The registries that it stands for.
+    #[serde(default)]
+    pub hosts: BTreeSet<String>,
 }
 
 impl SeedSpec {
@@ -131,9 +178,16 @@ impl SeedSpec {
         self.exposure == Exposure::Pinned
     }
 
-    /// Where relays forward to, if that is known yet.
-    pub fn upstream(&self) -> Option<SocketAddr> {
-        Some(if self.is_pinned() { (self.placement.address?, self.port) } else { (self.service_ip?, POD_PORT) }.into())
+    /// The port on which a replica itself listens.
+    pub fn pod_port(&self) -> u16 {
+        if self.is_pinned() { self.port } else { POD_PORT }
+    }
+
+    /// Where relays forward to and empty replicas copy from, as far as that is known yet.
+    pub fn upstreams(&self) -> Vec<SocketAddr> {
+        let pinned = self.placement.address.iter().chain(self.placement.companions.values());
+        let addresses = if self.is_pinned() { Vec::from_iter(pinned) } else { Vec::from_iter(&self.service_ip) };
+        addresses.into_iter().map(|address| (*address, self.pod_port()).into()).collect()
     }
 }
 

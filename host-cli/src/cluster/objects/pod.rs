@@ -147,18 +147,27 @@ impl<'a> Draft<'a> {
         let labels =
             with(&self.settings.labels(component), [istio, ("istio.io/dataplane-mode", "none"), (REVISION, revision)]);
         let annotations = with(&self.settings.policy.annotations, [istio, ("linkerd.io/inject", "disabled")]);
+        core::PodTemplateSpec {
+            metadata: Some(ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..Default::default() }),
+            spec: Some(core::PodSpec { containers: vec![self.finished_container()], ..self.spec.clone() }),
+        }
+    }
+
+    pub fn finished_container(&self) -> core::Container {
         let amounts = |given: &Labels| -> BTreeMap<_, _> {
             given.iter().map(|(key, amount)| (key.clone(), Quantity(amount.clone()))).collect()
         };
         let (requests, limits) = (Some(amounts(&self.resources.requests)), Some(amounts(&self.resources.limits)));
         let resources = Some(core::ResourceRequirements { requests, limits, claims: None });
-        core::PodTemplateSpec {
-            metadata: Some(ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..Default::default() }),
-            spec: Some(core::PodSpec {
-                containers: vec![core::Container { resources, ..self.container.clone() }],
-                ..self.spec.clone()
-            }),
-        }
+        core::Container { resources, ..self.container.clone() }
+    }
+
+    /// Its container, for a pod that otherwise runs as root.
+    pub fn as_user(&self) -> core::Container {
+        let mut container = self.finished_container();
+        let context = container.security_context.get_or_insert_default();
+        (context.run_as_user, context.run_as_group, context.run_as_non_root) = (Some(NOBODY), Some(NOBODY), Some(true));
+        container
     }
 }
 

@@ -1,17 +1,19 @@
-//! Relays: one on each node's loopback, from a DaemonSet for each pair of architecture and carrier.
+//! Relays: one on each node's loopback, from a DaemonSet for each pair of architecture and carrier. A mirror's
+//! joiners run wherever its relays do.
 
-use super::metadata::{Settings, short_hash, with};
+use super::daemon_set::daemon_set;
+use super::metadata::{Settings, listed, short_hash};
 use super::pod::Draft;
-use super::registry::selecting;
+use super::short_lived::writer_draft;
+use crate::cluster::k8s::Metadata;
 use crate::cluster::model::options::Selection;
 use crate::cluster::model::seed::registry_address;
-use crate::cluster::model::spec::{POD_PORT, RelayGroup, Relays};
-use crate::cluster::model::{Component, Seed, SeedSpec};
-use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet};
-use k8s_openapi::api::core::v1::{Probe, TCPSocketAction};
+use crate::cluster::model::spec::{RelayGroup, Relays};
+use crate::cluster::model::{Component, Entry, Ledger, Node, Seed, SeedSpec};
+use crate::runtime::Runtime;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{Container, Probe, TCPSocketAction};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-
-const GROUP: &str = "ociseed/group";
 
 pub struct Relay {
     pub daemon_set: DaemonSet,
@@ -35,45 +37,65 @@ pub fn all(spec: &SeedSpec, component: Component, port: u16) -> Vec<Relay> {
 }
 
 fn relay(spec: &SeedSpec, relays: &Relays, group: &RelayGroup, component: Component, port: u16) -> Relay {
-    let (seed, settings) = (&spec.seed, Settings::of(spec));
-    // Where the Service does not exist yet, as for `render`, the kubelet supplies its address.
-    let from_kubelet = (format!("$({}_SERVICE_HOST)", seed.name.to_uppercase().replace('-', "_")), POD_PORT);
-    let (host, upstream_port) =
-        spec.upstream().map_or(from_kubelet, |address| (address.ip().to_string(), address.port()));
-    let arguments = ["relay", &registry_address(port), &host, &upstream_port.to_string()];
+    let (seed, settings, upstreams) = (&spec.seed, Settings::of(spec), spec.upstreams());
+    let hosts = match Vec::from_iter(upstreams.iter().map(|address| address.ip().to_string())).join(",") {
+        // Where the Service does not exist yet, as for `render`, the kubelet supplies its address.
+        none if none.is_empty() => format!("$({}_SERVICE_HOST)", seed.name.to_uppercase().replace('-', "_")),
+        hosts => hosts,
+    };
+    let arguments = ["relay", &registry_address(port), &hosts, &spec.pod_port().to_string()];
     let mut pod = Draft::injector(settings, group.arch, &group.carrier, &spec.placement.pull_secrets, &arguments);
-    (pod.spec.host_network, pod.spec.enable_service_links) = (Some(true), Some(spec.upstream().is_none()));
-    pod.tolerate_everything();
-    let named =
-        relays.groups.iter().filter(|other| other.arch == group.arch).flat_map(|other| other.nodes.iter().flatten());
-    match group.nodes.clone() {
-        Some(names) => pod.choose_nodes(&Selection { names, ..Default::default() }, &[], None),
-        None => pod.choose_nodes(
-            &Selection::default(),
-            &Vec::from_iter(named.chain(relays.uncovered.keys()).cloned()),
-            None,
-        ),
-    }
+    pod.spec.enable_service_links = Some(upstreams.is_empty());
+    cover(&mut pod, relays, group, &[]);
     let tcp_socket = Some(TCPSocketAction { host: Some("127.0.0.1".into()), port: IntOrString::Int(port.into()) });
     pod.container.startup_probe =
         Some(Probe { tcp_socket, period_seconds: Some(1), failure_threshold: Some(60), ..Default::default() });
 
     let prefix = if component == Component::Relay { relay_prefix(seed) } else { mirror_prefix(seed, port) };
-    let id = format!("{}{}-{}", &prefix[seed.name.len() + 1..], group.arch, &short_hash(&group.carrier)[..8]);
     let revision = pod.revision(component);
-    let mut template = pod.template(component, &revision);
-    template.metadata.get_or_insert_default().labels.get_or_insert_default().insert(GROUP.into(), id.clone());
-    // One dead node must not hold up the others.
-    let rolling_update =
-        Some(RollingUpdateDaemonSet { max_unavailable: Some(IntOrString::String("100%".into())), max_surge: None });
-    let spec = DaemonSetSpec {
-        revision_history_limit: Some(0),
-        update_strategy: Some(DaemonSetUpdateStrategy { type_: Some("RollingUpdate".into()), rolling_update }),
-        selector: selecting(with(&seed.labels(component), [(GROUP, &id)])),
-        template,
-        min_ready_seconds: None,
-    };
-    let daemon_set =
-        DaemonSet { metadata: settings.metadata(&format!("-{id}"), component), spec: Some(spec), status: None };
+    let template = pod.template(component, &revision);
+    let daemon_set = daemon_set(settings, component, &id(&prefix[seed.name.len() + 1..], group), template);
     Relay { daemon_set, group: group.clone(), revision }
+}
+
+/// For each group of relays, a pod that gives every node its registry files when the node joins, is installed anew, or
+/// boots. It does as was done on the group's first node, and so leaves out the nodes that needed something else.
+pub fn joiners(spec: &SeedSpec, ledger: &Ledger, nodes: &[Node]) -> Vec<DaemonSet> {
+    let (Some(relays), settings) = (&spec.relays, Settings::of(spec)) else { return Vec::new() };
+    let joiner = |group: &RelayGroup| {
+        let members = nodes.iter().filter(|node| relays.group_of(node) == Some(group));
+        let mut entry = members.clone().find_map(|node| ledger.nodes.get(&node.name))?.clone();
+        entry.makes_folder = ledger.nodes.values().any(|own| own.has_same_files(&entry) && own.makes_folder);
+        let others =
+            members.filter(|node| Runtime::of(&node.runtime).is_none_or(|own| own != entry.runtime) && !node.is_down());
+        let mut pod = writer_draft(settings, ledger, &entry, "join", true);
+        cover(&mut pod, relays, group, &Vec::from_iter(others.map(|node| node.name.clone())));
+
+        // Only the init container, which ends at once, is root and sees the node's folder.
+        let mut template = pod.template(Component::Joiner, &pod.revision(Component::Joiner));
+        let rest = Draft::injector(settings, group.arch, &group.carrier, &[], &["sleep"]).as_user();
+        let own = template.spec.get_or_insert_default();
+        let writer = own.containers.pop().map(|writer| Container { name: "writer".into(), ..writer });
+        (own.init_containers, own.containers) = (listed(writer), vec![rest]);
+        template.metadata.get_or_insert_default().annotate(Entry::ANNOTATION, serde_json::json!(entry).to_string());
+        Some(daemon_set(settings, Component::Joiner, &id("joiner-", group), template))
+    };
+    relays.groups.iter().filter_map(joiner).collect()
+}
+
+fn id(prefix: &str, group: &RelayGroup) -> String {
+    format!("{prefix}{}-{}", group.arch, &short_hash(&group.carrier)[..8])
+}
+
+/// Puts the pod on the host network of each of the group's nodes, `except` some.
+fn cover(pod: &mut Draft, relays: &Relays, group: &RelayGroup, except: &[String]) {
+    pod.spec.host_network = Some(true);
+    pod.tolerate_everything();
+    let named =
+        relays.groups.iter().filter(|other| other.arch == group.arch).flat_map(|other| other.nodes.iter().flatten());
+    let avoided = Vec::from_iter(named.chain(relays.uncovered.keys()).chain(except).cloned());
+    match group.nodes.clone() {
+        Some(names) => pod.choose_nodes(&Selection { names, ..Default::default() }, except, None),
+        None => pod.choose_nodes(&Selection::default(), &avoided, None),
+    }
 }

@@ -108,14 +108,25 @@ pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, asks_nothing: bool
 /// Root without capabilities, which may write to one folder of the node. Unless it `writes`, it restores.
 pub fn writer(settings: Settings, ledger: &Ledger, entry: &Entry, target: Target, writes: bool) -> core::Pod {
     let settings = Settings { policy: &ledger.policy, ..settings };
+    let mut draft = writer_draft(settings, ledger, entry, "mirror", writes);
+    place(&mut draft, target, ledger.on_host_network);
+    pod(settings, "writer", finish(&draft, Component::Writer))
+}
+
+pub(super) fn writer_draft<'a>(
+    settings: Settings<'a>,
+    ledger: &Ledger,
+    entry: &Entry,
+    command: &str,
+    writes: bool,
+) -> Draft<'a> {
     let (owner, address) = (settings.seed.to_string(), ledger.address());
     // The kubelet expands $(NAME) in arguments.
     let folder = entry.folder.replace('$', "$$");
-    let mut arguments = vec!["mirror", entry.runtime.name(), &folder, &owner];
+    let mut arguments = vec![command, entry.runtime.name(), &folder, &owner];
     arguments.extend([&address].into_iter().chain(&ledger.hosts).map(String::as_str).filter(|_| writes));
 
     let mut draft = Draft::injector(settings, entry.arch, &entry.carrier, &ledger.pull_secrets, &arguments);
-    place(&mut draft, target, ledger.on_host_network);
     // The only type that SELinux lets write to the node's /etc.
     let se_linux_options = Some(core::SELinuxOptions { type_: Some("spc_t".into()), ..Default::default() });
     draft.spec.security_context = Some(core::PodSecurityContext { se_linux_options, ..run_as(Some(0)) });
@@ -129,5 +140,5 @@ pub fn writer(settings: Settings, ledger: &Ledger, entry: &Entry, target: Target
         share("registries-conf", above, true);
     }
     share("registries", if entry.makes_folder { above } else { &entry.folder }, false);
-    pod(settings, "writer", finish(&draft, Component::Writer))
+    draft
 }

@@ -23,6 +23,7 @@ pub fn problems(inputs: &Inputs) -> Vec<Problem> {
         (Purpose::Always, true),
         (Purpose::NewNamespace, is_sending && facts.lacks_namespace()),
         (Purpose::Probe, options.probe != Probe::None || options.load.is_some()),
+        (Purpose::Relays, options.load.as_ref().is_some_and(|load| load.keeps)),
         (Purpose::Secrets, is_sending && super::transport::chosen(inputs) == Some(Via::Secret)),
         (Purpose::Stream, is_sending && super::transport::chosen(inputs) == Some(Via::Stream)),
     ];
@@ -110,6 +111,6 @@ pub fn object_quota(quotas: &[ResourceQuota], kind: Kind, needed: usize) -> Opti
         });
         let (name, left) = (quota.metadata.name(), left.min().filter(|left| *left < needed as i128)?);
         let message = format!("the quota {name} leaves room for {left} more {plural}, and the seed needs {needed}");
-        Some(Problem::new(message).hint("raise the quota, or use --via stream, which needs one ConfigMap"))
+        Some(Problem::new(message).hint("raise the quota, or use --via stream, which needs two ConfigMaps"))
     })
 }

@@ -49,10 +49,28 @@ pub fn pod(seed: &Seed, pod: &Pod, events: &[&Event]) -> Option<Stuck> {
     };
     let mut stuck = from_pod_status(pod)
         .or(is_silent.then(silent_kubelet))
+        .or_else(|| init_failure(pod).map(|why| after(20, stuck(Fault::Pod, why, "`kubectl describe pod` tells more"))))
         .or_else(|| from_container(seed, pod))
         .or_else(from_events)?;
     stuck.failure.node = pod.node().map(String::from);
     Some(stuck)
+}
+
+/// Why one of its init containers has failed, if one has and has not succeeded since.
+pub fn init_failure(pod: &Pod) -> Option<String> {
+    pod.status.as_ref()?.init_container_statuses.iter().flatten().find_map(|status| {
+        let (state, image) = (status.state.as_ref()?, &status.image);
+        let ended = state.terminated.as_ref().or_else(|| status.last_state.as_ref()?.terminated.as_ref());
+        match state.waiting.as_ref().filter(|waiting| waiting.reason.as_ref().is_some_and(|own| own.contains("Image")))
+        {
+            Some(waiting) => Some(format!("{image}: {}", PullError::of(waiting.message.as_deref()?).cause)),
+            None => ended
+                .filter(|ended| ended.exit_code != 0)?
+                .message
+                .as_deref()
+                .map(|words| words.trim().trim_start_matches("error: ").into()),
+        }
+    })
 }
 
 /// For a workload whose controller cannot create its pod. Its ReplicaSets bear its name and a hash.

@@ -5,6 +5,7 @@ use crate::images::{Blob, Images};
 use crate::problem::Problem;
 use indicatif::HumanBytes;
 use ociseed_registry::digest::Digest;
+use ociseed_registry::manifest::Manifest;
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -17,11 +18,13 @@ pub struct Holdings {
 }
 
 impl Holdings {
-    /// Each blob to send, and the offset to start from.
+    /// Each blob to send, and the offset to start from. A manifest follows its parts, so one on disk is always complete.
     pub fn lacking(&self, images: &Images) -> Vec<(Blob, u64)> {
         let offset = |blob: &Blob| self.parts.get(&blob.digest).copied().filter(|part| *part <= blob.size());
         let absent = images.content.blobs.values().filter(|blob| !self.whole.contains_key(&blob.digest));
-        absent.map(|blob| (blob.clone(), offset(blob).unwrap_or(0))).collect()
+        let mut lacking = Vec::from_iter(absent.map(|blob| (blob.clone(), offset(blob).unwrap_or(0))));
+        lacking.sort_by_key(|(blob, _)| images.content.manifests.get(&blob.digest).map(Manifest::is_index));
+        lacking
     }
 
     /// The old blobs stay until the new ones are all there, so the pod's `limit` and its node must hold both.

@@ -16,6 +16,15 @@ pub fn memory_for(sizes: impl Iterator<Item = u64>) -> u64 {
     (sizes.map(|size| size.next_multiple_of(LARGEST_PAGE)).sum::<u64>() >> 20) + 2
 }
 
+/// The least memory limit for a pod that serves this many blobs, in MiB. It grows in few steps, since another limit
+/// means another pod.
+pub fn memory_for_blobs(count: usize) -> u64 {
+    const BASE_MIB: u64 = 32;
+    // During a change, a blob is in up to three catalogs: the one that is served, the staged and the retired.
+    const BYTES_A_BLOB: u64 = 4 << 10;
+    (BASE_MIB + (count as u64 * BYTES_A_BLOB).div_ceil(1 << 20)).next_power_of_two()
+}
+
 /// What the user's own limits rule out.
 pub fn problems(spec: &SeedSpec, blob_sizes: &[u64]) -> Vec<Problem> {
     let limits = &spec.policy.limits;

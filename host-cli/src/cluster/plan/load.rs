@@ -1,9 +1,10 @@
 //! Which images each node is to pull, and under which names.
 
 use crate::cluster::model::options::Selection;
-use crate::cluster::model::{Health, Node, Seed};
+use crate::cluster::model::{Health, Node, Seed, SeedSpec};
 use crate::images::Summary;
 use crate::problem::Problem;
+use crate::runtime;
 use serde::Serialize;
 
 /// Its JSON form is public.
@@ -69,6 +70,15 @@ pub fn never_replaces(seed: &Seed) -> Problem {
     Problem::new(format!("the seed {seed} is already running, and `load` never replaces one")).hint(format!(
         "load its images with {load}, remove it with {down}, or use a second seed with --name and --port"
     ))
+}
+
+/// Under a mirror, nodes get the original names.
+pub fn with_pull_names(images: &[Summary], spec: &SeedSpec) -> Vec<Summary> {
+    let named = |image: &Summary| match runtime::host_of(image).and(spec.mirror.as_ref()) {
+        Some(_) => Summary { pull: Some(image.name.clone()), ..image.clone() },
+        None => image.clone().pulled_from(&spec.registry()),
+    };
+    images.iter().map(named).collect()
 }
 
 /// Why `selection` cannot be loaded.

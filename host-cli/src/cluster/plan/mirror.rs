@@ -20,7 +20,13 @@ pub type Failures = BTreeMap<String, Problem>;
 pub fn asked(inputs: &Inputs) -> Option<Mirror> {
     let asked = inputs.options.mirror.as_ref()?;
     let port = asked.port.or(inputs.running.ledger.as_ref().map(|old| old.port)).unwrap_or(DEFAULT_MIRROR_PORT);
-    Some(Mirror { port, folder: asked.folder.clone() })
+    let stored =
+        inputs.running.spec().and_then(|old| Some(&old.mirror.as_ref()?.hosts)).filter(|hosts| !hosts.is_empty());
+    let hosts = match stored.or(inputs.running.ledger.as_ref().map(|old| &old.hosts)) {
+        Some(hosts) if inputs.options.is_repair => hosts.clone(),
+        _ => runtime::hosts_of(&inputs.content.images),
+    };
+    Some(Mirror { port, folder: asked.folder.clone(), hosts })
 }
 
 /// The nodes that are to have the block, and why each other target is not.
@@ -49,7 +55,7 @@ pub fn ledger(
     }
     let ledger = Ledger {
         port: mirror.port,
-        hosts: runtime::hosts_of(&inputs.content.images),
+        hosts: mirror.hosts.clone(),
         nodes,
         pull_secrets: spec.placement.pull_secrets.clone(),
         policy: spec.policy.clone(),

@@ -2,15 +2,18 @@
 
 pub mod checks;
 pub mod diagnose;
+pub mod drift;
 mod exposure;
 pub mod health;
 pub mod holdings;
 pub mod limits;
 pub mod load;
 pub mod mirror;
+pub mod missing;
 mod next;
 mod placement;
 mod relays;
+pub mod replicas;
 mod resolve;
 pub mod resume;
 pub mod transport;
@@ -18,5 +21,6 @@ mod tried;
 
 pub use exposure::{how_to_allow_the_host, is_last_exposure, new_namespace_refusal, witnesses};
 pub use next::{next, remark};
-pub use resolve::{injector_ids, resolve};
+pub use placement::room;
+pub use resolve::{injector_ids, resolve, stored_options};
 pub use tried::Tried;

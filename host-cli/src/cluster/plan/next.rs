@@ -1,7 +1,9 @@
 //! After a failed attempt: the next spec to try, or the final error.
 
+use super::replicas;
 use super::resolve::{resolve, settled};
 use super::tried::Tried;
+use crate::cluster::k8s::Refusal;
 use crate::cluster::model::{Exposure, Failure, Fault, Inputs, Result, SeedSpec};
 
 /// A fault of the whole cluster should not be tried on every one of its nodes.
@@ -28,6 +30,9 @@ pub fn next(spec: &SeedSpec, failure: Failure, inputs: &Inputs, tried: &mut Trie
             let failure = Failure { fault: Fault::Exposure(None), ..failure.about(CANNOT_START) };
             tried.exposures.extend([Exposure::NodePort, Exposure::Relayed].map(|exposure| (exposure, failure.clone())));
         }
+        _ if failure.refusal() == Some(Refusal::OverQuota) && may_shrink(spec, inputs, tried) => {
+            tried.is_quota_tight = true
+        }
         (Fault::Exposure(_), _) => drop(tried.exposures.insert(spec.exposure, failure)),
         (Fault::NoStream, _) if tried.stream.is_none() => tried.stream = Some(reason.message),
         (Fault::TooLarge | Fault::UploadBroke, _) if !spec.has_small_chunks => tried.full_chunks = true,
@@ -45,6 +50,10 @@ pub fn next(spec: &SeedSpec, failure: Failure, inputs: &Inputs, tried: &mut Trie
     Ok(resolve(inputs, tried)?)
 }
 
+fn may_shrink(spec: &SeedSpec, inputs: &Inputs, tried: &Tried) -> bool {
+    !tried.is_quota_tight && (spec.replicas > 1 || (spec.generation > 0 && replicas::fan_out(inputs).is_some()))
+}
+
 const CANNOT_START: &str = "the seed cannot start";
 
 /// What to tell the user of a failure after which the run goes on.
@@ -52,6 +61,8 @@ pub fn remark(spec: &SeedSpec, failure: &Failure) -> Option<String> {
     let message = &failure.problem.message;
     match failure.fault {
         Fault::NoStream | Fault::RelayCarrier(_) => None,
+        _ if failure.refusal() == Some(Refusal::OverQuota) && spec.replicas > 1 => None,
+        Fault::Refused(_) => None,
         Fault::Exposure(_) => Some(format!("Giving up {}: {message}", spec.exposure)),
         Fault::TooLarge | Fault::UploadBroke => {
             Some(format!("A large request failed ({message}); going on with smaller chunks"))

@@ -2,16 +2,18 @@
 
 use super::limits::DISK;
 use super::tried::Tried;
+use crate::cluster::k8s::PodState;
 use crate::cluster::k8s::quantity::thousandths;
 use crate::cluster::model::node::{Access, Taint};
 use crate::cluster::model::options::Selection;
 use crate::cluster::model::spec::Placement;
-use crate::cluster::model::{Health, Inputs, Node};
+use crate::cluster::model::{Health, Inputs, Node, OwnPod};
 use crate::cluster::objects::resources;
 use crate::injectors::Arch;
 use crate::problem::Problem;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 /// Taints that say a node is unfit or on its way out. These are never tolerated.
 const UNFIT: [&str; 8] = [
@@ -47,7 +49,7 @@ struct Carrier {
 }
 
 /// A pinned seed is on the host network, so it needs an address and no CNI.
-pub fn best(inputs: &Inputs, tried: &Tried, is_pinned: bool) -> Result<Placement, Problem> {
+pub fn best(inputs: &Inputs, tried: &Tried, is_pinned: bool, replicas: u32) -> Result<Placement, Problem> {
     let (Some(nodes), wanted) = (&inputs.facts.nodes, &inputs.options.nodes) else { return blind(inputs, tried) };
     let unknown = wanted.names.iter().filter(|name| nodes.iter().all(|node| node.name != **name));
     let mut rejected: Vec<_> = unknown.map(|name| (name.clone(), Problem::new("there is no such node"))).collect();
@@ -63,7 +65,45 @@ pub fn best(inputs: &Inputs, tried: &Tried, is_pinned: bool) -> Result<Placement
         (is_tainted(node), carrier.needs_secret, carrier.is_not_pause, carrier.access, Reverse(memory), &node.name)
     });
     let (node, arch, carrier) = best.ok_or_else(|| no_node(inputs, rejected))?;
-    Ok(around(inputs, tried, node, *arch, &carrier.name, is_pinned))
+    let mut placement = around(inputs, tried, node, *arch, &carrier.name, is_pinned);
+    let family = |address: &IpAddr| Some(address.is_ipv6()) == placement.address.map(|own| own.is_ipv6());
+    let others = fitting(inputs, tried, &placement, is_pinned).filter(|other| is_pinned && other.name != node.name);
+    let addressed =
+        others.filter_map(|other| Some((other.name.clone(), other.addresses.first().copied().filter(family)?)));
+    placement.companions = addressed.take(replicas as usize - 1).collect();
+    Ok(placement)
+}
+
+/// How many replicas fit, one to a node. Without a list of nodes, only trying tells.
+pub fn room(inputs: &Inputs, tried: &Tried, placement: &Placement, is_pinned: bool) -> u32 {
+    let is_named = |node: &&Node| {
+        !is_pinned || placement.preferred.as_ref() == Some(&node.name) || placement.companions.contains_key(&node.name)
+    };
+    let count = match (&inputs.facts.nodes, placement.allowed.names.len()) {
+        (Some(_), _) => fitting(inputs, tried, placement, is_pinned).filter(is_named).count(),
+        (None, 0) => usize::MAX,
+        (None, named) => named,
+    };
+    count.try_into().unwrap_or(u32::MAX)
+}
+
+fn fitting<'a>(
+    inputs: &'a Inputs,
+    tried: &Tried,
+    placement: &Placement,
+    is_pinned: bool,
+) -> impl Iterator<Item = &'a Node> {
+    let has_replica = |node: &Node| {
+        let mut own = inputs.running.replicas().filter(|pod| pod.node() == Some(&node.name));
+        own.any(|pod| pod.is_running() && !inputs.running.is_stranded(pod))
+    };
+    inputs.facts.known_nodes().iter().filter(move |node| {
+        let has_carrier = node.holds(&placement.carrier) || placement.preferred.as_ref() == Some(&node.name);
+        placement.allowed.includes(node)
+            && site_taints(node).all(|taint| placement.tolerated.contains(taint))
+            && (has_replica(node)
+                || (has_carrier && judge(inputs, tried, node, is_pinned).is_ok_and(|(arch, _)| arch == placement.arch)))
+    })
 }
 
 fn judge(inputs: &Inputs, tried: &Tried, node: &Node, is_pinned: bool) -> Result<(Arch, Carrier), Problem> {
@@ -173,6 +213,7 @@ fn around(inputs: &Inputs, tried: &Tried, best: &Node, arch: Arch, carrier: &str
         pull_secrets: inputs.options.pull_secrets.clone(),
         preferred: Some(best.name.clone()),
         address: best.addresses.first().copied(),
+        companions: Default::default(),
         allowed,
         avoided: Vec::new(),
         tolerated: tolerated.into_iter().collect(),
@@ -213,6 +254,7 @@ fn blind(inputs: &Inputs, tried: &Tried) -> Result<Placement, Problem> {
         pull_secrets,
         preferred: None,
         address: None,
+        companions: Default::default(),
         allowed,
         avoided,
         tolerated: Vec::new(),

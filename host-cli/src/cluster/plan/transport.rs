@@ -1,5 +1,6 @@
 //! Chooses how the payload travels.
 
+use super::replicas;
 use super::tried::Tried;
 use crate::cluster::model::options::Via;
 use crate::cluster::model::rights::Purpose;
@@ -24,7 +25,8 @@ pub fn choose(inputs: &Inputs, tried: &Tried) -> Result<Via, Problem> {
     match (chosen(inputs), no_stream(inputs, tried)) {
         (Some(Via::Stream), Some(problem)) => Err(problem.hint(ALLOW_STREAMS).hint("or use --via configmap")),
         (Some(via), _) => Ok(via),
-        (None, None) if !inputs.content.is_small => Ok(Via::Stream),
+        // Only a stream's replicas feed each other. Each replica in ConfigMaps would be fed by the API server.
+        (None, None) if !inputs.content.is_small || replicas::fan_out(inputs).is_some() => Ok(Via::Stream),
         (None, _) => Ok(Via::ConfigMap),
     }
 }

@@ -16,6 +16,8 @@ pub struct Tried {
     pub exposures: BTreeMap<Exposure, Failure>,
     pub stream: Option<String>,
     pub full_chunks: bool,
+    /// A quota has no room for a second replica beside the run's other pods.
+    pub is_quota_tight: bool,
     /// How often the seed's own pod has not started.
     pub failed_starts: usize,
     /// The last spec, if nothing is wrong with its placement. Keeping that keeps the pod, and what was streamed to it.

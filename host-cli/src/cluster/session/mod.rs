@@ -8,7 +8,7 @@ mod undo_log;
 pub use turns::Turn;
 
 use super::api::Api;
-use super::k8s::{Key, Object, Refusal};
+use super::k8s::{Key, Object, PodState, Refusal};
 use super::model::options::Policy;
 use super::model::{Component, Fault, Node, Options, Result, Seed};
 use super::objects::Settings;
@@ -193,6 +193,10 @@ impl Session {
 
     pub fn is_dead(&self, node: &str) -> bool {
         self.dead_nodes().contains(node)
+    }
+
+    pub fn is_stranded(&self, pod: &Pod) -> bool {
+        pod.has_lost_its_node() || pod.node().is_some_and(|node| self.is_dead(node))
     }
 
     pub fn has_made_namespace(&self) -> bool {

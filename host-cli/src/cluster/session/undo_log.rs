@@ -130,9 +130,13 @@ impl UndoLog {
     }
 
     async fn update(&self, object: &Object, live: Object) -> Result<bool, ApiError> {
-        if object.file.is_some() {
-            // It is immutable, and somebody has put other bytes under its name.
-            self.api.delete(&object.key(), live.metadata.uid.as_deref()).await?;
+        // A file is immutable, and differs only if somebody has put other bytes under its name.
+        if object.file.is_some() || object.is_recreated {
+            let (api, key, uid) = (self.api.clone(), object.key(), live.metadata.uid.clone());
+            if object.is_recreated {
+                self.remember(live);
+            }
+            self.write(async move { api.delete(&key, uid.as_deref()).await }).await?;
             return self.create(object).await;
         }
         let (api, update) = (self.api.clone(), object.updating(&live, |key| key.starts_with(seed::PREFIX)));
@@ -206,6 +210,13 @@ impl UndoLog {
             self.lock.confirm().await?;
             let outcome = match self.read(key).await? {
                 Some(live) if !self.seed.owns(&live.metadata) => return Err(self.seed.name_clash(key).into()),
+                // The least role may not update one.
+                Some(live) if key.kind == Kind::ConfigMap => {
+                    match self.api.delete(key, live.metadata.uid.as_deref()).await {
+                        Ok(()) => self.api.create(&old.restoring(None)).await,
+                        Err(error) => Err(error),
+                    }
+                }
                 Some(live) => self.api.replace(&old.restoring(Some(&live))).await,
                 None => self.api.create(&old.restoring(None)).await,
             };

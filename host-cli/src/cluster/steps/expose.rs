@@ -20,7 +20,7 @@ pub async fn keep_on_old(session: &Session, old: &Record) -> Result<()> {
     Ok(())
 }
 
-/// Lets pulls reach the pod of `spec`, and notes in it where relays must forward to.
+/// Lets pulls reach the pods of `spec`, and notes in it where relays and replicas find them.
 pub async fn switch(session: &Session, spec: &mut SeedSpec, rights: &Rights) -> Result<()> {
     // Relays would answer a pull that is meant for the NodePort, and a NodePort would capture the relays' traffic.
     if spec.exposure == Exposure::NodePort {
@@ -28,6 +28,7 @@ pub async fn switch(session: &Session, spec: &mut SeedSpec, rights: &Rights) -> 
     }
     let objects = objects(spec);
     let Some((service, policy)) = objects.service.as_ref().zip(objects.network_policy.as_ref()) else {
+        spec.service_ip = None;
         return session.log.remove(&Key::new(Kind::Service, &spec.seed.name)).await;
     };
     let (service, policy) = (Object::from(service), Object::from(policy));
@@ -39,9 +40,7 @@ pub async fn switch(session: &Session, spec: &mut SeedSpec, rights: &Rights) -> 
         Ok(false)
     };
     tokio::try_join!(session.log.apply(&service), allow_pulls).map_err(Failure::of_exposure)?;
-    if spec.relays.is_some() {
-        let live = session.api.get::<Service>(&spec.seed.name).await.doing("read the seed's Service")?;
-        spec.service_ip = live.as_ref().and_then(cluster_ip);
-    }
+    let live = session.api.get::<Service>(&spec.seed.name).await.doing("read the seed's Service")?;
+    spec.service_ip = live.as_ref().and_then(cluster_ip);
     Ok(())
 }

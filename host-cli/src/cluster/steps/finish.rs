@@ -8,7 +8,7 @@ use crate::cluster::k8s::{Key, Kind, Metadata, PodState};
 use crate::cluster::model::options::Via;
 use crate::cluster::model::{Component, Failure, Inputs, Ledger, OwnPod, Result, SeedSpec, record};
 use crate::cluster::objects::{Settings, objects};
-use crate::cluster::plan::health;
+use crate::cluster::plan::drift;
 use crate::cluster::plan::mirror::Failures;
 use crate::cluster::session::Session;
 use crate::cluster::survey;
@@ -67,7 +67,7 @@ pub async fn undo(session: &Session, payload: &Payload, inputs: &Inputs, has_fai
             return [failures, drop_claim(session).await].concat();
         }
     }
-    let is_clearing = old.is_none() && inputs.options.load.is_some();
+    let is_clearing = old.is_none() && !inputs.options.is_lasting();
     let before = inputs.running.inventory.objects.keys().filter(|key| !is_clearing && key.kind != Kind::Lease);
     let mut kept = BTreeSet::from_iter(before.cloned());
 
@@ -166,9 +166,11 @@ async fn await_others(session: &Session, kept: &BTreeSet<Key>, revisions: &[&str
 async fn old_seed_serves(session: &Session, old_pod: &Pod) -> bool {
     let deadline = Instant::now() + RECOVERY_PATIENCE.min(session.timeout);
     while !old_pod.node().is_some_and(|node| session.is_dead(node)) && Instant::now() < deadline {
-        let Ok(running) = survey::running(&session.api, &session.seed).await else { return false };
+        let Ok(mut running) = survey::running(&session.api, &session.seed).await else { return false };
+        let nodes = running.pods.iter().filter(|pod| session.is_stranded(pod)).filter_map(|pod| pod.node());
+        running.dead_nodes = nodes.map(String::from).collect();
         if let Some((record, pod)) = running.finished().zip(running.pod().filter(|pod| pod.is_ready()))
-            && health::is_in_place(record, &running)
+            && drift::is_in_place(record, &running)
         {
             return match survey::ask(&session.api, pod, &record.spec, RECOVERY_PATIENCE / 3).await {
                 Ok(served) => record.spec.index == Some(served.index),

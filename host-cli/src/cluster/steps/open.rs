@@ -13,6 +13,8 @@ use crate::cluster::survey::{self, Detail};
 use crate::images::Images;
 use crate::injectors::Injectors;
 use crate::problem::Problem;
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Pod;
 use std::time::Duration;
 
 const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
@@ -25,7 +27,8 @@ pub async fn survey(
     injectors: Injectors,
 ) -> Result<(Inputs, Payload)> {
     let Session { api, seed, events, .. } = session;
-    let places_pods = options.mirror.is_some() || options.load.as_ref().is_none_or(|load| load.has_sources);
+    let places_pods =
+        options.mirror.is_some() || options.is_lasting() || options.load.as_ref().is_some_and(|load| load.has_sources);
     let facts = survey::facts(api, options, if places_pods { Detail::WithPods } else { Detail::NodesOnly });
     let (facts, running, payload) =
         tokio::try_join!(facts, survey::running(api, seed), Payload::new(images, injectors, options.via, events))?;
@@ -47,13 +50,17 @@ pub async fn open(session: &Session, inputs: &mut Inputs, tried: &mut Tried) -> 
         Err(Failure { fault: Fault::Refused(_), problem, .. }) => return Ok(vec![*problem]),
         outcome => outcome?,
     }
-    if let Some(node) = silent_node(session, inputs, tried).await? {
+    let replicas = inputs.running.replicas().filter(|pod| pod.is_running());
+    for node in try_join_all(replicas.map(|pod| silent_node(session, inputs, tried, pod))).await?.into_iter().flatten()
+    {
         session.events.note(format!("The seed's node {node} does not answer"));
         let reason = *diagnose::silent_kubelet().failure.problem;
         let known = inputs.facts.nodes.iter_mut().flatten().filter(|own| own.name == node);
         known.for_each(|own| own.health = Health::Down(reason.message.clone()));
         tried.nodes.insert(node, reason);
     }
+    let stranded = inputs.running.replicas().filter(|pod| session.is_stranded(pod));
+    inputs.running.dead_nodes = stranded.filter_map(|pod| pod.node().map(String::from)).collect();
     Ok(checks::problems(inputs))
 }
 
@@ -61,7 +68,12 @@ async fn lock_and_read(session: &Session, inputs: &mut Inputs) -> Result<()> {
     let Session { api, seed, log, .. } = session;
     session.open(inputs.facts.lacks_namespace()).await?;
     // Another run may have changed the seed until now.
-    inputs.running = survey::running(api, seed).await?.readable(seed)?;
+    let surveyed = std::mem::replace(&mut inputs.running, survey::running(api, seed).await?.readable(seed)?);
+    if inputs.options.is_repair && surveyed.spec() != inputs.running.spec() {
+        return Err(Problem::new("another run has changed the seed meanwhile")
+            .hint("run the same command again")
+            .into());
+    }
     // An undo would take what it cannot see now for this run's own.
     if let Some(kind) = inputs.running.inventory.hidden.iter().find(|kind| inputs.facts.rights.allow_listing(**kind)) {
         return Err(Problem::new(format!("the API server refuses to list the seed's {}", kind.resource().1))
@@ -73,16 +85,16 @@ async fn lock_and_read(session: &Session, inputs: &mut Inputs) -> Result<()> {
     if let Some(old) = inputs.running.finished().filter(|old| old.progress == Progress::BeingReplaced) {
         expose::keep_on_old(session, old).await?;
     }
-    let account = Settings::without_pods(seed, &inputs.options.policy).account();
-    log.apply(&Object::from(&account)).await.map(drop)
+    // One that exists is brought up to date after the commit, since it bears a copy of the record.
+    let account = Object::from(&Settings::without_pods(seed, &inputs.options.policy).account());
+    if log.exists(&account.key()) { Ok(()) } else { log.apply(&account).await.map(drop) }
 }
 
-/// The running seed's node, if it is dead. For almost a minute after that, the API calls the node and its pods ready.
-async fn silent_node(session: &Session, inputs: &Inputs, tried: &Tried) -> Result<Option<String>> {
-    let Some((pod, old)) = inputs.running.pod().filter(|pod| pod.is_running()).zip(inputs.running.spec()) else {
+/// A replica's node, if it is dead. For almost a minute after that, the API calls the node and its pods ready.
+async fn silent_node(session: &Session, inputs: &Inputs, tried: &Tried, pod: &Pod) -> Result<Option<String>> {
+    let Some((node, old)) = pod.node().filter(|node| !session.is_dead(node)).zip(inputs.running.spec()) else {
         return Ok(None);
     };
-    let Some(node) = pod.node().filter(|node| !session.is_dead(node)) else { return Ok(None) };
     if pod.has_lost_its_node() {
         session.mark_dead(node);
     } else if survey::ask(&session.api, pod, old, ANSWER_PATIENCE).await.is_err() {

@@ -49,7 +49,7 @@ impl Payload {
         Ok(())
     }
 
-    /// Completes a spec with its chunks, unless it is for a stream.
+    /// Completes a spec with its chunks, unless it is for a stream or keeps those that it has.
     pub async fn attach(
         &mut self,
         spec: SeedSpec,
@@ -57,7 +57,7 @@ impl Payload {
         tried: &Tried,
         events: &Events,
     ) -> Result<SeedSpec> {
-        if spec.via == Via::Stream {
+        if spec.via == Via::Stream || inputs.options.is_repair {
             return Ok(spec);
         }
         if self.packed.is_none() {

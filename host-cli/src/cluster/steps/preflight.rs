@@ -42,7 +42,7 @@ impl Preflight<'_> {
         let files = objects.injectors.iter().chain(&objects.payload).map(|file| &file.object);
         let files = Vec::from_iter(files.filter(|file| !self.exists(&file.key())));
         let mut samples = Vec::from_iter(files.iter().take(2).copied().cloned());
-        samples.push(Object::from(&objects.account));
+        samples.extend([Object::from(&settings.account())].into_iter().chain(objects.wanted.clone()));
         samples.extend((!self.has_namespace()).then(|| Object::from(&settings.namespace())));
         samples.extend(
             (self.inputs.options.probe != Probe::None).then(|| self.pod(short_lived::probe(self.spec, "1", None))),
@@ -53,8 +53,13 @@ impl Preflight<'_> {
         let (refusals, quotas, taken, imposed) =
             tokio::try_join!(self.refusals(samples), quotas, self.taken_node_port(), self.imposed(&objects))?;
 
+        let wanted = objects.wanted.as_ref().filter(|own| !self.exists(&own.key()));
         let over_quota = [Kind::ConfigMap, Kind::Secret].into_iter().filter_map(|kind| {
-            checks::object_quota(quotas.as_deref()?, kind, files.iter().filter(|file| file.kind == kind).count())
+            checks::object_quota(
+                quotas.as_deref()?,
+                kind,
+                files.iter().copied().chain(wanted).filter(|file| file.kind == kind).count(),
+            )
         });
         Ok(refusals.into_iter().map(|failure| *failure.problem).chain(over_quota).chain(taken).chain(imposed).collect())
     }

@@ -1,7 +1,8 @@
 //! Starts the relays on one port, and removes those that are no longer wanted.
 
 use super::payload::Payload;
-use super::{upload, wait};
+use super::upload;
+use super::wait::{self, Needs};
 use crate::cluster::k8s::{Key, Kind, Metadata, Object, PodState};
 use crate::cluster::model::{Failure, Fault, Node, Result, SeedSpec};
 use crate::cluster::objects::{Relay, Settings};
@@ -28,7 +29,7 @@ pub async fn start(
     wanted: Wanted<'_>,
 ) -> Result<BTreeSet<String>> {
     let Some(plan) = spec.relays.as_ref().filter(|_| !wanted.relays.is_empty()) else { return Ok(BTreeSet::new()) };
-    if spec.upstream().is_none() {
+    if spec.upstreams().is_empty() {
         return Err(Problem::new("the seed's Service has no cluster IP").into());
     }
     remove(session, &wanted.prefix, wanted.relays).await?;
@@ -67,7 +68,7 @@ async fn await_group(
         let needed = expected.as_ref().map_or(1, BTreeSet::len);
         let is_done = |pods: &[&Pod]| (pods.iter().filter(|pod| pod.is_ready()).count() >= needed).then_some(());
         let Err(failure) =
-            wait::pods(session, relay.daemon_set.metadata.name(), &relay.revision, matters, is_done).await
+            wait::pods(session, relay.daemon_set.metadata.name(), &relay.revision, matters, Needs::All, is_done).await
         else {
             return Ok(expected.unwrap_or_default());
         };

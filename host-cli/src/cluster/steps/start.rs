@@ -1,21 +1,30 @@
-//! Starts the seed's pod beside the old one, and waits for it.
+//! Starts the seed's pods beside the old ones, and waits for them.
 
-use super::wait;
+use super::wait::{self, Needs};
 use crate::cluster::k8s::PodState;
 use crate::cluster::model::options::Via;
-use crate::cluster::model::{Component, Failure, OwnPod, Result, Running, SeedSpec, record};
+use crate::cluster::model::{Component, Failure, Fault, OwnPod, Result, Running, SeedSpec, record};
 use crate::cluster::objects::{Objects, sendable};
 use crate::cluster::session::Session;
 use crate::problem::Problem;
 use k8s_openapi::api::core::v1::Pod;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
-/// Gives the pod once it is ready or, if it is to take a stream, once it runs.
-pub async fn start(session: &Session, spec: &SeedSpec, objects: &Objects, running: &Running) -> Result<Pod> {
+/// Gives the first pod that is ready or, if it is to take a stream, that runs. `scale` is the number of pods to ask for.
+pub async fn start(
+    session: &Session,
+    spec: &SeedSpec,
+    objects: &Objects,
+    running: &Running,
+    scale: u32,
+) -> Result<Pod> {
     let (revision, is_stream) = (objects.revision(), spec.via == Via::Stream);
     let deployment = record::provisional(objects.deployment.clone(), running.finished());
-    let is_new = session.log.apply(&sendable(spec, &deployment)).await.map_err(Failure::of_exposure)?;
+    let is_new = session.log.apply(&sendable(spec, &deployment, scale)).await.map_err(Failure::of_exposure)?;
     if is_new && !running.has_pod_of(revision) {
-        let place = spec.placement.preferred.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+        let preferred = spec.placement.preferred.as_ref().map(|node| format!(" on {node}"));
+        let place = if scale > 1 { format!(" on {scale} nodes") } else { preferred.unwrap_or_default() };
         session.events.step(format!("Starting the seed{place} in {}", spec.placement.carrier));
     }
     // A kubelet backs off for up to two minutes from a pod whose chunks were missing, so a new pod is quicker.
@@ -23,23 +32,61 @@ pub async fn start(session: &Session, spec: &SeedSpec, objects: &Objects, runnin
     for pod in running.pods_of(Component::Registry).filter(has_waited) {
         session.discard(pod).await?;
     }
-    let is_there = |pod: &&&Pod| if is_stream { pod.is_running() } else { pod.is_ready() };
-    wait::pods(
-        session,
-        &spec.seed.name,
-        revision,
-        |_| true,
-        |pods| pods.iter().find(is_there).map(|pod| (*pod).clone()),
-    )
-    .await
+    let best = |pods: &[&Pod]| {
+        let there = pods.iter().filter(|pod| is_there(spec, pod) && !session.is_stranded(pod));
+        there.max_by_key(|pod| pod.is_ready()).map(|pod| (*pod).clone())
+    };
+    wait::pods(session, &spec.seed.name, revision, |_| true, Needs::Any, best).await
 }
 
-/// Waits for this very pod, since another of its template would not have what was streamed to it.
-pub async fn ready(session: &Session, pod: &Pod) -> Result<()> {
-    let verdict = |pods: &[&Pod]| match pods.first() {
-        None => Some(Err(Problem::new(format!("the seed's pod {} was deleted during this run", pod.name())).into())),
-        Some(now) => now.is_ready().then_some(Ok(())),
+fn is_there(spec: &SeedSpec, pod: &Pod) -> bool {
+    if spec.via == Via::Stream { pod.is_running() } else { pod.is_ready() }
+}
+
+/// Waits for `count` pods beside `first`, as [`start`] waits for that. Also gives why there are fewer.
+pub async fn others(
+    session: &Session,
+    spec: &SeedSpec,
+    first: &Pod,
+    count: u32,
+) -> Result<(Vec<Pod>, Option<Failure>)> {
+    let is_other = |pod: &Pod| pod.metadata.uid != first.metadata.uid;
+    several(session, first.revision().unwrap_or_default(), count, is_other, |pod| is_there(spec, pod)).await
+}
+
+/// Waits until `count` pods of `revision` that matter are `done`, are on a dead node, or are stuck. Gives the first kind.
+pub async fn several(
+    session: &Session,
+    revision: &str,
+    count: u32,
+    matters: impl Fn(&Pod) -> bool,
+    done: impl Fn(&Pod) -> bool,
+) -> Result<(Vec<Pod>, Option<Failure>)> {
+    let found = RefCell::new(Vec::new());
+    let is_awaited = |pod: &Pod| matters(pod) && (done(pod) || session.is_stranded(pod));
+    let tally = |pods: &[&Pod]| {
+        let awaited = Vec::from_iter(pods.iter().filter(|pod| is_awaited(pod)));
+        found.replace(awaited.iter().filter(|pod| !session.is_stranded(pod)).map(|pod| (**pod).clone()).collect());
+        (awaited.len() >= count as usize).then_some(())
     };
-    let is_it = |other: &Pod| other.metadata.uid == pod.metadata.uid;
-    wait::pods(session, &session.seed.name, pod.revision().unwrap_or_default(), is_it, verdict).await?
+    let outcome = match count {
+        0 => Ok(()),
+        _ => wait::pods(session, &session.seed.name, revision, &matters, Needs::Several(&is_awaited), tally).await,
+    };
+    match outcome {
+        Err(failure) if matches!(failure.fault, Fault::Unanswered | Fault::Other) => Err(failure),
+        outcome => Ok((found.into_inner(), outcome.err())),
+    }
+}
+
+/// Waits for these very pods, since another of their template would not have what was streamed to them.
+pub async fn ready(session: &Session, own: &[Pod]) -> Result<()> {
+    let uids = BTreeSet::from_iter(own.iter().map(|pod| &pod.metadata.uid));
+    let verdict = |pods: &[&Pod]| match pods.len() == uids.len() {
+        false => Some(Err(Problem::new("a pod of the seed was deleted during this run").into())),
+        true => pods.iter().all(|pod| pod.is_ready()).then_some(Ok(())),
+    };
+    let Some(revision) = own.first().and_then(|pod| pod.revision()) else { return Ok(()) };
+    wait::pods(session, &session.seed.name, revision, |pod| uids.contains(&pod.metadata.uid), Needs::All, verdict)
+        .await?
 }

@@ -1,5 +1,7 @@
-//! Sends the seed's pod the blobs that it lacks, through `exec`. The pod serves them only after the commit.
+//! Gets one streamed pod the blobs that it lacks, through `exec`. It names the new images only when it is told to serve.
 
+use super::allowance::Allowance;
+use super::frames;
 use crate::cluster::api::{ApiError, Cause, Exec};
 use crate::cluster::k8s::PodState;
 use crate::cluster::model::{CONTAINER, Failure, Fault, OwnPod, Result};
@@ -10,51 +12,27 @@ use crate::cluster::plan::resume::{Next, Reach, Tries};
 use crate::cluster::session::Session;
 use crate::images::{Blob, Images};
 use crate::problem::Problem;
-use anyhow::Context;
 use futures::{SinkExt, StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::stream::{Command, Reply};
-use std::cell::Cell;
-use std::io::{self, Read};
+use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
-const PIECE_BYTES: u64 = 256 << 10;
 /// A write hangs for ever once the other end has died.
 const STALL: Duration = Duration::from_secs(45);
-
-/// How much may travel before the proof. A failed proof can call for another pod, and what this one has is then lost.
-pub struct Allowance {
-    left: Cell<u64>,
-    is_lifted: watch::Sender<bool>,
-}
-
-impl Allowance {
-    /// A quarter of the payload, for a whole run.
-    pub fn new(images: &Images) -> Self {
-        Self { left: Cell::new(images.size() / 4), is_lifted: watch::Sender::new(false) }
-    }
-
-    pub fn lift(&self) {
-        self.is_lifted.send_replace(true);
-    }
-
-    /// Waits until `bytes` may be sent. Gives whether the limit is lifted.
-    async fn spend(&self, bytes: u64) -> bool {
-        match self.left.get().checked_sub(bytes) {
-            Some(left) => self.left.set(left),
-            None => drop(self.is_lifted.subscribe().wait_for(|is_lifted| *is_lifted).await),
-        }
-        *self.is_lifted.borrow()
-    }
-}
+/// A peer may be busy with other replicas for a moment.
+const COPY_TRIES: u32 = 4;
 
 enum Break {
     /// The API server, or a proxy before it, will not open the stream.
     Refused(String),
     Passing(String),
+    /// The pod has said no.
+    Declined(String),
     Lasting(Failure),
 }
 
@@ -64,60 +42,60 @@ impl<E: Into<Failure>> From<E> for Break {
     }
 }
 
+/// What the pods of a seed are to get.
+#[derive(Clone, Copy)]
+pub struct Delivery<'a> {
+    pub session: &'a Session,
+    pub index: &'a Digest,
+    pub generation: u64,
+    /// `None` in a repair, where only the replicas have them.
+    pub images: Option<&'a Images>,
+    pub allowance: &'a Allowance,
+}
+
 pub struct Stream<'a> {
-    session: &'a Session,
-    pod: &'a Pod,
-    images: &'a Images,
-    allowance: &'a Allowance,
+    delivery: Delivery<'a>,
+    pub pod: Pod,
+    /// A replica that has the images. Copying from that spares the link to the API server.
+    peer: Option<SocketAddr>,
+    failed_copies: u32,
     tries: Tries,
     /// What the pod lacked when the current try opened.
     lacked: Option<u64>,
-    /// A connection that has carried every blob.
-    filled: Option<Exec>,
-    may_have_committed: bool,
-    is_committed: bool,
+    /// A connection on which the pod has said that it has every blob.
+    staged: Option<Exec>,
 }
 
 impl<'a> Stream<'a> {
-    pub fn new(session: &'a Session, pod: &'a Pod, images: &'a Images, allowance: &'a Allowance) -> Self {
-        let tries = Tries::default();
-        Self {
-            session,
-            pod,
-            images,
-            allowance,
-            tries,
-            lacked: None,
-            filled: None,
-            may_have_committed: false,
-            is_committed: false,
-        }
+    pub fn new(delivery: Delivery<'a>, pod: Pod, peer: Option<SocketAddr>) -> Self {
+        Self { delivery, pod, peer, failed_copies: 0, tries: Tries::default(), lacked: None, staged: None }
     }
 
-    /// Sends the blobs. What the pod serves stays as it is.
-    pub async fn fill(&mut self) -> Result<()> {
+    /// What the pod serves by name stays as it is.
+    pub async fn stage(&mut self) -> Result<()> {
         self.resume_until(false).await
     }
 
-    /// Makes the pod serve the new images and drop the old. [`Fault::Unanswered`] means that it may have done so.
-    pub async fn commit(&mut self) -> Result<()> {
-        let outcome = self.resume_until(true).await;
-        outcome.map_err(
-            |failure| if self.may_have_committed { Failure { fault: Fault::Unanswered, ..failure } } else { failure },
-        )
+    /// Makes the pod serve the new images in place of the old.
+    pub async fn serve(&mut self) -> Result<()> {
+        self.resume_until(true).await
     }
 
-    async fn resume_until(&mut self, commits: bool) -> Result<()> {
-        let (events, mut last_why) = (&self.session.events, String::new());
+    async fn resume_until(&mut self, serves: bool) -> Result<()> {
+        let (session, mut last_why) = (self.delivery.session, String::new());
         loop {
             let started = Instant::now();
-            let (reach, why) = match self.try_once(commits).await {
+            let (reach, why) = match self.try_once(serves).await {
                 Ok(()) => return Ok(()),
                 Err(Break::Lasting(failure)) => return Err(failure),
+                Err(Break::Declined(why)) => {
+                    self.give_up_peer(why).await?;
+                    continue;
+                }
                 Err(Break::Refused(why)) => (Reach::Refusal, why),
                 Err(Break::Passing(why)) => (self.lacked.take().map_or(Reach::Silence, Reach::Opened), why),
             };
-            let pause = match self.tries.after(reach, started.elapsed(), self.session.timeout) {
+            let pause = match self.tries.after(reach, started.elapsed(), session.timeout) {
                 Next::TryAfter(pause) => pause,
                 Next::FallBack => return Err(Failure::new(Fault::NoStream, Problem::new(why))),
                 Next::GiveUp => {
@@ -126,59 +104,57 @@ impl<'a> Stream<'a> {
                 }
             };
             if matches!(reach, Reach::Opened(_)) || why != last_why {
-                events.note(format!("The stream broke ({why}); resuming"));
+                session.events.note(format!("The stream broke ({why}); resuming"));
             }
             last_why = why;
             tokio::time::sleep(pause).await;
         }
     }
 
-    async fn try_once(&mut self, commits: bool) -> Result<(), Break> {
-        if self.is_committed {
-            return Ok(());
-        }
-        let mut exec = match self.filled.take() {
-            Some(exec) => exec,
-            None => self.send_blobs().await?,
-        };
-        if !commits {
-            self.filled = Some(exec);
-            return Ok(());
-        }
-        self.session.confirm_lock().await?;
-        let (index, was_in_doubt) = (self.images.index(), std::mem::replace(&mut self.may_have_committed, true));
-        write(
-            &mut exec.input,
-            Command::Commit { digest: Digest::of(&index), size: index.len() as u64 }.to_string().into(),
-        )
-        .await?;
-        for piece in index.chunks(PIECE_BYTES as usize) {
-            write(&mut exec.input, piece.into()).await?;
-        }
-        match timeout(self.session.timeout.max(STALL), next_reply(&mut exec.lines)).await.map_err(|_| stalled())? {
-            Ok(Reply::Done) => self.is_committed = true,
-            Ok(_) => return Err(out_of_turn()),
-            Err(refusal @ Break::Lasting(_)) => {
-                self.may_have_committed = was_in_doubt;
-                return Err(refusal);
+    /// Returns if there is another way to try: the peer again, or the stream itself.
+    async fn give_up_peer(&mut self, why: String) -> Result<()> {
+        let (events, node) = (&self.delivery.session.events, self.pod.node().unwrap_or("its node"));
+        self.failed_copies += 1;
+        match (self.peer, self.delivery.images) {
+            (Some(_), _) if self.failed_copies < COPY_TRIES => tokio::time::sleep(Duration::from_secs(1)).await,
+            (Some(_), Some(_)) => {
+                events.warning(format!(
+                    "the replica on {node} gets a stream of its own, and may not refill by itself: {why}"
+                ));
+                self.peer = None;
             }
-            Err(other) => return Err(other),
+            (None, None) => return Err(Failure::new(Fault::NoCopy, Problem::new(why))),
+            _ => return Err(Problem::new(format!("the seed refused the stream: {why}")).into()),
         }
         Ok(())
     }
 
-    async fn send_blobs(&mut self) -> Result<Exec, Break> {
-        let (session, node) = (self.session, self.pod.node().unwrap_or("the node"));
+    async fn try_once(&mut self, serves: bool) -> Result<(), Break> {
+        let Delivery { session, index, generation, .. } = self.delivery;
+        let mut exec = match self.staged.take() {
+            Some(exec) => exec,
+            None => self.open_and_stage().await?,
+        };
+        if !serves {
+            self.staged = Some(exec);
+            return Ok(());
+        }
+        session.confirm_lock().await?;
+        ask(session, &mut exec, Command::Serve { index: index.clone(), generation }, Reply::Done).await
+    }
+
+    async fn open_and_stage(&mut self) -> Result<Exec, Break> {
+        let Delivery { session, index, images, .. } = self.delivery;
+        let node = self.pod.node().unwrap_or("the node");
         session.confirm_lock().await?;
         let opening = session.api.tunnels.exec(self.pod.name(), CONTAINER, &[INJECTOR_PATH, "receive"]);
-        let Exec { mut input, mut lines } =
-            timeout(STALL, opening).await.unwrap_or(Err(ApiError::unanswered())).map_err(unopened)?;
+        let mut exec = timeout(STALL, opening).await.unwrap_or(Err(ApiError::unanswered())).map_err(unopened)?;
         // After a restart, the seed first verifies all that it has.
         let holdings =
-            timeout(session.timeout.max(STALL), read_holdings(&mut lines)).await.map_err(|_| stalled())??;
+            timeout(session.timeout.max(STALL), read_holdings(&mut exec.lines)).await.map_err(|_| stalled())??;
 
-        let lacking = holdings.lacking(self.images);
-        let mut left: u64 = lacking.iter().map(|(blob, offset)| blob.size() - offset).sum();
+        let mut lacking = images.map(|images| holdings.lacking(images)).unwrap_or_default();
+        let left: u64 = lacking.iter().map(|(blob, offset)| blob.size() - offset).sum();
         self.lacked = Some(left);
         holdings.check_room(&lacking, self.pod.limit(limits::DISK), node)?;
         if holdings.is_left_tight(left) {
@@ -186,28 +162,53 @@ impl<'a> Stream<'a> {
                 "{node} will have under a tenth of its disk free, which is where a kubelet starts to evict pods"
             ));
         }
+        if let Some(images) = images.filter(|_| self.peer.is_none()) {
+            lacking.push((Blob::made(images.index()), 0));
+            self.send(&mut exec, lacking, left).await?;
+        }
+        ask(session, &mut exec, Command::Stage { index: index.clone(), from: self.peer }, Reply::Staged).await?;
+        Ok(exec)
+    }
+
+    async fn send(
+        &self,
+        Exec { input, lines }: &mut Exec,
+        blobs: Vec<(Blob, u64)>,
+        mut left: u64,
+    ) -> Result<(), Break> {
+        let Delivery { session, allowance, .. } = self.delivery;
         let sending = async {
-            // Reading and hashing go on beside the sending, a few pieces ahead.
-            let (sender, mut pieces) = mpsc::channel(8);
-            let reading = tokio::task::spawn_blocking(move || read_pieces(&lacking, &sender));
+            // Reading and hashing go on beside the sending, a few frames ahead.
+            let (sender, mut frames) = mpsc::channel(8);
+            let reading = tokio::task::spawn_blocking(move || frames::read(&blobs, &sender));
             let mut is_shown = false;
-            while let Some((piece, size)) = pieces.recv().await {
+            while let Some((frame, size)) = frames.recv().await {
                 // Until then, the user is shown the proof.
-                if self.allowance.spend(size).await && !std::mem::replace(&mut is_shown, true) {
+                if allowance.spend(size).await && !std::mem::replace(&mut is_shown, true) {
                     session.events.transfer("Streaming", left);
                 }
                 session.confirm_lock().await?;
-                write(&mut input, piece).await?;
+                write(input, frame).await?;
+                session.events.advanced(if is_shown { size.min(left) } else { 0 });
                 left = left.saturating_sub(size);
-                session.events.advanced(if is_shown { size } else { 0 });
             }
             Ok::<_, Break>(reading.await.map_err(anyhow::Error::from)??)
         };
         tokio::select! {
-            outcome = sending => outcome?,
-            early = next_reply(&mut lines) => return Err(early.err().unwrap_or_else(out_of_turn)),
+            outcome = sending => outcome,
+            early = next_reply(lines) => Err(early.err().unwrap_or_else(out_of_turn)),
         }
-        Ok(Exec { input, lines })
+    }
+}
+
+/// A pod that copies tells of its progress, so only silence ends the wait.
+async fn ask(session: &Session, exec: &mut Exec, command: Command, expected: Reply) -> Result<(), Break> {
+    write(&mut exec.input, command.to_string().into()).await?;
+    loop {
+        match timeout(session.timeout.max(STALL), next_reply(&mut exec.lines)).await.map_err(|_| stalled())?? {
+            Reply::Copied(_) => {}
+            reply => return if reply == expected { Ok(()) } else { Err(out_of_turn()) },
+        }
     }
 }
 
@@ -243,7 +244,7 @@ async fn next_reply(replies: &mut BoxStream<'_, io::Result<String>>) -> Result<R
     match Reply::parse(&line) {
         // The seed has dropped the bad part, and our own copy is checked as it is read, so another try can mend it.
         Some(Reply::Error(message)) if message.contains("does not match its digest") => Err(Break::Passing(message)),
-        Some(Reply::Error(message)) => Err(Problem::new(format!("the seed refused the stream: {message}")).into()),
+        Some(Reply::Error(message)) => Err(Break::Declined(message)),
         Some(reply) => Ok(reply),
         None => Err(Break::Passing(format!("the seed answered '{line}'"))),
     }
@@ -259,23 +260,4 @@ async fn read_holdings(replies: &mut BoxStream<'_, io::Result<String>>) -> Resul
             _ => return Err(out_of_turn()),
         }
     }
-}
-
-/// Each piece comes with the bytes of content in it.
-fn read_pieces(blobs: &[(Blob, u64)], sender: &mpsc::Sender<(Vec<u8>, u64)>) -> anyhow::Result<()> {
-    let emit = |piece: Vec<u8>, size| sender.blocking_send((piece, size)).ok().context("the stream has ended");
-    for (blob, offset) in blobs {
-        emit(Command::Blob { digest: blob.digest.clone(), offset: *offset, size: blob.size() }.to_string().into(), 0)?;
-        let mut content = blob.open()?;
-        // The part that the seed has is read too, since only the whole can be verified.
-        io::copy(&mut content.by_ref().take(*offset), &mut io::sink())?;
-        loop {
-            let mut piece = Vec::with_capacity(PIECE_BYTES.min(blob.size()) as usize);
-            match content.by_ref().take(PIECE_BYTES).read_to_end(&mut piece)? {
-                0 => break,
-                size => emit(piece, size as u64)?,
-            }
-        }
-    }
-    Ok(())
 }

@@ -4,7 +4,7 @@ use crate::cluster::api::{Filter, Watch};
 use crate::cluster::k8s::PodState;
 use crate::cluster::model::seed::REVISION;
 use crate::cluster::model::{Fault, OwnPod, Result};
-use crate::cluster::plan::diagnose;
+use crate::cluster::plan::diagnose::{self, Stuck};
 use crate::cluster::session::Session;
 use crate::cluster::survey::{self, Doing};
 use crate::problem::Problem;
@@ -18,12 +18,24 @@ use tokio::time::{Instant, sleep_until};
 /// While a pod lingers, the nodes are read this often to see whether its own has died.
 const NODES_EVERY: Duration = Duration::from_secs(5);
 
+/// Which of the pods must be stuck for a wait to be useless.
+#[derive(Clone, Copy)]
+pub enum Needs<'a> {
+    /// All are needed, so one that is stuck ends the wait.
+    All,
+    /// One is enough, so all must be stuck.
+    Any,
+    /// As many as can be had. Those that pass this test are there, and all others must be stuck.
+    Several(&'a dyn Fn(&Pod) -> bool),
+}
+
 /// Waits until `done` makes something of those pods of `revision` that matter. `workload` names what creates them.
 pub async fn pods<T>(
     session: &Session,
     workload: &str,
     revision: &str,
     matters: impl Fn(&Pod) -> bool,
+    needs: Needs<'_>,
     done: impl Fn(&[&Pod]) -> Option<T>,
 ) -> Result<T> {
     let mut pods =
@@ -41,10 +53,20 @@ pub async fn pods<T>(
         }
         let warnings =
             Vec::from_iter(events.iter().flat_map(Watch::objects).filter(|event| is_recent(&event.last_timestamp)));
-        let of_pods = current.iter().filter_map(|pod| diagnose::pod(&session.seed, pod, &warnings));
-        let of_workload =
-            || diagnose::workload(workload, &warnings).filter(|_| current.iter().all(|pod| pod.is_ready()));
-        let stuck = of_pods.min_by_key(|stuck| stuck.patience).or_else(of_workload);
+        let is_there = |pod: &Pod| if let Needs::Several(is_there) = needs { is_there(pod) } else { pod.is_ready() };
+        let awaited = current.iter().filter(|pod| !is_there(pod));
+        let diagnoses = awaited.clone().map(|pod| diagnose::pod(&session.seed, pod, &warnings));
+        let of_pods = match needs {
+            Needs::All => diagnoses.flatten().min_by_key(|stuck| stuck.patience),
+            // An unschedulable pod says the least about a node or a carrier, so any other is told of first.
+            _ => diagnoses.collect::<Option<Vec<_>>>().and_then(|all| {
+                let patience = all.iter().map(|stuck| stuck.patience).max()?;
+                all.into_iter()
+                    .min_by_key(|stuck| stuck.failure.node.is_none())
+                    .map(|stuck| Stuck { patience, ..stuck })
+            }),
+        };
+        let stuck = of_pods.or_else(|| diagnose::workload(workload, &warnings).filter(|_| awaited.count() == 0));
         suspected = stuck.as_ref().map(|stuck| {
             suspected
                 .take()
@@ -74,10 +96,22 @@ pub async fn pods<T>(
 /// Waits for those of the seed's pods to go that a controller is deleting. One is deleted by force only if its node is
 /// dead or, with `force`, when the time is up.
 pub async fn gone(session: &Session, is_doomed: impl Fn(&Pod) -> bool, force: bool) -> Result<()> {
+    let lingering = lingering(session, is_doomed, force).await?;
+    if lingering.is_empty() {
+        return Ok(());
+    }
+    let place = |pod: &Pod| format!("{} on {}", pod.name(), pod.node().unwrap_or("no node"));
+    let message = format!("these pods have not stopped within {}:", humantime::format_duration(session.timeout));
+    Err(Problem::new(message)
+        .details(lingering.iter().map(place))
+        .hint("look at their nodes and their finalizers, or raise --timeout")
+        .into())
+}
+
+/// As [`gone`], but gives the pods that are left when the time is up.
+pub async fn lingering(session: &Session, is_doomed: impl Fn(&Pod) -> bool, force: bool) -> Result<Vec<Pod>> {
     let mut watch = Watch::<Pod>::new(&session.api, &Filter::labels(session.seed.selector()));
-    let is_stranded = |pod: &Pod| {
-        pod.is_terminating() && (pod.has_lost_its_node() || pod.node().is_some_and(|node| session.is_dead(node)))
-    };
+    let is_stranded = |pod: &Pod| pod.is_terminating() && session.is_stranded(pod);
     let is_settled = |watch: &Watch<Pod>| watch.objects().filter(|pod| is_doomed(pod)).all(is_stranded).then_some(());
     let deadline = Instant::now() + session.timeout;
     while Instant::now() < deadline {
@@ -105,13 +139,5 @@ pub async fn gone(session: &Session, is_doomed: impl Fn(&Pod) -> bool, force: bo
             }
         });
     }
-    if lingering.is_empty() {
-        return Ok(());
-    }
-    let place = |pod: &&Pod| format!("{} on {}", pod.name(), pod.node().unwrap_or("no node"));
-    let message = format!("these pods have not stopped within {}:", humantime::format_duration(session.timeout));
-    Err(Problem::new(message)
-        .details(lingering.iter().map(place))
-        .hint("look at their nodes and their finalizers, or raise --timeout")
-        .into())
+    Ok(lingering.into_iter().cloned().collect())
 }

@@ -1,9 +1,10 @@
 //! Puts a seed's block into the nodes' registry files and takes it out again, by a short-lived pod on each.
 
 use super::payload::Payload;
-use super::{upload, wait};
+use super::upload;
+use super::wait::{self, Needs};
 use crate::cluster::api::{Filter, Watch};
-use crate::cluster::k8s::{Key, Object};
+use crate::cluster::k8s::{Key, Kind, Object, PodState};
 use crate::cluster::model::{Component, Entry, Failure, Fault, Health, Ledger, Node, OwnPod, Result};
 use crate::cluster::objects::Settings;
 use crate::cluster::objects::short_lived::{self, Target};
@@ -13,6 +14,7 @@ use crate::cluster::session::Session;
 use crate::cluster::survey::{self, Doing};
 use crate::problem::{Problem, count};
 use futures::{StreamExt, stream};
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -38,8 +40,8 @@ pub struct Outcome {
 impl Writers<'_> {
     /// Leads from whatever the stored ledger allows for to `wanted`, or to no mirror.
     pub async fn set(&self, wanted: Option<&Ledger>) -> Result<Outcome> {
-        let Session { api, seed, log, events, .. } = self.session;
-        let stored = survey::ledger(api, seed).await?;
+        let Session { seed, log, events, .. } = self.session;
+        let (stored, unstopped) = self.stop_joiners().await?;
         let Some(mut next) = wanted.or(stored.as_ref()).cloned() else { return Ok(Outcome::default()) };
         let stored = stored.unwrap_or_default();
         next.nodes.retain(|_, _| wanted.is_some());
@@ -56,7 +58,9 @@ impl Writers<'_> {
             }
             None => true,
         });
+        let blocked = Vec::from_iter(unstopped.into_iter().filter(|(node, _)| stale.nodes.remove(node).is_some()));
         let mut outcome = Outcome { unrestored: self.restore(stale).await, ..Default::default() };
+        outcome.unrestored.extend(blocked);
         next.nodes.extend(stored.nodes.into_iter().filter(|(node, _)| outcome.unrestored.contains_key(node)));
         if next.nodes.is_empty() {
             return log.remove(&Ledger::key(seed)).await.map(|()| outcome);
@@ -84,6 +88,36 @@ impl Writers<'_> {
                 }
             }
         }
+    }
+
+    /// They would write again after us. Gives the stored ledger, which then has the nodes that they may have written on,
+    /// and the nodes on which one has not stopped.
+    async fn stop_joiners(&self) -> Result<(Option<Ledger>, Failures)> {
+        let Session { api, seed, log, .. } = self.session;
+        let (mut stored, prefix) = (survey::ledger(api, seed).await?, format!("{}-joiner-", seed.name));
+        let joiners =
+            Vec::from_iter(log.existing(Kind::DaemonSet).into_iter().filter(|key| key.name.starts_with(&prefix)));
+        if joiners.is_empty() {
+            return Ok((stored, Failures::new()));
+        }
+        if let Some(ledger) = &mut stored {
+            let (known, own) = (ledger.nodes.len(), Filter::labels(seed.selector_of(Component::Joiner)));
+            let sets = api.list::<DaemonSet>(&own).await.doing("list the seed's DaemonSets")?;
+            let pods = api.list::<Pod>(&own).await.doing("list the seed's pods")?;
+            ledger.adopt_possible(&sets, &pods, self.nodes.unwrap_or_default());
+            if ledger.nodes.len() > known {
+                log.apply(&Object::from(&Settings { policy: &ledger.policy, ..self.settings }.ledger(ledger))).await?;
+            }
+        }
+        for key in &joiners {
+            log.remove(key).await?;
+        }
+        // One whose init container has ended writes no more, so its pod may take its time to go.
+        let may_write = |pod: &Pod| Component::Joiner.includes(&pod.metadata) && pod.phase() == Some("Pending");
+        let failure = |pod: &Pod| {
+            Some((pod.node()?.into(), Problem::new(format!("its pod {} has not stopped in time", pod.name()))))
+        };
+        Ok((stored, wait::lingering(self.session, may_write, false).await?.iter().filter_map(failure).collect()))
     }
 
     /// Provides what the writers need, and ends those of an earlier run, which could still overtake them.
@@ -144,9 +178,15 @@ impl Writers<'_> {
         let pod = short_lived::writer(self.settings, ledger, entry, target, writes);
         let _turn = self.session.launch(&pod).await?;
         let (name, revision) = (pod.name(), pod.revision().unwrap_or_default());
-        let ended =
-            wait::pods(self.session, name, revision, |other| other.name() == name, |pods| last_words(pods.first()?))
-                .await;
+        let ended = wait::pods(
+            self.session,
+            name,
+            revision,
+            |other| other.name() == name,
+            Needs::All,
+            |pods| last_words(pods.first()?),
+        )
+        .await;
         self.session.discard(&pod).await?;
         Ok(ended?.map_err(Problem::new)?)
     }

@@ -84,6 +84,21 @@ pub async fn other_seeds(api: &Api, own: &Seed) -> Result<Vec<OtherSeed>> {
     Ok(deployments.filter_map(|(seed, object)| Some(OtherSeed { seed, port: record::port_of(&object)? })).collect())
 }
 
+/// Also those whose Deployment is gone. `like` lends them its login.
+pub async fn all_seeds(api: &Api, like: &Seed) -> Result<Vec<Seed>> {
+    let (filter, mut seeds) =
+        (Filter::labels(format!("{MANAGED_BY}={OCISEED},{COMPONENT}={}", Component::Registry.name())), Vec::new());
+    for kind in [Kind::Deployment, Kind::ServiceAccount] {
+        let found = api.list_metadata(&collection_path(kind.resource(), None), &filter).await;
+        let recorded =
+            found.doing("look for seeds")?.into_iter().filter(|own| own.annotation(record::ANNOTATION).is_some());
+        seeds.extend(recorded.filter_map(|object| like.owner_of(&object)));
+    }
+    seeds.sort_by_key(ToString::to_string);
+    seeds.dedup();
+    Ok(seeds)
+}
+
 /// In every namespace, or in ours if that is all that we may see.
 pub async fn of_other_seeds(
     api: &Api,

@@ -8,7 +8,7 @@ mod status;
 mod users;
 
 pub use edge::Doing;
-pub use facts::{Detail, facts, namespace, nodes, of_other_seeds, other_seeds, platforms};
+pub use facts::{Detail, all_seeds, facts, namespace, nodes, of_other_seeds, other_seeds, platforms};
 pub use running::{inventory, ledger, running};
-pub use status::{ask, status};
+pub use status::{Status, ask, status};
 pub use users::users;

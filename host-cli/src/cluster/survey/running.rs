@@ -23,8 +23,13 @@ pub async fn running(api: &Api, seed: &Seed) -> Result<Running> {
     let mut running = Running { service: ours(service, seed, &inventory)?, inventory, pods, ..Default::default() };
 
     let serving = Vec::from_iter(running.pods_of(Component::Registry));
-    let record = deployment.map(|deployment| Record::parse(seed, &deployment, &serving)).transpose();
-    let ledger = ledger.map_or(Ok(None), |map| Ledger::parse(seed, map));
+    let account = running.inventory.objects.get(&Key::new(Kind::ServiceAccount, &seed.name));
+    let record = match (deployment, account.filter(|_| !running.inventory.hidden.contains(&Kind::Deployment))) {
+        (Some(deployment), _) => Record::parse(seed, &deployment, &serving).map(Some),
+        (None, account) => account.map_or(Ok(None), |account| Record::parse_copy(seed, account)),
+    };
+    let mut ledger = ledger.map_or(Ok(None), |map| Ledger::parse(seed, map));
+    ledger.iter_mut().flatten().for_each(|ledger| ledger.adopt(&running.pods));
     running.unreadable = record.as_ref().err().or(ledger.as_ref().err()).cloned();
     (running.record, running.ledger) = (record.unwrap_or_default(), ledger.unwrap_or_default());
     Ok(running)
@@ -44,7 +49,18 @@ pub async fn ledger(api: &Api, seed: &Seed) -> Result<Option<Ledger>> {
 
 pub async fn inventory(api: &Api, seed: &Seed) -> Result<Inventory> {
     use Kind::*;
-    let kinds = [Pod, DaemonSet, Service, Deployment, NetworkPolicy, ConfigMap, Secret, ServiceAccount, Lease];
+    let kinds = [
+        Pod,
+        DaemonSet,
+        Service,
+        Deployment,
+        NetworkPolicy,
+        PodDisruptionBudget,
+        ConfigMap,
+        Secret,
+        ServiceAccount,
+        Lease,
+    ];
     let lists = try_join_all(kinds.map(|kind| async move {
         let list = api.list_metadata(&api.collection(kind), &Filter::labels(seed.selector())).await;
         unless_forbidden(list).doing(format!("list the {}", kind.resource().1))

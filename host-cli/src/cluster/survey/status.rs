@@ -1,31 +1,50 @@
 //! How a seed is doing, by its own word.
 
 use super::edge::Doing;
+use super::facts::nodes;
 use super::running::running;
 use crate::cluster::api::{Api, Filter, unless_forbidden};
 use crate::cluster::k8s::{Kind, PodState};
-use crate::cluster::model::spec::POD_PORT;
 use crate::cluster::model::{Ledger, OwnPod, Result, Seed, SeedSpec};
-use crate::cluster::plan::health::{self, Served};
+use crate::cluster::plan::health::{Findings, NodeCheck, Replica, Served, Trouble};
+use crate::cluster::plan::missing::Missing;
 use crate::images::Summary;
 use crate::problem::Problem;
 use anyhow::Context;
+use futures::{StreamExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use ociseed_registry::digest::Digest;
-use ociseed_registry::{http::INDEX_PATH, limits::INDEX_BYTES};
+use ociseed_registry::http::{INDEX_PATH, MAX_MISSING_NAMES, MISSING_PATH};
+use ociseed_registry::limits::INDEX_BYTES;
 use std::time::Duration;
 
 const ANSWER_PATIENCE: Duration = Duration::from_secs(15);
+const PODS_AT_ONCE: usize = 16;
 
 pub struct Status {
     pub spec: SeedSpec,
     pub mirror: Option<Ledger>,
+    /// That of the best replica.
     pub node: Option<String>,
     /// What it serves now. Empty if it does not answer.
     pub images: Vec<Summary>,
-    /// `None` if it is healthy.
-    pub trouble: Option<Problem>,
+    pub replicas: Vec<Replica>,
+    /// The names that were asked for and that it does not have, the most wanted first.
+    pub missing: Vec<Missing>,
+    /// Only where each node was asked to pull.
+    pub nodes: Option<Vec<NodeCheck>>,
+    /// None if it is healthy.
+    pub problems: Vec<Trouble>,
+}
+
+impl Status {
+    /// All problems as one error.
+    pub fn trouble(&self) -> Option<Problem> {
+        let mut all = Vec::from_iter(self.problems.iter().map(Trouble::with_hint));
+        let problem = all.pop().map(|last| Problem::all(all, last))?;
+        Some(Problem { message: format!("the seed {} is unhealthy: {}", self.spec.seed, problem.message), ..problem })
+    }
 }
 
 pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
@@ -39,34 +58,54 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
     if running.inventory.hidden.contains(&Kind::Pod) {
         api.list::<Pod>(&Filter::labels(seed.selector())).await.doing("list the seed's pods")?;
     }
-    let (answer, events) = match running.pod().filter(|pod| pod.is_ready()) {
-        Some(pod) => (ask(api, pod, &record.spec, ANSWER_PATIENCE).await, Vec::new()),
-        None => {
-            let warnings = unless_forbidden(api.list::<Event>(&Filter::fields("type=Warning")).await);
-            (Err(String::new()), warnings.doing("list the events")?.unwrap_or_default())
+    let (spec, pods) = (&record.spec, Vec::from_iter(running.replicas()));
+    let answers = stream::iter(&pods).map(async |pod| match pod.is_running() && !running.is_stranded(pod) {
+        true => {
+            let served = ask(api, pod, spec, ANSWER_PATIENCE).await?;
+            Ok(Served { missing: ask_missing(api, pod, spec).await, ..served })
         }
+        false => Err(String::new()),
+    });
+    let answers: Vec<_> = answers.buffered(PODS_AT_ONCE).collect().await;
+    let events = match pods.iter().filter(|pod| pod.is_ready()).count() < spec.replicas as usize {
+        true => unless_forbidden(api.list::<Event>(&Filter::fields("type=Warning")).await).doing("list the events")?,
+        false => None,
     };
-    let trouble = health::trouble(record, &running, &answer, &Vec::from_iter(&events));
+    let nodes = if running.ledger.is_some() { nodes(api).await? } else { None };
+    let findings = Findings {
+        record,
+        running: &running,
+        answers: Vec::from_iter(pods.into_iter().zip(answers)),
+        events: Vec::from_iter(events.iter().flatten()),
+        nodes: &nodes.unwrap_or_default(),
+    };
+    let (node, images) = findings.best().map(|(pod, served)| (pod, served.images.clone())).unzip();
     Ok(Status {
-        spec: record.spec.clone(),
-        node: running.pod().and_then(|pod| pod.node()).map(String::from),
+        spec: spec.clone(),
+        node: node.or(running.pod()).and_then(|pod| pod.node()).map(String::from),
         mirror: running.ledger.clone(),
-        images: answer.map(|served| served.images).unwrap_or_default(),
-        trouble: trouble.map(|problem| Problem {
-            message: format!("the seed {seed} is unhealthy: {}", problem.message),
-            ..problem
-        }),
+        images: images.unwrap_or_default(),
+        replicas: findings.replicas(),
+        missing: findings.missing(),
+        nodes: None,
+        problems: findings.problems(),
     })
+}
+
+/// The first release's pods keep no such list.
+async fn ask_missing(api: &Api, pod: &Pod, spec: &SeedSpec) -> String {
+    let request = api.tunnels.get(pod.name(), spec.pod_port(), MISSING_PATH, MAX_MISSING_NAMES << 10);
+    let text = tokio::time::timeout(ANSWER_PATIENCE, request).await.ok().and_then(Result::ok).unwrap_or_default();
+    String::from_utf8_lossy(&text).into_owned()
 }
 
 /// Asks a seed's pod by port-forward. The error is why there is no answer.
 pub async fn ask(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> Result<Served, String> {
     // A port-forward to a pod on the host network reaches that node's relay.
-    let port = if spec.is_pinned() { spec.port } else { POD_PORT };
     let asking = async {
-        let request = api.tunnels.get(pod.name(), port, INDEX_PATH, INDEX_BYTES as usize);
+        let request = api.tunnels.get(pod.name(), spec.pod_port(), INDEX_PATH, INDEX_BYTES as usize);
         let index = tokio::time::timeout(patience, request).await.context("no answer in time")??;
-        anyhow::Ok(Served { images: Summary::from_index(&index)?, index: Digest::of(&index) })
+        anyhow::Ok(Served { images: Summary::from_index(&index)?, index: Digest::of(&index), missing: String::new() })
     };
     asking.await.map_err(|cause| format!("{cause:#}"))
 }

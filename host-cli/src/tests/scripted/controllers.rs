@@ -3,18 +3,20 @@
 use super::store::{Store, text};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ociseed_registry::digest::Digest;
+use ociseed_registry::stream::Wanted;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::sync::Arc;
 
-const NODES: [&str; 2] = ["node1", "node2"];
 const REVISION: &str = "metadata labels ociseed/revision";
 
 #[derive(Clone, Default)]
 pub struct Nodes {
     /// Their kubelets do nothing, and the API goes on calling them ready.
     pub dead: BTreeSet<String>,
+    /// The scheduler passes these over, as it does with a dead node after about a minute.
+    pub unschedulable: BTreeSet<String>,
     /// A NodePort does not answer on loopback, as under nftables.
     pub lack_node_ports: bool,
     /// Those whose registry files have the mirror's block.
@@ -27,6 +29,22 @@ pub struct Nodes {
 pub struct Volume {
     pub blobs: BTreeMap<Digest, u64>,
     pub index: Option<Vec<u8>>,
+    pub staged: Option<Vec<u8>>,
+    pub generation: u64,
+    /// How many others have copied from it.
+    pub feeds: usize,
+}
+
+impl Volume {
+    /// The index with this digest, whether it is served or staged.
+    pub fn find(&self, digest: &Digest) -> Option<Vec<u8>> {
+        [&self.index, &self.staged].into_iter().flatten().find(|index| Digest::of(index) == *digest).cloned()
+    }
+
+    pub fn serve(&mut self, index: Vec<u8>, generation: u64) {
+        self.blobs.retain(|digest, _| String::from_utf8_lossy(&index).contains(digest.as_str()));
+        (self.index, self.staged, self.generation) = (Some(index), None, generation);
+    }
 }
 
 impl Nodes {
@@ -39,13 +57,13 @@ impl Nodes {
     }
 }
 
-pub fn add_nodes(store: &mut Store) {
-    for name in NODES {
+pub fn add_nodes(store: &mut Store, count: usize) {
+    for name in (1..=count).map(|number| format!("node{number}")) {
         let status = json!({
             "conditions": [{"type": "Ready", "status": "True"}],
             "addresses": [{"type": "InternalIP", "address": "192.0.2.1"}],
             "images": [{"names": ["registry.k8s.io/pause:3.10"]}],
-            "nodeInfo": {"operatingSystem": "linux", "architecture": "amd64", "containerRuntimeVersion": "containerd://2.0.0"}});
+            "nodeInfo": {"kubeletVersion": "v1.34.0", "operatingSystem": "linux", "architecture": "amd64", "containerRuntimeVersion": "containerd://2.0.0"}});
         store.put("nodes", json!({"metadata": {"name": name}, "status": status}));
     }
     store.put("namespaces", json!({"metadata": {"name": "site"}}));
@@ -56,6 +74,10 @@ pub fn reconcile(store: &mut Store, nodes: &mut Nodes) {
     for pod in Vec::from_iter(store.all("pods").into_iter().filter(|pod| nodes.is_alive(pod) && needs_a_look(pod))) {
         run(store, nodes, &pod);
     }
+    for pod in Vec::from_iter(store.all("pods").into_iter().filter(|pod| nodes.is_alive(pod) && !needs_a_look(pod))) {
+        follow(store, nodes, &pod);
+    }
+    let names = Vec::from_iter(store.all("nodes").iter().map(|node| text(node, "metadata name").to_owned()));
     for (resource, owner_kind) in [("deployments", "ReplicaSet"), ("daemonsets", "DaemonSet")] {
         let owned =
             store.all("pods").into_iter().filter(|pod| text(pod, "metadata ownerReferences 0 kind") == owner_kind);
@@ -63,25 +85,35 @@ pub fn reconcile(store: &mut Store, nodes: &mut Nodes) {
         for workload in store.all(resource) {
             let is_its = |pod: &Value| text(pod, "metadata ownerReferences 0 uid") == text(&workload, "metadata uid");
             let template = &workload["spec"]["template"];
-            let current = Vec::from_iter(
+            let mut current = Vec::from_iter(
                 unwanted.extract_if(.., |pod| is_its(pod) && text(pod, REVISION) == text(template, REVISION)),
             );
             let preferred = "spec affinity nodeAffinity preferredDuringSchedulingIgnoredDuringExecution 0 preference matchFields 0 values 0";
-            let places = if owner_kind == "DaemonSet" { NODES.to_vec() } else { vec![text(template, preferred)] };
-            for node in places.into_iter().filter(|node| current.iter().all(|pod| text(pod, "spec nodeName") != *node))
-            {
+            let count = workload["spec"]["replicas"].as_u64().map_or(names.len(), |count| count as usize);
+            current.sort_by_key(|pod| !is_ready(pod));
+            let surplus = current.split_off(count.min(current.len()));
+            let mut places = Vec::from_iter(
+                names.iter().filter(|node| current.iter().all(|pod| text(pod, "spec nodeName") != *node)),
+            );
+            places.retain(|node| owner_kind == "DaemonSet" || !nodes.unschedulable.contains(*node));
+            places.sort_by_key(|node| (*node != text(template, preferred), nodes.dead.contains(*node)));
+            for node in places.into_iter().take(count - current.len()) {
                 let (mut pod, own) = (template.clone(), &workload["metadata"]);
                 pod["metadata"]["name"] = format!("{}-{}", text(own, "name"), store.history.len()).into();
                 pod["metadata"]["ownerReferences"] =
                     json!([{"apiVersion": "apps/v1", "kind": owner_kind, "name": own["name"], "uid": own["uid"]}]);
-                (pod["metadata"]["namespace"], pod["spec"]["nodeName"]) = (own["namespace"].clone(), node.into());
+                (pod["metadata"]["namespace"], pod["spec"]["nodeName"]) =
+                    (own["namespace"].clone(), node.as_str().into());
                 store.put("pods", pod);
             }
-            // A Deployment keeps its oldest ready pod until a pod of its template is available.
+            // A Deployment keeps the revision of its oldest ready pod until a pod of its template is available.
             let is_available = current.iter().any(|pod| is_ready(pod)) && workload["spec"]["minReadySeconds"].is_null();
             let age = |pod: &Value| text(pod, "metadata uid")[4..].parse::<usize>().unwrap();
-            let oldest = unwanted.iter().filter(|pod| is_its(pod) && is_ready(pod)).map(|pod| age(pod)).min();
-            unwanted.retain(|pod| owner_kind == "DaemonSet" || is_available || Some(age(pod)) != oldest);
+            let oldest = unwanted.iter().filter(|pod| is_its(pod) && is_ready(pod)).min_by_key(|pod| age(pod)).cloned();
+            let is_old =
+                |pod: &Value| oldest.as_ref().is_some_and(|oldest| text(oldest, REVISION) == text(pod, REVISION));
+            unwanted.retain(|pod| owner_kind == "DaemonSet" || is_available || !is_old(pod));
+            unwanted.extend(surplus);
         }
         for mut pod in unwanted.into_iter().map(Arc::unwrap_or_clone) {
             pod["metadata"]["deletionTimestamp"] = "2000-01-01T00:00:00Z".into();
@@ -104,6 +136,30 @@ fn is_terminating(pod: &Value) -> bool {
 
 fn is_ready(pod: &Value) -> bool {
     pod["status"]["conditions"][0]["status"] == "True" && !is_terminating(pod)
+}
+
+/// What a streamed replica does by itself.
+fn follow(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
+    if text(pod, "spec volumes 2 name") != "wanted" {
+        return;
+    }
+    let file = store.get("configmaps", "site", text(pod, "spec volumes 2 configMap name"));
+    let (wanted, uid) = (file.and_then(|file| Wanted::parse(text(&file, "data wanted"))), text(pod, "metadata uid"));
+    let own = &nodes.volumes[uid];
+    let is_due = |wanted: &Wanted| own.index.is_none() || wanted.generation > own.generation;
+    let is_full = match wanted {
+        Some(ref wanted @ Wanted { index: Some(ref digest), generation, .. }) if is_due(wanted) => {
+            let peers = endpoints(store, nodes).into_iter().map(|peer| &nodes.volumes[text(&peer, "metadata uid")]);
+            let found = [own].into_iter().chain(peers).find_map(|volume| volume.find(digest));
+            found.map(|index| nodes.volumes.get_mut(uid).unwrap().serve(index, generation)).is_some()
+        }
+        wanted => wanted.is_some() || own.index.is_some(),
+    };
+    if is_full != is_ready(pod) {
+        let mut pod = pod.clone();
+        pod["status"]["conditions"][0]["status"] = if is_full { "True" } else { "False" }.into();
+        store.put("pods", pod);
+    }
 }
 
 /// One look of a kubelet at a pod.
@@ -136,9 +192,11 @@ fn run(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
             }
         },
     };
-    let is_running = state["running"].is_object();
+    let is_running = state["running"].is_object() && text(&pod, "spec volumes 2 name") != "wanted";
+    let address = std::net::Ipv4Addr::from_bits(text(&pod, "metadata uid")[4..].parse().unwrap());
     pod["status"] = json!({
         "phase": if state["waiting"]["reason"] == "ContainerCreating" { "Pending" } else { "Running" },
+        "podIP": address,
         "startTime": "2000-01-01T00:00:00Z",
         "conditions": [{"type": "Ready", "status": if is_running { "True" } else { "False" }}],
         "containerStatuses": [{"name": container["name"], "state": state, "imageID": image_id}]});

@@ -49,10 +49,14 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Has two nodes. Its controllers run for as long as the runtime does.
     pub fn start() -> Self {
+        Self::of(2)
+    }
+
+    /// Its controllers run for as long as the runtime does.
+    pub fn of(nodes: usize) -> Self {
         let mut store = Store::default();
-        controllers::add_nodes(&mut store);
+        controllers::add_nodes(&mut store, nodes);
         Self::start_from((store, Nodes::default()))
     }
 
@@ -103,7 +107,7 @@ impl Cluster {
     pub fn served(&self) -> Option<Vec<u8>> {
         let State { store, nodes, .. } = &*self.state();
         let indexes = Vec::from_iter(controllers::endpoints(store, nodes).iter().map(|pod| nodes.index_of(pod)));
-        assert!(indexes.len() <= 1, "the Service leads to several pods");
+        assert!(indexes.iter().all(|own| *own == indexes[0]), "the Service leads to pods with different images");
         indexes.into_iter().next()?
     }
 

@@ -29,6 +29,11 @@ impl Store {
         self.changes.subscribe()
     }
 
+    /// Has the controllers look again.
+    pub fn touch(&self) {
+        self.changes.send_replace(());
+    }
+
     pub fn get(&self, resource: &str, namespace: &str, name: &str) -> Option<Arc<Value>> {
         self.objects.get(&(resource.into(), namespace.into(), name.into())).cloned()
     }

@@ -1,13 +1,14 @@
 //! Plays a seed's pod at the far end of `exec` and of a port-forward.
 
 use super::store::text;
-use super::{Cluster, Verdict};
+use super::{Cluster, State, Verdict};
 use crate::cluster::api::{ApiError, Exec, Tunnels};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::{StreamExt, channel::mpsc, future::BoxFuture, sink};
 use ociseed_registry::stream::{Command, Reply};
 use std::io;
+use std::net::SocketAddr;
 
 impl Cluster {
     /// The pod's UID. A dead node never answers.
@@ -26,20 +27,38 @@ impl Cluster {
 
     /// Each blob of a test fits in one frame, so a frame is a command or all the content of the last one.
     fn receive(&self, uid: &str, last: &mut Option<Command>, frame: Vec<u8>) -> Option<Reply> {
-        let mut state = self.state();
-        let volume = state.nodes.volumes.get_mut(uid)?;
-        match last.take() {
-            None => *last = Command::parse(str::from_utf8(&frame).unwrap()),
-            Some(Command::Blob { digest, size, .. }) => drop(volume.blobs.insert(digest, size)),
-            Some(Command::Commit { .. }) => {
-                let index = String::from_utf8(frame).unwrap();
-                volume.blobs.retain(|digest, _| index.contains(digest.as_str()));
-                assert!(!volume.blobs.is_empty(), "a commit came before its blob");
-                volume.index = Some(index.into());
-                return Some(Reply::Done);
+        let State { nodes, store, .. } = &mut *self.state();
+        store.touch();
+        let command = match last.take() {
+            Some(Command::Blob { digest, size, .. }) => {
+                let volume = nodes.volumes.get_mut(uid)?;
+                volume.blobs.insert(digest, size);
+                volume.staged = Some(frame).filter(|own| own.starts_with(b"{")).or(volume.staged.take());
+                return None;
             }
+            _ => Command::parse(str::from_utf8(&frame).unwrap()).unwrap(),
+        };
+        let absent = || Reply::Error("it is missing".into());
+        match command {
+            Command::Stage { index, from: Some(SocketAddr::V4(from)) } if nodes.volumes[uid].find(&index).is_none() => {
+                let peer = nodes.volumes.get_mut(&format!("uid-{}", from.ip().to_bits())).unwrap();
+                let Some(found) = peer.find(&index) else { return Some(absent()) };
+                peer.feeds += 1;
+                let (blobs, own) = (peer.blobs.clone(), nodes.volumes.get_mut(uid)?);
+                own.blobs.extend(blobs);
+                own.staged = Some(found);
+                Some(Reply::Staged)
+            }
+            Command::Stage { index, .. } => {
+                Some(nodes.volumes[uid].find(&index).map_or_else(absent, |_| Reply::Staged))
+            }
+            Command::Serve { index, generation } => {
+                let volume = nodes.volumes.get_mut(uid)?;
+                volume.serve(volume.find(&index).expect("it was told to serve what it lacks"), generation);
+                Some(Reply::Done)
+            }
+            blob => last.replace(blob).and(None),
         }
-        None
     }
 }
 

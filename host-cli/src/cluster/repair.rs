@@ -1,0 +1,53 @@
+//! `repair`: makes the cluster match the stored spec again, with no sources. It is an `up` whose flags and images are
+//! those of the running seed.
+
+use super::attempts::{Proof, bring_up};
+use super::k8s::Key;
+use super::model::options::Via;
+use super::model::{Content, Failure, Fault, Inputs, Options, Result, SeedSpec};
+use super::objects::objects;
+use super::plan::{self, health};
+use super::session::Session;
+use super::steps::{Payload, open};
+use super::{survey, up};
+use crate::images::Images;
+use crate::injectors::Injectors;
+use crate::problem::Problem;
+
+pub async fn repair(session: &Session, given: &Options, injectors: Injectors) -> Result<up::Outcome> {
+    let (mut inputs, mut payload) = session.guard(Box::pin(survey(session, given, injectors))).await?;
+    let attempted = session.guard(Box::pin(restore(session, &mut inputs, &mut payload))).await;
+    up::conclude(session, &inputs, &payload, attempted).await
+}
+
+/// Gives the inputs that would make the running seed again. It changes nothing.
+pub(super) async fn survey(session: &Session, given: &Options, injectors: Injectors) -> Result<(Inputs, Payload)> {
+    let (seed, status) = (&session.seed, survey::status(&session.api, &session.seed).await?);
+    let (old, options) = (&status.spec, plan::stored_options(&status.spec, status.mirror.as_ref(), given));
+    let (mut inputs, payload) = open::survey(session, &options, Images::default(), injectors).await?;
+    let again = format!("run {}", seed.command("up SOURCE…"));
+    let unfinished = Problem::new("no run has finished this seed, so there is nothing to repair").hint(again);
+    let index = inputs.running.finished().filter(|own| own.spec == *old).and(old.index.clone()).ok_or(unfinished)?;
+    // Images share layers, so only the largest tells for certain how much disk a node needs.
+    let blob_sizes = Vec::from_iter(status.images.iter().map(|image| image.size).max());
+    inputs.content = Content { index, images: status.images, blob_sizes, is_small: old.via != Via::Stream };
+    Ok((inputs, payload))
+}
+
+pub(super) async fn restore(
+    session: &Session,
+    inputs: &mut Inputs,
+    payload: &mut Payload,
+) -> Result<(SeedSpec, Proof)> {
+    let (running, seed) = (&inputs.running, &session.seed);
+    let chunks = running.spec().map(|old| objects(old).payload).unwrap_or_default();
+    let gone = chunks.iter().map(|file| file.object.key()).filter(|key| !running.inventory.objects.contains_key(key));
+    let gone = Vec::from_iter(gone.take(5).map(|key: Key| format!("{key} is gone")));
+    if !gone.is_empty() {
+        return Err(health::no_copy(seed, running).details(gone).into());
+    }
+    match bring_up(session, inputs, payload).await {
+        Err(Failure { fault: Fault::NoCopy, .. }) => Err(health::no_copy(seed, &inputs.running).into()),
+        outcome => outcome,
+    }
+}

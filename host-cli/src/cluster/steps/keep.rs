@@ -1,0 +1,70 @@
+//! Starts the pods that hold the images on each node.
+
+use super::payload::Payload;
+use super::upload;
+use super::wait::{self, Needs};
+use crate::cluster::api::Cause;
+use crate::cluster::k8s::{Metadata, Object, PodState};
+use crate::cluster::model::seed::REVISION;
+use crate::cluster::model::{Inputs, Result, SeedSpec};
+use crate::cluster::objects::{Settings, keepers, short_lived};
+use crate::cluster::plan;
+use crate::cluster::session::Session;
+use crate::cluster::survey;
+use crate::problem::count;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use serde::de::IgnoredAny;
+
+/// Does nothing for a spec that keeps nothing. Returns once every live node that is meant holds every image.
+pub async fn start(session: &Session, payload: &Payload, spec: &SeedSpec, inputs: &Inputs) -> Result<()> {
+    let Some(keep) = &spec.keep else { return Ok(()) };
+    let images = match &inputs.content.images[..] {
+        [] => survey::status(&session.api, &session.seed).await?.images,
+        known => known.into(),
+    };
+    let images = plan::load::with_pull_names(&images, spec);
+    upload::injectors(session, payload, Settings::of(spec), keep.pods.keys().copied()).await?;
+    let mut all = keepers::all(spec, keep, &images, true);
+    if let Some((_, sample)) = all.first()
+        && let Err(refusal) = session
+            .api
+            .dry_run::<IgnoredAny>(Object::from(&short_lived::pod(Settings::of(spec), "rehearsal", template(sample))))
+            .await
+        && matches!(refusal.cause, Cause::Refused(_))
+        && spec.policy.priority_class.is_none()
+    {
+        session.events.warning(format!(
+            "the pods that keep the images cannot be critical, so a kubelet may evict them: {refusal}"
+        ));
+        all = keepers::all(spec, keep, &images, false);
+    }
+    for (_, daemon_set) in &all {
+        session.log.apply(&Object::from(daemon_set)).await?;
+    }
+
+    let is_meant = |name: &str| !session.is_dead(name);
+    let nodes = inputs
+        .facts
+        .known_nodes()
+        .iter()
+        .filter(|node| node.is_alive_linux() && keep.nodes.includes(node) && is_meant(&node.name));
+    session.events.step(format!("Keeping {} on the nodes", count(images.len(), "image")));
+    for (arch, daemon_set) in &all {
+        let needed = match &inputs.facts.nodes {
+            Some(_) => nodes.clone().filter(|node| node.arch == arch.name()).count(),
+            None => keep.nodes.names.len() * usize::from(*arch == spec.placement.arch),
+        };
+        let (metadata, name) = (template(daemon_set).metadata.unwrap_or_default(), daemon_set.metadata.name());
+        let is_done = |pods: &[&Pod]| (pods.iter().filter(|pod| pod.is_ready()).count() >= needed).then_some(());
+        let matters = |pod: &Pod| pod.node().is_none_or(is_meant);
+        let held =
+            wait::pods(session, name, metadata.label(REVISION).unwrap_or_default(), matters, Needs::All, is_done);
+        held.await.map_err(|failure| failure.about("the images cannot be kept"))?;
+    }
+    Ok(())
+}
+
+fn template(daemon_set: &DaemonSet) -> PodTemplateSpec {
+    daemon_set.spec.clone().unwrap_or_default().template
+}

@@ -1,0 +1,160 @@
+//! `status` and `repair`: how a seed is doing.
+
+use super::cluster::{host_list, seed_json, told};
+use super::output::{image_table, table};
+use super::{Context, pulled_from};
+use crate::cli;
+use crate::cluster;
+use crate::cluster::api::Api;
+use crate::cluster::model::Seed;
+use crate::cluster::plan::health::{NodeCheck, State, Trouble};
+use crate::cluster::session::Session;
+use crate::cluster::survey::{self, Status};
+use crate::problem::{Problem, count};
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+const SEEDS_AT_ONCE: usize = 8;
+/// The JSON has them all.
+const MISSING_SHOWN: usize = 20;
+
+pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()> {
+    let options = arguments.existing.options();
+    let api = context.connect(&arguments.existing.access.login, &options.seed.namespace).await?;
+    if arguments.all_namespaces {
+        return context.interrupt.unless(list(&api, &options.seed, context)).await;
+    }
+    let mut status = read(&api, &options.seed, context).await?;
+    if arguments.nodes {
+        let session = Session::new(&api, &options, &context.events, &context.interrupt);
+        cluster::status::check_nodes(&session, &mut status).await.map_err(told(&options.seed))?;
+    }
+    context.terminal.result(&json(&status), &text(&status))?;
+    status.trouble().map_or(Ok(()), |problem| Err(problem.into()))
+}
+
+pub async fn repair(arguments: cli::Repair, context: &Context<'_>) -> Result<()> {
+    let (options, injectors) = (arguments.options(), arguments.injectors.load()?);
+    let api = context.connect(&arguments.existing.access.login, &options.seed.namespace).await?;
+    let session = Session::new(&api, &options, &context.events, &context.interrupt);
+    let outcome = cluster::repair::repair(&session, &options, injectors).await.map_err(told(&options.seed))?;
+    context.terminal.finish();
+    if options.dry_run {
+        context.events.note("Nothing known is in the way of a repair");
+    }
+    // It says that the seed is healthy only once it has seen that.
+    let status = read(&api, &options.seed, context).await?;
+    let mut json = json(&status);
+    (json["proved"], json["dryRun"]) = (json!(outcome.proved), options.dry_run.into());
+    context.terminal.result(&json, &text(&status))?;
+    status.trouble().filter(|_| !options.dry_run).map_or(Ok(()), |problem| Err(problem.into()))
+}
+
+async fn read(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Status> {
+    context.interrupt.unless(async { survey::status(api, seed).await.map_err(told(seed)) }).await
+}
+
+async fn list(api: &Api, like: &Seed, context: &Context<'_>) -> Result<()> {
+    let seeds = survey::all_seeds(api, like).await.map_err(told(like))?;
+    let statuses =
+        stream::iter(&seeds).map(async |seed| survey::status(&api.in_namespace(&seed.namespace), seed).await);
+    let (mut entries, mut rows, mut troubles) = (Vec::new(), Vec::new(), Vec::new());
+    for (seed, status) in seeds.iter().zip(statuses.buffered(SEEDS_AT_ONCE).collect::<Vec<_>>().await) {
+        let (name, namespace) = (seed.name.clone(), seed.namespace.clone());
+        match status {
+            Ok(own) => {
+                rows.push([
+                    namespace,
+                    name,
+                    health(&own).into(),
+                    replicas(&own),
+                    own.spec.registry(),
+                    own.images.len().to_string(),
+                ]);
+                entries.push(json(&own));
+                troubles.extend(own.trouble());
+            }
+            Err(failure) => {
+                let trouble = Trouble { problem: *failure.problem, command: seed.command_line("status") };
+                entries.push(json!({"namespace": namespace, "name": name, "healthy": false, "problems": [problem_json(&trouble)]}));
+                rows.push([namespace, name, "unknown".into(), "-".into(), "-".into(), "-".into()]);
+                troubles.push(trouble.problem);
+            }
+        }
+    }
+    if seeds.is_empty() {
+        context.events.note("There is no seed in this cluster");
+    }
+    let text = table(["NAMESPACE", "NAME", "HEALTH", "FULL", "REGISTRY", "IMAGES"], rows);
+    context.terminal.result(&json!({"healthy": troubles.is_empty(), "seeds": entries}), &text)?;
+    let heading = Problem::new(format!("{} of {} not seen healthy", troubles.len(), count(seeds.len(), "seed")));
+    if troubles.is_empty() { Ok(()) } else { Err(troubles.into_iter().fold(heading, Problem::including).into()) }
+}
+
+fn health(status: &Status) -> &'static str {
+    if status.problems.is_empty() { "healthy" } else { "unhealthy" }
+}
+
+fn full(status: &Status) -> usize {
+    status.replicas.iter().filter(|replica| replica.state == State::Full).count()
+}
+
+fn replicas(status: &Status) -> String {
+    format!("{} of {}", full(status), status.spec.replicas)
+}
+
+fn problem_json(Trouble { problem, command }: &Trouble) -> Value {
+    json!({"message": problem.message, "details": problem.details, "command": command})
+}
+
+fn json(status: &Status) -> Value {
+    let spec = &status.spec;
+    let mut json = seed_json(spec, status.mirror.as_ref(), &pulled_from(status.images.clone(), &spec.registry()));
+    (json["healthy"], json["node"]) = (status.problems.is_empty().into(), json!(status.node));
+    json["problems"] = status.problems.iter().map(problem_json).collect();
+    json["replicas"] = json!({"wanted": spec.replicas, "full": full(status), "pods": status.replicas});
+    (json["missing"], json["keep"]) = (json!(status.missing), spec.keep.is_some().into());
+    if let Some(nodes) = &status.nodes {
+        let node = |own: &NodeCheck| json!({"name": own.name, "reach": own.reach.is_ok(), "mirror": own.mirror.as_ref().map(Result::is_ok)});
+        json["nodes"] = nodes.iter().map(node).collect();
+    }
+    json
+}
+
+fn text(status: &Status) -> String {
+    let spec = &status.spec;
+    let states = status
+        .replicas
+        .iter()
+        .map(|own| format!("{} {:?}", own.node.as_deref().unwrap_or("no node"), own.state).to_lowercase());
+    let mut text = format!(
+        "Seed:      {}\nHealth:    {}\nRegistry:  {} ({}, via {})\nNode:      {}, in {}\nReplicas:  {} full ({})\nMirror of: {}\n\n{}",
+        spec.seed,
+        health(status),
+        spec.registry(),
+        spec.exposure,
+        json!(spec.via).as_str().unwrap_or_default(),
+        status.node.as_deref().unwrap_or("none"),
+        spec.placement.carrier,
+        replicas(status),
+        states.collect::<Vec<_>>().join(", "),
+        status.mirror.as_ref().map_or("nothing".into(), host_list),
+        image_table(&pulled_from(status.images.clone(), &spec.registry())),
+    );
+    if !status.missing.is_empty() {
+        let rows = status.missing.iter().take(MISSING_SHOWN).map(|own| [own.name.clone(), own.requests.to_string()]);
+        text += &format!("\n{}", table(["ASKED FOR, AND NOT IN THE SEED", "REQUESTS"], rows));
+        if status.missing.len() > MISSING_SHOWN {
+            text += &format!("and {} more, which -o json lists\n", status.missing.len() - MISSING_SHOWN);
+        }
+    }
+    if let Some(nodes) = &status.nodes {
+        let word = |outcome: Option<&Result<(), String>>| {
+            outcome.map_or("-", |own| if own.is_ok() { "yes" } else { "no" }).into()
+        };
+        let rows = nodes.iter().map(|own| [own.name.clone(), word(Some(&own.reach)), word(own.mirror.as_ref())]);
+        text += &format!("\n{}", table(["NODE", "REACH", "MIRROR"], rows));
+    }
+    text
+}

@@ -1,0 +1,184 @@
+//! How many replicas a seed gets, and what becomes of them in the scripted cluster.
+
+use super::case::{images, inputs, node, running, seed, spec, taint};
+use super::run::{LONE_STREAM, PLAIN, Run, STREAM, contents, count, seeded};
+use super::scripted::{Cluster, Verdict};
+use crate::cluster::model::options::{Load, Via};
+use crate::cluster::model::spec::Keep;
+use crate::cluster::model::{Health, Inputs};
+use crate::cluster::objects::{keepers, objects};
+use crate::cluster::plan::health::State;
+use crate::cluster::plan::{Tried, missing, replicas};
+use crate::cluster::{load, survey};
+use crate::images::Summary;
+use crate::injectors::Arch;
+use serde_json::json;
+
+type Change = fn(&mut Inputs);
+
+fn streamed(count: usize, change: Change) -> Inputs {
+    let mut inputs = inputs(Vec::from_iter((0..count).map(|number| node(&format!("n{number}"), |_| {}))));
+    inputs.content.is_small = false;
+    change(&mut inputs);
+    inputs
+}
+
+fn second(inputs: &mut Inputs) -> &mut crate::cluster::model::Node {
+    &mut inputs.facts.nodes.as_mut().unwrap()[1]
+}
+
+#[test]
+fn the_number_follows_the_flag_the_transport_and_the_nodes() {
+    let load: Change = |inputs| inputs.options.load = Some(Load { has_sources: true, ..Default::default() });
+    // The nodes, the change, the replicas that stay, and the pods while the run lasts.
+    let table: [(usize, Change, u32, u32); 12] = [
+        (1, |_| {}, 1, 1),
+        (5, |_| {}, 2, 2),
+        (5, |inputs| inputs.content.is_small = true, 1, 1),
+        (5, |inputs| (inputs.content.is_small, inputs.options.replicas) = (true, Some(3)), 3, 3),
+        (3, |inputs| inputs.options.replicas = Some(9), 3, 3),
+        (2, |inputs| second(inputs).taints = vec![taint("a")], 1, 1),
+        (2, |inputs| second(inputs).images.clear(), 1, 1),
+        (2, |inputs| inputs.options.nodes.names = vec!["n1".into()], 1, 1),
+        (2, |inputs| (inputs.running, second(inputs).is_cordoned) = (running(&spec(inputs)), true), 2, 2),
+        (3, |inputs| inputs.facts.nodes.iter_mut().flatten().for_each(|node| node.health = Health::NoPodNetwork), 2, 2),
+        (3, load, 1, 1),
+        (12, load, 1, 12),
+    ];
+    for (row, (nodes, change, lasting, meanwhile)) in table.into_iter().enumerate() {
+        let inputs = streamed(nodes, change);
+        let spec = spec(&inputs);
+        let scale = replicas::scale(&spec, objects(&spec).revision(), &inputs, &Tried::default());
+        assert_eq!(
+            (spec.replicas, scale, objects(&spec).budget.is_some()),
+            (lasting, meanwhile, lasting > 1),
+            "row {row}"
+        );
+    }
+}
+
+#[test]
+fn only_a_pod_with_nothing_to_lose_leaves_a_silent_node() {
+    for (via, seconds) in [(Via::Stream, json!(null)), (Via::ConfigMap, json!(10))] {
+        let mut inputs = streamed(2, |_| {});
+        inputs.options.via = Some(via);
+        let tolerations = json!(objects(&spec(&inputs)).deployment)["spec"]["template"]["spec"]["tolerations"].take();
+        for (own, key) in tolerations.as_array().unwrap().iter().zip(["unreachable", "not-ready"]) {
+            assert_eq!(
+                (&own["key"], &own["tolerationSeconds"]),
+                (&json!(format!("node.kubernetes.io/{key}")), &seconds)
+            );
+        }
+        assert_eq!(tolerations.as_array().unwrap().len(), 2);
+    }
+}
+
+#[test]
+fn the_memory_limit_grows_with_the_blobs() {
+    for (blobs, limit) in [(1, "64Mi"), (8000, "64Mi"), (9000, "128Mi"), (50_000, "256Mi")] {
+        let mut inputs = streamed(1, |_| {});
+        inputs.content.blob_sizes = vec![1; blobs];
+        let template = json!(objects(&spec(&inputs)).deployment)["spec"]["template"].take();
+        assert_eq!(template["spec"]["containers"][0]["resources"]["limits"]["memory"], limit);
+    }
+}
+
+#[test]
+fn three_hundred_images_are_kept_by_ten_pods() {
+    let mut inputs =
+        streamed(1, |inputs| inputs.options.load = Some(Load { has_sources: true, keeps: true, ..Default::default() }));
+    let image = |number| Summary {
+        pull: Some(format!("a.io/{number}")),
+        platforms: vec!["linux/amd64".into()],
+        ..inputs.content.images[0].clone()
+    };
+    inputs.content.images = (0..300).map(image).collect();
+    let spec = spec(&inputs);
+    assert_eq!(spec.keep, Some(Keep { nodes: Default::default(), pods: [(Arch::Amd64, 10)].into() }));
+    let all = keepers::all(&spec, spec.keep.as_ref().unwrap(), &inputs.content.images, true);
+    let held = all
+        .iter()
+        .flat_map(|(_, own)| json!(own)["spec"]["template"]["spec"]["initContainers"].as_array().cloned().unwrap());
+    assert!(held.map(|own| own["image"].clone()).eq((0..300).map(|number| json!(format!("a.io/{number}")))));
+    assert!(all.iter().map(|(_, own)| crate::cluster::k8s::Key::of(own)).eq(objects(&spec).keepers));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_is_sent_once_and_no_replica_feeds_more_than_log_n() {
+    let cluster = Cluster::of(32);
+    let most = std::sync::Arc::new(std::sync::Mutex::new((0, 0)));
+    let (seen, own) = (most.clone(), cluster.clone());
+    tokio::spawn(async move {
+        loop {
+            let feeds = Vec::from_iter(own.state().nodes.volumes.values().map(|volume| volume.feeds));
+            let now = (feeds.iter().sum::<usize>(), feeds.iter().copied().max().unwrap_or(0));
+            let before = *seen.lock().unwrap();
+            *seen.lock().unwrap() = before.max(now);
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    });
+    let run = Run::new(&cluster, |options| {
+        options.load = Some(Load { has_sources: true, parallel: 10, ..Default::default() })
+    });
+    load::load(&run.session, &run.options, images("new"), Run::injectors()).await.unwrap();
+    assert_eq!((*most.lock().unwrap(), contents(&cluster).len()), ((31, 5), 0));
+}
+
+async fn states(cluster: &Cluster) -> Vec<(String, State)> {
+    let replicas = survey::status(&cluster.api("site"), &seed()).await.unwrap().replicas;
+    let mut states = Vec::from_iter(replicas.into_iter().map(|own| (own.node.unwrap(), own.state)));
+    states.sort_by(|one, other| one.0.cmp(&other.0));
+    states
+}
+
+#[tokio::test(start_paused = true)]
+async fn repair_replaces_a_dead_replica_only_where_another_node_fits() {
+    for (nodes, expected) in [
+        (2, [("node1", State::Unknown), ("node2", State::Full)]),
+        (3, [("node2", State::Full), ("node3", State::Full)]),
+    ] {
+        let cluster = Cluster::of(nodes);
+        Run::new(&cluster, STREAM).up(images("old")).await.unwrap();
+        cluster.state().nodes.dead.insert("node1".into());
+        cluster.state().nodes.unschedulable.insert("node1".into());
+        Run::new(&cluster, PLAIN).repair().await.unwrap();
+        assert_eq!(states(&cluster).await, expected.map(|(node, state)| (node.to_owned(), state)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn repair_never_deletes_the_last_copies() {
+    let cluster = Cluster::of(3);
+    Run::new(&cluster, STREAM).up(images("old")).await.unwrap();
+    let before = contents(&cluster);
+    cluster.state().nodes.dead.extend(["node1".into(), "node2".into()]);
+    let run = Run::new(&cluster, PLAIN);
+    assert!(run.repair().await.is_err() && run.said().contains("node1 and node2 may still have one"), "{}", run.said());
+    cluster.state().nodes.dead.clear();
+    assert_eq!((contents(&cluster), cluster.served()), (before, Some(images("old").index())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_number_of_replicas_keeps_the_pod_and_sends_nothing_again() {
+    let cluster = seeded(LONE_STREAM).await;
+    let first = cluster.state().store.all("pods")[0]["metadata"]["uid"].clone();
+    cluster.set_rule(|_, _| Verdict::Pass);
+    assert_eq!(Run::new(&cluster, PLAIN).up(images("old")).await.unwrap().full, 2);
+    // The index and its line, and then `stage` and `serve` for each pod.
+    assert_eq!(count(&cluster, |call| call.verb == "frame"), 6);
+    assert!(cluster.state().store.all("pods").iter().any(|pod| pod["metadata"]["uid"] == first));
+
+    Run::new(&cluster, LONE_STREAM).up(images("old")).await.unwrap();
+    assert!(!contents(&cluster).contains(&"poddisruptionbudgets/seed".into()));
+}
+
+#[test]
+fn missing_names_are_added_up_and_only_valid_ones_are_shown() {
+    let held = streamed(1, |_| {}).content.images;
+    let hostile = "9 a.io/\u{1b}[2J:1\n9 a.io/b:1;reboot\n9 $(reboot)\n-1 a.io/c:1\n";
+    let lists = [format!("1 a.io/b:1\n2 a.io/c:1\n7 {}\n", held[0].name), format!("{} a.io/c:1\n{hostile}", u64::MAX)];
+    assert_eq!(
+        json!(missing::total(lists.iter().map(String::as_str), &held)),
+        json!([{"name": "a.io/c:1", "requests": u64::MAX}, {"name": "a.io/b:1", "requests": 1}])
+    );
+}

@@ -1,0 +1,53 @@
+//! Counts what a replica has done since it started, for `/metrics`.
+
+use std::fmt::Write;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[derive(Default)]
+pub struct Metrics {
+    requests: AtomicU64,
+    failures: AtomicU64,
+    bytes: AtomicU64,
+    misses: AtomicU64,
+    copied_bytes: AtomicU64,
+    failed_copies: AtomicU64,
+}
+
+impl Metrics {
+    pub(super) fn count_reply(&self, has_failed: bool, bytes: usize) {
+        self.requests.fetch_add(1, Relaxed);
+        self.failures.fetch_add(has_failed.into(), Relaxed);
+        self.bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub(super) fn count_miss(&self) {
+        self.misses.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_copied(&self, bytes: u64) {
+        self.copied_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn count_failed_copy(&self) {
+        self.failed_copies.fetch_add(1, Relaxed);
+    }
+
+    /// In Prometheus's text format.
+    pub(super) fn text(&self, is_full: bool) -> String {
+        let mut text = String::new();
+        for (name, help, value) in [
+            ("requests_total", "Requests to the registry.", &self.requests),
+            ("request_failures_total", "Those answered with a status of 400 or more.", &self.failures),
+            ("response_bytes_total", "Bytes in the bodies of the answers.", &self.bytes),
+            ("missing_images_total", "Requests for a manifest that the seed does not have.", &self.misses),
+            ("copied_bytes_total", "Bytes of blobs copied from other replicas.", &self.copied_bytes),
+            ("copy_failures_total", "Tries to copy from another replica that failed.", &self.failed_copies),
+            ("replica_full", "Whether this replica has all of the seed's images.", &AtomicU64::new(is_full.into())),
+        ] {
+            let (kind, value) = (if name.ends_with("_total") { "counter" } else { "gauge" }, value.load(Relaxed));
+            let _ =
+                writeln!(text, "# HELP ociseed_{name} {help}\n# TYPE ociseed_{name} {kind}\nociseed_{name} {value}");
+        }
+        text
+    }
+}

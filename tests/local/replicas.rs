@@ -1,0 +1,124 @@
+//! Injectors on loopback as replicas: what they copy, from whom, and what they refuse.
+
+use libtest_mimic::Trial;
+use ociseed_registry::digest::Digest;
+use ociseed_registry::http::{INDEX_PATH, MAX_MISSING_NAMES, MISSING_PATH, READY_PATH};
+use ociseed_tests::http::{self, Response};
+use ociseed_tests::layout::{APP, Layout, digest, scratch};
+use ociseed_tests::process::{Run, eventually};
+use ociseed_tests::replica::Replica;
+use ociseed_tests::server::Server;
+use ociseed_tests::tests;
+use ociseed_tests::tools::{HOST_ARCH, Need::*, injector};
+use std::fs;
+
+const REPOSITORY: &str = "example.com/team/app";
+
+pub fn all() -> Vec<Trial> {
+    tests![[Injector(HOST_ARCH)] => a_replica_copies_all_and_trusts_only_the_digest, a_replica_follows_only_a_later_generation,
+        a_replica_feeds_two_at_once, the_missing_names_are_few_and_valid]
+}
+
+fn index_of(server: &Server) -> Digest {
+    Digest::of(&server.get(INDEX_PATH).body)
+}
+
+fn a_replica_copies_all_and_trusts_only_the_digest() {
+    let mut layout = Layout::default();
+    let [amd64, arm64] = ["amd64", "arm64"].map(|arch| layout.data_image(arch, 1, 100_000));
+    let (both, signature) = (layout.index(&[&amd64, &arm64]), layout.artifact("a/signature", b"signed", &arm64));
+    layout.name(&layout.data_image(HOST_ARCH, 2, 10), "a.io/first:1");
+    layout.name(&both, APP);
+    layout.list(&signature, serde_json::json!({}));
+    let (payload, data) = (layout.pack(), scratch());
+    let peer = Server::injector(&payload, data.path());
+    let index = index_of(&peer);
+
+    let replica = Replica::start();
+    let refuses = |peer: &Server, words: &str| {
+        replica.tell(1, &index, peer);
+        eventually(words, || replica.server.process.stderr().contains(words).then_some(()));
+        assert_eq!((replica.server.get(READY_PATH).status, replica.server.digest(REPOSITORY, "1")), (503, None));
+    };
+    refuses(&Server::cli([Layout::of_data(APP, 10).0.path()]), "it has other images");
+
+    // The peer serves from a map of this file, so it now lies.
+    let layer = layout.first_layer(&arm64);
+    let file = data.path().join("blobs").join(digest(&layer).replace(':', "/"));
+    let overwrite = |bytes: &[u8]| {
+        std::io::Write::write_all(&mut fs::File::options().write(true).open(&file).unwrap(), bytes).unwrap()
+    };
+    overwrite(b"oops");
+    refuses(&peer, "does not match its digest");
+    overwrite(&layout.bytes_of(&layer));
+    replica.await_ready();
+    let referrers = replica.server.get(&format!("/v2/{REPOSITORY}/referrers/{}", digest(&arm64))).json();
+    assert_eq!(referrers["manifests"][0]["digest"], signature["digest"]);
+    assert_eq!(replica.server.request("PUT", &format!("/v2/{REPOSITORY}/manifests/2"), &[]).status, 405);
+
+    // An index may lack a platform, so only its stated size tells that this one is lost.
+    let folder = replica.stop();
+    fs::remove_file(folder.path().join("data/blobs").join(digest(&arm64).replace(':', "/"))).unwrap();
+    fs::remove_file(folder.path().join("wanted")).unwrap();
+    let restarted = Replica::start_in(folder);
+    assert_eq!(restarted.server.get(READY_PATH).status, 503);
+    restarted.tell(1, &index, &peer);
+    restarted.await_ready();
+    assert!(restarted.server.digest(REPOSITORY, digest(&arm64)).is_some());
+}
+
+fn a_replica_follows_only_a_later_generation() {
+    let [(old, old_image), (new, new_image)] = [10, 20].map(|size| Layout::of_data(APP, size));
+    let ([old_peer, new_peer], replica) = ([&old, &new].map(|layout| Server::cli([layout.path()])), Replica::start());
+    let serves = |image| replica.server.digest(REPOSITORY, "1").as_deref() == Some(digest(image));
+    let has_layer = |layout: &Layout, image| {
+        replica.server.get(&format!("/v2/{REPOSITORY}/blobs/{}", digest(&layout.first_layer(image)))).status == 200
+    };
+    replica.tell(1, &index_of(&old_peer), &old_peer);
+    replica.await_ready();
+
+    let mut receive = injector();
+    let stage = format!("stage {} {}\n", index_of(&new_peer), new_peer.address);
+    assert!(receive.arg("receive").arg("--data").arg(replica.data()).ok_with_input(&stage).stdout.contains("staged\n"));
+    assert!(serves(&old_image) && has_layer(&new, &new_image), "another replica may already name the new image");
+    // It needs no peer for what is staged.
+    replica.tell(2, &index_of(&new_peer), &old_peer);
+    eventually("the new image", || serves(&new_image).then_some(()));
+    assert!(has_layer(&old, &old_image), "a pull may be in flight");
+
+    // As from a kubelet whose copy of the file is late.
+    replica.tell(1, &index_of(&old_peer), &old_peer);
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    assert!(serves(&new_image) && replica.server.get(READY_PATH).status == 200);
+}
+
+fn a_replica_feeds_two_at_once() {
+    let peer = Server::cli([Layout::of_data(APP, 10).0.path()]);
+    let copy = || {
+        let mut connection =
+            http::connect(&peer.address, format!("GET {INDEX_PATH}?digest=a HTTP/1.1\r\nHost: a\r\n\r\n").as_bytes());
+        (Response::read_head(&mut connection).status, connection)
+    };
+    let [first, second, third] = [(); 3].map(|()| copy());
+    assert_eq!([first.0, second.0, third.0, peer.get(INDEX_PATH).status], [200, 200, 429, 200]);
+    drop(first);
+    eventually("its place to be free", || (copy().0 == 200).then_some(()));
+}
+
+fn the_missing_names_are_few_and_valid() {
+    let server = Server::cli([Layout::of_data(APP, 10).0.path()]);
+    for number in 0..MAX_MISSING_NAMES + 10 {
+        server.get(&format!("/v2/a.io/absent/manifests/{number}"));
+    }
+    for hostile in
+        ["a/manifests/1?ns=%1b%5b2J", "a/manifests/1?ns=a%0a1%20b.io", "a%0ab/manifests/1", "a/manifests/$(id)"]
+    {
+        server.get(&format!("/v2/{hostile}"));
+    }
+    let expected = String::from_iter((10..MAX_MISSING_NAMES + 10).map(|number| format!("1 a.io/absent:{number}\n")));
+    assert_eq!(String::from_utf8(server.get(MISSING_PATH).body).unwrap(), expected);
+    let metrics = String::from_utf8(server.get("/metrics").body).unwrap();
+    for line in ["requests_total 214", "request_failures_total 214", "missing_images_total 210", "replica_full 1"] {
+        assert!(metrics.contains(&format!("\nociseed_{line}\n")), "{metrics}");
+    }
+}

@@ -1,0 +1,51 @@
+//! An injector on loopback that runs as a streamed replica does.
+
+use crate::layout::scratch;
+use crate::process::{Run, eventually};
+use crate::server::Server;
+use crate::tools::injector;
+use ociseed_registry::digest::Digest;
+use ociseed_registry::http::READY_PATH;
+use std::fs;
+use std::path::PathBuf;
+use tempfile::TempDir;
+
+pub struct Replica {
+    pub server: Server,
+    folder: TempDir,
+}
+
+impl Replica {
+    pub fn start() -> Self {
+        Self::start_in(scratch())
+    }
+
+    pub fn start_in(folder: TempDir) -> Self {
+        let mut serve = injector();
+        serve.words("serve --stream --listen 127.0.0.1:0 --data data --wanted wanted").current_dir(folder.path());
+        Self { server: Server::of(&mut serve), folder }
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    /// As a kubelet does, it replaces the file in one step.
+    pub fn tell(&self, generation: u64, index: &Digest, peer: &Server) {
+        fs::write(self.folder.path().join("next"), format!("{generation} {index} {}", peer.address)).unwrap();
+        fs::rename(self.folder.path().join("next"), self.folder.path().join("wanted")).unwrap();
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.server.get(READY_PATH).status == 200
+    }
+
+    pub fn await_ready(&self) {
+        eventually("the replica to be full", || self.is_ready().then_some(()));
+    }
+
+    /// Kills it, and gives its folder.
+    pub fn stop(self) -> TempDir {
+        self.folder
+    }
+}
