@@ -5,15 +5,18 @@ mod cluster;
 mod measure;
 mod pack;
 mod registry;
+mod replicas;
 mod start;
 
 fn main() {
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 7] = [
         ("pack", pack::run),
         ("registry", registry::run),
         ("start", start::run),
         ("up", cluster::up),
         ("load", cluster::load),
+        ("fan-out", replicas::fan_out),
+        ("refill", replicas::refill),
     ];
     let asked: Vec<String> = std::env::args().skip(1).collect();
     if let Some(unknown) = asked.iter().find(|name| parts.iter().all(|(own, _)| own != name)) {
