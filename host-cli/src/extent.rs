@@ -20,6 +20,8 @@ enum Place {
     /// Opened for each read, since a layout may have more files than we may have descriptors.
     Path(Arc<Path>),
     Open(Arc<File>),
+    /// Only the size is known.
+    Absent,
 }
 
 impl Extent {
@@ -36,6 +38,10 @@ impl Extent {
         Self { place: Place::Open(file), offset, size }
     }
 
+    pub fn absent(size: u64) -> Self {
+        Self { place: Place::Absent, offset: 0, size }
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }
@@ -49,6 +55,7 @@ impl Extent {
     pub fn open(&self) -> io::Result<ExtentReader> {
         let place = match &self.place {
             Place::Path(path) => Place::Open(Arc::new(File::open(path)?)),
+            Place::Absent => return Err(io::Error::other("a blob is needed that this source has left out")),
             other => other.clone(),
         };
         Ok(ExtentReader { extent: Self { place, ..*self }, position: 0 })
@@ -81,7 +88,7 @@ impl Read for ExtentReader {
         let count = match &self.extent.place {
             Place::Memory(bytes) => (&bytes[start as usize..]).read(&mut buffer[..wanted])?,
             Place::Open(file) => file.read_at(&mut buffer[..wanted], start)?,
-            Place::Path(_) => 0,
+            Place::Path(_) | Place::Absent => 0,
         };
         if count == 0 {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file shrank while it was being read"));

@@ -3,10 +3,12 @@
 use crate::problem::Problem;
 use anyhow::{Context, Result, bail};
 use rustix::fs::{CWD, RenameFlags};
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 use tempfile::TempDir;
+
+const NAMES_SHOWN: usize = 10;
 
 /// Dropping it removes what was written.
 pub struct Staging<'a> {
@@ -19,8 +21,11 @@ struct Target<'a> {
     path: PathBuf,
     /// Such as "a payload".
     what: &'a str,
-    is_replaceable: &'a dyn Fn(&Path) -> bool,
+    foreign_files: ForeignFiles<'a>,
 }
+
+/// Gives the names in a folder that an earlier run cannot have written.
+type ForeignFiles<'a> = &'a dyn Fn(&Path) -> io::Result<Vec<String>>;
 
 /// Innermost first.
 struct MadeParents(Vec<PathBuf>);
@@ -32,11 +37,11 @@ impl Drop for MadeParents {
 }
 
 impl<'a> Staging<'a> {
-    /// `to` must be absent, empty, or what `is_replaceable` accepts.
-    pub fn beside(to: &Path, what: &'a str, is_replaceable: &'a dyn Fn(&Path) -> bool) -> Result<Self> {
+    /// `to` must be absent, or a folder with no `foreign_files`.
+    pub fn beside(to: &Path, what: &'a str, foreign_files: ForeignFiles<'a>) -> Result<Self> {
         let unwritable = || format!("cannot write {}", to.display());
         let path = to.canonicalize().or_else(|_| std::path::absolute(to)).with_context(unwritable)?;
-        let target = Target { path, what, is_replaceable };
+        let target = Target { path, what, foreign_files };
         target.is_occupied()?;
         let parent = target.path.parent().with_context(unwritable)?;
         if let (Ok(own), Ok(parents)) = (fs::metadata(&target.path), fs::metadata(parent))
@@ -60,12 +65,17 @@ impl<'a> Staging<'a> {
         self.folder.path()
     }
 
+    /// When it returns, the folder is on the disk, and a stick can be pulled.
     pub fn commit(mut self) -> Result<()> {
         let (new, old) = (self.folder.path(), &self.target.path);
+        let unflushed = || format!("cannot flush {} to its disk", old.display());
+        flush_all(new).with_context(unflushed)?;
         let outcome = if self.target.is_occupied()? { replace(new, old) } else { fs::rename(new, old) };
         outcome.with_context(|| format!("cannot move {} into place", old.display()))?;
-        self.made_parents.0.clear();
-        Ok(())
+        // What an exchange has put aside goes first, so that nothing is written after the flush.
+        drop(fs::remove_dir_all(new));
+        let parents = std::mem::take(&mut self.made_parents.0).len() + 1;
+        old.ancestors().skip(1).take(parents).try_for_each(flush_folder).with_context(unflushed)
     }
 }
 
@@ -76,19 +86,19 @@ impl Target<'_> {
         if is_empty || fs::symlink_metadata(&self.path).is_err() {
             return Ok(false);
         }
-        if !(self.is_replaceable)(&self.path) {
-            let message = format!("{} exists and is not {}, so it is left as it is", self.path.display(), self.what);
-            bail!(Problem::new(message).hint("name a new or empty folder"));
+        let message = format!("{} exists and is not {}, so it is left as it is", self.path.display(), self.what);
+        let problem = Problem::new(message).hint("name a new or empty folder");
+        let foreign = (self.foreign_files)(&self.path).map_err(|cause| problem.clone().details([cause.to_string()]))?;
+        if !foreign.is_empty() {
+            let more = (foreign.len() > NAMES_SHOWN).then(|| format!("and {} more", foreign.len() - NAMES_SHOWN));
+            bail!(problem.details(foreign.iter().take(NAMES_SHOWN).map(|name| format!("it has {name}")).chain(more)));
         }
         Ok(true)
     }
 }
 
 /// Afterwards the old content is gone, or lies at `new`.
-fn replace(new: &Path, old: &Path) -> std::io::Result<()> {
-    // The old content must not be given up for content that a power cut would take.
-    #[cfg(target_os = "linux")]
-    rustix::fs::syncfs(fs::File::open(new)?)?;
+fn replace(new: &Path, old: &Path) -> io::Result<()> {
     if rustix::fs::renameat_with(CWD, new, CWD, old, RenameFlags::EXCHANGE).is_ok() {
         return Ok(());
     }
@@ -97,4 +107,35 @@ fn replace(new: &Path, old: &Path) -> std::io::Result<()> {
     fs::rename(old, &aside)?;
     fs::rename(new, old).inspect_err(|_| drop(fs::rename(&aside, old)))?;
     fs::remove_dir_all(aside)
+}
+
+/// Sorted, and without the files that macOS, Windows and KDE leave in any folder that they show.
+pub fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_known =
+            [".DS_Store", "Thumbs.db", "desktop.ini", ".directory"].iter().any(|own| own.eq_ignore_ascii_case(&name));
+        let is_litter = (is_known || name.starts_with("._")) && entry.file_type()?.is_file();
+        names.extend((!is_litter).then_some(name));
+    }
+    names.sort();
+    Ok(names)
+}
+
+fn flush_all(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() { flush_all(&path) } else { fs::File::open(path)?.sync_all() }?;
+    }
+    flush_folder(folder)
+}
+
+/// Network and FUSE filesystems may have no way to do that.
+pub fn flush_folder(folder: &Path) -> io::Result<()> {
+    match fs::File::open(folder)?.sync_all() {
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+        outcome => outcome,
+    }
 }

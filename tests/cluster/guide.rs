@@ -1,24 +1,30 @@
-//! Runs the commands of `docs/permanent-registry.md`, as they stand there.
+//! Runs the commands of the guides in `docs/`, as they stand there.
 
 use crate::site::app;
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::Testbed;
-use ociseed_tests::layout::APP;
+use ociseed_tests::docker_registry::DockerRegistry;
+use ociseed_tests::layout::{APP, Layout};
 use ociseed_tests::process::Run;
 use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
+use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
-    tests![[Testbed, Tools("docker-registry")] => a_permanent_registry_comes_into_an_empty_cluster]
+    tests![[Testbed, Tools("docker-registry")] => a_permanent_registry_comes_into_an_empty_cluster, the_monthly_update]
+}
+
+fn script_of(guide: &str) -> String {
+    let commands: String = guide.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    format!("ociseed() {{ $OCISEED \"$@\"; }}\n{commands}")
 }
 
 fn a_permanent_registry_comes_into_an_empty_cluster() {
     let (cluster, layout) = (Testbed::cluster("guide", "--nodes 2"), app("hello"));
     cluster.control().arg("docker").ok();
     let before = cluster.objects(None);
-    let blocks = include_str!("../../docs/permanent-registry.md").split("```sh\n").skip(1);
-    let commands: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
-    let script = format!("ociseed() {{ $OCISEED \"$@\"; }}; tar -C layout -cf app.tar .\n{commands}");
+    let script =
+        format!("tar -C layout -cf app.tar .; {}", script_of(include_str!("../../docs/permanent-registry.md")));
     let outcome = cluster
         .aim(layout.shell(&script))
         .ok()
@@ -35,4 +41,48 @@ fn a_permanent_registry_comes_into_an_empty_cluster() {
     ociseed_tests::snapshot::assert_shape("push.txt", &named);
     cluster.kubectl("delete namespace registry").ok();
     cluster.assert_holds(&before, None);
+}
+
+fn the_monthly_update() {
+    let cluster = Testbed::cluster("monthly", "--nodes 2");
+    cluster.add_namespace("ociseed", "privileged");
+    let before = cluster.objects(Some("ociseed"));
+    cluster.ociseed("up --mirror --via stream").arg(Layout::of_app(APP, "one", 2 << 20).0.path()).ok();
+    let container = json!({"name": "app", "image": APP, "env": [{"name": "STAY", "value": "1"}]});
+    let pod =
+        json!({"containers": [container], "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": false});
+    let spec =
+        json!({"selector": {"matchLabels": {"a": "b"}}, "template": {"metadata": {"labels": {"a": "b"}}, "spec": pod}});
+    cluster.apply(&[json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "app"}, "spec": spec})]);
+
+    let (next, _) = Layout::of_app("example.com/team/app:2", "two", 2 << 20);
+    let script = format!("tar -C layout -cf app-2.tar .; {}", script_of(include_str!("../../docs/monthly-update.md")));
+    cluster.aim(next.shell(&script)).ok().says(&["leaves out 2 layers", "removed example.com/team/app:1"]);
+    cluster.aim(next.shell("$OCISEED pack layout --to direct; diff -r direct usb/backup")).ok();
+    cluster.kubectl("rollout status deployment/app").ok();
+    assert_eq!(cluster.kubectl("logs deployment/app").ok().stdout, "two\n");
+
+    // A tag moves, and the command that the warning gives makes the node run the new image. Another host comes and goes.
+    let (mut moved, image) = Layout::of_app("example.com/team/app:2", "moved", 1000);
+    moved.name(&image, "a.io/other:1");
+    let run = || cluster.run_with("node2", "example.com/team/app:2", json!({}), "IfNotPresent");
+    cluster
+        .ociseed("add")
+        .arg(moved.path())
+        .ok()
+        .says(&["`ociseed load --mirror`", "--mirror: example.com -> a.io,example.com"]);
+    assert_eq!(run(), "two");
+    cluster.ociseed("rm example.com/team/app").fails(&["Deployment default/app"]);
+    cluster.kubectl("delete deployment app").ok();
+    cluster.ociseed("load --mirror").ok();
+    assert_eq!((run(), cluster.run_on("node1", "a.io/other:1")), ("moved".into(), "moved".into()));
+    cluster.ociseed("rm a.io/other").ok();
+    assert_eq!(cluster.on("node1", "ls /etc/containerd/certs.d").ok().stdout, "example.com\n");
+    let registry = DockerRegistry::plain();
+    let pushed = cluster
+        .ociseed(&format!("push seed://ociseed/seed --to {} --plain-http -o json", registry.address))
+        .ok()
+        .json();
+    assert_eq!(pushed["images"][0]["digest"], image["digest"]);
+    cluster.down_to(&before, Some("ociseed"), "");
 }

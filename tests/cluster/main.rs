@@ -1,5 +1,6 @@
 //! End-to-end tests on real clusters. Each ends by showing that no object is left.
 
+mod changes;
 mod exposures;
 mod faults;
 mod guide;
@@ -28,6 +29,7 @@ fn main() -> std::process::ExitCode {
         guide::all(),
         released::all(),
         replacement::all(),
+        changes::all(),
         replicas::all(),
         kubeconfig::all(),
         lifecycle::all(),

@@ -1,7 +1,9 @@
 //! End-to-end tests that need no Kubernetes.
 
 mod bad_sources;
+mod choice;
 mod clients;
+mod deltas;
 mod endurance;
 mod injector;
 mod names;
@@ -22,6 +24,8 @@ fn main() -> std::process::ExitCode {
         bad_sources::all(),
         names::all(),
         pack::all(),
+        choice::all(),
+        deltas::all(),
         remote::all(),
         released::all(),
         replicas::all(),

@@ -8,7 +8,7 @@ pub mod user_data;
 use crate::events::Events;
 use crate::images::{Image, Images};
 use crate::injectors::Injectors;
-use crate::staging::Staging;
+use crate::staging::{self, Staging};
 use anyhow::{Context, Result};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::{ImageName, Repository};
@@ -77,17 +77,16 @@ pub fn check_folder(to: &Path) -> Result<()> {
 }
 
 fn stage(to: &Path) -> Result<Staging<'static>> {
-    Staging::beside(to, "the output of an earlier bootstrap", &is_ours)
+    Staging::beside(to, "the output of an earlier bootstrap", &foreign_files)
 }
 
-fn is_ours(folder: &Path) -> bool {
-    let is_known = |entry: std::io::Result<fs::DirEntry>| {
-        entry.is_ok_and(|entry| [PUBLIC, SCRIPT, USER_DATA].iter().any(|name| entry.file_name() == *name))
-    };
-    let has_our_script = fs::read(folder.join(SCRIPT)).is_ok_and(|text| text.starts_with(script::OPENING.as_bytes()));
-    fs::read_dir(folder).is_ok_and(|mut entries| entries.all(is_known))
-        && has_our_script
-        && public::is_ours(&folder.join(PUBLIC))
+fn foreign_files(folder: &Path) -> std::io::Result<Vec<String>> {
+    let mut names = staging::names_in(folder)?;
+    if fs::read(folder.join(SCRIPT)).is_ok_and(|text| text.starts_with(script::OPENING.as_bytes())) {
+        names.retain(|name| ![PUBLIC, SCRIPT, USER_DATA].contains(&name.as_str()));
+        names.extend(public::foreign_files(&folder.join(PUBLIC))?.iter().map(|name| format!("{PUBLIC}/{name}")));
+    }
+    Ok(names)
 }
 
 /// Writes the folder whole or not at all, and gives the payload's checksum. `proceed` can stop the work.

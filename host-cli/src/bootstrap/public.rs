@@ -5,6 +5,7 @@ use crate::images::Images;
 use crate::injectors::{Arch, Injectors};
 use anyhow::Result;
 use ociseed_registry::digest::Digest;
+use ociseed_registry::limits::CHUNK_BYTES;
 use ociseed_registry::payload::{SeedFile, chunk_name};
 use std::collections::BTreeMap;
 use std::fs;
@@ -31,7 +32,7 @@ pub fn write(
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Published> {
     fs::create_dir(folder)?;
-    let seed_file = crate::pack::write_files(images, folder, events, proceed)?;
+    let seed_file = crate::pack::write_files(images, folder, CHUNK_BYTES, events, &|_| proceed())?;
     let mut sums: Vec<(String, Digest)> =
         seed_file.chunks.iter().enumerate().map(|(number, chunk)| (chunk_name(number), chunk.sha256.clone())).collect();
     sums.push((SeedFile::NAME.into(), Digest::of(&seed_file.to_bytes())));
@@ -46,6 +47,6 @@ pub fn write(
     Ok(Published { seed_file, injectors: injector_sums, sums: Digest::of(list.as_bytes()) })
 }
 
-pub fn is_ours(folder: &Path) -> bool {
-    crate::pack::is_payload_with(folder, &[SUMS.into(), injector_name(Arch::Amd64), injector_name(Arch::Arm64)])
+pub fn foreign_files(folder: &Path) -> std::io::Result<Vec<String>> {
+    crate::pack::foreign_files(folder, &[SUMS.into(), injector_name(Arch::Amd64), injector_name(Arch::Arm64)])
 }

@@ -2,7 +2,7 @@
 
 use super::shared::MirrorFiles;
 use super::values::{duration, image, node_path, socket_address};
-use super::{InjectorFiles, Sources};
+use super::{InjectorFiles, Login, Sources};
 use crate::bootstrap::user_data::{Format, Part};
 use crate::bootstrap::{Options, PlacedFile, RunAs};
 use crate::problem::WrongCall;
@@ -52,6 +52,8 @@ pub struct Bootstrap {
     pub injectors: InjectorFiles,
     #[command(flatten)]
     pub sources: Sources,
+    #[command(flatten)]
+    pub login: Login,
     #[command(flatten)]
     node: Node,
     #[command(flatten)]

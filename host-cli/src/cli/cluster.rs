@@ -312,7 +312,45 @@ impl Repair {
     }
 }
 
-/// For `status`, `repair` and `down`.
+#[derive(Args)]
+pub struct Rm {
+    /// An image, with or without the seed's address. With no tag, all of the repository's tags
+    #[arg(value_name = "NAME", required = true)]
+    pub names: Vec<String>,
+    /// Remove them even if a workload names one
+    #[arg(long)]
+    pub force: bool,
+    /// List what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Which nodes prove the seed with a real pull
+    #[arg(long, value_name = "NODES", default_value = "one")]
+    probe: Probe,
+    /// The same as --probe none
+    #[arg(long, conflicts_with = "probe")]
+    no_probe: bool,
+    #[command(flatten)]
+    pub injectors: InjectorFiles,
+    #[command(flatten)]
+    pub existing: Existing,
+}
+
+impl Rm {
+    pub fn options(&self) -> Options {
+        let probe = if self.no_probe { Probe::None } else { self.probe };
+        Options { probe, dry_run: self.dry_run, ..self.existing.options() }
+    }
+}
+
+/// What follows `seed://`.
+pub fn seed_source(written: &str, login: &Login) -> Result<Seed, String> {
+    let (space, name) = written.split_once('/').unwrap_or((seed::OCISEED, written));
+    let wrong = |why: &str| format!("seed://{written} is not like seed://[NAMESPACE/]NAME: {why}");
+    let (namespace, name) = (namespace(space).map_err(wrong)?, seed_name(name).map_err(|why| wrong(&why))?);
+    Ok(Seed { name, namespace, login_flags: login.flags() })
+}
+
+/// For the commands that start no seed.
 #[derive(Args)]
 pub struct Existing {
     #[command(flatten)]
@@ -339,4 +377,6 @@ pub struct Render {
     pub openshift: bool,
     #[command(flatten)]
     pub shape: Shape,
+    #[command(flatten)]
+    pub login: Login,
 }

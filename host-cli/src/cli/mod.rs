@@ -7,13 +7,14 @@ mod shared;
 mod values;
 
 pub use bootstrap::Bootstrap;
-pub use cluster::{Down, Load, Login, Render, Repair, Status, Up};
+pub use cluster::{Down, Load, Login, Render, Repair, Rm, Status, Up, seed_source};
 pub use shared::{InjectorFiles, Output, OutputFormat, Sources};
 
 use crate::cluster::api::forward::ServiceAddress;
 use crate::injectors::Arch;
 use crate::remote::push::Destination;
 use clap::{Args, FromArgMatches, Parser, Subcommand};
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 /// Put container images into a Kubernetes cluster that has no registry.
@@ -31,6 +32,12 @@ pub enum Command {
     /// Seed the cluster, prove it with a real pull, and print the names to pull
     #[command(before_help = "Example: ociseed up app.tar")]
     Up(Box<Up>),
+    /// Put more images into a running seed. It keeps its other images, and each setting that no flag changes
+    #[command(before_help = "Example: ociseed add /mnt/usb/update")]
+    Add(Box<Up>),
+    /// Take images out of a running seed, unless a workload names them
+    #[command(before_help = "Example: ociseed rm example.com/team/app:1")]
+    Rm(Box<Rm>),
     /// Show a seed's images, address and health
     #[command(before_help = "Example: ociseed status -o json")]
     Status(Status),
@@ -50,13 +57,13 @@ pub enum Command {
     Render(Box<Render>),
     /// Write a payload, to carry across the gap, and print its checksum
     #[command(before_help = "Example: ociseed pack docker://nginx:1.27 app.tar --to /mnt/usb/seed")]
-    Pack(Pack),
+    Pack(Box<Pack>),
     /// Verify images and list their platforms and sizes
     #[command(before_help = "Example: ociseed inspect /mnt/usb/seed")]
-    Inspect(Inspect),
+    Inspect(Box<Inspect>),
     /// Run the same read-only registry on this machine
     #[command(before_help = "Example: ociseed serve app.tar --listen 127.0.0.1:5000")]
-    Serve(Serve),
+    Serve(Box<Serve>),
     /// Copy images into a permanent registry, digests intact
     #[command(before_help = "Example: ociseed push /mnt/usb/seed --to registry.example.com/mirror")]
     Push(Box<Push>),
@@ -82,14 +89,27 @@ pub struct Pack {
     /// The folder to write. A payload that is there is replaced; anything else is refused
     #[arg(long, value_name = "DIR")]
     pub to: PathBuf,
+    /// Write a delta, without the layers that this has: a file from `inspect --inventory`, or any SOURCE
+    #[arg(long, value_name = "INVENTORY|SOURCE")]
+    pub since: Vec<OsString>,
+    /// The size of each file, up to 32Mi. A FAT32 folder holds about 32,000
+    #[arg(long, value_name = "SIZE", default_value = "1Mi", value_parser = values::chunk_size)]
+    pub chunk_size: usize,
     #[command(flatten)]
     pub sources: Sources,
+    #[command(flatten)]
+    pub login: Login,
 }
 
 #[derive(Args)]
 pub struct Inspect {
+    /// Also write a list of the blobs, for `pack --since`. No layer is then downloaded
+    #[arg(long, value_name = "FILE")]
+    pub inventory: Option<PathBuf>,
     #[command(flatten)]
     pub sources: Sources,
+    #[command(flatten)]
+    pub login: Login,
 }
 
 #[derive(Args)]
@@ -99,6 +119,8 @@ pub struct Serve {
     pub listen: std::net::SocketAddr,
     #[command(flatten)]
     pub sources: Sources,
+    #[command(flatten)]
+    pub login: Login,
 }
 
 #[derive(Args)]

@@ -5,13 +5,13 @@ use crate::images::platform::{self, PlatformFilter};
 use crate::injectors::{Arch, Injectors};
 use crate::problem::WrongCall;
 use crate::remote;
-use crate::sources::{self, Alias, Source};
+use crate::sources::{self, Alias, Choice, Prefer, Source};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use glob::Pattern;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::Platform;
-use std::ffi::OsString;
-
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -36,7 +36,7 @@ pub struct Output {
 
 #[derive(Args, Clone)]
 pub struct Sources {
-    /// An archive, a folder, a payload, - for standard input, or docker://REFERENCE. NAME=SOURCE names unnamed images
+    /// An archive, a folder, a payload, - for standard input, docker://REFERENCE, or seed://[NAMESPACE/]NAME. NAME=SOURCE names unnamed images
     #[arg(value_name = "SOURCE", required_unless_present = "images")]
     sources: Vec<OsString>,
     /// A file with one image reference a line, each fetched like docker://REFERENCE
@@ -48,9 +48,18 @@ pub struct Sources {
     /// Also serve an image, or without tags a whole repository, under another name
     #[arg(long, value_name = "NEW=EXISTING", value_parser = Alias::parse, help_heading = "Sources")]
     alias: Vec<Alias>,
-    /// Refuse a payload that has another checksum
+    /// Keep only the images whose full name matches, such as 'docker.io/library/*'
+    #[arg(long, value_name = "GLOB", value_parser = Pattern::new, help_heading = "Sources")]
+    only: Vec<Pattern>,
+    /// Leave out the images whose full name matches
+    #[arg(long, value_name = "GLOB", value_parser = Pattern::new, help_heading = "Sources")]
+    exclude: Vec<Pattern>,
+    /// Which source wins where two give one name to different images [default: that is an error]
+    #[arg(long, value_name = "WHICH", help_heading = "Sources")]
+    prefer: Option<Prefer>,
+    /// Refuse a payload that has another checksum. With several payloads, give it once for each
     #[arg(long, value_name = "HEX", value_parser = Digest::from_checksum, help_heading = "Sources")]
-    pub expect_sha256: Option<Digest>,
+    pub expect_sha256: Vec<Digest>,
     /// Also trust this certificate authority for registries
     #[arg(long, value_name = "FILE", help_heading = "Sources")]
     ca_file: Vec<PathBuf>,
@@ -59,18 +68,31 @@ pub struct Sources {
     plain_http: bool,
 }
 
+fn source(argument: &OsStr) -> Result<Source, WrongCall> {
+    Source::parse(argument, &|path| path.exists()).map_err(|cause| WrongCall(format!("{cause:#}")))
+}
+
 impl Sources {
     pub fn request(&self) -> Result<sources::Request> {
-        let mut sources = Vec::new();
-        for argument in &self.sources {
-            let source = Source::parse(argument, &|path| path.exists());
-            sources.push(source.map_err(|cause| WrongCall(format!("{cause:#}")))?);
-        }
+        let mut sources = self.sources.iter().map(|argument| source(argument)).collect::<Result<Vec<_>, _>>()?;
         for list in &self.images {
             sources.extend(sources::read_image_list(list)?);
         }
-        let platforms = PlatformFilter(self.platform.clone());
-        Ok(sources::Request { sources, aliases: self.alias.clone(), platforms, remote: self.remote() })
+        Ok(sources::Request {
+            sources,
+            aliases: self.alias.clone(),
+            platforms: PlatformFilter(self.platform.clone()),
+            choice: Choice { only: self.only.clone(), exclude: self.exclude.clone() },
+            prefer: self.prefer,
+            remote: self.remote(),
+            ..Default::default()
+        })
+    }
+
+    /// For the base of a delta, whose names do not matter. Only the flags for reaching registries apply to it.
+    pub fn request_for_base(&self, argument: &OsStr) -> Result<sources::Request> {
+        let sources = vec![source(argument)?];
+        Ok(sources::Request { sources, remote: self.remote(), ..Default::default() })
     }
 
     pub fn has_any(&self) -> bool {
@@ -79,7 +101,7 @@ impl Sources {
 
     /// Keeps only `platforms`, unless the user has named some, or a checksum that covers all.
     pub fn or_for(&self, platforms: Vec<Platform>) -> Self {
-        let is_open = self.platform.is_empty() && self.expect_sha256.is_none();
+        let is_open = self.platform.is_empty() && self.expect_sha256.is_empty();
         Self { platform: if is_open { platforms } else { self.platform.clone() }, ..self.clone() }
     }
 

@@ -3,6 +3,7 @@
 use crate::cluster::k8s::selector;
 use crate::cluster::model::seed;
 use crate::injectors::Arch;
+use crate::pack::MAX_CHUNK_MIB;
 use clap::ValueEnum;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -23,6 +24,13 @@ pub fn replicas(text: &str) -> Result<Replicas, String> {
     (text == "auto" || number.is_some())
         .then_some(Replicas(number))
         .ok_or(format!("expected auto, or 1 to {MAX_REPLICAS}"))
+}
+
+pub fn chunk_size(text: &str) -> Result<usize, String> {
+    let mib =
+        text.trim_end_matches('B').trim_end_matches('i').strip_suffix('M').and_then(|mib| mib.trim().parse().ok());
+    let fitting = mib.filter(|mib: &usize| (1..=MAX_CHUNK_MIB).contains(mib));
+    fitting.map(|mib| mib << 20).ok_or(format!("expected 1Mi to {MAX_CHUNK_MIB}Mi"))
 }
 
 pub fn injector_file(text: &str) -> Result<(Arch, PathBuf), &'static str> {

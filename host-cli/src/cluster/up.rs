@@ -2,12 +2,12 @@
 
 use super::attempts::{Proof, bring_up};
 use super::model::{Inputs, Ledger, Options, Result, SeedSpec};
+use super::plan::changes::{Changes, changes};
 use super::session::{Phase, Session};
 use super::steps::{Payload, complete, finish, keep, open};
 use crate::images::{Images, Summary};
 use crate::injectors::Injectors;
 use crate::interrupt::Interrupted;
-use std::collections::BTreeSet;
 
 pub struct Outcome {
     pub spec: SeedSpec,
@@ -15,14 +15,33 @@ pub struct Outcome {
     pub proved: Vec<String>,
     /// The replicas that were seen to be full.
     pub full: u32,
-    /// What the seed served before, and no longer does.
-    pub removed: Vec<String>,
+    /// There was a seed before.
+    pub has_replaced: bool,
+    pub changes: Changes,
+    /// As [`Payload::bytes_for`] gives them.
+    pub bytes: Option<u64>,
     pub images: Vec<Summary>,
     pub mirror: Option<Ledger>,
 }
 
 pub async fn up(session: &Session, options: &Options, images: Images, injectors: Injectors) -> Result<Outcome> {
     let (mut inputs, mut payload) = session.guard(Box::pin(open::survey(session, options, images, injectors))).await?;
+    let attempted = session.guard(Box::pin(bring_up(session, &mut inputs, &mut payload))).await;
+    Box::pin(conclude(session, &inputs, &payload, attempted)).await
+}
+
+/// An `up` whose `images` and `options` were made from the seed `base`, which must therefore still be the running one.
+pub async fn change(
+    session: &Session,
+    options: &Options,
+    base: &SeedSpec,
+    images: Images,
+    injectors: Injectors,
+) -> Result<Outcome> {
+    let (mut inputs, mut payload) = session.guard(Box::pin(open::survey(session, options, images, injectors))).await?;
+    if inputs.running.spec() != Some(base) {
+        return Err(open::changed_meanwhile().into());
+    }
     let attempted = session.guard(Box::pin(bring_up(session, &mut inputs, &mut payload))).await;
     Box::pin(conclude(session, &inputs, &payload, attempted)).await
 }
@@ -39,7 +58,7 @@ pub(super) async fn conclude(
         events.failed();
     }
     let (outcome, failures) = match (attempted, session.phase()) {
-        (Ok((spec, proof)), Phase::Reversible) => (Ok(outcome(inputs, spec, proof)), Vec::new()),
+        (Ok((spec, proof)), Phase::Reversible) => (Ok(outcome(inputs, payload, spec, proof)), Vec::new()),
         (Ok((mut spec, mut proof)), _) => {
             let failures = finish::tidy(session, payload, &spec, inputs, proof.mirrored.unrestored.clone()).await;
             let completed =
@@ -52,7 +71,7 @@ pub(super) async fn conclude(
                     session.seed.command("repair")
                 ));
             }
-            (completed.map(|()| outcome(inputs, spec, proof)), failures)
+            (completed.map(|()| outcome(inputs, payload, spec, proof)), failures)
         }
         (Err(failure), Phase::Reversible) => (Err(failure), finish::undo(session, payload, inputs, true).await),
         (Err(failure), phase) => {
@@ -79,15 +98,14 @@ async fn complete(
     keep::start(session, payload, spec, inputs).await
 }
 
-fn outcome(inputs: &Inputs, spec: SeedSpec, proof: Proof) -> Outcome {
-    let names = BTreeSet::from_iter(inputs.content.images.iter().map(|image| &image.name));
-    let old = inputs.running.finished().filter(|_| !inputs.options.is_repair);
-    let removed = old.into_iter().flat_map(|old| old.spec.names.iter().flatten()).filter(|name| !names.contains(name));
+fn outcome(inputs: &Inputs, payload: &Payload, spec: SeedSpec, proof: Proof) -> Outcome {
     Outcome {
+        has_replaced: inputs.running.finished().is_some(),
+        changes: changes(inputs, &spec),
+        bytes: payload.bytes_for(&spec, inputs),
         spec,
         proved: proof.nodes,
         full: proof.replicas.full,
-        removed: removed.cloned().collect(),
         images: inputs.content.images.clone(),
         mirror: proof.mirrored.ledger,
     }

@@ -1,6 +1,6 @@
 //! `bootstrap`: a seed for a node that has no cluster yet.
 
-use super::{Context, pull_names, pulled_from};
+use super::{Context, open, pull_names, pulled_from};
 use crate::bootstrap::user_data::Format;
 use crate::bootstrap::{self, PUBLIC, SCRIPT, USER_DATA};
 use crate::cli;
@@ -19,7 +19,7 @@ pub async fn bootstrap(arguments: cli::Bootstrap, context: &Context<'_>) -> Resu
         }
     }
     bootstrap::check_folder(to)?;
-    let mut images = context.open(&arguments.sources).await?;
+    let mut images = open::whole(&arguments.sources, &arguments.login, context).await?;
     bootstrap::add_kubeadm_alias(&mut images)?;
     let proceed = || context.interrupt.check();
     let sha256 = tokio::task::block_in_place(|| bootstrap::write(&images, &injectors, &options, to, events, &proceed))?;

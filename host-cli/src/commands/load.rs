@@ -1,8 +1,8 @@
 //! `load`: every image on every node.
 
-use super::Context;
 use super::cluster::{seed_json, told};
 use super::output::table;
+use super::{Context, open};
 use crate::cli;
 use crate::cluster::model::options::{Load, Options};
 use crate::cluster::plan::load::{ImageLoad, NodeLoad, Outcome};
@@ -27,7 +27,7 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
     let told = told(&options.seed);
     let images = if load.has_sources {
         let platforms = context.interrupt.unless(async { survey::platforms(&api, &load.nodes).await.map_err(&told) });
-        context.open(&up.sources.or_for(platforms.await?)).await?
+        open::whole(&up.sources.or_for(platforms.await?), &up.access.login, context).await?
     } else {
         Images::default()
     };

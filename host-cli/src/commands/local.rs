@@ -1,18 +1,20 @@
-//! The commands that need no cluster.
+//! The commands that change no cluster.
 
 use super::output::image_table;
-use super::{Context, pull_names, pulled_from};
+use super::{Context, open, pull_names, pulled_from};
 use crate::cli;
+use crate::images::inventory::{self, Inventory};
+use crate::images::{Images, omitted};
 use crate::interrupt::Interrupted;
 use crate::problem::{Problem, count};
-
-use anyhow::{Context as _, Result};
+use crate::sources;
+use anyhow::{Context as _, Result, bail};
 use indicatif::HumanBytes;
 use ociseed_registry::catalog::Catalog;
 use ociseed_registry::http::{self, Server, Stopper};
 use ociseed_registry::index::Dialect;
 use ociseed_registry::probe::Probe;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -21,12 +23,20 @@ use std::sync::Arc;
 pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     // Before a download that may take an hour.
     crate::pack::check_folder(&arguments.to)?;
-    let images = context.open(&arguments.sources).await?;
+    let site = inventory_of(&arguments, context).await?;
+    let mut images = open::listed(&arguments.sources, &arguments.login, context).await?;
+    if let Some(lack) = omitted::lack(&images, |digest| !site.0.contains_key(digest)) {
+        bail!(omitted::with_way_out(lack, None));
+    }
+    site.omit_from(&mut images);
+    open::download(&mut images, context).await?;
     // An interrupt stops it from within, so that it takes its files with it.
     let proceed = || context.interrupt.check();
-    let seed_file =
-        tokio::task::block_in_place(|| crate::pack::write_folder(&images, &arguments.to, &context.events, &proceed))?;
+    let seed_file = tokio::task::block_in_place(|| {
+        crate::pack::write_folder(&images, &arguments.to, arguments.chunk_size, &context.events, &proceed)
+    })?;
 
+    let left_out = omissions(&images);
     let (images, sha256, chunks) = (images.summaries(), seed_file.sha256.hex(), seed_file.chunks.len());
     context.terminal.finish();
     context.events.note(image_table(&images));
@@ -36,20 +46,77 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
         count(chunks, "chunk"),
         arguments.to.display()
     ));
+    match left_out {
+        Some((blobs, size)) => context.events.note(format!(
+            "It is a delta, which leaves out {} ({}) that the site has",
+            count(blobs, "layer"),
+            HumanBytes(size)
+        )),
+        None if !arguments.since.is_empty() => {
+            context.events.note("--since has none of these layers, so the payload is whole")
+        }
+        None => {}
+    }
     let json = json!({"sha256": sha256, "size": seed_file.size, "chunks": chunks, "images": images});
-    context.terminal.result(&json, &format!("{sha256}\n"))
+    context.terminal.result(&with_omissions(json, left_out), &format!("{sha256}\n"))
+}
+
+/// What all the `--since` have together.
+async fn inventory_of(arguments: &cli::Pack, context: &Context<'_>) -> Result<Inventory> {
+    let mut all = Inventory::default();
+    for since in &arguments.since {
+        let own = match sources::read_inventory(since.as_ref()).context("--since")? {
+            Some(inventory) => inventory,
+            None => {
+                let request = arguments.sources.request_for_base(since)?;
+                Inventory::of(&open::read(request, &arguments.login, context).await?.images)
+            }
+        };
+        all.0.extend(own.0);
+    }
+    Ok(all)
+}
+
+/// How many layers a delta leaves out, and their size.
+fn omissions(images: &Images) -> Option<(usize, u64)> {
+    Some((images.omitted().count(), images.omitted().map(|blob| blob.size()).sum())).filter(|(blobs, _)| *blobs > 0)
+}
+
+fn with_omissions(mut json: Value, omissions: Option<(usize, u64)>) -> Value {
+    if let Some((blobs, size)) = omissions {
+        json["omitted"] = json!({"blobs": blobs, "size": size});
+    }
+    json
 }
 
 pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<()> {
-    let images = context.open(&arguments.sources).await?;
+    let mut images = open::listed(&arguments.sources, &arguments.login, context).await?;
+    if arguments.inventory.is_none() {
+        open::download(&mut images, context).await?;
+    }
     let images = context.blocking(move |events| images.verify(events).map(|()| images)).await?;
+    context.terminal.finish();
+    if let Some(lack) = omitted::lack(&images, |_| true) {
+        context
+            .events
+            .warning(lack.hint("`add`, `up` and `push` take them from where the base already is").to_string());
+    }
+    if let Some(path) = &arguments.inventory {
+        let text = inventory::write(&images);
+        if path == Path::new("-") {
+            return context.terminal.raw(text.as_bytes());
+        }
+        write_file(path, text.as_bytes(), 0o644).with_context(|| format!("cannot write {}", path.display()))?;
+        context.events.note(format!("Wrote the inventory to {} ({})", path.display(), HumanBytes(text.len() as u64)));
+    }
     let summaries = images.summaries();
-    context.terminal.result(&json!({"size": images.size(), "images": summaries}), &image_table(&summaries))
+    let json = with_omissions(json!({"size": images.size(), "images": summaries}), omissions(&images));
+    context.terminal.result(&json, &image_table(&summaries))
 }
 
 pub async fn serve(arguments: cli::Serve, context: &Context<'_>) -> Result<()> {
     static STOPPER: Stopper = Stopper::new();
-    let images = context.open(&arguments.sources).await?;
+    let images = open::whole(&arguments.sources, &arguments.login, context).await?;
     let summaries = images.summaries();
     let catalog = context
         .blocking(move |events| Ok(Catalog::new(images.to_store(events)?, Dialect::Ociseed, &Probe::Absent)?))
@@ -87,21 +154,22 @@ pub fn injector(arguments: &cli::Injector, context: &Context<'_>) -> Result<()> 
     if path == Path::new("-") {
         return context.terminal.raw(binary);
     }
-    write_program(path, binary).with_context(|| format!("cannot write {}", path.display()))?;
+    write_file(path, binary, 0o755).with_context(|| format!("cannot write {}", path.display()))?;
     let sha256 = injector.digest();
     context.terminal.result(&json!({"arch": arguments.arch.name(), "size": binary.len(), "sha256": sha256.hex()}), "")
 }
 
 /// Through a rename, so that a copy that is running is not disturbed and a full disk leaves no stump.
-fn write_program(path: &Path, binary: &[u8]) -> Result<()> {
+fn write_file(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-        return Ok(std::fs::write(path, binary)?);
+        return Ok(std::fs::write(path, content)?);
     }
     let path = std::path::absolute(path)?;
     let folder = path.parent().context("it has no parent folder")?;
     std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempfile_in(folder)?;
-    file.write_all(binary)?;
-    file.persist(path)?;
-    Ok(())
+    let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(mode)).tempfile_in(folder)?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    Ok(crate::staging::flush_folder(folder)?)
 }

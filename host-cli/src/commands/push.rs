@@ -1,6 +1,6 @@
 //! `push`: into a permanent registry, directly or through a port-forward.
 
-use super::{Context, pull_names};
+use super::{Context, open, pull_names};
 use crate::cli;
 use crate::cluster::api::forward::Forward;
 use crate::remote::push::Destination;
@@ -21,7 +21,8 @@ pub async fn push(arguments: cli::Push, context: &Context<'_>) -> Result<()> {
     }
     let to = to.ok_or(crate::problem::WrongCall("push needs --to or --to-service".into()))?;
     let registries = Registries::new(&options, &context.events)?;
-    let images = context.open(&arguments.sources).await?;
+    let mut images = open::listed(&arguments.sources, &arguments.access, context).await?;
+    open::download(&mut images, context).await?;
     let pushing = remote::push::push(&images, &to, arguments.strip_host, &registries, &context.events);
     let pushed = context.interrupt.unless(pushing).await?;
     context.terminal.result(&json!({"registry": to.host, "images": pushed}), &pull_names(&pushed))

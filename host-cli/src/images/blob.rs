@@ -2,9 +2,14 @@
 
 use crate::extent::{Extent, ExtentReader};
 use crate::problem::Problem;
+use crate::spool::Slot;
 use anyhow::Result;
+use futures::future::LocalBoxFuture;
 use ociseed_registry::digest::{Digest, HashingReader};
+use ociseed_registry::name::Repository;
+use std::fmt;
 use std::io::{self, Read};
+use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub struct Blob {
@@ -12,12 +17,44 @@ pub struct Blob {
     pub extent: Extent,
     /// The source and the entry, for messages.
     pub origin: String,
+    pub presence: Presence,
+}
+
+/// Where a blob's bytes are. Its size is always known.
+#[derive(Clone, Debug)]
+pub enum Presence {
+    /// A delta has left it out, because this repository had it at the site.
+    Omitted(Option<Repository>),
+    /// In a registry or a seed, from which it is downloaded only if it is needed.
+    Remote(Arc<dyn Supplier>),
+    Local,
+}
+
+pub trait Supplier: fmt::Debug + Send + Sync {
+    /// Fills `slot`. Gives false if the blob is not there.
+    fn supply<'a>(&'a self, blob: &'a Blob, slot: &'a Slot) -> LocalBoxFuture<'a, Result<bool>>;
 }
 
 impl Blob {
+    pub fn local(digest: Digest, extent: Extent, origin: String) -> Self {
+        Self { digest, extent, origin, presence: Presence::Local }
+    }
+
     /// A blob that we made ourselves.
     pub fn made(bytes: Vec<u8>) -> Self {
-        Self { digest: Digest::of(&bytes), extent: Extent::in_memory(bytes), origin: "ociseed".into() }
+        Self::local(Digest::of(&bytes), Extent::in_memory(bytes), "ociseed".into())
+    }
+
+    pub fn elsewhere(digest: Digest, size: u64, origin: String, presence: Presence) -> Self {
+        Self { digest, extent: Extent::absent(size), origin, presence }
+    }
+
+    pub fn is_local(&self) -> bool {
+        matches!(self.presence, Presence::Local)
+    }
+
+    pub fn is_omitted(&self) -> bool {
+        matches!(self.presence, Presence::Omitted(_))
     }
 
     pub fn size(&self) -> u64 {

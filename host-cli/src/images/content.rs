@@ -16,6 +16,28 @@ pub struct Content {
 }
 
 impl Content {
+    /// Of two copies, it keeps the one that is easier to read.
+    pub fn add(&mut self, blob: Blob) {
+        let ease = |blob: &Blob| (blob.is_local(), !blob.is_omitted());
+        if self.blobs.get(&blob.digest).is_none_or(|own| ease(own) < ease(&blob)) {
+            self.blobs.insert(blob.digest.clone(), blob);
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        other.blobs.into_values().for_each(|blob| self.add(blob));
+        self.manifests.extend(other.manifests);
+        self.platforms.extend(other.platforms);
+    }
+
+    /// Takes from `other` the blobs that are not local here.
+    pub fn borrow_from(&mut self, other: &Self) {
+        for (digest, blob) in self.blobs.iter_mut().filter(|(_, blob)| !blob.is_local()) {
+            let same = other.blobs.get(digest).filter(|theirs| theirs.size() == blob.size() && !theirs.is_omitted());
+            same.into_iter().for_each(|theirs| *blob = theirs.clone());
+        }
+    }
+
     /// `root` and all that it reaches here, referrers aside.
     pub fn reach(&self, root: &Digest) -> BTreeSet<Digest> {
         let mut reached = BTreeSet::new();

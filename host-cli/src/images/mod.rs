@@ -2,10 +2,14 @@
 
 mod blob;
 mod content;
+pub mod download;
+pub mod edit;
+pub mod inventory;
+pub mod omitted;
 pub mod platform;
 mod summary;
 
-pub use blob::Blob;
+pub use blob::{Blob, Presence, Supplier};
 pub use content::Content;
 pub use summary::Summary;
 
@@ -51,6 +55,24 @@ impl Images {
         self.content.blobs.values().map(Blob::size)
     }
 
+    /// Those that a delta has left out, and no other source has.
+    pub fn omitted(&self) -> impl Iterator<Item = &Blob> {
+        self.content.blobs.values().filter(|blob| blob.is_omitted())
+    }
+
+    pub fn local(&self) -> impl Iterator<Item = &Blob> {
+        self.content.blobs.values().filter(|blob| blob.is_local())
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.content.blobs.values().all(Blob::is_local)
+    }
+
+    /// Fetches all that is still in a registry or a seed.
+    pub async fn download(&mut self, events: &Events) -> Result<()> {
+        download::all(self.content.blobs.values_mut(), events).await
+    }
+
     /// The payload's `index.json`.
     pub fn index(&self) -> Vec<u8> {
         let named: Vec<Descriptor> = self.named.iter().map(Image::index_entry).collect();
@@ -61,10 +83,10 @@ impl Images {
         self.named.iter().map(Summary::of).collect()
     }
 
-    /// Reads every blob, which checks it.
+    /// Reads every local blob, which checks it.
     pub fn verify(&self, events: &Events) -> Result<()> {
-        events.transfer("Verifying", self.size());
-        for blob in self.content.blobs.values() {
+        events.transfer("Verifying", self.local().map(Blob::size).sum());
+        for blob in self.local() {
             io::copy(&mut io::BufReader::with_capacity(256 << 10, blob.open()?), &mut io::sink())?;
             events.advanced(blob.size());
         }

@@ -1,12 +1,16 @@
 //! Writes a payload's folder: whole or not at all, and never over anything but another payload.
 
+use super::is_raw;
 use crate::events::Events;
 use crate::images::Images;
-use crate::staging::Staging;
+use crate::staging::{self, Staging};
 use anyhow::{Context, Result};
 use ociseed_registry::payload::{SeedFile, chunk_name};
 use std::fs;
 use std::path::Path;
+
+/// A folder has 65,536 entries, and a name like a chunk's takes two.
+const FAT32_CHUNKS: usize = 32_760;
 
 /// Fails if [`write_folder`] would refuse `to`.
 pub fn check_folder(to: &Path) -> Result<()> {
@@ -14,48 +18,69 @@ pub fn check_folder(to: &Path) -> Result<()> {
 }
 
 fn stage(to: &Path) -> Result<Staging<'static>> {
-    Staging::beside(to, "a payload", &|folder| is_payload_with(folder, &[]))
+    Staging::beside(to, "a payload", &|folder| foreign_files(folder, &[]))
 }
 
 /// `proceed` is asked before each chunk, and can stop the work.
-pub fn write_folder(images: &Images, to: &Path, events: &Events, proceed: &dyn Fn() -> Result<()>) -> Result<SeedFile> {
-    let staging = stage(to)?;
-    let seed_file = write_files(images, staging.path(), events, proceed)
+pub fn write_folder(
+    images: &Images,
+    to: &Path,
+    chunk_bytes: usize,
+    events: &Events,
+    proceed: &dyn Fn() -> Result<()>,
+) -> Result<SeedFile> {
+    let (staging, once) = (stage(to)?, events.with_each_warning_once());
+    let check_count =
+        |chunks: usize| fat32_warning(chunks, chunk_bytes).into_iter().for_each(|text| once.warning(text));
+    // A full folder fails the write, so the warning must not wait for the end. Only raw layers get smaller.
+    let stored = images.local().filter(|blob| is_raw(blob).is_ok_and(|is_raw| !is_raw)).map(|blob| blob.size());
+    check_count((stored.sum::<u64>() / chunk_bytes as u64) as usize);
+    let before_chunk = |number| (check_count(number + 1), proceed()).1;
+    let seed_file = write_files(images, staging.path(), chunk_bytes, events, &before_chunk)
         .with_context(|| format!("cannot pack {}", to.display()))?;
+    events.step("Flushing to the disk");
     staging.commit()?;
     Ok(seed_file)
 }
 
+fn fat32_warning(chunks: usize, chunk_bytes: usize) -> Option<String> {
+    (chunks > FAT32_CHUNKS).then(|| {
+        let larger = (chunk_bytes >> 20).saturating_mul(16).min(super::MAX_CHUNK_MIB);
+        format!(
+            "this payload has more chunks than the {FAT32_CHUNKS} that one FAT32 folder holds; \
+             for such a stick, pack it with --chunk-size {larger}Mi"
+        )
+    })
+}
+
+/// `before_chunk` gets each chunk's number, and can stop the work.
 pub fn write_files(
     images: &Images,
     folder: &Path,
+    chunk_bytes: usize,
     events: &Events,
-    proceed: &dyn Fn() -> Result<()>,
+    before_chunk: &dyn Fn(usize) -> Result<()>,
 ) -> Result<SeedFile> {
     let write =
         |name: &str, bytes: &[u8]| fs::write(folder.join(name), bytes).with_context(|| format!("cannot write {name}"));
     let mut numbers = 0..;
-    let seed_file = super::pack(images, events, &mut |chunk| {
-        proceed()?;
-        write(&chunk_name(numbers.next().unwrap_or_default()), chunk)
+    let seed_file = super::pack_in(chunk_bytes, images, events, &mut |chunk| {
+        let number = numbers.next().unwrap_or_default();
+        before_chunk(number)?;
+        write(&chunk_name(number), chunk)
     })?;
     write(SeedFile::NAME, &seed_file.to_bytes())?;
     Ok(seed_file)
 }
 
-/// A `seed.json` of ours, chunks, and no other files than `extras`.
-pub fn is_payload_with(folder: &Path, extras: &[String]) -> bool {
-    let is_ours = |entry: std::io::Result<fs::DirEntry>| {
-        entry.is_ok_and(|entry| {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let is_chunk = name
-                .strip_prefix("chunk-")
-                .and_then(|number| number.parse().ok())
-                .is_some_and(|number| chunk_name(number) == name);
-            (is_chunk || name == SeedFile::NAME || extras.contains(&name))
-                && entry.file_type().is_ok_and(|kind| kind.is_file())
-        })
+/// What is in `folder` beside a `seed.json` of ours, its chunks and `extras`. Without such a `seed.json`, that is all.
+pub fn foreign_files(folder: &Path, extras: &[String]) -> std::io::Result<Vec<String>> {
+    let is_payload = fs::read(folder.join(SeedFile::NAME))
+        .is_ok_and(|bytes| SeedFile::parse_up_to(&bytes, SeedFile::DELTA_FORMAT).is_ok());
+    let is_ours = |name: &String| {
+        let number = name.strip_prefix("chunk-").and_then(|number| number.parse().ok());
+        (number.is_some_and(|number| chunk_name(number) == *name) || name == SeedFile::NAME || extras.contains(name))
+            && folder.join(name).symlink_metadata().is_ok_and(|own| own.is_file())
     };
-    fs::read_dir(folder).is_ok_and(|mut entries| entries.all(is_ours))
-        && fs::read(folder.join(SeedFile::NAME)).is_ok_and(|bytes| SeedFile::parse(&bytes).is_ok())
+    Ok(staging::names_in(folder)?.into_iter().filter(|name| !is_payload || !is_ours(name)).collect())
 }

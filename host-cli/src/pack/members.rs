@@ -1,6 +1,6 @@
 //! Makes a gzip member of each piece, on all cores, and hands them on in order.
 
-use super::pieces::Piece;
+use super::pieces::{Boundary, Piece};
 use anyhow::{Result, anyhow};
 use flate2::{Compression, write::GzEncoder};
 use std::io::{self, Write};
@@ -12,7 +12,7 @@ const MAX_WORKERS: usize = 24;
 
 pub struct Member {
     pub bytes: Vec<u8>,
-    pub ends_chunk: bool,
+    pub boundary: Boundary,
 }
 
 type Emit<'a> = &'a mut dyn FnMut(Piece) -> Result<()>;
@@ -54,5 +54,5 @@ fn compress(piece: &Piece) -> io::Result<Member> {
     let level = if piece.deflate { Compression::default() } else { Compression::none() };
     let mut encoder = GzEncoder::new(Vec::with_capacity(piece.bytes.len() + 1024), level);
     encoder.write_all(&piece.bytes)?;
-    Ok(Member { bytes: encoder.finish()?, ends_chunk: piece.ends_chunk })
+    Ok(Member { bytes: encoder.finish()?, boundary: piece.boundary })
 }

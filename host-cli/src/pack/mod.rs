@@ -10,33 +10,53 @@ mod members;
 mod packed;
 mod pieces;
 
-pub use folder::{check_folder, is_payload_with, write_files, write_folder};
+pub use folder::{check_folder, foreign_files, write_files, write_folder};
 pub use packed::Packed;
 pub use pieces::is_raw;
 
 use crate::events::Events;
-use crate::images::Images;
+use crate::images::{Blob, Images, omitted};
 use anyhow::Result;
 use ociseed_registry::digest::Digest;
+use ociseed_registry::index;
 use ociseed_registry::limits::CHUNK_BYTES;
 use ociseed_registry::payload::{ChunkRecord, SeedFile};
+use pieces::Boundary;
+
+/// A chunk is held in memory.
+pub const MAX_CHUNK_MIB: usize = 32;
 
 /// Hands each chunk to `keep`, in order. An error means that the chunks so far are worthless.
 pub fn pack(images: &Images, events: &Events, keep: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<SeedFile> {
-    events.transfer("Packing", images.size());
-    let index = images.index();
+    pack_in(CHUNK_BYTES, images, events, keep)
+}
+
+/// The checksum does not depend on `chunk_bytes`.
+fn pack_in(
+    chunk_bytes: usize,
+    images: &Images,
+    events: &Events,
+    keep: &mut dyn FnMut(&[u8]) -> Result<()>,
+) -> Result<SeedFile> {
+    events.transfer("Packing", images.local().map(Blob::size).sum());
+    let (index, omitted) = (images.index(), omitted::write(images)?);
+    let mut files = vec![(index::FILE, &index[..]), (index::LAYOUT_FILE, index::LAYOUT)];
+    files.extend(omitted.as_deref().map(|list| (omitted::FILE, list)));
     let whole = checksum::Checksum::start()?;
     let mut chunks = Vec::new();
-    let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+    let mut chunk = Vec::with_capacity(chunk_bytes);
 
-    let produce = |emit: &mut dyn FnMut(pieces::Piece) -> Result<()>| pieces::cut(images, &index, events, emit);
+    let produce = |emit: &mut dyn FnMut(pieces::Piece) -> Result<()>| pieces::cut(images, &files, events, emit);
     members::compress_in_order(produce, &mut |member| {
         let mut rest = &member.bytes[..];
         while !rest.is_empty() {
-            let (taken, left) = rest.split_at(rest.len().min(CHUNK_BYTES - chunk.len()));
+            let (taken, left) = rest.split_at(rest.len().min(chunk_bytes - chunk.len()));
             chunk.extend_from_slice(taken);
             rest = left;
-            if chunk.len() == CHUNK_BYTES || (rest.is_empty() && member.ends_chunk) {
+            // Larger chunks are asked for to have fewer, so they do not end with each large blob.
+            let ends_early =
+                member.boundary == Boundary::End || (member.boundary == Boundary::Blob && chunk_bytes == CHUNK_BYTES);
+            if chunk.len() == chunk_bytes || (rest.is_empty() && ends_early) {
                 chunks.push(ChunkRecord { size: chunk.len() as u64, sha256: Digest::of(&chunk) });
                 keep(&chunk)?;
                 chunk.clear();
@@ -46,7 +66,8 @@ pub fn pack(images: &Images, events: &Events, keep: &mut dyn FnMut(&[u8]) -> Res
         Ok(())
     })?;
     let size = chunks.iter().map(|chunk| chunk.size).sum();
-    Ok(SeedFile { format: SeedFile::FORMAT, sha256: whole.finish()?, size, index: Digest::of(&index), chunks })
+    let format = if omitted.is_some() { SeedFile::DELTA_FORMAT } else { SeedFile::FORMAT };
+    Ok(SeedFile { format, sha256: whole.finish()?, size, index: Digest::of(&index), chunks })
 }
 
 #[cfg(test)]

@@ -4,7 +4,6 @@ use crate::compression::Compression;
 use crate::events::Events;
 use crate::images::{Blob, Images};
 use anyhow::Result;
-use ociseed_registry::index;
 use std::io::Read;
 
 /// Large enough that starting each without history costs under one percent.
@@ -16,12 +15,27 @@ const BLOCK: u64 = 512;
 pub struct Piece {
     pub bytes: Vec<u8>,
     pub deflate: bool,
-    pub ends_chunk: bool,
+    pub boundary: Boundary,
 }
 
-pub fn cut(images: &Images, index: &[u8], events: &Events, emit: &mut dyn FnMut(Piece) -> Result<()>) -> Result<()> {
+/// What ends with a piece.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Boundary {
+    None,
+    /// A large one.
+    Blob,
+    End,
+}
+
+/// `files` are what the layout has beside its blobs.
+pub fn cut(
+    images: &Images,
+    files: &[(&str, &[u8])],
+    events: &Events,
+    emit: &mut dyn FnMut(Piece) -> Result<()>,
+) -> Result<()> {
     let mut blobs = Vec::new();
-    for blob in images.content.blobs.values() {
+    for blob in images.content.blobs.values().filter(|blob| !blob.is_omitted()) {
         blobs.push((blob.size() >= LARGE_BLOB_BYTES, is_raw(blob)?, blob));
     }
     // Large blobs first, so that everything that changes with any image shares the last chunks.
@@ -32,15 +46,15 @@ pub fn cut(images: &Images, index: &[u8], events: &Events, emit: &mut dyn FnMut(
         cutter.set_deflate(is_raw)?;
         cutter.blob(blob, events)?;
         if is_large {
-            cutter.end_piece(true)?;
+            cutter.end_piece(Boundary::Blob)?;
         }
     }
     cutter.set_deflate(true)?;
-    for (name, mut content) in [(index::FILE, index), (index::LAYOUT_FILE, index::LAYOUT)] {
+    for (name, mut content) in files.iter().copied() {
         cutter.entry(name, content.len() as u64, &mut content, &Events::ignored())?;
     }
     cutter.piece.extend([0; 2 * BLOCK as usize]);
-    cutter.end_piece(true)
+    cutter.end_piece(Boundary::End)
 }
 
 /// Whether deflating it is worth the time.
@@ -58,7 +72,7 @@ struct Cutter<'a> {
 impl Cutter<'_> {
     fn set_deflate(&mut self, deflate: bool) -> Result<()> {
         if deflate != self.deflate && !self.piece.is_empty() {
-            self.end_piece(false)?;
+            self.end_piece(Boundary::None)?;
         }
         self.deflate = deflate;
         Ok(())
@@ -73,7 +87,7 @@ impl Cutter<'_> {
         let mut left = size;
         while left > 0 {
             if self.piece.len() >= PIECE_BYTES {
-                self.end_piece(false)?;
+                self.end_piece(Boundary::None)?;
             }
             let start = self.piece.len();
             let count = left.min((PIECE_BYTES - start) as u64);
@@ -88,9 +102,9 @@ impl Cutter<'_> {
         Ok(())
     }
 
-    fn end_piece(&mut self, ends_chunk: bool) -> Result<()> {
+    fn end_piece(&mut self, boundary: Boundary) -> Result<()> {
         let bytes = std::mem::replace(&mut self.piece, Vec::with_capacity(PIECE_BYTES));
-        (self.emit)(Piece { bytes, deflate: self.deflate, ends_chunk })
+        (self.emit)(Piece { bytes, deflate: self.deflate, boundary })
     }
 }
 

@@ -42,7 +42,7 @@ proptest! {
         let blobs: Vec<_> = shapes.iter().map(|&(seed, size, looks_compressed)| blob(seed, size, looks_compressed)).collect();
         let (images, folder) = (images_of(&blobs), tempfile::tempdir().unwrap());
         let payload = folder.path().join("payload");
-        let seed_file = write_folder(&images, &payload, &Events::ignored(), &|| Ok(())).unwrap();
+        let seed_file = write_folder(&images, &payload, CHUNK_BYTES, &Events::ignored(), &|| Ok(())).unwrap();
         prop_assert!(seed_file.chunks.iter().all(|chunk| (1..=CHUNK_BYTES as u64).contains(&chunk.size)));
 
         let store = unpack(&Chunks::open(Arc::new(payload), None).unwrap(), &folder.path().join("data")).unwrap();
@@ -74,7 +74,33 @@ fn a_corrupt_blob_leaves_no_folder() {
     let mut images = images_of(&[blob(1, 3_000_000, true)]);
     images.content.blobs.values_mut().for_each(|blob| blob.digest = Digest::of(b"another"));
     let folder = tempfile::tempdir().unwrap();
-    let error = write_folder(&images, &folder.path().join("a/b/payload"), &Events::ignored(), &|| Ok(())).unwrap_err();
+    let error = write_folder(&images, &folder.path().join("a/b/payload"), CHUNK_BYTES, &Events::ignored(), &|| Ok(()))
+        .unwrap_err();
     assert!(format!("{error:#}").contains("does not match its digest"), "{error:#}");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn larger_chunks_are_fewer_and_keep_the_checksum() {
+    let images = images_of(&Vec::from_iter((0..5).map(|seed| blob(seed * 2, 700_000, true))));
+    let pack = |size| pack_in(size, &images, &Events::ignored(), &mut |_| Ok(())).unwrap();
+    let (usual, large) = (pack(CHUNK_BYTES), pack(2 << 20));
+    assert_eq!((usual.chunks.len(), large.chunks.len(), usual.sha256), (6, 2, large.sha256));
+}
+
+#[test]
+fn a_payload_that_fat32_cannot_hold_is_warned_of_before_it_is_written() {
+    // A sparse file that starts like gzip.
+    let (folder, mut images) = (tempfile::tempdir().unwrap(), Images::default());
+    let (path, size) = (folder.path().join("layer"), 32 << 30);
+    std::fs::write(&path, [0x1f, 0x8b, 8]).unwrap();
+    std::fs::File::options().write(true).open(&path).unwrap().set_len(size).unwrap();
+    images.content.add(Blob::local(Digest::of(b""), crate::extent::Extent::whole_file(&path, size), String::new()));
+    for (chunk_bytes, warnings) in [(CHUNK_BYTES, 1), (16 << 20, 0)] {
+        let (sender, heard) = std::sync::mpsc::channel();
+        let events = Events::new(move |event| drop(sender.send(format!("{event:?}"))));
+        write_folder(&images, &folder.path().join("out"), chunk_bytes, &events, &|| anyhow::bail!("enough"))
+            .unwrap_err();
+        assert_eq!(heard.try_iter().filter(|text| text.contains("--chunk-size 16Mi")).count(), warnings);
+    }
 }

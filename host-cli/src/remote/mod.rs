@@ -16,9 +16,11 @@ use failure::Failure;
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
 use oci_client::errors::OciDistributionError;
 use ociseed_registry::name::{DOCKER_HUB, Repository};
+use repository::USER_AGENT;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::OnceCell;
 
@@ -40,7 +42,7 @@ pub struct Registries {
     certificates: Vec<CertificateDer<'static>>,
     plain_http: bool,
     tunnel: Option<SocketAddr>,
-    bridge: OnceCell<Bridge>,
+    bridge: OnceCell<Arc<Bridge>>,
     events: Events,
 }
 
@@ -64,7 +66,8 @@ impl Registries {
         let tunnel = self.tunnel.or_else(|| self.bridge.get()?.leads_to(host));
         match self.open_through(tunnel, repository, access).await {
             Err(error) if self_signed::is_refusal(&format!("{error:#}")) => {
-                let bridge = self.bridge.get_or_try_init(|| Bridge::open(&self.certificates)).await?;
+                let bridge =
+                    self.bridge.get_or_try_init(async || Bridge::open(&self.certificates).await.map(Arc::new)).await?;
                 let unreached = |cause| Failure::from(OciDistributionError::RequestError(cause)).explained(host);
                 let address = bridge.reach(host).await.map_err(unreached)?;
                 self.open_through(Some(address), repository, access).await
@@ -88,13 +91,14 @@ impl Registries {
             // As a proxy, the tunnel leaves the registry its own name: for its password, and in its redirects.
             http_proxy: tunnel.map(|tunnel| format!("http://{tunnel}")),
             connect_timeout: Some(CONNECT_TIMEOUT),
-            user_agent: concat!("ociseed/", env!("CARGO_PKG_VERSION")),
+            user_agent: USER_AGENT,
             ..Default::default()
         };
         let client = config.try_into().context("cannot set up TLS")?;
         let wanted = repository.clone();
         let auth = tokio::task::spawn_blocking(move || credentials::find(&wanted)).await?;
-        Remote::connect(client, repository, auth, access, &self.events).await
+        let remote = Remote::connect(client, repository, auth, access, &self.events).await?;
+        Ok(remote.holding(self.bridge.get().map(|bridge| bridge.clone() as _)))
     }
 }
 

@@ -3,16 +3,18 @@
 use super::repository::Verdict;
 use super::{Access, PARALLEL, Registries, Remote};
 use crate::events::Events;
-use crate::images::{Content, Image, Images, Summary};
+use crate::images::{Content, Image, Images, Presence, Summary, download, omitted};
 use crate::problem::{Problem, count};
+use crate::spool::Spool;
 use anyhow::{Context, Result, bail};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future, stream};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::limits::MANIFEST_BYTES;
 use ociseed_registry::manifest::{Descriptor, OCI_INDEX, write_index};
 use ociseed_registry::name::{Reference, Repository};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 /// `REGISTRY[/PREFIX]`.
 #[derive(Clone, Debug)]
@@ -69,7 +71,15 @@ pub async fn push(
     });
     let targets: Vec<Target> = stream::iter(targets).buffered(PARALLEL).try_collect().await?;
 
-    push_blobs(&targets, content, events).await?;
+    let open_holder = async |holder: &Repository| {
+        let name = if strip_host { holder.path() } else { holder.served() };
+        registries.open(&to.repository(name)?, Access::Pull).await.ok()
+    };
+    let holders = find_omitted(images, &targets, open_holder).await?;
+    if let Some(lack) = omitted::lack(images, |digest| !holders.contains_key(digest)) {
+        bail!(omitted::with_way_out(lack, Some(&to.host)));
+    }
+    push_blobs(&targets, content, &holders, events).await?;
     events.step("Pushing manifests");
     let pushes = targets
         .iter()
@@ -104,19 +114,51 @@ fn by_repository<'a>(
     Ok(repositories)
 }
 
-async fn push_blobs(targets: &[Target<'_>], content: &Content, events: &Events) -> Result<()> {
+/// For each blob that a delta has left out, a repository of the registry that has it.
+type Holders = BTreeMap<Digest, Arc<Remote>>;
+
+/// It looks where the blob is needed, and then where the delta's base had it.
+async fn find_omitted(
+    images: &Images,
+    targets: &[Target<'_>],
+    open_holder: impl AsyncFn(&Repository) -> Option<Remote>,
+) -> Result<Holders> {
+    let searches = images.omitted().map(async |blob| {
+        for target in targets.iter().filter(|target| target.reached.contains(&blob.digest)) {
+            if target.remote.has_blob(&blob.digest).await.with_context(|| target.repository.to_string())? {
+                return Ok(Some((blob.digest.clone(), Arc::new(target.remote.clone()))));
+            }
+        }
+        let Presence::Omitted(Some(holder)) = &blob.presence else { return Ok(None) };
+        // Registries refuse, in many ways, to speak of a repository that is not there.
+        let Some(remote) = open_holder(holder).await else { return Ok(None) };
+        let is_there = remote.has_blob(&blob.digest).await.unwrap_or(false);
+        anyhow::Ok(is_there.then(|| (blob.digest.clone(), Arc::new(remote))))
+    });
+    stream::iter(searches).buffer_unordered(PARALLEL).try_filter_map(future::ok).try_collect().await
+}
+
+async fn push_blobs(targets: &[Target<'_>], content: &Content, holders: &Holders, events: &Events) -> Result<()> {
+    let spool = &Spool::default();
     let blobs: Vec<_> = content.blobs.values().filter(|blob| !content.manifests.contains_key(&blob.digest)).collect();
     events.transfer("Pushing", blobs.iter().map(|blob| blob.size()).sum());
     let pushes = blobs.iter().map(|blob| async move {
-        let (mut holder, mut was_sent) = (None, false);
-        for target in targets.iter().filter(|target| target.reached.contains(&blob.digest)) {
-            let failed = || format!("{}: blob {}", target.repository, blob.digest);
+        let (mut holder, mut was_sent) = (holders.get(&blob.digest).map(|own| &**own), false);
+        let (digest, mut blob) = (&blob.digest, (*blob).clone());
+        if let Some(holder) = holders.get(&blob.digest) {
+            blob.presence = Presence::Remote(holder.clone());
+        }
+        for target in targets.iter().filter(|target| target.reached.contains(digest)) {
+            let place = format!("{}: blob {}", target.repository, blob.digest);
+            let failed = || place.clone();
             let mut is_there = target.remote.has_blob(&blob.digest).await.with_context(failed)?;
             if let (false, Some(holder)) = (is_there, holder) {
                 is_there = target.remote.mount(&blob.digest, holder).await;
             }
             if !is_there {
-                target.remote.upload(blob).await.with_context(failed)?;
+                blob =
+                    download::one(&blob, spool).await?.with_context(|| format!("{place} is gone from its source"))?;
+                target.remote.upload(&blob).await.with_context(failed)?;
                 was_sent = true;
             }
             holder = Some(&target.remote);

@@ -3,18 +3,20 @@
 use super::Access;
 use super::failure::Failure;
 use crate::events::Events;
-use crate::images::Blob;
+use crate::images::{Blob, Supplier};
+use crate::loopback::Loopback;
 use crate::spool::Slot;
 use anyhow::{Result, anyhow};
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, stream};
-use oci_client::client::BlobResponse;
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
+use oci_client::client::{BlobResponse, ClientConfig, ClientProtocol};
 use oci_client::secrets::RegistryAuth;
 use ociseed_registry::digest::{Algorithm, Digest};
 use ociseed_registry::limits::MANIFEST_BYTES;
 use ociseed_registry::manifest::{Descriptor, MANIFEST_TYPES};
 use ociseed_registry::name::{DOCKER_HUB, Reference, Repository};
+use std::fmt;
 use std::io::Read;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -23,8 +25,11 @@ use std::time::Duration;
 
 /// How long a request may move no bytes. A registry can take this long to store a large blob.
 const STALL: Duration = Duration::from_secs(120);
+/// By this, a seed also knows that what we ask for in vain is not what a node lacks.
+pub(super) const USER_AGENT: &str = concat!("ociseed/", env!("CARGO_PKG_VERSION"));
 const PIECE_BYTES: u64 = 256 << 10;
 
+#[derive(Clone)]
 pub struct Remote {
     client: oci_client::Client,
     host: String,
@@ -34,6 +39,20 @@ pub struct Remote {
     events: Events,
     /// Why we go without the password that the user may think we have.
     credential_trouble: Option<String>,
+    /// The local port that requests go through. Layers are downloaded long after whoever opened it is gone.
+    tunnel: Option<Arc<dyn Send + Sync>>,
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.host, self.path)
+    }
+}
+
+impl Supplier for Remote {
+    fn supply<'a>(&'a self, blob: &'a Blob, slot: &'a Slot) -> LocalBoxFuture<'a, Result<bool>> {
+        Box::pin(self.download(blob, slot))
+    }
 }
 
 /// Whether a registry took a manifest.
@@ -59,9 +78,37 @@ impl Remote {
             auth: auth.unwrap_or(RegistryAuth::Anonymous),
             access,
             events: events.clone(),
+            tunnel: None,
         };
         remote.request(&AtomicU64::new(0), || remote.log_in()).await.map_err(|failure| remote.explain(failure))?;
         Ok(remote)
+    }
+
+    /// A seed has no password, and all its repositories share one client, and so a few connections.
+    pub fn of_seed(port: Arc<Loopback>, events: &Events) -> Result<Self> {
+        // Naming a proxy keeps any other from being used.
+        let http_proxy = Some(format!("http://{}", port.address));
+        let config =
+            ClientConfig { protocol: ClientProtocol::Http, http_proxy, user_agent: USER_AGENT, ..Default::default() };
+        Ok(Self {
+            client: config.try_into()?,
+            host: port.address.to_string(),
+            path: String::new(),
+            auth: RegistryAuth::Anonymous,
+            access: Access::Pull,
+            events: events.clone(),
+            credential_trouble: None,
+            tunnel: Some(port),
+        })
+    }
+
+    /// Another repository of a seed.
+    pub fn beside(&self, path: &str) -> Self {
+        Self { path: path.into(), ..self.clone() }
+    }
+
+    pub(super) fn holding(self, tunnel: Option<Arc<dyn Send + Sync>>) -> Self {
+        Self { tunnel: tunnel.or(self.tunnel), ..self }
     }
 
     async fn log_in(&self) -> Result<(), Failure> {
@@ -103,7 +150,7 @@ impl Remote {
     }
 
     /// Fills `slot`, resuming where a connection broke. Gives false if the registry lacks the blob.
-    pub async fn download(&self, blob: &Descriptor, slot: &Slot) -> Result<bool> {
+    async fn download(&self, blob: &Blob, slot: &Slot) -> Result<bool> {
         let (received, address) = (AtomicU64::new(0), self.any());
         let attempt = || async {
             let digest = blob.digest.as_str();
@@ -115,7 +162,7 @@ impl Remote {
                 },
             };
             while let Some(piece) = body.stream.next().await {
-                let piece = piece.map_err(|cause| match position == blob.size {
+                let piece = piece.map_err(|cause| match position == blob.size() {
                     true => Failure::Lasting(anyhow!("it does not match its digest: {cause}")),
                     false => Failure::Passing(format!("{:#}", anyhow::Error::new(cause))),
                 })?;
@@ -123,7 +170,7 @@ impl Remote {
                 position += piece.len() as u64;
                 self.events.advanced(position.saturating_sub(received.fetch_max(position, Relaxed)));
             }
-            if position < blob.size {
+            if position < blob.size() {
                 Err(Failure::Passing(format!("it ended after {position} bytes")))
             } else {
                 Ok(())

@@ -1,4 +1,4 @@
-//! A SOURCE as the user wrote it: `[NAME=]PATH`, `[NAME=]-` or `docker://REFERENCE`.
+//! A SOURCE as the user wrote it: `[NAME=]PATH`, `[NAME=]-`, `docker://REFERENCE` or `seed://[NAMESPACE/]NAME`.
 
 use anyhow::{Context, Result};
 use ociseed_registry::name::{Repository, Tag, Written};
@@ -14,6 +14,8 @@ pub enum Location {
     Path(PathBuf),
     StandardInput,
     Registry(String),
+    /// What follows `seed://`.
+    Seed(String),
 }
 
 /// What to call the images that a source leaves unnamed.
@@ -52,6 +54,7 @@ fn location(text: &OsStr) -> Location {
     match text.to_str() {
         Some("-") => Location::StandardInput,
         Some(text) if let Some(reference) = text.strip_prefix("docker://") => Location::Registry(reference.into()),
+        Some(text) if let Some(seed) = text.strip_prefix("seed://") => Location::Seed(seed.into()),
         _ => Location::Path(text.into()),
     }
 }

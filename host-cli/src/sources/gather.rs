@@ -163,7 +163,7 @@ impl<'a> Gatherer<'a> {
     }
 
     fn keep(&mut self, blob: Blob) {
-        self.content.blobs.entry(blob.digest.clone()).or_insert(blob);
+        self.content.add(blob);
     }
 }
 

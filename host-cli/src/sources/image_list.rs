@@ -1,32 +1,18 @@
 //! The file of `--images`: one reference a line, as any editor or shell may have saved it.
 
+use super::lines;
 use anyhow::{Context, Result};
 use ociseed_registry::name::ImageName;
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<String>> {
     let mut references = Vec::new();
-    for (index, line) in decode(bytes).replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
-        // Joined files have a byte-order mark at each seam, and web pages leave zero-width spaces.
-        let is_padding = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}');
-        let line = line.split('#').next().unwrap_or_default().trim_matches(is_padding);
+    for (number, line) in lines::of(&lines::decode(bytes)) {
         let reference = line.strip_prefix("docker://").unwrap_or(line);
-        if !line.is_empty() {
-            ImageName::full(reference).with_context(|| format!("line {}", index + 1))?;
-            references.push(reference.to_owned());
-        }
+        ImageName::full(reference).with_context(|| format!("line {number}"))?;
+        references.push(reference.to_owned());
     }
     anyhow::ensure!(!references.is_empty(), "it lists no images");
     Ok(references)
-}
-
-/// References are ASCII, so bytes that cannot be decoded can only matter in a comment.
-fn decode(bytes: &[u8]) -> String {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }
 
 #[cfg(test)]

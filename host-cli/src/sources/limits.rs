@@ -12,6 +12,11 @@ pub const LINK_HOPS: usize = 16;
 /// An image's config, and the `manifest.json` of `docker save`.
 pub const CONFIG_BYTES: u64 = 16 << 20;
 
+pub const INVENTORY_BYTES: u64 = 64 << 20;
+
+/// Far above any real blob. It keeps a sum of sizes that are only stated from overflowing.
+pub const BLOB_BYTES: u64 = 1 << 44;
+
 const EXPANSION_GIB: u64 = 8;
 const EXPANSION_RATIO: u64 = 200;
 

@@ -5,23 +5,30 @@
 
 mod archive;
 mod argument;
+pub mod checksums;
+mod choice;
 mod discover;
 mod formats;
 mod gather;
 mod image_list;
 mod limits;
+mod lines;
 mod listing;
 mod naming;
 mod registry;
+mod seed;
 mod tree;
 
 pub use argument::{Location, Source};
-pub use naming::Alias;
+pub use choice::Choice;
+pub use naming::{Alias, Prefer};
+pub use seed::OpenSeed;
 
 use crate::events::Events;
+use crate::images::inventory::{self, Inventory};
 use crate::images::platform::PlatformFilter;
 use crate::images::{Content, Images};
-use crate::problem::{Problem, WrongCall};
+use crate::problem::{Problem, WrongCall, refuse_for};
 use crate::remote;
 use crate::spool::Spool;
 use anyhow::{Context, Result, bail, ensure};
@@ -30,7 +37,8 @@ use listing::{GivenName, Listing};
 use naming::Group;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::limits::{BLOBS, INDEX_BYTES};
-use std::collections::BTreeSet;
+use ociseed_registry::name::ImageName;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 
@@ -39,23 +47,63 @@ pub struct Request {
     pub sources: Vec<Source>,
     pub aliases: Vec<Alias>,
     pub platforms: PlatformFilter,
+    pub choice: Choice,
+    pub prefer: Option<Prefer>,
     pub remote: remote::Options,
+    /// By what follows `seed://`.
+    pub seeds: BTreeMap<String, OpenSeed>,
 }
 
 pub struct Opened {
     pub images: Images,
-    /// The checksum of the only source, if that is a packed payload.
-    pub carried: Option<Digest>,
+    /// Running seeds are not among these.
+    pub carried: Vec<checksums::Carried>,
 }
 
-/// Blocks, so an async caller gives it a thread. Layers are verified later, as they are read.
+/// Blocks, so an async caller gives it a thread. Layers are downloaded and verified later, as they are needed.
 pub fn open(request: &Request, events: &Events) -> Result<Opened> {
+    let (listings, passed_over) = list(request, events)?;
+    let (mut content, mut unwanted, mut groups) = (Content::default(), BTreeSet::new(), Vec::new());
+    for (listing, source) in &listings {
+        let roots = gather_listing(listing, &request.platforms, &mut content, &mut unwanted, events);
+        let roots = roots.with_context(|| listing.path.display().to_string())?;
+        groups.push(Group { path: listing.path.clone(), name: source.name.clone(), roots });
+    }
+    let (images, clashes) = naming::assign(&groups, &request.aliases, request.prefer, content, &unwanted, events)?;
+    let images = request.choice.apply(images, &passed_over, events)?;
+    let names = BTreeSet::from_iter(images.named.iter().map(|image| image.name.served()));
+    refuse_for(clashes.into_iter().filter(|(name, _)| names.contains(&name.served())).map(|clash| clash.1).collect())?;
+    check_limits(&images)?;
+    for image in images.named.iter().filter(|image| image.has_new_digest && image.alias_of.is_none()) {
+        events.note(format!(
+            "{} came without a usable manifest, so its digest is new; its config and layers are unchanged",
+            image.name
+        ));
+    }
+    let files = listings.into_iter().filter(|(_, source)| !matches!(source.location, Location::Seed(_)));
+    Ok(Opened { images, carried: files.map(|(listing, _)| (listing.path, listing.payload)).collect() })
+}
+
+pub fn check_limits(images: &Images) -> Result<()> {
+    ensure!(
+        images.content.blobs.len() <= BLOBS,
+        "the images have more than the limit of {BLOBS} blobs; make two seeds"
+    );
+    ensure!(images.index().len() as u64 <= INDEX_BYTES, "the names take more than the limit of {INDEX_BYTES} bytes");
+    Ok(())
+}
+
+/// Each listing with its source, in the order given.
+type Listed<'a> = Vec<(Listing, &'a Source)>;
+
+/// Also gives the names in registries that are not chosen, and so were not looked up.
+fn list<'a>(request: &'a Request, events: &Events) -> Result<(Listed<'a>, Vec<ImageName>)> {
     if request.sources.iter().filter(|source| source.location == Location::StandardInput).count() > 1 {
         bail!(WrongCall("standard input can be read only once".into()));
     }
-    let spool = Spool::default();
-    let (mut listings, mut references) = (Vec::new(), Vec::new());
-    for source in &request.sources {
+    let (spool, runtime) = (Spool::default(), tokio::runtime::Handle::try_current()?);
+    let (mut listings, mut references, mut passed_over) = (Vec::new(), Vec::new(), Vec::new());
+    for (position, source) in request.sources.iter().enumerate() {
         let found = match &source.location {
             Location::Registry(reference) if source.name.is_some() => {
                 bail!(WrongCall(format!(
@@ -63,8 +111,20 @@ pub fn open(request: &Request, events: &Events) -> Result<Opened> {
                 )))
             }
             Location::Registry(reference) => {
-                references.push(reference.as_str());
+                match ImageName::full(reference).ok().filter(|name| !request.choice.takes(name)) {
+                    Some(name) => passed_over.push(name),
+                    None => references.push((position, reference.as_str())),
+                }
                 continue;
+            }
+            Location::Seed(written) => {
+                let open = request.seeds.get(written).with_context(|| format!("seed://{written} is not open"))?;
+                events.step(format!("Reading {}", open.label));
+                vec![
+                    runtime
+                        .block_on(seed::list(open, &request.platforms, &spool, events))
+                        .context(open.label.clone())?,
+                ]
             }
             Location::StandardInput => {
                 events.step("Reading standard input");
@@ -75,31 +135,14 @@ pub fn open(request: &Request, events: &Events) -> Result<Opened> {
                 discover::at_path(path, &spool, events)?
             }
         };
-        listings.extend(found.into_iter().map(|listing| (listing, source.name.clone())));
+        listings.extend(found.into_iter().map(|listing| (position, listing)));
     }
-    let fetched = registry::fetch(&references, &request.remote, &request.platforms, &spool, events)?;
-    listings.extend(fetched.into_iter().map(|listing| (listing, None)));
-
-    let (mut content, mut unwanted, mut groups) = (Content::default(), BTreeSet::new(), Vec::new());
-    for (listing, name) in &listings {
-        let roots = gather_listing(listing, &request.platforms, &mut content, &mut unwanted, events);
-        let roots = roots.with_context(|| listing.path.display().to_string())?;
-        groups.push(Group { path: listing.path.clone(), name: name.clone(), roots });
-    }
-    let images = naming::assign(&groups, &request.aliases, content, &unwanted, events)?;
-    ensure!(
-        images.content.blobs.len() <= BLOBS,
-        "the images have more than the limit of {BLOBS} blobs; make two seeds"
-    );
-    ensure!(images.index().len() as u64 <= INDEX_BYTES, "the names take more than the limit of {INDEX_BYTES} bytes");
-    for image in images.named.iter().filter(|image| image.has_new_digest && image.alias_of.is_none()) {
-        events.note(format!(
-            "{} came without a usable manifest, so its digest is new; its config and layers are unchanged",
-            image.name
-        ));
-    }
-    let carried = if let [(only, _)] = &listings[..] { only.payload.clone() } else { None };
-    Ok(Opened { images, carried })
+    let (positions, references): (Vec<usize>, Vec<&str>) = references.into_iter().unzip();
+    let found = runtime.block_on(registry::list(&references, &request.remote, &request.platforms, &spool, events))?;
+    listings.extend(positions.into_iter().zip(found));
+    listings.sort_by_key(|(position, _)| *position);
+    let with_source = |(position, listing)| Some((listing, request.sources.get(position)?));
+    Ok((listings.into_iter().filter_map(with_source).collect(), passed_over))
 }
 
 /// The roots of `listing` that the filter keeps.
@@ -158,4 +201,27 @@ pub fn read_image_list(path: &Path) -> Result<Vec<Source>> {
     };
     let references = read().with_context(|| format!("--images {}", path.display()))?;
     Ok(references.into_iter().map(|reference| Source { location: Location::Registry(reference), name: None }).collect())
+}
+
+/// `None` if `path` is something else, such as an archive.
+pub fn read_inventory(path: &Path) -> Result<Option<Inventory>> {
+    let read = |limit: u64| -> Result<String> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+        Ok(lines::decode(&bytes))
+    };
+    let parse = || {
+        if !path.is_file()
+            || !lines::of(&read(4 << 10)?).next().is_some_and(|(_, line)| line.starts_with(inventory::OPENING))
+        {
+            return Ok(None);
+        }
+        ensure!(
+            path.metadata()?.len() <= limits::INVENTORY_BYTES,
+            "it is over the limit of {} bytes",
+            limits::INVENTORY_BYTES
+        );
+        Inventory::parse(lines::of(&read(limits::INVENTORY_BYTES)?)).map(Some)
+    };
+    parse().with_context(|| path.display().to_string())
 }

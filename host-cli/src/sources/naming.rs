@@ -3,7 +3,7 @@
 use super::argument::{Fallback, STANDARD_INPUT};
 use super::listing::{GivenName, Root};
 use crate::events::Events;
-use crate::images::{Content, Image, Images};
+use crate::images::{Content, Image, Images, edit};
 use crate::problem::Problem;
 use anyhow::{Context, Result, bail};
 use ociseed_registry::digest::Digest;
@@ -45,15 +45,26 @@ impl Alias {
     }
 }
 
+/// Which source wins where two give one name to different images.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Prefer {
+    First,
+    Last,
+}
+
+/// A name that stands for two images, and the problem to report if that name is wanted.
+pub type Clash = (ImageName, Problem);
+
 /// `unwanted` are manifests that a platform filter dropped; their referrers are dropped with them.
 pub fn assign(
     groups: &[Group],
     aliases: &[Alias],
-    mut content: Content,
+    prefer: Option<Prefer>,
+    content: Content,
     unwanted: &BTreeSet<Digest>,
     events: &Events,
-) -> Result<Images> {
-    let mut names = Names { content: &content, images: BTreeMap::new(), events };
+) -> Result<(Images, Vec<Clash>)> {
+    let mut names = Names { content: &content, images: BTreeMap::new(), prefer, clashes: Vec::new(), events };
     let roots = || groups.iter().flat_map(|group| &group.roots);
     let is_referrer =
         |root: &Root| root.name == GivenName::None && content.subject_of(&root.descriptor.digest).is_some();
@@ -75,20 +86,17 @@ pub fn assign(
         names.add_alias(alias)?;
     }
 
-    let mut named: Vec<Image> = names.images.into_values().map(|(image, _)| image).collect();
-    named.sort_by_cached_key(|image| (image.name.to_string(), image.alias_of.is_some()));
-    let referrers: Vec<_> = attached.iter().filter_map(|digest| content.describe(digest)).collect();
-    let kept = named.iter().map(|image| &image.descriptor).chain(&referrers);
-    let needed: BTreeSet<Digest> = kept.flat_map(|root| content.reach(&root.digest)).collect();
-    content.blobs.retain(|digest, _| needed.contains(digest));
-    content.manifests.retain(|digest, _| needed.contains(digest));
-    Ok(Images { named, referrers, content })
+    let (named, clashes) = (names.images.into_values().map(|(image, _)| image).collect(), names.clashes);
+    let referrers = attached.iter().filter_map(|digest| content.describe(digest)).collect();
+    Ok((edit::tidy(Images { named, referrers, content }), clashes))
 }
 
 struct Names<'a> {
     content: &'a Content,
     /// By served name and whether it is an alias, each with where it came from.
     images: BTreeMap<(String, bool), (Image, String)>,
+    prefer: Option<Prefer>,
+    clashes: Vec<Clash>,
     events: &'a Events,
 }
 
@@ -158,7 +166,7 @@ impl Names<'_> {
                 .warning(format!("{origin} does not hold the manifest of {name}, so that image is served as {digest}"));
             name.reference = Reference::Digest(digest.clone());
         }
-        let reached = self.content.reach(digest);
+        // `edit::tidy` fills in the platforms and the size.
         let image = Image {
             name,
             alias_of,
@@ -166,8 +174,8 @@ impl Names<'_> {
                 .content
                 .describe(digest)
                 .with_context(|| format!("{origin}: {digest} is not a manifest"))?,
-            platforms: reached.iter().filter_map(|digest| self.content.platforms.get(digest)).cloned().collect(),
-            size: reached.iter().filter_map(|digest| self.content.blobs.get(digest)).map(|blob| blob.size()).sum(),
+            platforms: BTreeSet::new(),
+            size: 0,
             has_new_digest: root.has_new_digest,
         };
         self.insert(image, origin)
@@ -181,13 +189,20 @@ impl Names<'_> {
         );
         let key = (image.name.served(), image.alias_of.is_some());
         match self.images.get(&key) {
-            Some((other, other_origin)) if other.descriptor.digest != image.descriptor.digest => {
-                bail!(
-                    Problem::new(format!("{} names two different images", image.name))
-                        .details([format!("{other_origin}: {}", other.descriptor.digest), format!("{origin}: {}", image.descriptor.digest)])
-                        .hint("leave one out or tag it differently; NAME=SOURCE names a source that has no name of its own")
-                )
-            }
+            Some((other, other_origin)) if other.descriptor.digest != image.descriptor.digest => match self.prefer {
+                Some(Prefer::First) => {}
+                Some(Prefer::Last) => drop(self.images.insert(key, (image, origin.into()))),
+                None => {
+                    let problem = Problem::new(format!("{} names two different images", image.name))
+                        .details([
+                            format!("{other_origin}: {}", other.descriptor.digest),
+                            format!("{origin}: {}", image.descriptor.digest),
+                        ])
+                        .hint("choose one with --prefer first or --prefer last, or tag it differently")
+                        .hint("NAME=SOURCE names a source that has no name of its own");
+                    self.clashes.push((image.name, problem));
+                }
+            },
             // Two aliases for one image: keep the same one whatever the order of the arguments.
             Some((other, _)) if (&other.alias_of, &other.name) <= (&image.alias_of, &image.name) => {}
             _ => drop(self.images.insert(key, (image, origin.into()))),

@@ -1,10 +1,11 @@
-//! `docker://`: downloads images, with their signatures and other referrers, into the spool.
+//! `docker://`: looks up images, with their signatures and other referrers. It fetches manifests and configs, and leaves
+//! the layers until it is known which of them are needed.
 
 use super::limits;
 use super::listing::{GivenName, Listing, Root};
 use crate::events::Events;
-use crate::images::Blob;
 use crate::images::platform::PlatformFilter;
+use crate::images::{Blob, Presence, download};
 use crate::remote::{self, Access, PARALLEL, Registries, Remote};
 use crate::spool::Spool;
 use anyhow::{Context, Result, ensure};
@@ -14,18 +15,39 @@ use ociseed_registry::limits::BLOBS;
 use ociseed_registry::manifest::{Descriptor, Manifest};
 use ociseed_registry::name::{ImageName, Reference, Written};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 /// cosign keeps these under tags made of the image's digest.
 const COSIGN_SUFFIXES: [&str; 3] = ["sig", "att", "sbom"];
 
-/// One reference, with all its manifests and none of its blobs yet.
-struct Surveyed {
-    remote: Remote,
-    listing: Listing,
-    blobs: Vec<Descriptor>,
+pub struct Wanted {
+    pub remote: Arc<Remote>,
+    pub name: ImageName,
+    /// What to fetch.
+    pub pinned: Reference,
+    pub search: Search,
+    /// For messages.
+    pub origin: String,
 }
 
-pub fn fetch(
+/// What to look for beside an image.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    Nothing,
+    Referrers,
+    ReferrersAndCosignTags,
+}
+
+/// What is done about a blob during the lookup.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Later,
+    /// An image is whole without it, so it is asked whether the registry has it.
+    IfThere,
+    Now,
+}
+
+pub async fn list(
     references: &[&str],
     options: &remote::Options,
     platforms: &PlatformFilter,
@@ -36,37 +58,58 @@ pub fn fetch(
         return Ok(Vec::new());
     }
     let registries = Registries::new(options, events)?;
-    tokio::runtime::Handle::try_current()?.block_on(async {
-        events.step(format!("Looking up {}", crate::problem::count(references.len(), "image")));
-        let surveys = references.iter().map(|reference| async {
-            survey(&registries, reference, platforms).await.with_context(|| format!("docker://{}", *reference))
-        });
-        let surveyed: Vec<Surveyed> = stream::iter(surveys).buffered(PARALLEL).try_collect().await?;
-        let downloaded = download(&surveyed, spool, events).await?;
-        let complete = |Surveyed { mut listing, blobs, .. }| {
-            let own = blobs.iter().filter_map(|blob| downloaded.get_key_value(&blob.digest));
-            listing.blobs.known.extend(own.map(|(digest, blob)| (digest.clone(), blob.clone())));
-            listing
+    events.step(format!("Looking up {}", crate::problem::count(references.len(), "image")));
+    let lookups = references.iter().map(async |reference| {
+        let origin = format!("docker://{reference}");
+        let lookup = async {
+            let name = ImageName::full(reference)?;
+            let remote = registries.open(&name.repository, Access::Pull).await?.into();
+            // With both, the digest says what to fetch and the tag what to call it.
+            let pinned = Written::parse(reference)?.digest.map_or(name.reference.clone(), Reference::Digest);
+            let wanted =
+                Wanted { remote, name, pinned, search: Search::ReferrersAndCosignTags, origin: origin.clone() };
+            look_up(&wanted, platforms, spool).await
         };
-        Ok(surveyed.into_iter().map(complete).collect())
-    })
+        lookup.await.context(origin.clone())
+    });
+    stream::iter(lookups).buffered(PARALLEL).try_collect().await
 }
 
-async fn survey(registries: &Registries, reference: &str, filter: &PlatformFilter) -> Result<Surveyed> {
-    let name = ImageName::full(reference)?;
-    let remote = registries.open(&name.repository, Access::Pull).await?;
-    // With both, the digest says what to fetch and the tag what to call it.
-    let pinned = Written::parse(reference)?.digest.map_or(name.reference.clone(), Reference::Digest);
-    let listing = Listing { path: format!("docker://{reference}").into(), ..Default::default() };
-    let mut surveyed = Surveyed { remote, listing, blobs: Vec::new() };
+pub async fn look_up(wanted: &Wanted, filter: &PlatformFilter, spool: &Spool) -> Result<Listing> {
+    let (mut listing, parts) = manifests(wanted, filter).await?;
+    let mut needs = BTreeMap::new();
+    for (part, need) in &parts {
+        let strongest = needs.entry(&part.digest).or_insert((part.size, *need));
+        strongest.1 = strongest.1.max(*need);
+    }
+    let blobs = needs.into_iter().map(async |(digest, (size, need))| {
+        ensure!(size < limits::BLOB_BYTES, "blob {digest} is said to have {size} bytes, which is over the limit");
+        let blob =
+            Blob::elsewhere(digest.clone(), size, wanted.origin.clone(), Presence::Remote(wanted.remote.clone()));
+        match need {
+            Need::Later => Ok(Some(blob)),
+            Need::IfThere => Ok(wanted.remote.has_blob(digest).await?.then_some(blob)),
+            Need::Now => download::one(&blob, spool).await,
+        }
+    });
+    let blobs: Vec<Blob> =
+        stream::iter(blobs).buffer_unordered(PARALLEL).try_filter_map(future::ok).try_collect().await?;
+    for blob in blobs {
+        listing.blobs.known.entry(blob.digest.clone()).or_insert(blob);
+    }
+    Ok(listing)
+}
 
-    let mut pending = vec![(pinned, Some(GivenName::Full(name.clone())), 0)];
+/// Also gives the other blobs that they name.
+async fn manifests(wanted: &Wanted, filter: &PlatformFilter) -> Result<(Listing, Vec<(Descriptor, Need)>)> {
+    let Wanted { remote, name, pinned, search, origin } = wanted;
+    let (mut listing, mut parts) = (Listing { path: origin.into(), ..Default::default() }, Vec::new());
+    let mut pending = vec![(pinned.clone(), Some(GivenName::Full(name.clone())), 0)];
     let mut seen = BTreeSet::new();
     while !pending.is_empty() {
-        let fetches = pending.drain(..).map(|(reference, given, depth)| {
-            let remote = &surveyed.remote;
-            async move { anyhow::Ok((remote.manifest(&reference).await?, given, depth)) }
-        });
+        let fetches = pending
+            .drain(..)
+            .map(async |(reference, given, depth)| anyhow::Ok((remote.manifest(&reference).await?, given, depth)));
         let level: Vec<_> = stream::iter(fetches).buffered(PARALLEL).try_collect().await?;
         let mut subjects = Vec::new();
         for (found, given, depth) in level {
@@ -81,54 +124,39 @@ async fn survey(registries: &Registries, reference: &str, filter: &PlatformFilte
             let manifest = Manifest::parse(&descriptor, &bytes)?;
             let root = |name| Root { descriptor: descriptor.clone(), name, has_new_digest: false };
             let is_cosigns = depth > 0 && matches!(given, Some(GivenName::Full(_)));
-            surveyed.listing.roots.extend(given.map(root));
+            listing.roots.extend(given.map(root));
             if !seen.insert(descriptor.digest.clone()) {
                 continue;
             }
             ensure!(seen.len() <= BLOBS, "it has more than the limit of {BLOBS} manifests");
-            surveyed.listing.blobs.add("", Blob { digest: descriptor.digest.clone(), ..Blob::made(bytes) });
-            surveyed.blobs.extend(manifest.blobs().cloned());
+            listing.blobs.add("", Blob { digest: descriptor.digest.clone(), ..Blob::made(bytes) });
+            parts.extend(manifest.config.clone().map(|config| (config, Need::Now)));
+            let need = |layer: &Descriptor| if layer.is_foreign() { Need::IfThere } else { Need::Later };
+            parts.extend(manifest.layers().iter().map(|layer| (layer.clone(), need(layer))));
             for child in filter.children(manifest.children()) {
                 match child.is_manifest() {
                     true => pending.push((Reference::Digest(child.digest.clone()), None, depth + 1)),
-                    false => surveyed.blobs.push(child.clone()),
+                    false => parts.push((child.clone(), Need::IfThere)),
                 }
             }
-            subjects.extend((!is_cosigns).then_some((descriptor.digest, depth + 1)));
+            subjects.extend((!is_cosigns && *search != Search::Nothing).then_some((descriptor.digest, depth + 1)));
         }
 
-        let referrers =
-            future::try_join_all(subjects.iter().map(|(subject, _)| surveyed.remote.referrers(subject))).await?;
+        let referrers = future::try_join_all(subjects.iter().map(|(subject, _)| remote.referrers(subject))).await?;
         for ((subject, depth), referrers) in subjects.iter().zip(referrers) {
             pending
                 .extend(referrers.into_iter().map(|digest| (Reference::Digest(digest), Some(GivenName::None), *depth)));
             pending.extend(
-                cosign_tags(subject).map(|tag| {
+                cosign_tags(subject).filter(|_| *search == Search::ReferrersAndCosignTags).map(|tag| {
                     (tag.clone(), Some(GivenName::Full(ImageName { reference: tag, ..name.clone() })), *depth)
                 }),
             );
         }
     }
-    Ok(surveyed)
+    Ok((listing, parts))
 }
 
 fn cosign_tags(subject: &Digest) -> impl Iterator<Item = Reference> {
     let stem = subject.as_str().replace(':', "-");
     COSIGN_SUFFIXES.into_iter().filter_map(move |suffix| format!("{stem}.{suffix}").parse().ok()).map(Reference::Tag)
-}
-
-/// Each blob once, however many images share it.
-async fn download(surveyed: &[Surveyed], spool: &Spool, events: &Events) -> Result<BTreeMap<Digest, Blob>> {
-    let wanted = surveyed.iter().flat_map(|image| image.blobs.iter().map(move |blob| (&blob.digest, (image, blob))));
-    let wanted: BTreeMap<_, _> = wanted.collect();
-    events.transfer("Downloading", wanted.values().fold(0, |total, (_, blob)| blob.size.saturating_add(total)));
-    let downloads = wanted.into_values().map(|(image, blob)| async move {
-        let origin = image.listing.path.display().to_string();
-        let slot = spool.reserve(blob.size)?;
-        let is_there =
-            image.remote.download(blob, &slot).await.with_context(|| format!("{origin}: blob {}", blob.digest))?;
-        let blob = Blob { digest: blob.digest.clone(), extent: slot.into_extent(), origin };
-        anyhow::Ok(is_there.then(|| (blob.digest.clone(), blob)))
-    });
-    stream::iter(downloads).buffer_unordered(PARALLEL).try_filter_map(future::ok).try_collect().await
 }

@@ -64,7 +64,7 @@ impl Tree {
     }
 
     pub fn blob(&self, name: &str, digest: &Digest) -> Result<Option<Blob>> {
-        Ok(self.file(name)?.map(|extent| Blob { digest: digest.clone(), extent, origin: self.origin(name) }))
+        Ok(self.file(name)?.map(|extent| Blob::local(digest.clone(), extent, self.origin(name))))
     }
 
     /// A small file that must be there.

@@ -8,6 +8,7 @@ use super::{METRICS_PATH, MISSING_PATH, READY_PATH};
 use crate::catalog::Catalog;
 use crate::digest::Digest;
 use crate::name::Reference;
+use hyper::header::USER_AGENT;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -94,13 +95,15 @@ impl Replica {
             None => respond(catalog, request),
         };
         let is_absent = reply.status() == StatusCode::NOT_FOUND;
-        let reply = is_absent.then(|| self.look_further(request, feed)).flatten().unwrap_or(reply);
-        // A copy asks for platforms and referrers that may well be absent.
-        self.metrics.count_reply(reply.status().as_u16() >= 400 && feed.get().is_none(), reply.body().len());
+        // Another replica, and the CLI, ask for platforms and referrers that may well be absent.
+        let agent = request.headers.get(USER_AGENT);
+        let is_copy = feed.get().is_some() || agent.is_some_and(|own| own.as_bytes().starts_with(b"ociseed/"));
+        let reply = is_absent.then(|| self.look_further(request, is_copy)).flatten().unwrap_or(reply);
+        self.metrics.count_reply(reply.status().as_u16() >= 400 && !is_copy, reply.body().len());
         reply
     }
 
-    fn look_further(&self, request: &Parts, feed: &Feed) -> Option<Reply> {
+    fn look_further(&self, request: &Parts, is_copy: bool) -> Option<Reply> {
         let route = Route::parse(request.uri.path(), request.uri.query().unwrap_or_default());
         let Ok(Route::Repository { name, upstream, resource }) = route else { return None };
         let State { staged, retired, missing } = &mut *self.state();
@@ -115,7 +118,7 @@ impl Replica {
                 return Some(reply);
             }
         }
-        if let (Resource::Manifest(reference), None) = (resource, feed.get())
+        if let (Resource::Manifest(reference), false) = (resource, is_copy)
             && missing.note(&name, upstream.as_deref(), &reference)
         {
             self.metrics.count_miss();

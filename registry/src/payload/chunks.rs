@@ -38,9 +38,18 @@ pub struct Chunks {
 impl Chunks {
     /// Without `sha256`, the checksum is the one in `seed.json`.
     pub fn open(folder: Arc<dyn ChunkFolder>, sha256: Option<Digest>) -> Result<Self> {
+        Self::open_up_to(folder, sha256, SeedFile::FORMAT)
+    }
+
+    /// For a caller that can find what a delta leaves out.
+    pub fn open_whole_or_delta(folder: Arc<dyn ChunkFolder>) -> Result<Self> {
+        Self::open_up_to(folder, None, SeedFile::DELTA_FORMAT)
+    }
+
+    fn open_up_to(folder: Arc<dyn ChunkFolder>, sha256: Option<Digest>, newest_format: u64) -> Result<Self> {
         let names = folder.names()?;
         let has_seed_file = names.iter().any(|name| name == SeedFile::NAME);
-        let seed_file = has_seed_file.then(|| read_seed_file(&*folder)).transpose()?;
+        let seed_file = has_seed_file.then(|| read_seed_file(&*folder, newest_format)).transpose()?;
         let stated = seed_file.as_ref().map(|seed_file| seed_file.sha256.clone());
         let sha256 = sha256.or(stated).ok_or_else(|| Error::NoChecksum(folder.path().into()))?;
         let names = in_order(names, OURS, seed_file.as_ref().map(|seed_file| seed_file.chunks.len()))?;
@@ -52,6 +61,10 @@ impl Chunks {
     /// The chunks that Zarf mounts for its injector. They have no `seed.json`.
     pub fn open_zarf(folder: Arc<dyn ChunkFolder>, sha256: Digest) -> Result<Self> {
         Ok(Self { names: in_order(folder.names()?, ZARFS, None)?, folder, sha256, seed_file: None })
+    }
+
+    pub fn is_delta(&self) -> bool {
+        self.seed_file.as_ref().is_some_and(|seed_file| seed_file.format == SeedFile::DELTA_FORMAT)
     }
 
     pub fn sha256(&self) -> &Digest {
@@ -109,14 +122,14 @@ impl Chunks {
     }
 }
 
-fn read_seed_file(folder: &dyn ChunkFolder) -> Result<SeedFile> {
+fn read_seed_file(folder: &dyn ChunkFolder, newest_format: u64) -> Result<SeedFile> {
     let (size, mut file) = folder.open(SeedFile::NAME)?;
     if size > limits::INDEX_BYTES {
         return Err(Error::TooLarge { what: SeedFile::NAME.into(), limit: limits::INDEX_BYTES, unit: "bytes" });
     }
     let mut bytes = vec![0; size as usize];
     file.read_exact(&mut bytes).map_err(|cause| folder.unreadable(SeedFile::NAME, cause))?;
-    SeedFile::parse(&bytes)
+    SeedFile::parse_up_to(&bytes, newest_format)
 }
 
 /// Chunks 0 to `count - 1`, each exactly once, and nothing else that `cat PREFIX*` would join.

@@ -27,7 +27,15 @@ impl SeedFile {
     pub const NAME: &str = "seed.json";
     pub const FORMAT: u64 = 1;
 
+    /// That of a payload which leaves out some blobs.
+    pub const DELTA_FORMAT: u64 = 2;
+
+    /// Refuses a delta.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
+        Self::parse_up_to(bytes, Self::FORMAT)
+    }
+
+    pub fn parse_up_to(bytes: &[u8], newest_format: u64) -> Result<Self> {
         // A later format may lack our fields, so its number is read on its own.
         #[derive(Deserialize)]
         struct Versioned {
@@ -36,7 +44,9 @@ impl SeedFile {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let malformed = |cause: serde_json::Error| Error::malformed(Self::NAME, &cause);
         match serde_json::from_slice::<Versioned>(bytes).map_err(malformed)?.format {
-            Self::FORMAT => serde_json::from_slice(bytes).map_err(malformed),
+            format if (Self::FORMAT..=newest_format).contains(&format) => {
+                serde_json::from_slice(bytes).map_err(malformed)
+            }
             other => Err(Error::UnknownFormat(other)),
         }
     }

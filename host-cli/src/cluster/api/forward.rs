@@ -73,10 +73,15 @@ impl Forward {
 
         let by_dns = format!("{name}.{namespace}.svc:{}", own.port);
         let registry = own.node_port.map_or(by_dns, |port| format!("127.0.0.1:{port}"));
-        let events = events.clone();
-        let serve = move |client| pass_on(client, sockets.clone(), pod.clone(), pod_port, events.clone());
-        Ok(Self { local: Loopback::open(serve).await?, registry })
+        Ok(Self { local: to_pod(api, &pod, pod_port, events).await?, registry })
     }
+}
+
+/// `pod` is in the namespace of `api`.
+pub async fn to_pod(api: &Api, pod: &str, port: u16, events: &Events) -> Result<Loopback> {
+    let sockets = WebSockets { client: api.client.clone(), namespace: api.namespace.clone() };
+    let (pod, events) = (pod.to_owned(), events.clone());
+    Loopback::open(move |client| pass_on(client, sockets.clone(), pod.clone(), port, events.clone())).await
 }
 
 fn target_port(port: &ServicePort, pod: &Pod) -> Option<u16> {

@@ -111,6 +111,8 @@ pub struct Options {
     pub replicas: Option<u32>,
     /// There are no sources, and the images stay those of the running seed.
     pub is_repair: bool,
+    /// The images and flags were made from those of the running seed, by `add` or `rm`.
+    pub is_change: bool,
 }
 
 impl Options {
@@ -134,6 +136,7 @@ impl Options {
             load: None,
             replicas: None,
             is_repair: false,
+            is_change: false,
         }
     }
 

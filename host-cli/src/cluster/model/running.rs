@@ -7,6 +7,7 @@ use super::seed::{Component, Seed};
 use super::spec::SeedSpec;
 use super::stored::Unreadable;
 use crate::cluster::k8s::{Key, Kind, PodState};
+use crate::images::Summary;
 use crate::problem::Problem;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -33,6 +34,8 @@ pub struct Running {
     pub pods: Vec<Pod>,
     /// Those of its nodes that are known to be dead, whatever the API says of their pods.
     pub dead_nodes: BTreeSet<String>,
+    /// What it serves, if it was asked and has answered.
+    pub images: Option<Vec<Summary>>,
 }
 
 impl Running {

@@ -34,7 +34,7 @@ pub fn problems(inputs: &Inputs) -> Vec<Problem> {
         would_replace.then(|| load::never_replaces(&options.seed)),
         facts.rights.problem(&purposes, &options.seed.namespace),
         port_clash(&facts.other_seeds, resolve::port(inputs)),
-        wrong_platforms(&inputs.content.images, facts.known_nodes()).filter(|_| !options.any_platform),
+        wrong_platforms(&judged_images(inputs), facts.known_nodes()).filter(|_| !options.any_platform),
         options.load.as_ref().and_then(|own| load::objection(facts.nodes.as_deref(), &own.nodes, &options.seed)),
     ];
     all.into_iter().flatten().collect()
@@ -57,6 +57,14 @@ pub fn warnings(inputs: &Inputs) -> Vec<String> {
         warnings.push(format!("the namespace {} exists, so --pod-security is not applied to it", existing.name()));
     }
     warnings
+}
+
+/// `add` and `rm` are not held up by what the seed has already.
+fn judged_images(inputs: &Inputs) -> Vec<Summary> {
+    let is_same = inputs.running.spec().is_some_and(|old| old.index.as_ref() == Some(&inputs.content.index));
+    let old = BTreeSet::from_iter(inputs.running.images.iter().flatten().map(|image| &image.digest));
+    let is_judged = |image: &&Summary| !inputs.options.is_change || !(is_same || old.contains(&image.digest));
+    inputs.content.images.iter().filter(is_judged).cloned().collect()
 }
 
 fn linux_platforms(nodes: &[Node]) -> BTreeSet<Platform> {

@@ -1,5 +1,6 @@
 //! The decisions: which spec to try, what is in its way, and what to try next. No I/O, so tables test all of it.
 
+pub mod changes;
 pub mod checks;
 pub mod diagnose;
 pub mod drift;
@@ -13,6 +14,7 @@ pub mod missing;
 mod next;
 mod placement;
 mod relays;
+pub mod removal;
 pub mod replicas;
 mod resolve;
 pub mod resume;
@@ -22,5 +24,5 @@ mod tried;
 pub use exposure::{how_to_allow_the_host, is_last_exposure, new_namespace_refusal, witnesses};
 pub use next::{next, remark};
 pub use placement::room;
-pub use resolve::{injector_ids, resolve, stored_options};
+pub use resolve::{changed_options, injector_ids, resolve, stored_options};
 pub use tried::Tried;

@@ -3,7 +3,7 @@
 use super::tried::Tried;
 use super::{exposure, limits, mirror, placement, relays, replicas, transport};
 use crate::cluster::k8s::PodState;
-use crate::cluster::model::options::{DEFAULT_PORT, MirrorOptions, Selection, Via};
+use crate::cluster::model::options::{DEFAULT_PORT, Expose, MirrorOptions, Selection, Via};
 use crate::cluster::model::rights::Purpose;
 use crate::cluster::model::spec::{Asked, InjectorIds, Keep, Placement, VERSION, cluster_ip};
 use crate::cluster::model::{Exposure, Failure, Fault, Inputs, Ledger, Options, OwnPod, SeedSpec};
@@ -32,12 +32,13 @@ pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
     let via = transport::choose(inputs, tried)?;
     let (exposure, placement) = expose_and_place(inputs, tried, via)?;
     let repaired = old.filter(|_| options.is_repair);
+    let still_streamed = old.filter(|old| options.is_change && (old.via, via) == (Via::Stream, Via::Stream));
     let needs_relays = exposure != Exposure::NodePort || mirror.is_some();
     Ok(SeedSpec {
         seed: options.seed.clone(),
         version: VERSION,
         via,
-        is_via_chosen: repaired.map_or(transport::chosen(inputs).is_some(), |old| old.is_via_chosen),
+        is_via_chosen: repaired.or(still_streamed).map_or(transport::chosen(inputs).is_some(), |old| old.is_via_chosen),
         has_small_chunks: tried.full_chunks || old.is_some_and(|old| old.has_small_chunks),
         chunks: repaired.and_then(|old| old.chunks.clone()),
         index: Some(inputs.content.index.clone()),
@@ -91,6 +92,38 @@ pub fn stored_options(old: &SeedSpec, ledger: Option<&Ledger>, given: &Options) 
         any_platform: true,
         is_repair: true,
         ..given.clone()
+    }
+}
+
+/// For `add` and `rm`: the running seed's flags, but for those that are `given`.
+pub fn changed_options(old: &SeedSpec, ledger: Option<&Ledger>, given: &Options) -> Options {
+    let (mut stored, given) = (stored_options(old, ledger, &Options { mirror: None, ..given.clone() }), given.clone());
+    let policy = &mut stored.policy;
+    policy.labels.extend(given.policy.labels);
+    policy.annotations.extend(given.policy.annotations);
+    policy.requests.extend(given.policy.requests);
+    policy.limits.extend(given.policy.limits);
+    policy.priority_class = given.policy.priority_class.or(policy.priority_class.take());
+    let mirror = match (given.mirror, stored.mirror) {
+        (Some(new), Some(own)) => {
+            Some(MirrorOptions { port: new.port.or(own.port), folder: new.folder.or(own.folder) })
+        }
+        (new, own) => new.or(own),
+    };
+    Options {
+        // A seed that `auto` has put into ConfigMaps may outgrow them.
+        via: given.via.or(stored.via.filter(|via| old.is_via_chosen || *via == Via::Stream)),
+        expose: if given.expose == Expose::Auto { stored.expose } else { given.expose },
+        port: given.port.or(stored.port),
+        carrier: given.carrier.or(stored.carrier),
+        arch: given.arch.or(stored.arch),
+        nodes: if given.nodes == Selection::default() { stored.nodes } else { given.nodes },
+        pull_secrets: if given.pull_secrets.is_empty() { stored.pull_secrets } else { given.pull_secrets },
+        mirror,
+        any_platform: given.any_platform,
+        is_repair: false,
+        is_change: true,
+        ..stored
     }
 }
 

@@ -42,6 +42,18 @@ pub fn fallback(spec: &SeedSpec, inputs: &Inputs, tried: &Tried) -> Option<Probl
     no_stream(inputs, tried).filter(|_| !spec.is_via_chosen && !inputs.content.is_small)
 }
 
+/// Says why, if `auto` takes a running seed out of ConfigMaps.
+pub fn outgrowth(spec: &SeedSpec, inputs: &Inputs) -> Option<String> {
+    let was_in_etcd = inputs.running.finished().is_some_and(|old| old.spec.via != Via::Stream);
+    (was_in_etcd && spec.via == Via::Stream && !spec.is_via_chosen).then(|| {
+        format!(
+            "The images are over {} MiB, so the seed leaves ConfigMaps and becomes a stream. --via configmap keeps it there, up to {} MiB.",
+            AUTO_LIMIT_BYTES >> 20,
+            CHOSEN_LIMIT_BYTES >> 20
+        )
+    })
+}
+
 /// The most that this seed may put into etcd.
 pub fn limit(spec: &SeedSpec) -> u64 {
     if spec.is_via_chosen { CHOSEN_LIMIT_BYTES } else { FALLBACK_LIMIT_BYTES }

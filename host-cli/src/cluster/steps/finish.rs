@@ -126,7 +126,7 @@ pub async fn drop_claim(session: &Session) -> Vec<String> {
 /// Gives up the lock, and reports `failures`. Gives true if there are none.
 pub async fn close(session: &Session, mut failures: Vec<String>, seed_stays: bool) -> bool {
     failures.extend(lines(session.close().await));
-    let way_out = session.seed.command(if seed_stays { "up SOURCE…" } else { "down" });
+    let way_out = session.seed.command(if seed_stays { "repair" } else { "down" });
     let problem =
         Problem::new("not everything could be cleaned up").details(failures).hint(format!("run {way_out} later"));
     if !problem.details.is_empty() {

@@ -34,9 +34,15 @@ pub async fn survey(
         tokio::try_join!(facts, survey::running(api, seed), Payload::new(images, injectors, options.via, events))?;
     events.step("Checking the cluster");
     // Nothing in a namespace that is being deleted will last.
-    let running = if facts.lacks_namespace() { Running::default() } else { running.readable(seed)? };
-    let injectors = plan::injector_ids(&payload.injectors);
-    Ok((Inputs { options: options.clone(), injectors, content: payload.content(), facts, running }, payload))
+    let mut running = if facts.lacks_namespace() { Running::default() } else { running.readable(seed)? };
+    let (injectors, content) = (plan::injector_ids(&payload.injectors), payload.content());
+    // The record has only the names, and the user is to be told which of them move.
+    let old = running.spec().filter(|old| !content.images.is_empty() && old.index.as_ref() != Some(&content.index));
+    if let Some((old, pod)) = old.zip(running.pod().filter(|pod| pod.is_ready())) {
+        let served = survey::ask(api, pod, old, ANSWER_PATIENCE).await.ok();
+        running.images = served.filter(|own| old.index.as_ref() == Some(&own.index)).map(|own| own.images);
+    }
+    Ok((Inputs { options: options.clone(), injectors, content, facts, running }, payload))
 }
 
 /// Takes the lock, unless this is a dry run or something is known to be in the way. Gives those things.
@@ -64,15 +70,19 @@ pub async fn open(session: &Session, inputs: &mut Inputs, tried: &mut Tried) -> 
     Ok(checks::problems(inputs))
 }
 
+pub fn changed_meanwhile() -> Problem {
+    Problem::new("another run has changed the seed meanwhile").hint("run the same command again")
+}
+
 async fn lock_and_read(session: &Session, inputs: &mut Inputs) -> Result<()> {
     let Session { api, seed, log, .. } = session;
     session.open(inputs.facts.lacks_namespace()).await?;
     // Another run may have changed the seed until now.
     let surveyed = std::mem::replace(&mut inputs.running, survey::running(api, seed).await?.readable(seed)?);
-    if inputs.options.is_repair && surveyed.spec() != inputs.running.spec() {
-        return Err(Problem::new("another run has changed the seed meanwhile")
-            .hint("run the same command again")
-            .into());
+    if surveyed.spec() == inputs.running.spec() {
+        inputs.running.images = surveyed.images;
+    } else if inputs.options.is_repair || inputs.options.is_change {
+        return Err(changed_meanwhile().into());
     }
     // An undo would take what it cannot see now for this run's own.
     if let Some(kind) = inputs.running.inventory.hidden.iter().find(|kind| inputs.facts.rights.allow_listing(**kind)) {

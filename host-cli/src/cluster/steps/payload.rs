@@ -1,10 +1,10 @@
 //! The bytes that a run may have to send: the images, their chunks, and the injectors.
 
-use crate::cluster::k8s::Object;
+use crate::cluster::k8s::{Object, PodState};
 use crate::cluster::model::options::Via;
 use crate::cluster::model::spec::Chunks;
 use crate::cluster::model::{Content, Inputs, Result, SeedSpec};
-use crate::cluster::objects::Source;
+use crate::cluster::objects::{Source, objects};
 use crate::cluster::plan::{Tried, limits, transport};
 use crate::events::Events;
 use crate::images::Images;
@@ -27,7 +27,7 @@ impl Payload {
     /// Packs the images if they are few enough for `--via auto` to use ConfigMaps, since only packing tells.
     pub async fn new(images: Images, injectors: Injectors, via: Option<Via>, events: &Events) -> Result<Self> {
         let mut payload = Self { images: images.into(), injectors, packed: None };
-        if via.is_none() && !payload.images.named.is_empty() {
+        if via.is_none() && !payload.images.named.is_empty() && payload.images.is_local() {
             payload.pack(transport::AUTO_LIMIT_BYTES, events).await?;
         }
         Ok(payload)
@@ -57,6 +57,11 @@ impl Payload {
         tried: &Tried,
         events: &Events,
     ) -> Result<SeedSpec> {
+        // What the old seed has can stay there only if its pods do.
+        let can_wait = spec.via == Via::Stream && (inputs.options.dry_run || is_in_place(&spec, inputs));
+        if !can_wait && !self.images.is_local() {
+            Arc::make_mut(&mut self.images).download(events).await?;
+        }
         if spec.via == Via::Stream || inputs.options.is_repair {
             return Ok(spec);
         }
@@ -81,6 +86,16 @@ impl Payload {
         Ok(SeedSpec { chunks: Some(chunks), ..spec })
     }
 
+    /// How many bytes of images `spec` needs sent. `None` if that is whatever blobs the running seed lacks.
+    pub fn bytes_for(&self, spec: &SeedSpec, inputs: &Inputs) -> Option<u64> {
+        if spec.via == Via::Stream {
+            return (!is_in_place(spec, inputs)).then(|| self.images.size());
+        }
+        let files = objects(spec).payload;
+        let absent = files.iter().filter(|file| !inputs.running.inventory.objects.contains_key(&file.object.key()));
+        Some(absent.map(|file| self.size_of(file.source)).sum())
+    }
+
     /// For progress, which counts only the chunks.
     pub fn size_of(&self, source: Source) -> u64 {
         match (source, &self.packed) {
@@ -100,4 +115,11 @@ impl Payload {
         object.file = Some((source.key(), content));
         Ok(object)
     }
+}
+
+/// Whether a pod that serves now is to serve `spec` too.
+fn is_in_place(spec: &SeedSpec, inputs: &Inputs) -> bool {
+    let running = &inputs.running;
+    running.finished().is_some_and(|old| old.revision == objects(spec).revision() && old.scale.is_some())
+        && running.pod().is_some_and(|pod| pod.is_ready() && !running.is_stranded(pod))
 }

@@ -1,6 +1,7 @@
 //! Reads the cluster into the model. It changes nothing, and does without what the user may not read.
 
 mod edge;
+mod export;
 mod facts;
 mod rights;
 mod running;
@@ -8,7 +9,8 @@ mod status;
 mod users;
 
 pub use edge::Doing;
+pub use export::{Export, export};
 pub use facts::{Detail, all_seeds, facts, namespace, nodes, of_other_seeds, other_seeds, platforms};
 pub use running::{inventory, ledger, running};
 pub use status::{Status, ask, status};
-pub use users::users;
+pub use users::{Users, all_users, users};

@@ -53,8 +53,7 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
     if running.inventory.hidden.contains(&Kind::Deployment) {
         api.get::<Deployment>(&seed.name).await.doing("read the seed")?;
     }
-    let hint = format!("start one with {}, or name it with -n and --name", seed.command("up SOURCE…"));
-    let record = running.record.as_ref().ok_or(Problem::new(format!("there is no seed {seed}")).hint(hint))?;
+    let record = running.record.as_ref().ok_or(no_seed(seed))?;
     if running.inventory.hidden.contains(&Kind::Pod) {
         api.list::<Pod>(&Filter::labels(seed.selector())).await.doing("list the seed's pods")?;
     }
@@ -90,6 +89,11 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
         nodes: None,
         problems: findings.problems(),
     })
+}
+
+pub(super) fn no_seed(seed: &Seed) -> Problem {
+    let hint = format!("start one with {}, or name it with -n and --name", seed.command("up SOURCE…"));
+    Problem::new(format!("there is no seed {seed}")).hint(hint)
 }
 
 /// The first release's pods keep no such list.

@@ -134,7 +134,7 @@ impl Saved {
                 (Some(file), _) => {
                     let (suffix, digest, extent) =
                         layer(name, file, diff_id, spool).with_context(|| format!("layer {name}"))?;
-                    blobs.add(&format!("{OCI_LAYER}{suffix}"), Blob { digest, extent, origin: tree.origin(name) })
+                    blobs.add(&format!("{OCI_LAYER}{suffix}"), Blob::local(digest, extent, tree.origin(name)))
                 }
                 (None, Some(foreign)) => foreign.clone(),
                 (None, None) => anyhow::bail!("the layer {name} ({diff_id}) is missing"),

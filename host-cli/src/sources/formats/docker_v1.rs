@@ -45,7 +45,7 @@ fn build(tree: &Tree, top_layer: &str, blobs: &mut BlobFinder) -> Result<Descrip
     for name in ids.iter().map(|id| format!("{id}/layer.tar")) {
         let extent = tree.file(&name)?.with_context(|| format!("the layer {name} is missing"))?;
         let digest = HashingReader::new(extent.open()?, Algorithm::Sha256).drain()?;
-        layers.push(blobs.add(OCI_LAYER, Blob { digest, extent, origin: tree.origin(&name) }));
+        layers.push(blobs.add(OCI_LAYER, Blob::local(digest, extent, tree.origin(&name))));
     }
 
     let mut config = describe(top_layer)?;

@@ -2,7 +2,7 @@
 
 mod docker_archive;
 mod docker_v1;
-mod oci_layout;
+pub mod oci_layout;
 mod packed;
 mod skopeo_dir;
 

@@ -23,18 +23,21 @@ pub fn is_in(tree: &Tree) -> bool {
 }
 
 pub fn read(tree: &Tree, dialect: Dialect, spool: &Spool) -> Result<Listing> {
-    let entries = index::descriptors(&tree.read(index::FILE, limits::INDEX_BYTES)?)?;
-    let mut roots = Vec::new();
-    for entry in &entries {
-        let name = name_of(entry, &entries, dialect).with_context(|| format!("{}: {}", index::FILE, entry.digest))?;
-        roots.push(Root { descriptor: entry.clone(), name, has_new_digest: false });
-    }
+    let roots = roots(&index::descriptors(&tree.read(index::FILE, limits::INDEX_BYTES)?)?, dialect)?;
     let blobs = BlobFinder { tree: Some((tree.clone(), |digest| vec![digest.layout_path()])), ..Default::default() };
     let mut listing = Listing { roots, blobs, ..Default::default() };
     if docker_archive::is_in(tree) {
         docker_archive::complete_layout(tree, &mut listing, spool)?;
     }
     Ok(listing)
+}
+
+pub fn roots(entries: &[Descriptor], dialect: Dialect) -> Result<Vec<Root>> {
+    let root = |entry: &Descriptor| {
+        let name = name_of(entry, entries, dialect).with_context(|| format!("{}: {}", index::FILE, entry.digest))?;
+        Ok(Root { descriptor: entry.clone(), name, has_new_digest: false })
+    };
+    entries.iter().map(root).collect()
 }
 
 fn name_of(entry: &Descriptor, entries: &[Descriptor], dialect: Dialect) -> Result<GivenName> {

@@ -1,7 +1,9 @@
 //! A payload that `pack` wrote.
 
 use super::oci_layout;
+use crate::images::omitted;
 use crate::sources::archive::{self, Opened};
+use crate::sources::limits::BLOB_BYTES;
 use crate::sources::listing::Listing;
 use crate::sources::tree::Tree;
 use crate::spool::Spool;
@@ -19,7 +21,7 @@ pub fn is_in(tree: &Tree) -> bool {
 
 pub fn read(tree: &Tree, spool: &Spool) -> Result<Listing> {
     anyhow::ensure!(tree.has(SeedFile::NAME), "it has chunks, but seed.json is missing; copy the payload again");
-    let chunks = Chunks::open(Arc::new(tree.clone()), None)?;
+    let chunks = Chunks::open_whole_or_delta(Arc::new(tree.clone()))?;
     let Opened::Archive(archive) = chunks.read(|tar| archive::open_stream(tar, None, spool))? else {
         bail!("its chunks do not hold a tar archive");
     };
@@ -28,7 +30,15 @@ pub fn read(tree: &Tree, spool: &Spool) -> Result<Listing> {
     }
     let layout = Tree::in_archive(&tree.path, archive);
     chunks.check_index(&layout.read(index::FILE, limits::INDEX_BYTES)?)?;
-    Ok(Listing { payload: Some(chunks.sha256().clone()), ..oci_layout::read(&layout, Dialect::Ociseed, spool)? })
+    let mut listing = oci_layout::read(&layout, Dialect::Ociseed, spool)?;
+    if chunks.is_delta() {
+        for blob in omitted::parse(&layout.read(omitted::FILE, limits::INDEX_BYTES)?, &tree.path.display().to_string())?
+        {
+            anyhow::ensure!(blob.size() < BLOB_BYTES, "{} gives {} a size over the limit", omitted::FILE, blob.digest);
+            listing.blobs.add("", blob);
+        }
+    }
+    Ok(Listing { payload: Some(chunks.sha256().clone()), ..listing })
 }
 
 impl ChunkFolder for Tree {

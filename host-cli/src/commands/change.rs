@@ -1,0 +1,119 @@
+//! `up`, `add` and `rm`: the commands that decide what a seed holds.
+
+use super::Context;
+use super::cluster::told;
+use super::open::{self, Base};
+use super::report::{Origin, report};
+use crate::cli;
+use crate::cluster::api::Api;
+use crate::cluster::model::Options;
+use crate::cluster::model::options::Via;
+use crate::cluster::plan::{self, removal};
+use crate::cluster::session::Session;
+use crate::cluster::{self, survey};
+use crate::images::{Images, edit, omitted};
+use crate::injectors::Injectors;
+use crate::problem::Problem;
+use crate::sources;
+use anyhow::{Result, bail};
+use futures::future::OptionFuture;
+
+const WORKLOADS_SHOWN: usize = 20;
+
+pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
+    let (options, injectors, login) = (arguments.options(), arguments.shape.injectors.load()?, &arguments.access.login);
+    let (images, api) =
+        tokio::join!(open::listed(&arguments.sources, login, context), context.connect(login, &options.seed.namespace));
+    // A source that is not an image is reported before a cluster that is not there, whichever is found first.
+    let (mut images, api) = (images?, api?);
+    let lack = omitted::lack(&images, |_| true);
+    // A dry run reads the seed only to tell how many bytes would travel, and does without.
+    let reading =
+        OptionFuture::from((lack.is_some() || options.dry_run).then(|| open::base(&api, &options.seed, context)));
+    let base = reading.await.transpose();
+    context.interrupt.check()?;
+    let base = match (base, lack) {
+        (Err(cause), Some(lack)) => {
+            let why = cause.downcast().unwrap_or_else(|other| Problem::new(format!("{other:#}")));
+            bail!(omitted::with_way_out(lack.details([format!("and {}", why.message)]).details(why.details), None))
+        }
+        (base, _) => base.unwrap_or_default(),
+    };
+    open::download(&mut images, context).await?;
+    let unheld = complete(&mut images, base.as_ref(), context).await?;
+    let session = Session::new(&api, &options, &context.events, &context.interrupt);
+    let outcome = cluster::up::up(&session, &options, images, injectors).await.map_err(told(&options.seed))?;
+    report(&outcome, &options, Origin { unheld, is_up: true }, context)
+}
+
+pub async fn add(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
+    let (given, injectors, login) = (arguments.options(), arguments.shape.injectors.load()?, &arguments.access.login);
+    let new = open::listed(&arguments.sources, login, context).await?;
+    let api = context.connect(login, &given.seed.namespace).await?;
+    let base = open::base(&api, &given.seed, context).await?;
+    let images = edit::merge(base.images.clone(), new);
+    sources::check_limits(&images)?;
+    change(&api, &given, &base, images, injectors, context).await
+}
+
+pub async fn rm(arguments: cli::Rm, context: &Context<'_>) -> Result<()> {
+    let (given, injectors) = (arguments.options(), arguments.injectors.load()?);
+    let (seed, api) = (&given.seed, context.connect(&arguments.existing.access.login, &given.seed.namespace).await?);
+    let base = open::base(&api, seed, context).await?;
+    let images = removal::without(&base.images, &arguments.names, base.spec.port)?;
+    if images.named.is_empty() {
+        bail!(
+            Problem::new("that would leave the seed with no image")
+                .hint(format!("{} removes it", seed.command("down")))
+        );
+    }
+
+    let breaks = removal::breaks(&base.images, &images, base.spec.port);
+    let search = async { survey::all_users(&api, seed, &breaks).await.map_err(told(seed)) };
+    let survey::Users { found, hidden } = context.interrupt.unless(search).await?;
+    let objection = if !found.is_empty() {
+        let more = (found.len() > WORKLOADS_SHOWN).then(|| format!("and {} more", found.len() - WORKLOADS_SHOWN));
+        let shown = found.into_iter().take(WORKLOADS_SHOWN).chain(more);
+        Some(Problem::new("these workloads name an image that is to go, and cannot pull it afterwards:").details(shown))
+    } else {
+        let message = format!(
+            "you may not list the {} of all namespaces, so it is not known what uses the images",
+            hidden.join(", ")
+        );
+        (!hidden.is_empty()).then(|| Problem::new(message).hint("the role ociseed-workloads in docs/rbac/ allows that"))
+    };
+    match objection {
+        Some(objection) if arguments.force => context.events.warning(objection.to_string()),
+        Some(objection) => bail!(objection.hint("--force removes the images all the same")),
+        None => {}
+    }
+    change(&api, &given, &base, images, injectors, context).await
+}
+
+/// Gives the seed these images, and keeps its settings.
+async fn change(
+    api: &Api,
+    given: &Options,
+    base: &Base,
+    mut images: Images,
+    injectors: Injectors,
+    context: &Context<'_>,
+) -> Result<()> {
+    let options = plan::changed_options(&base.spec, base.ledger.as_ref(), given);
+    let unheld = complete(&mut images, Some(base), context).await?;
+    let session = Session::new(api, &options, &context.events, &context.interrupt);
+    let outcome = cluster::up::change(&session, &options, &base.spec, images, injectors).await;
+    report(&outcome.map_err(told(&options.seed))?, &options, Origin { unheld, is_up: false }, context)
+}
+
+/// Afterwards each blob is local, or in a streamed `base`. Gives the size of those that `base` does not have.
+async fn complete(images: &mut Images, base: Option<&Base>, context: &Context<'_>) -> Result<u64> {
+    let Some(Base { spec, images: held, .. }) = base else { return Ok(images.size()) };
+    images.content.borrow_from(&held.content);
+    omitted::require_none(images, Some(&format!("the seed {}", spec.seed)))?;
+    let is_held = |digest: &_| held.content.blobs.contains_key(digest);
+    // Chunks are cut from the whole, so a seed in ConfigMaps is read back.
+    let needed = images.content.blobs.values_mut().filter(|blob| spec.via != Via::Stream || !is_held(&blob.digest));
+    context.interrupt.unless(crate::images::download::all(needed, &context.events)).await?;
+    Ok(images.content.blobs.values().filter(|blob| !is_held(&blob.digest)).map(|blob| blob.size()).sum())
+}

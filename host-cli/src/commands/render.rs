@@ -1,0 +1,54 @@
+//! `render`: a seed's objects as YAML, with no cluster.
+
+use super::cluster::{told, who_can_pull};
+use super::{Context, open, pull_names, pulled_from};
+use crate::cli;
+use crate::cluster::model::options::Via;
+use crate::cluster::{self, objects};
+use crate::injectors::Arch;
+use crate::problem::{WrongCall, count};
+use anyhow::{Result, bail};
+use indicatif::HumanBytes;
+
+/// What Argo CD takes from one directory by default.
+const ARGO_LIMIT_BYTES: u64 = 10_000_000;
+
+pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()> {
+    let mut options = arguments.shape.options();
+    options.arch.get_or_insert(Arch::Amd64);
+    if options.carrier.is_none() {
+        bail!(WrongCall(
+            "render has no cluster to ask, so it needs --carrier IMAGE: an image that the nodes already have".into()
+        ));
+    }
+    if options.via == Some(Via::Stream) {
+        bail!(WrongCall("a stream cannot be written as objects; use --via configmap or --via secret".into()));
+    }
+    let injectors = arguments.shape.injectors.load()?;
+    let images = open::whole(&arguments.sources, &arguments.login, context).await?;
+    let (seed, events) = (options.seed.clone(), &context.events);
+    let planning = async {
+        cluster::render::spec(options, images, injectors, arguments.openshift, events).await.map_err(told(&seed))
+    };
+    let (spec, payload) = context.interrupt.unless(planning).await?;
+    let objects = objects::rendered(&spec, !arguments.no_namespace);
+
+    let bodies = objects.iter().cloned().map(|(object, source)| match source {
+        Some(source) => Ok(payload.fill(object, source)?.to_json()),
+        None => Ok(object.to_json()),
+    });
+    let written = context.terminal.objects(bodies)?;
+    if written > ARGO_LIMIT_BYTES {
+        events.warning(format!(
+            "this is {}, and Argo CD takes at most 10 MB from a directory by default",
+            HumanBytes(written)
+        ));
+    }
+    events.note(format!(
+        "Apply these {} with `kubectl apply --server-side -f -`, then pull:",
+        count(objects.len(), "object")
+    ));
+    events.note(pull_names(&pulled_from(payload.images.summaries(), &spec.registry())));
+    events.note(who_can_pull(&spec));
+    Ok(())
+}

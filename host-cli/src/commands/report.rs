@@ -1,0 +1,101 @@
+//! Tells what `up`, `add` or `rm` has changed, or would.
+
+use super::cluster::{host_list, seed_json, who_can_pull};
+use super::{Context, pull_names, pulled_from};
+use crate::cluster::model::Options;
+use crate::cluster::plan::changes::{Changes, Setting};
+use crate::cluster::up::Outcome;
+use crate::problem::Problem;
+use anyhow::Result;
+use indicatif::HumanBytes;
+use serde_json::json;
+
+/// What the command knows, and the run does not.
+pub struct Origin {
+    /// The size of the blobs that the old seed did not have.
+    pub unheld: u64,
+    pub is_up: bool,
+}
+
+pub fn report(outcome: &Outcome, options: &Options, origin: Origin, context: &Context<'_>) -> Result<()> {
+    context.terminal.finish();
+    let (spec, changes, events) = (&outcome.spec, &outcome.changes, &context.events);
+    let bytes = options.dry_run.then(|| outcome.bytes.unwrap_or(origin.unheld));
+    if let Some(bytes) = bytes {
+        let place = spec.placement.preferred.as_deref().unwrap_or("a node that the scheduler picks");
+        events.note(format!(
+            "Nothing known is in the way. The seed would run on {place} in {}, exposed by {}, and {} would be sent",
+            spec.placement.carrier,
+            spec.exposure,
+            HumanBytes(bytes)
+        ));
+    }
+    if outcome.has_replaced {
+        events.note(listing(changes, options.dry_run));
+    }
+    let losses = losses(changes, options).filter(|_| origin.is_up);
+    losses.into_iter().chain(stale_tags(changes, options)).for_each(|warning| events.warning(warning.to_string()));
+    events.note(who_can_pull(spec));
+    if let Some(mirror) = &outcome.mirror {
+        events.note(format!(
+            "The original names work too. Until `down`, the seed's tags shadow those of {}.",
+            host_list(mirror)
+        ));
+    }
+
+    let images = &pulled_from(outcome.images.clone(), &spec.registry());
+    let mut json = seed_json(spec, outcome.mirror.as_ref(), images);
+    (json["proved"], json["removed"], json["dryRun"]) =
+        (json!(outcome.proved), json!(changes.removed), options.dry_run.into());
+    json["replicas"] = json!({"wanted": spec.replicas, "full": outcome.full});
+    json["changes"] = json!(changes);
+    json["changes"]["bytes"] = json!(bytes);
+    context.terminal.result(&json, &pull_names(images))
+}
+
+fn setting_line(Setting { name, from, to }: &Setting) -> String {
+    format!("{name}: {} -> {}", from.as_deref().unwrap_or("(none)"), to.as_deref().unwrap_or("(none)"))
+}
+
+fn listing(changes: &Changes, is_dry_run: bool) -> String {
+    let names = [("added  ", &changes.added), ("moved  ", &changes.moved), ("removed", &changes.removed)];
+    let names = names.into_iter().flat_map(|(word, names)| names.iter().map(move |name| format!("{word} {name}")));
+    let lines =
+        Vec::from_iter(names.chain(changes.settings.iter().map(|own| format!("setting {}", setting_line(own)))));
+    let heading = match (lines.is_empty(), is_dry_run) {
+        (true, _) if changes.may_have_moved => "No name is added or removed, and the settings are the same",
+        (true, _) => "The names and the settings are the same as before",
+        (false, true) => "This would change:",
+        (false, false) => "This has changed:",
+    };
+    Problem::new(heading).details(lines).to_string()
+}
+
+/// `up` means exactly these images and flags, which is easy to forget a month later.
+fn losses(changes: &Changes, options: &Options) -> Option<Problem> {
+    let what = match (changes.removed.is_empty(), changes.dropped().next().is_none()) {
+        (true, true) => return None,
+        (false, true) => "names",
+        (true, false) => "settings",
+        (false, false) => "names and settings",
+    };
+    let message = format!("these {what} {}:", if options.dry_run { "would go away" } else { "went away" });
+    let lines = changes.removed.iter().cloned().chain(changes.dropped().map(setting_line));
+    let add = options.seed.command("add SOURCE…");
+    Some(
+        Problem::new(message).details(lines).hint(format!("`up` seeds exactly what it is given; {add} keeps the rest")),
+    )
+}
+
+fn stale_tags(changes: &Changes, options: &Options) -> Option<Problem> {
+    let which = match (changes.may_have_moved, changes.moved.is_empty()) {
+        (true, _) => "the old seed did not answer, so a tag may have moved to another image",
+        (false, false) => "these tags move to another image",
+        (false, true) => return None,
+    };
+    let load = options.seed.command(if options.mirror.is_some() { "load --mirror" } else { "load" });
+    let message =
+        format!("{which}, but under imagePullPolicy: IfNotPresent a node that has the old one goes on running it");
+    let problem = Problem::new(message).details(changes.moved.clone());
+    Some(problem.hint(format!("run {load} and restart the pods, or name the images by digest, or pull with Always")))
+}

@@ -1,0 +1,75 @@
+//! A delta's list of the blobs that it leaves out.
+
+use super::{Blob, Images, Presence};
+use crate::problem::{Problem, count};
+use anyhow::{Context, Result};
+use ociseed_registry::digest::Digest;
+use ociseed_registry::name::Repository;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+pub const FILE: &str = "omitted.json";
+const NAMES_SHOWN: usize = 20;
+
+#[derive(Deserialize, Serialize)]
+struct List {
+    blobs: Vec<Entry>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Entry {
+    digest: Digest,
+    size: u64,
+    /// One that had the blob at the site. A registry finds a blob only by its repository.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    repository: Option<String>,
+}
+
+/// `None` if `images` are whole.
+pub fn write(images: &Images) -> Result<Option<Vec<u8>>> {
+    let entry = |blob: &Blob| {
+        let Presence::Omitted(holder) = &blob.presence else { return None };
+        let repository = holder.as_ref().map(ToString::to_string);
+        Some(Entry { digest: blob.digest.clone(), size: blob.size(), repository })
+    };
+    let list = List { blobs: images.content.blobs.values().filter_map(entry).collect() };
+    Ok(if list.blobs.is_empty() { None } else { Some(serde_json::to_vec(&list)?) })
+}
+
+pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Blob>> {
+    let list: List = serde_json::from_slice(bytes).with_context(|| format!("{FILE} is malformed"))?;
+    let blob = |Entry { digest, size, repository }| {
+        let holder = repository.as_deref().map(Repository::literal).transpose().context(FILE)?;
+        Ok(Blob::elsewhere(digest, size, origin.into(), Presence::Omitted(holder)))
+    };
+    list.blobs.into_iter().map(blob).collect()
+}
+
+/// Names the images that need any of the omitted blobs that are `is_lacking`.
+pub fn lack(images: &Images, is_lacking: impl Fn(&Digest) -> bool) -> Option<Problem> {
+    let omitted = images.omitted().map(|blob| blob.digest.clone());
+    let lacking = BTreeSet::from_iter(omitted.filter(|digest| is_lacking(digest)));
+    lacking.first()?;
+    let referrers = Vec::from_iter(images.referrers.iter().map(|referrer| &referrer.digest));
+    let mut lines = Vec::from_iter(images.named.iter().filter_map(|image| {
+        let mut reached = images.content.reach(&image.descriptor.digest);
+        images.content.follow_referrers(&mut reached, &referrers);
+        let own = reached.intersection(&lacking).count();
+        (own > 0).then(|| format!("{} lacks {}", image.name, count(own, "blob")))
+    }));
+    if lines.len() > NAMES_SHOWN {
+        let more = lines.drain(NAMES_SHOWN..).count();
+        lines.push(format!("and {more} more"));
+    }
+    Some(Problem::new("a delta leaves out blobs that these images need:").details(lines))
+}
+
+/// Fails unless `images` are whole. `elsewhere` says where else the blobs were looked for.
+pub fn require_none(images: &Images, elsewhere: Option<&str>) -> Result<(), Problem> {
+    lack(images, |_| true).map_or(Ok(()), |problem| Err(with_way_out(problem, elsewhere)))
+}
+
+pub fn with_way_out(problem: Problem, elsewhere: Option<&str>) -> Problem {
+    let looked = elsewhere.map(|place| format!("{place} does not have them")).into_iter();
+    looked.fold(problem, Problem::hint).hint("give its base as another SOURCE, or pack it again without --since")
+}

@@ -1,0 +1,55 @@
+//! `seed://`: the images of a running seed, with the names, digests and referrers that it has.
+
+use super::formats::oci_layout;
+use super::listing::{GivenName, Listing};
+use super::registry::{Search, Wanted, look_up};
+use crate::events::Events;
+use crate::images::platform::PlatformFilter;
+use crate::loopback::Loopback;
+use crate::remote::{PARALLEL, Remote};
+use crate::spool::Spool;
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use ociseed_registry::index::{self, Dialect};
+use ociseed_registry::name::Reference;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// A way to one of its replicas.
+#[derive(Clone)]
+pub struct OpenSeed {
+    /// As a SOURCE is written.
+    pub label: String,
+    pub index: Bytes,
+    pub port: Arc<Loopback>,
+}
+
+pub async fn list(seed: &OpenSeed, filter: &PlatformFilter, spool: &Spool, events: &Events) -> Result<Listing> {
+    let entries = index::descriptors(&seed.index)?;
+    let mut listing = Listing {
+        path: seed.label.clone().into(),
+        roots: oci_layout::roots(&entries, Dialect::Ociseed)?,
+        ..Default::default()
+    };
+    let unnamed = BTreeSet::from_iter(
+        listing.roots.iter().filter(|root| root.name == GivenName::None).map(|root| &root.descriptor.digest),
+    );
+    let search = if unnamed.is_empty() { Search::Nothing } else { Search::Referrers };
+    let registry = Remote::of_seed(seed.port.clone(), events)?;
+    let wanted = listing.roots.iter().filter_map(|root| {
+        let (GivenName::Full(name) | GivenName::Alias { name, .. }) = &root.name else { return None };
+        let (remote, pinned) =
+            (registry.beside(name.repository.served()), Reference::Digest(root.descriptor.digest.clone()));
+        Some(Wanted { remote: remote.into(), name: name.clone(), pinned, search, origin: seed.label.clone() })
+    });
+    let lookups =
+        wanted.map(async |wanted| look_up(&wanted, filter, spool).await.with_context(|| wanted.name.to_string()));
+    let found: Vec<Listing> = stream::iter(lookups).buffered(PARALLEL).try_collect().await?;
+    listing.blobs.known = found.into_iter().flat_map(|own| own.blobs.known).collect();
+    // Those of other platforms were not looked for. Any other that is missing fails the reading.
+    if !filter.0.is_empty() {
+        listing.roots.retain(|root| listing.blobs.known.contains_key(&root.descriptor.digest));
+    }
+    Ok(listing)
+}

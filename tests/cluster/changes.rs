@@ -1,0 +1,119 @@
+//! `add`, `rm` and `seed://`: next month's images, with last month's files gone.
+
+use crate::site::{Site, app, name_of};
+use libtest_mimic::Trial;
+use ociseed_tests::layout::{APP, Layout, digest, noise};
+use ociseed_tests::process::Run;
+use ociseed_tests::snapshot::assert_shape;
+use ociseed_tests::tests;
+use ociseed_tests::tools::{HOST_ARCH, Need::*};
+use serde_json::{Value, json};
+
+pub fn all() -> Vec<Trial> {
+    tests![[Testbed] => a_stream_gets_only_what_is_new, a_seed_in_etcd_keeps_its_settings_and_may_outgrow_it]
+}
+
+fn a_stream_gets_only_what_is_new() {
+    let site = Site::new("monthly", "restricted");
+    let (mut old, first) = Layout::of_app(APP, "old", 8 << 20);
+    let referrer = old.artifact("application/vnd.example.signature", b"signed", &first);
+    old.name(&first, "a.io/kept:1");
+    let partial = old.index(&[&first, &Layout::default().data_image("s390x", 1, 1)]);
+    old.name(&partial, "a.io/kept:partial");
+    old.list(&referrer, Value::Null);
+    site.up(&old, "--via stream --label a=b --alias short:1=a.io/kept:1").ok();
+    let run = |layout: &Layout, script: &str| site.cluster.aim(layout.shell(script));
+    let export =
+        "$OCISEED pack seed://monthly/seed --to backup; $OCISEED pack layout --alias short:1=a.io/kept:1 --to direct";
+    run(&old, &format!("{export}; diff -r backup direct")).ok();
+    assert_eq!(site.ociseed("status -o json").ok().json()["missing"], json!([]));
+    drop(old);
+
+    // The tag moves to an image with the same large layer.
+    let (new, api) = (Layout::of_app(APP, "new", 8 << 20).0, site.cluster.proxy(""));
+    let pods = || Vec::from_iter(site.cluster.seed_pods(site.namespace).iter().map(|pod| name_of(pod).to_owned()));
+    let (before, add) = (pods(), |flags: &str| site.ociseed(&format!("add {} {flags}", new.path().display())));
+    let planned = add("--dry-run -o json").ok().says(&["would change", "IfNotPresent"]).json();
+    assert_eq!((&planned["changes"]["moved"], &planned["changes"]["settings"]), (&json!([APP]), &json!([])));
+    assert!(planned["changes"]["bytes"].as_u64().unwrap() < 10_000);
+    let mut interrupted = add("").start();
+    interrupted.after("Proving");
+    interrupted.signal(libc::SIGINT);
+    interrupted.wait().exits(130).says(&["The old seed goes on serving"]);
+    assert_eq!(site.run_app(), "old");
+    site.cluster.while_pulling("node1", site.port, "/v2/example.com/team/app/manifests/1", || {
+        api.route(add("")).ok().never_says("Downloading");
+    });
+    assert!(api.proxy.uploaded() < 200_000, "{}", api.proxy.uploaded());
+    assert_eq!((site.run_app(), pods()), ("new".into(), before));
+
+    // A delta, whose pods are replaced for a new label, so that they need the layer that it leaves out.
+    let (third, _) = Layout::of_app("a.io/third:1", "third", 8 << 20);
+    run(
+        &third,
+        "$OCISEED pack layout --since seed://monthly/seed --to delta; $OCISEED up delta -n monthly --name other",
+    )
+    .fails(&["a.io/third:1 lacks", "there is no seed"]);
+    let added = run(&third, "$OCISEED add delta -n monthly --label c=d -o json").ok().json();
+    assert_shape("add.txt", &added);
+    assert_eq!(added["changes"]["settings"], json!([{"name": "--label c", "from": null, "to": "d"}]));
+    assert_eq!(site.cluster.run_on("node2", &format!("127.0.0.1:{}/a.io/third:1", site.port)), "third");
+
+    let pinned = format!("127.0.0.1:{}/kept@{}", site.port, digest(&first));
+    site.kubectl(&format!("create deployment idle --replicas 0 --image {pinned}")).ok();
+    site.ociseed("rm a.io/kept").fails(&["Deployment monthly/idle", "--force"]);
+    site.ociseed("rm a.io/kept:2").fails(&["has no image a.io/kept:2", "a.io/kept:1"]);
+    let removed = site.ociseed("rm a.io/kept --force -o json").ok().json();
+    assert_eq!(removed["changes"]["removed"], json!(["a.io/kept:1", "a.io/kept:partial", "short:1"]));
+    site.kubectl("delete deployment idle").ok();
+    let count = |blob: &Value| {
+        let script = format!("find /var/lib/kubelet/pods -name {} | wc -l", &digest(blob)[7..]);
+        site.cluster.on("node1", &script).ok().stdout.trim().to_owned()
+    };
+    assert_eq!([&first, &referrer].map(count), ["0", "0"]);
+    assert_ne!(count(&added["images"][2]), "0");
+
+    run(&third, "$OCISEED up delta -n monthly").ok().says(&[
+        "names and settings went away",
+        APP,
+        "--label a",
+        "add SOURCE",
+    ]);
+
+    // Of two at once, one that began from the same seed as the other must not undo that.
+    let layouts = ["a.io/one:1", "a.io/two:1"].map(|name| Layout::of_data(name, 1000).0);
+    let runs =
+        layouts.each_ref().map(|own| site.ociseed("add --no-probe").arg(own.path()).start()).map(|run| run.wait());
+    let names = site.ociseed("status").ok().stdout;
+    assert_eq!(["a.io/one:1", "a.io/two:1"].map(|name| names.contains(name)), runs.each_ref().map(|run| run.is_ok()));
+    assert!(runs.iter().any(|run| run.is_ok()));
+    site.ociseed("rm third:1 --no-probe").ok();
+    site.down("");
+}
+
+fn a_seed_in_etcd_keeps_its_settings_and_may_outgrow_it() {
+    let site = Site::new("outgrown", "restricted");
+    let (small, _) = Layout::of_data("a.io/small:1", 1000);
+    let add = |layout: &Layout, flags: &str| site.ociseed(&format!("add {} {flags}", layout.path().display()));
+    add(&small, "").fails(&["there is no seed"]);
+    site.up(&Layout::of_app(APP, "hello", 3 << 20).0, "--annotation a=b --limits cpu=2").ok();
+    let api = site.cluster.proxy("");
+    let added = api.route(add(&small, "-o json")).ok().json();
+    let expected = json!({"added": ["a.io/small:1"], "moved": [], "removed": [], "settings": [], "bytes": null});
+    assert_eq!((&added["changes"], &added["via"]), (&expected, &json!("configmap")));
+    assert_eq!(api.proxy.count(|request| request.creates("configmaps")), 2, "the last chunk and seed.json");
+
+    let mut large = Layout::default();
+    let image = large.image(HOST_ARCH, &[large.layer(&[("data", &noise(1, 64 << 20))])]);
+    large.name(&image, "a.io/large:1");
+    let grown = add(&large, "-o json").ok().says(&["becomes a stream", "--via: configmap -> stream"]).json();
+    assert_eq!((grown["images"].as_array().unwrap().len(), site.run_app()), (3, "hello".into()));
+    assert_eq!(site.seed_pod()["metadata"]["annotations"]["a"], "b");
+    assert_eq!(site.ociseed("rm a.io/large:1 -o json").ok().json()["via"], "stream");
+
+    site.ociseed("up --via secret").arg(app("secret").path()).ok().says(&["IfNotPresent"]);
+    add(&small, "").ok();
+    assert_eq!(site.ociseed(&format!("rm {APP} -o json")).ok().json()["via"], "secret");
+    site.ociseed("rm small:1").fails(&["no image", "down"]);
+    site.down("");
+}
