@@ -2,7 +2,7 @@
 
 use crate::measure::{MIB, Target, compare, image_of, medians, peak_memory, seconds, state};
 use ociseed_registry::digest::Digest;
-use ociseed_tests::layout::{APP, Layout, OCI_LAYER};
+use ociseed_tests::layout::{APP, Layout, OCI_LAYER, noise};
 use ociseed_tests::process::Run;
 use ociseed_tests::tools::HOST_ARCH;
 
@@ -16,6 +16,7 @@ fn pack(layout: &Layout) -> f64 {
 pub fn run() {
     compressed();
     raw();
+    delta();
     let layout = image_of(5 << 10, 20, "");
     let mut packing = layout.shell("exec $OCISEED pack layout --to payload").start();
     state("`pack`: anonymous memory, 5 GiB", "MiB", peak_memory(&mut packing, || false), Target::AtMost(64.0));
@@ -35,6 +36,18 @@ fn compressed() {
         ours / openssl,
         Target::AtMost(3.0),
     );
+}
+
+fn delta() {
+    let mut layout = Layout::default();
+    let sizes = [512 * MIB, 512 * MIB, 5 * MIB];
+    let layers = Vec::from_iter((0..).zip(sizes).map(|(seed, size)| layout.layer(&[("data", &noise(seed, size))])));
+    layout.name(&layout.image(HOST_ARCH, &layers[..2]), "a.io/app:1");
+    layout.name(&layout.image(HOST_ARCH, &layers), "a.io/app:2");
+    let script = "$OCISEED inspect layout --only '*:1' --inventory site.txt >&2
+        $OCISEED pack layout --only '*:2' --since site.txt --to delta >&2; cat delta/* | wc -c";
+    let size = layout.shell(script).ok().stdout.trim().parse::<f64>().unwrap() / MIB as f64;
+    state("`pack --since`: size, a new layer of 5 MiB on 1 GiB", "MiB", size, Target::AtMost(6.0));
 }
 
 /// Real programs: those that the set-up unpacked.
