@@ -7,7 +7,7 @@ use libtest_mimic::Trial;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::stream::Command;
 use ociseed_tests::cluster::Testbed;
-use ociseed_tests::layout::scratch;
+use ociseed_tests::layout::{Layout, scratch};
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::tests;
 use ociseed_tests::tools::{Need::*, repository, shell};
@@ -94,7 +94,12 @@ fn is_taken_over(namespace: &'static str, port: u16) {
     if via != "secret" {
         let repaired = site.ociseed("repair -o json").ok().json();
         assert_eq!((&repaired["images"], &repaired["replicas"]["full"]), (&found["images"], &replicas));
+        site.down("");
+        restore(&site.cluster, via);
     }
+    let added = site.ociseed("add -o json").arg(Layout::of_data("z.io/new:1", 1000).0.path()).ok().json();
+    assert_eq!(added["images"].as_array().unwrap()[..3], found["images"].as_array().unwrap()[..]);
+    assert_eq!((&added["changes"]["added"], &added["via"]), (&json!(["z.io/new:1"]), &json!(via)));
     site.down("");
 }
 
