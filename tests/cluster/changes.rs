@@ -111,8 +111,16 @@ fn a_seed_in_etcd_keeps_its_settings_and_may_outgrow_it() {
     assert_eq!(site.seed_pod()["metadata"]["annotations"]["a"], "b");
     assert_eq!(site.ociseed("rm a.io/large:1 -o json").ok().json()["via"], "stream");
 
-    site.ociseed("up --via secret").arg(app("secret").path()).ok().says(&["IfNotPresent"]);
-    add(&small, "").ok();
+    let served = site.ociseed("up --via secret -o json").arg(app("secret").path()).ok().says(&["IfNotPresent"]).json();
+    let pinned = format!("example.com/team/app@{}", digest(&served["images"][0]));
+    site.kubectl(&format!("create deployment pinned --replicas 0 --image {pinned}")).ok();
+    add(&app("moved"), "").arg(small.path()).ok().says(&["Deployment outgrown/pinned"]);
+    site.kubectl("delete deployment pinned").ok();
+    let confined = "rm small:1 --as system:serviceaccount:outgrown:default";
+    site.kubectl("create role all --verb * --resource *.*").ok();
+    site.kubectl("create rolebinding all --role all --serviceaccount outgrown:default").ok();
+    site.ociseed(confined).fails(&["you may not list", "ociseed-workloads", "--force"]);
+    site.kubectl("delete role,rolebinding all").ok();
     assert_eq!(site.ociseed(&format!("rm {APP} -o json")).ok().json()["via"], "secret");
     site.ociseed("rm small:1").fails(&["no image", "down"]);
     site.down("");

@@ -6,8 +6,8 @@ use super::open::{self, Base};
 use super::report::{Origin, report};
 use crate::cli;
 use crate::cluster::api::Api;
-use crate::cluster::model::Options;
 use crate::cluster::model::options::Via;
+use crate::cluster::model::{Options, Seed};
 use crate::cluster::plan::{self, removal};
 use crate::cluster::session::Session;
 use crate::cluster::{self, survey};
@@ -53,6 +53,11 @@ pub async fn add(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let base = open::base(&api, &given.seed, context).await?;
     let images = edit::merge(base.images.clone(), new);
     sources::check_limits(&images)?;
+    // A tag that moves takes its old image away, also from those that have pinned it by digest.
+    if base.images.named.iter().any(|old| !images.content.blobs.contains_key(&old.descriptor.digest)) {
+        let found = users(&api, &given.seed, &base, &images, context).await?.found;
+        in_use(found).into_iter().for_each(|warning| context.events.warning(warning.to_string()));
+    }
     change(&api, &given, &base, images, injectors, context).await
 }
 
@@ -68,26 +73,31 @@ pub async fn rm(arguments: cli::Rm, context: &Context<'_>) -> Result<()> {
         );
     }
 
-    let breaks = removal::breaks(&base.images, &images, base.spec.port);
-    let search = async { survey::all_users(&api, seed, &breaks).await.map_err(told(seed)) };
-    let survey::Users { found, hidden } = context.interrupt.unless(search).await?;
-    let objection = if !found.is_empty() {
-        let more = (found.len() > WORKLOADS_SHOWN).then(|| format!("and {} more", found.len() - WORKLOADS_SHOWN));
-        let shown = found.into_iter().take(WORKLOADS_SHOWN).chain(more);
-        Some(Problem::new("these workloads name an image that is to go, and cannot pull it afterwards:").details(shown))
-    } else {
-        let message = format!(
-            "you may not list the {} of all namespaces, so it is not known what uses the images",
-            hidden.join(", ")
-        );
+    let survey::Users { found, hidden } = users(&api, seed, &base, &images, context).await?;
+    let objection = in_use(found).or_else(|| {
+        let kinds = hidden.join(", ");
+        let message =
+            format!("you may not list the {kinds} of all namespaces, so it is not known what uses the images");
         (!hidden.is_empty()).then(|| Problem::new(message).hint("the role ociseed-workloads in docs/rbac/ allows that"))
-    };
+    });
     match objection {
         Some(objection) if arguments.force => context.events.warning(objection.to_string()),
         Some(objection) => bail!(objection.hint("--force removes the images all the same")),
         None => {}
     }
     change(&api, &given, &base, images, injectors, context).await
+}
+
+/// The workloads that name what `base` has and `images` lack.
+async fn users(api: &Api, seed: &Seed, base: &Base, images: &Images, context: &Context<'_>) -> Result<survey::Users> {
+    let breaks = removal::breaks(&base.images, images, base.spec.port);
+    context.interrupt.unless(async { survey::all_users(api, seed, &breaks).await.map_err(told(seed)) }).await
+}
+
+fn in_use(workloads: Vec<String>) -> Option<Problem> {
+    let more = (workloads.len() > WORKLOADS_SHOWN).then(|| format!("and {} more", workloads.len() - WORKLOADS_SHOWN));
+    let problem = Problem::new("these workloads name an image that is to go, and cannot pull it afterwards:");
+    (!workloads.is_empty()).then(|| problem.details(workloads.into_iter().take(WORKLOADS_SHOWN).chain(more)))
 }
 
 /// Gives the seed these images, and keeps its settings.

@@ -1,6 +1,7 @@
 //! Tests of the cluster code that need no cluster: tables for its pure parts, and a scripted one for the rest.
 
 mod case;
+mod changes;
 mod layers;
 mod objects;
 mod plan;

@@ -1,0 +1,81 @@
+//! What `add` and `rm` make of a seed's images and flags.
+
+use super::case::{images, running, seed, spec, two_nodes};
+use crate::cluster::model::Options;
+use crate::cluster::model::options::{MirrorOptions, Via};
+use crate::cluster::plan::{changed_options, changes::changes, removal};
+use crate::images::{Images, edit};
+use ociseed_registry::digest::Digest;
+use ociseed_registry::name::ImageName;
+
+/// Each is `NAME=CONTENT`, or `ALIAS=CONTENT=ORIGINAL`.
+fn set(entries: &[&str]) -> Images {
+    let one = |entry: &&str| {
+        let parts = Vec::from_iter(entry.split('='));
+        let mut own = images(parts[1]);
+        own.named[0].name = ImageName::literal(parts[0]).unwrap();
+        own.named[0].alias_of = parts.get(2).map(|name| ImageName::full(name).unwrap());
+        own
+    };
+    entries.iter().map(one).fold(Images::default(), edit::merge)
+}
+
+#[test]
+fn a_moved_tag_takes_its_aliases_and_leaves_its_signature_only_while_that_is_needed() {
+    let signature = format!("a.io/app:sha256-{}.sig=signed", Digest::of(b"old").hex());
+    let old = ["a.io/app:1=old", "short:1=old=a.io/app:1", &signature];
+    let new = ["a.io/app:1=new", "short:1=new=a.io/app:1"];
+    let moved = edit::merge(set(&old), set(&new[..1]));
+    assert_eq!((moved.index(), moved.content.blobs.len()), (set(&new).index(), 1));
+
+    let kept = edit::merge(set(&[&old[..], &["a.io/app:0=old"]].concat()), set(&new[..1]));
+    assert_eq!(kept.index(), set(&[&new[..], &["a.io/app:0=old", &signature]].concat()).index());
+}
+
+#[test]
+fn rm_takes_a_name_as_a_pod_writes_it_and_knows_each_way_to_pull_it() {
+    let before =
+        set(&["docker.io/library/web:latest=1", "docker.io/library/web:2=2", "a.io:5000/b/c:1=3", "d.io/b/c:1=4"]);
+    let left = |name: &str| removal::without(&before, &[name.into()], 30050);
+    for (name, count) in [
+        ("web", 2),
+        ("web:2", 3),
+        ("127.0.0.1:30050/library/web:2", 3),
+        ("a.io:5000/b/c", 3),
+        ("localhost:30050/a.io__5000/b/c:1", 3),
+    ] {
+        assert_eq!(left(name).unwrap().named.len(), count, "{name}");
+    }
+    for (name, message) in [("b/c", "ambiguous"), ("web:3", "has no image"), ("Web", "has no image")] {
+        assert!(left(name).unwrap_err().message.contains(message), "{name}");
+    }
+
+    let breaks = removal::breaks(&before, &left("web:latest").unwrap(), 30050);
+    let broken = ["web", "docker.io/web:latest", "127.0.0.1:30050/web", "127.0.0.1:30050/docker.io/library/web:latest"];
+    assert_eq!(broken.map(&breaks), [true; 4]);
+    assert_eq!(["web:2", "e.io/web", "127.0.0.1:30051/web", "{{ image }}"].map(&breaks), [false; 4]);
+}
+
+#[test]
+fn add_keeps_each_setting_that_no_flag_changes() {
+    let mut inputs = two_nodes();
+    let flags = &mut inputs.options;
+    (flags.via, flags.port, flags.replicas) = (Some(Via::Secret), Some(30060), Some(2));
+    flags.mirror = Some(MirrorOptions { port: Some(5060), folder: Some("/a/b".into()) });
+    (flags.policy.labels, flags.policy.priority_class) = ([("a".into(), "b".into())].into(), Some("high".into()));
+    let old = spec(&inputs);
+    inputs.running = running(&old);
+
+    let mut given = Options::new(seed());
+    (given.mirror, given.policy.labels) = (Some(MirrorOptions::default()), [("c".into(), "d".into())].into());
+    inputs.options = changed_options(&old, None, &given);
+    assert_eq!(
+        Vec::from_iter(changes(&inputs, &spec(&inputs)).settings.into_iter().map(|own| own.name)),
+        ["--label c"]
+    );
+
+    inputs.options = Options::new(seed());
+    let of_up = changes(&inputs, &spec(&inputs));
+    let dropped = Vec::from_iter(of_up.dropped().map(|own| &own.name));
+    assert_eq!(dropped, ["--label a", "--mirror", "--mirror-dir", "--mirror-port", "--priority-class"]);
+}
