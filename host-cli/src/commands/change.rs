@@ -3,7 +3,7 @@
 use super::Context;
 use super::cluster::told;
 use super::open::{self, Base};
-use super::report::{Origin, report};
+use super::report::report;
 use crate::cli;
 use crate::cluster::api::Api;
 use crate::cluster::model::options::Via;
@@ -43,7 +43,7 @@ pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let unheld = complete(&mut images, base.as_ref(), context).await?;
     let session = Session::new(&api, &options, &context.events, &context.interrupt);
     let outcome = cluster::up::up(&session, &options, images, injectors).await.map_err(told(&options.seed))?;
-    report(&outcome, &options, Origin { unheld, is_up: true }, context)
+    report(&outcome, &options, unheld, context)
 }
 
 pub async fn add(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
@@ -113,7 +113,7 @@ async fn change(
     let unheld = complete(&mut images, Some(base), context).await?;
     let session = Session::new(api, &options, &context.events, &context.interrupt);
     let outcome = cluster::up::change(&session, &options, &base.spec, images, injectors).await;
-    report(&outcome.map_err(told(&options.seed))?, &options, Origin { unheld, is_up: false }, context)
+    report(&outcome.map_err(told(&options.seed))?, &options, unheld, context)
 }
 
 /// Afterwards each blob is local, or in a streamed `base`. Gives the size of those that `base` does not have.

@@ -10,17 +10,11 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-/// What the command knows, and the run does not.
-pub struct Origin {
-    /// The size of the blobs that the old seed did not have.
-    pub unheld: u64,
-    pub is_up: bool,
-}
-
-pub fn report(outcome: &Outcome, options: &Options, origin: Origin, context: &Context<'_>) -> Result<()> {
+/// `unheld` is the size of the blobs that the old seed did not have.
+pub fn report(outcome: &Outcome, options: &Options, unheld: u64, context: &Context<'_>) -> Result<()> {
     context.terminal.finish();
     let (spec, changes, events) = (&outcome.spec, &outcome.changes, &context.events);
-    let bytes = options.dry_run.then(|| outcome.bytes.unwrap_or(origin.unheld));
+    let bytes = options.dry_run.then(|| outcome.bytes.unwrap_or(unheld));
     if let Some(bytes) = bytes {
         let place = spec.placement.preferred.as_deref().unwrap_or("a node that the scheduler picks");
         events.note(format!(
@@ -33,7 +27,7 @@ pub fn report(outcome: &Outcome, options: &Options, origin: Origin, context: &Co
     if outcome.has_replaced {
         events.note(listing(changes, options.dry_run));
     }
-    let losses = losses(changes, options).filter(|_| origin.is_up);
+    let losses = losses(changes, options).filter(|_| !options.is_change);
     losses.into_iter().chain(stale_tags(changes, options)).for_each(|warning| events.warning(warning.to_string()));
     events.note(who_can_pull(spec));
     if let Some(mirror) = &outcome.mirror {

@@ -32,7 +32,8 @@ pub fn write(images: &Images) -> String {
 fn by_image(images: &Images) -> Vec<(&ImageName, BTreeSet<Digest>)> {
     let (mut all, mut listed) = (Vec::new(), BTreeSet::new());
     let referrers = Vec::from_iter(images.referrers.iter().map(|referrer| &referrer.digest));
-    for image in images.named.iter().filter(|image| image.alias_of.is_none()).chain(&images.named) {
+    let (originals, aliases): (Vec<_>, Vec<_>) = images.named.iter().partition(|image| image.alias_of.is_none());
+    for image in originals.into_iter().chain(aliases) {
         let mut reached = images.content.reach(&image.descriptor.digest);
         images.content.follow_referrers(&mut reached, &referrers);
         reached.retain(|digest| images.content.blobs.get(digest).is_some_and(|blob| !blob.is_omitted()));

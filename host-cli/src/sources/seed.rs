@@ -13,7 +13,6 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use ociseed_registry::index::{self, Dialect};
 use ociseed_registry::name::Reference;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// A way to one of its replicas.
@@ -32,10 +31,8 @@ pub async fn list(seed: &OpenSeed, filter: &PlatformFilter, spool: &Spool, event
         roots: oci_layout::roots(&entries, Dialect::Ociseed)?,
         ..Default::default()
     };
-    let unnamed = BTreeSet::from_iter(
-        listing.roots.iter().filter(|root| root.name == GivenName::None).map(|root| &root.descriptor.digest),
-    );
-    let search = if unnamed.is_empty() { Search::Nothing } else { Search::Referrers };
+    let has_referrers = listing.roots.iter().any(|root| root.name == GivenName::None);
+    let search = if has_referrers { Search::Referrers } else { Search::Nothing };
     let registry = Remote::of_seed(seed.port.clone(), events)?;
     let wanted = listing.roots.iter().filter_map(|root| {
         let (GivenName::Full(name) | GivenName::Alias { name, .. }) = &root.name else { return None };
