@@ -6,12 +6,14 @@ use ociseed_tests::cluster::Testbed;
 use ociseed_tests::docker_registry::DockerRegistry;
 use ociseed_tests::layout::{APP, Layout};
 use ociseed_tests::process::Run;
+use ociseed_tests::server::Server;
 use ociseed_tests::tests;
-use ociseed_tests::tools::Need::*;
+use ociseed_tests::tools::{Need::*, repository};
 use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
-    tests![[Testbed, Tools("docker-registry")] => a_permanent_registry_comes_into_an_empty_cluster, the_monthly_update]
+    tests![[Testbed, Tools("docker-registry helm")] =>
+        a_permanent_registry_comes_into_an_empty_cluster, the_monthly_update, a_chart_runs_from_a_seed_with_no_mirror]
 }
 
 fn script_of(guide: &str) -> String {
@@ -84,5 +86,31 @@ fn the_monthly_update() {
         .ok()
         .json();
     assert_eq!(pushed["images"][0]["digest"], image["digest"]);
+    cluster.down_to(&before, Some("ociseed"), "");
+}
+
+fn a_chart_runs_from_a_seed_with_no_mirror() {
+    let (cluster, mut layout) = (Testbed::cluster("chart", "--nodes 1"), app("hello"));
+    layout.name(&layout.app("migrated", 0), "example.com/team/migration:1");
+    ["ociseed", "site"].iter().for_each(|namespace| cluster.add_namespace(namespace, "restricted"));
+    let (before, origin) = (cluster.objects(Some("ociseed")), Server::cli([layout.path()]));
+    let values = json!({"image": {"registry": origin.address}, "migration": {"enabled": true}});
+    let setting = format!(
+        "cp -r $0 chart; echo '{values}' >site.yaml
+        export HELM_{{DATA,CACHE,CONFIG}}_HOME=$PWD/helm HELM_NAMESPACE=site PATH=$(dirname $OCISEED):$PATH"
+    );
+    let guide =
+        script_of(include_str!("../../docs/charts.md")).replace("pack --manifests", "pack --plain-http --manifests");
+    let mut script = cluster.aim(layout.shell(&format!("{setting}\n{guide}")));
+    script.arg(repository().join("tests/fixtures/chart")).ok().says(&["need 2 images, and none is missing"]);
+
+    assert_eq!(cluster.kubectl("-n site logs migration").ok().stdout, "migrated\n");
+    assert_eq!(cluster.kubectl("-n site logs deployment/app").ok().stdout, "hello\n");
+    for pod in cluster.items("pods -n site") {
+        let image = pod["spec"]["containers"][0]["image"].as_str().unwrap();
+        assert!(image.starts_with("127.0.0.1:30050/") && image.contains(":1@sha256:"), "{image}");
+    }
+    cluster.on("node1", "! ls /etc/containerd/certs.d/*").ok();
+    cluster.kubectl("-n site delete deployment/app pod/migration").ok();
     cluster.down_to(&before, Some("ociseed"), "");
 }

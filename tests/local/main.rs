@@ -1,6 +1,7 @@
 //! End-to-end tests that need no Kubernetes.
 
 mod bad_sources;
+mod charts;
 mod choice;
 mod clients;
 mod deltas;
@@ -12,6 +13,7 @@ mod real_tools;
 mod released;
 mod remote;
 mod replicas;
+mod signatures;
 mod sources;
 
 fn main() -> std::process::ExitCode {
@@ -25,6 +27,8 @@ fn main() -> std::process::ExitCode {
         names::all(),
         pack::all(),
         choice::all(),
+        charts::all(),
+        signatures::all(),
         deltas::all(),
         remote::all(),
         released::all(),

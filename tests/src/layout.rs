@@ -192,6 +192,11 @@ impl Layout {
             .unwrap();
     }
 
+    /// The next `list` or `name` starts `index.json` anew. The blobs stay.
+    pub fn clear(&mut self) {
+        self.entries.clear();
+    }
+
     /// As containerd does.
     pub fn name(&mut self, descriptor: &Value, name: &str) {
         let tag = name.rsplit(':').next();

@@ -38,6 +38,11 @@ pub fn releases() -> Vec<String> {
     setting("TESTBED_RELEASES").split_whitespace().map(String::from).collect()
 }
 
+/// The folder of helm 3 and cosign 2. Those on the path are newer.
+pub fn older_tools() -> PathBuf {
+    Path::new(&setting("OCISEED_TOOLS")).join("conda/older/bin")
+}
+
 /// With the tools that `scripts/setup` installed first on its path.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     static PATH: OnceLock<String> = OnceLock::new();

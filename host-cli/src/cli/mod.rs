@@ -3,11 +3,13 @@
 pub mod about;
 mod bootstrap;
 mod cluster;
+mod manifests;
 mod shared;
 mod values;
 
 pub use bootstrap::Bootstrap;
 pub use cluster::{Down, Load, Login, Render, Repair, Rm, Status, Up, seed_source};
+pub use manifests::{HelmPlugin, ImagesOf, Rewrite};
 pub use shared::{InjectorFiles, Output, OutputFormat, Sources};
 
 use crate::cluster::api::forward::ServiceAddress;
@@ -61,6 +63,15 @@ pub enum Command {
     /// Verify images and list their platforms and sizes
     #[command(before_help = "Example: ociseed inspect /mnt/usb/seed")]
     Inspect(Box<Inspect>),
+    /// Print the images that manifests, a chart or a kustomization need
+    #[command(before_help = "Example: ociseed images ./chart --values site.yaml")]
+    Images(Box<ImagesOf>),
+    /// Print manifests with each image pointed at the seed, and no other byte changed
+    #[command(before_help = "Example: ociseed rewrite vendor.yaml --pin /mnt/usb/seed | kubectl apply -f -")]
+    Rewrite(Box<Rewrite>),
+    /// Write out the plugin that makes `rewrite` a post-renderer of Helm 4
+    #[command(before_help = "Example: ociseed helm-plugin --to ociseed-plugin && helm plugin install ociseed-plugin")]
+    HelmPlugin(HelmPlugin),
     /// Run the same read-only registry on this machine
     #[command(before_help = "Example: ociseed serve app.tar --listen 127.0.0.1:5000")]
     Serve(Box<Serve>),
@@ -106,6 +117,9 @@ pub struct Inspect {
     /// Also write a list of the blobs, for `pack --since`. No layer is then downloaded
     #[arg(long, value_name = "FILE")]
     pub inventory: Option<PathBuf>,
+    /// Fail unless the sources hold every image that these manifests need, for each --platform
+    #[arg(long, value_name = "PATH")]
+    pub covers: Vec<PathBuf>,
     #[command(flatten)]
     pub sources: Sources,
     #[command(flatten)]

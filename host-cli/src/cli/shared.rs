@@ -3,6 +3,7 @@
 use super::values::{injector_file, mirror_folder};
 use crate::images::platform::{self, PlatformFilter};
 use crate::injectors::{Arch, Injectors};
+use crate::manifests::Values;
 use crate::problem::WrongCall;
 use crate::remote;
 use crate::sources::{self, Alias, Choice, Prefer, Source};
@@ -11,7 +12,7 @@ use clap::{Args, ValueEnum};
 use glob::Pattern;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::Platform;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -37,76 +38,126 @@ pub struct Output {
 #[derive(Args, Clone)]
 pub struct Sources {
     /// An archive, a folder, a payload, - for standard input, docker://REFERENCE, or seed://[NAMESPACE/]NAME. NAME=SOURCE names unnamed images
-    #[arg(value_name = "SOURCE", required_unless_present = "images")]
+    #[arg(value_name = "SOURCE", required_unless_present_any = ["images", "manifests"])]
     sources: Vec<OsString>,
     /// A file with one image reference a line, each fetched like docker://REFERENCE
     #[arg(long, value_name = "FILE", help_heading = "Sources")]
     images: Vec<PathBuf>,
+    /// Fetch the images that these manifests need: a file, a folder, a chart, a kustomization, or -
+    #[arg(long, value_name = "PATH", help_heading = "Sources")]
+    pub manifests: Vec<PathBuf>,
     /// Keep only these platforms' blobs, such as linux/amd64. Digests stay as they are
     #[arg(long, value_name = "OS/ARCH", value_delimiter = ',', value_parser = platform::parse, help_heading = "Sources")]
-    platform: Vec<Platform>,
+    pub platform: Vec<Platform>,
     /// Also serve an image, or without tags a whole repository, under another name
     #[arg(long, value_name = "NEW=EXISTING", value_parser = Alias::parse, help_heading = "Sources")]
     alias: Vec<Alias>,
-    /// Keep only the images whose full name matches, such as 'docker.io/library/*'
-    #[arg(long, value_name = "GLOB", value_parser = Pattern::new, help_heading = "Sources")]
-    only: Vec<Pattern>,
-    /// Leave out the images whose full name matches
-    #[arg(long, value_name = "GLOB", value_parser = Pattern::new, help_heading = "Sources")]
-    exclude: Vec<Pattern>,
+    #[command(flatten)]
+    pub patterns: Patterns,
     /// Which source wins where two give one name to different images [default: that is an error]
     #[arg(long, value_name = "WHICH", help_heading = "Sources")]
     prefer: Option<Prefer>,
     /// Refuse a payload that has another checksum. With several payloads, give it once for each
     #[arg(long, value_name = "HEX", value_parser = Digest::from_checksum, help_heading = "Sources")]
     pub expect_sha256: Vec<Digest>,
-    /// Also trust this certificate authority for registries
+    /// Refuse an image that has no valid cosign signature by this public key. With several, any one will do
     #[arg(long, value_name = "FILE", help_heading = "Sources")]
+    pub verify_key: Vec<PathBuf>,
+    #[command(flatten)]
+    pub access: RegistryAccess,
+    #[command(flatten)]
+    pub chart: ChartValues,
+}
+
+#[derive(Args, Clone)]
+pub struct Patterns {
+    /// Keep only the images whose full name matches, such as 'docker.io/library/*'
+    #[arg(long, value_name = "GLOB", value_parser = Pattern::new, help_heading = "Sources")]
+    only: Vec<Pattern>,
+    /// Leave out the images whose full name matches
+    #[arg(long, value_name = "GLOB", value_parser = Pattern::new, help_heading = "Sources")]
+    exclude: Vec<Pattern>,
+}
+
+impl Patterns {
+    pub fn choice(&self) -> Choice {
+        Choice { only: self.only.clone(), exclude: self.exclude.clone() }
+    }
+}
+
+#[derive(Args, Clone)]
+pub struct RegistryAccess {
+    /// Also trust this certificate authority for registries
+    #[arg(long, value_name = "FILE", help_heading = "Registries")]
     ca_file: Vec<PathBuf>,
     /// Talk to registries without TLS
-    #[arg(long, help_heading = "Sources")]
+    #[arg(long, help_heading = "Registries")]
     plain_http: bool,
 }
 
-fn source(argument: &OsStr) -> Result<Source, WrongCall> {
-    Source::parse(argument, &|path| path.exists()).map_err(|cause| WrongCall(format!("{cause:#}")))
+impl RegistryAccess {
+    pub fn options(&self) -> remote::Options {
+        remote::Options { ca_files: self.ca_file.clone(), plain_http: self.plain_http, tunnel: None }
+    }
+
+    /// For all that `sources` hold, under their own names.
+    pub fn request(&self, sources: &[OsString]) -> Result<sources::Request> {
+        let parse = |own: &OsString| Source::parse(own, &|path| path.exists());
+        let sources =
+            sources.iter().map(parse).collect::<Result<_>>().map_err(|cause| WrongCall(format!("{cause:#}")))?;
+        Ok(sources::Request { sources, remote: self.options(), ..Default::default() })
+    }
+}
+
+#[derive(Args, Clone, Default)]
+pub struct ChartValues {
+    /// A file of values for helm
+    #[arg(short = 'f', long, value_name = "FILE", help_heading = "Charts")]
+    values: Vec<OsString>,
+    /// A value for helm
+    #[arg(long, value_name = "KEY=VALUE", help_heading = "Charts")]
+    set: Vec<OsString>,
+    /// A value for helm that stays a string
+    #[arg(long, value_name = "KEY=VALUE", help_heading = "Charts")]
+    set_string: Vec<OsString>,
+    /// Any other argument of `helm template`, as in --helm-arg=--kube-version=1.34
+    #[arg(long, value_name = "ARGUMENT", allow_hyphen_values = true, help_heading = "Charts")]
+    helm_arg: Vec<OsString>,
+}
+
+impl ChartValues {
+    pub fn values(&self) -> Values {
+        let flags = [("--values", &self.values), ("--set", &self.set), ("--set-string", &self.set_string)];
+        let pairs =
+            flags.into_iter().flat_map(|(flag, all)| all.iter().flat_map(move |own| [flag.into(), own.clone()]));
+        Values(pairs.chain(self.helm_arg.iter().cloned()).collect())
+    }
 }
 
 impl Sources {
+    /// Without the images of `--manifests`.
     pub fn request(&self) -> Result<sources::Request> {
-        let mut sources = self.sources.iter().map(|argument| source(argument)).collect::<Result<Vec<_>, _>>()?;
+        let mut request = self.access.request(&self.sources)?;
         for list in &self.images {
-            sources.extend(sources::read_image_list(list)?);
+            request.sources.extend(sources::read_image_list(list)?);
         }
         Ok(sources::Request {
-            sources,
             aliases: self.alias.clone(),
             platforms: PlatformFilter(self.platform.clone()),
-            choice: Choice { only: self.only.clone(), exclude: self.exclude.clone() },
+            choice: self.patterns.choice(),
             prefer: self.prefer,
-            remote: self.remote(),
-            ..Default::default()
+            ..request
         })
     }
 
-    /// For the base of a delta, whose names do not matter. Only the flags for reaching registries apply to it.
-    pub fn request_for_base(&self, argument: &OsStr) -> Result<sources::Request> {
-        let sources = vec![source(argument)?];
-        Ok(sources::Request { sources, remote: self.remote(), ..Default::default() })
-    }
-
     pub fn has_any(&self) -> bool {
-        !self.sources.is_empty() || !self.images.is_empty()
+        !self.sources.is_empty() || !self.images.is_empty() || !self.manifests.is_empty()
     }
 
     /// Keeps only `platforms`, unless the user has named some, or a checksum that covers all.
     pub fn or_for(&self, platforms: Vec<Platform>) -> Self {
         let is_open = self.platform.is_empty() && self.expect_sha256.is_empty();
         Self { platform: if is_open { platforms } else { self.platform.clone() }, ..self.clone() }
-    }
-
-    pub fn remote(&self) -> remote::Options {
-        remote::Options { ca_files: self.ca_file.clone(), plain_http: self.plain_http, tunnel: None }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::cluster::plan::load::{ImageLoad, NodeLoad, Outcome};
 use crate::cluster::session::Session;
 use crate::cluster::{self, survey};
 use crate::images::Images;
-use crate::problem::{Problem, count};
+use crate::problem::{Problem, WrongCall, count};
 use anyhow::{Result, bail};
 use serde_json::json;
 
@@ -23,6 +23,9 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
         has_sources: up.sources.has_any(),
         keeps: arguments.keep,
     };
+    if !load.has_sources && !up.sources.verify_key.is_empty() {
+        bail!(WrongCall(format!("--verify-key checks a SOURCE; for the running seed, give seed://{}", options.seed)));
+    }
     let api = context.connect(&up.access.login, &options.seed.namespace).await?;
     let told = told(&options.seed);
     let images = if load.has_sources {

@@ -1,14 +1,15 @@
 //! The commands that change no cluster.
 
 use super::output::image_table;
-use super::{Context, open, pull_names, pulled_from};
+use super::{Context, manifests, open, pull_names, pulled_from};
 use crate::cli;
 use crate::images::inventory::{self, Inventory};
+use crate::images::platform::PlatformFilter;
 use crate::images::{Images, omitted};
 use crate::interrupt::Interrupted;
-use crate::problem::{Problem, count};
+use crate::problem::{Problem, WrongCall, count};
 use crate::sources;
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::HumanBytes;
 use ociseed_registry::catalog::Catalog;
 use ociseed_registry::http::{self, Server, Stopper};
@@ -28,7 +29,8 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     if let Some(lack) = omitted::lack(&images, |digest| !site.0.contains_key(digest)) {
         bail!(omitted::with_way_out(lack, None));
     }
-    site.omit_from(&mut images);
+    // Its signatures stay, so that --verify-key can check a delta alone.
+    site.omit_from(&mut images, crate::signatures::is_signature);
     open::download(&mut images, context).await?;
     // An interrupt stops it from within, so that it takes its files with it.
     let proceed = || context.interrupt.check();
@@ -68,7 +70,7 @@ async fn inventory_of(arguments: &cli::Pack, context: &Context<'_>) -> Result<In
         let own = match sources::read_inventory(since.as_ref()).context("--since")? {
             Some(inventory) => inventory,
             None => {
-                let request = arguments.sources.request_for_base(since)?;
+                let request = arguments.sources.access.request(std::slice::from_ref(since))?;
                 Inventory::of(&open::read(request, &arguments.login, context).await?.images)
             }
         };
@@ -90,8 +92,16 @@ fn with_omissions(mut json: Value, omissions: Option<(usize, u64)>) -> Value {
 }
 
 pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<()> {
-    let mut images = open::listed(&arguments.sources, &arguments.login, context).await?;
-    if arguments.inventory.is_none() {
+    let (mut sources, mut needs) = (arguments.sources.clone(), None);
+    if !arguments.covers.is_empty() {
+        let (paths, values, choice) = (arguments.covers.clone(), sources.chart.values(), sources.patterns.choice());
+        let list = context.blocking(move |events| manifests::list(&paths, &values, &choice, events)).await?;
+        // The platforms are then what to look for. As a filter, they would refuse a source before the list is made.
+        needs = Some((list, PlatformFilter(std::mem::take(&mut sources.platform))));
+        sources.chart = if sources.manifests.is_empty() { Default::default() } else { sources.chart };
+    }
+    let mut images = open::listed(&sources, &arguments.login, context).await?;
+    if arguments.inventory.is_none() && needs.is_none() {
         open::download(&mut images, context).await?;
     }
     let images = context.blocking(move |events| images.verify(events).map(|()| images)).await?;
@@ -104,6 +114,7 @@ pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<(
     if let Some(path) = &arguments.inventory {
         let text = inventory::write(&images);
         if path == Path::new("-") {
+            ensure!(needs.is_none(), WrongCall("--covers needs standard output; give --inventory a file".into()));
             return context.terminal.raw(text.as_bytes());
         }
         write_file(path, text.as_bytes(), 0o644).with_context(|| format!("cannot write {}", path.display()))?;
@@ -111,7 +122,10 @@ pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<(
     }
     let summaries = images.summaries();
     let json = with_omissions(json!({"size": images.size(), "images": summaries}), omissions(&images));
-    context.terminal.result(&json, &image_table(&summaries))
+    match needs {
+        Some((list, platforms)) => manifests::coverage(&list, &images, &platforms, json, context),
+        None => context.terminal.result(&json, &image_table(&summaries)),
+    }
 }
 
 pub async fn serve(arguments: cli::Serve, context: &Context<'_>) -> Result<()> {
@@ -157,6 +171,23 @@ pub fn injector(arguments: &cli::Injector, context: &Context<'_>) -> Result<()> 
     write_file(path, binary, 0o755).with_context(|| format!("cannot write {}", path.display()))?;
     let sha256 = injector.digest();
     context.terminal.result(&json!({"arch": arguments.arch.name(), "size": binary.len(), "sha256": sha256.hex()}), "")
+}
+
+pub fn helm_plugin(arguments: &cli::HelmPlugin, context: &Context<'_>) -> Result<()> {
+    const FILES: [(&str, &[u8], u32); 2] = [
+        ("rewrite", include_bytes!("../../../helm-plugin/rewrite"), 0o755),
+        ("plugin.yaml", include_bytes!("../../../helm-plugin/plugin.yaml"), 0o644),
+    ];
+    let (folder, path) = (arguments.to.display().to_string(), arguments.to.join("plugin.yaml"));
+    let is_ours = std::fs::read_to_string(&path).is_ok_and(|existing| existing.contains("\nname: ociseed\n"));
+    if !is_ours && FILES.iter().any(|(name, ..)| arguments.to.join(name).exists()) {
+        bail!(Problem::new(format!("{folder} holds another plugin")).hint("give --to a new folder"));
+    }
+    for (name, content, mode) in FILES {
+        write_file(&arguments.to.join(name), content, mode).with_context(|| format!("cannot write {folder}"))?;
+    }
+    context.events.note(format!("Install it with: helm plugin install {}", shlex::try_quote(&folder)?));
+    context.terminal.result(&json!({"plugin": folder}), "")
 }
 
 /// Through a rename, so that a copy that is running is not disturbed and a full disk leaves no stump.

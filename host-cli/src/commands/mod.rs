@@ -6,6 +6,7 @@ mod cluster;
 mod down;
 mod load;
 mod local;
+mod manifests;
 mod open;
 mod output;
 mod push;
@@ -41,6 +42,9 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Render(arguments) => render::render(*arguments, &context).await,
         Command::Pack(arguments) => local::pack(*arguments, &context).await,
         Command::Inspect(arguments) => local::inspect(*arguments, &context).await,
+        Command::Images(arguments) => manifests::images(*arguments, &context).await,
+        Command::Rewrite(arguments) => manifests::rewrite(*arguments, &context).await,
+        Command::HelmPlugin(arguments) => local::helm_plugin(&arguments, &context),
         Command::Serve(arguments) => local::serve(*arguments, &context).await,
         Command::Push(arguments) => push::push(*arguments, &context).await,
         Command::Bootstrap(arguments) => bootstrap::bootstrap(*arguments, &context).await,

@@ -1,17 +1,21 @@
 //! Turns a command's SOURCE arguments into images.
 
-use super::Context;
 use super::cluster::told;
+use super::{Context, manifests};
 use crate::cli::{self, Login, Sources};
 use crate::cluster::api::Api;
 use crate::cluster::model::{Ledger, Seed, SeedSpec};
 use crate::cluster::survey::{self, Export};
+use crate::events::Events;
 use crate::images::{Images, omitted};
 use crate::pack;
 use crate::problem::WrongCall;
+use crate::signatures::{self, Key};
 use crate::sources::checksums::{self, Verdict};
 use crate::sources::{self, Location, OpenSeed, Request, Source};
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
+use ociseed_registry::digest::Digest;
+use std::path::PathBuf;
 
 /// A running seed. Its layers are downloaded only if they are needed.
 pub struct Base {
@@ -34,9 +38,37 @@ pub async fn download(images: &mut Images, context: &Context<'_>) -> Result<()> 
 
 /// Gives images whose layers may still be in a registry or a seed, or be left out by a delta.
 pub async fn listed(sources: &Sources, login: &Login, context: &Context<'_>) -> Result<Images> {
-    let (flags, expected) = (sources.clone(), &sources.expect_sha256);
-    let request = context.blocking(move |_| flags.request()).await?;
-    let sources::Opened { mut images, carried } = read(request, login, context).await?;
+    let flags = sources.clone();
+    let (keys, request) =
+        context.blocking(move |events| Ok((keys(&flags.verify_key)?, request(&flags, events)?))).await?;
+    let images = with_checksums(read(request, login, context).await?, &sources.expect_sha256, context).await?;
+    if keys.is_empty() {
+        return Ok(images);
+    }
+    context.interrupt.unless(signatures::verify(images, &keys, &context.events)).await
+}
+
+fn keys(paths: &[PathBuf]) -> Result<Vec<Key>> {
+    let read = |path: &PathBuf| Key::all_in(&encoding_rs::UTF_8.decode(&std::fs::read(path)?).0);
+    let keys = paths.iter().map(|path| read(path).with_context(|| format!("--verify-key {}", path.display())));
+    Ok(keys.collect::<Result<Vec<_>>>()?.concat())
+}
+
+fn request(flags: &Sources, events: &Events) -> Result<Request> {
+    let (mut request, values) = (flags.request()?, flags.chart.values());
+    if flags.manifests.is_empty() {
+        ensure!(values.0.is_empty(), WrongCall("values are for a chart; give one with --manifests".into()));
+        return Ok(request);
+    }
+    // --only and --exclude apply later, to all sources alike.
+    let references = manifests::list(&flags.manifests, &values, &Default::default(), events)?.references();
+    request.sources.extend(references.into_iter().map(|own| Source { location: Location::Registry(own), name: None }));
+    ensure!(!request.sources.is_empty(), "--manifests: there is no image to fetch");
+    Ok(request)
+}
+
+async fn with_checksums(opened: sources::Opened, expected: &[Digest], context: &Context<'_>) -> Result<Images> {
+    let sources::Opened { mut images, carried } = opened;
     let problem = match checksums::judge(&carried, expected) {
         Verdict::Matches => return Ok(images),
         Verdict::Differs(problem) => bail!(problem),

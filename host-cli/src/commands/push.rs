@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::json;
 
 pub async fn push(arguments: cli::Push, context: &Context<'_>) -> Result<()> {
-    let (mut options, mut to) = (arguments.sources.remote(), arguments.to.clone());
+    let (mut options, mut to) = (arguments.sources.access.options(), arguments.to.clone());
     let mut forward = None;
     if let Some(service) = &arguments.to_service {
         let api = context.connect(&arguments.access, &service.namespace).await?;

@@ -86,7 +86,7 @@ pub fn tidy(mut images: Images) -> Images {
 }
 
 /// The image that a tag such as cosign's `sha256-HEX.sig` belongs to.
-fn signed_digest(image: &Image) -> Option<Digest> {
+pub fn signed_digest(image: &Image) -> Option<Digest> {
     let Reference::Tag(tag) = &image.name.reference else { return None };
     tag.as_str().split('.').next()?.replacen('-', ":", 1).parse().ok()
 }

@@ -4,6 +4,7 @@ use super::{Blob, Images, Presence};
 use crate::problem::Problem;
 use anyhow::{Context, Result, bail};
 use ociseed_registry::digest::Digest;
+use ociseed_registry::manifest::{Descriptor, Manifest};
 use ociseed_registry::name::{ImageName, Repository};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -68,11 +69,14 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Leaves out of `images` the layers that the site has. Manifests and configs stay, so that a delta can be read alone.
-    pub fn omit_from(&self, images: &mut Images) {
+    /// Leaves out of `images` the layers that the site has. Manifests and configs stay, so that a delta can be read
+    /// alone, and so do the layers that `must_stay` takes.
+    pub fn omit_from(&self, images: &mut Images, must_stay: fn(&Descriptor) -> bool) {
         let content = &mut images.content;
         let configs = content.manifests.values().filter_map(|manifest| Some(&manifest.config.as_ref()?.digest));
-        let kept = BTreeSet::from_iter(configs.chain(content.manifests.keys()));
+        let layers = content.manifests.values().flat_map(Manifest::layers).filter(|layer| must_stay(layer));
+        let kept =
+            BTreeSet::from_iter(configs.chain(content.manifests.keys()).chain(layers.map(|layer| &layer.digest)));
         for (digest, blob) in content.blobs.iter_mut().filter(|(digest, _)| !kept.contains(digest)) {
             if let Some(holder) = self.0.get(digest) {
                 let presence = Presence::Omitted(holder.clone());

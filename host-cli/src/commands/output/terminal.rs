@@ -38,6 +38,10 @@ impl Terminal {
         Events::new(move |event| terminal.show(event))
     }
 
+    pub fn is_json(&self) -> bool {
+        self.format == OutputFormat::Json
+    }
+
     /// Prints a command's result, in the form that was asked for.
     pub fn result(&self, json: &serde_json::Value, text: &str) -> Result<()> {
         match self.format {
@@ -48,7 +52,7 @@ impl Terminal {
 
     /// Prints Kubernetes objects one at a time, as YAML documents or as one JSON list. Gives the number of bytes.
     pub fn objects(&self, objects: impl Iterator<Item = Result<serde_json::Value>>) -> Result<u64> {
-        let is_json = self.format == OutputFormat::Json;
+        let is_json = self.is_json();
         let mut written = 0;
         for object in objects {
             let text = match (is_json, written) {

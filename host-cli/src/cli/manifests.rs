@@ -1,0 +1,48 @@
+//! The arguments of the commands that read Kubernetes manifests.
+
+use super::Login;
+use super::shared::{ChartValues, Patterns, RegistryAccess};
+use crate::cluster::model::options::DEFAULT_PORT;
+use crate::manifests::Address;
+use clap::Args;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub struct ImagesOf {
+    /// A YAML or JSON file, a folder, a chart, a kustomization, or - for standard input
+    #[arg(value_name = "PATH", required = true)]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub patterns: Patterns,
+    #[command(flatten)]
+    pub chart: ChartValues,
+}
+
+#[derive(Args)]
+pub struct Rewrite {
+    /// A YAML or JSON file, a folder, a chart, a kustomization, or - for standard input
+    #[arg(value_name = "PATH", default_value = "-")]
+    pub paths: Vec<PathBuf>,
+    /// The seed's address, or what `push --to` was given
+    #[arg(long, value_name = "ADDRESS", default_value = format!("127.0.0.1:{DEFAULT_PORT}"), value_parser = Address::parse)]
+    pub registry: Address,
+    /// Add the digests that this has for the images, and fail if it lacks one
+    #[arg(long, value_name = "SOURCE")]
+    pub pin: Vec<OsString>,
+    #[command(flatten)]
+    pub patterns: Patterns,
+    #[command(flatten)]
+    pub access: RegistryAccess,
+    #[command(flatten)]
+    pub chart: ChartValues,
+    #[command(flatten)]
+    pub login: Login,
+}
+
+#[derive(Args)]
+pub struct HelmPlugin {
+    /// The folder to write, for `helm plugin install`
+    #[arg(long, value_name = "DIR")]
+    pub to: PathBuf,
+}

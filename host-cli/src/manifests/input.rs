@@ -1,0 +1,129 @@
+//! Reads what a PATH stands for: a file, a folder, a chart, a kustomization or standard input.
+
+use super::limits;
+use super::render::{self, Values};
+use crate::events::Events;
+use crate::problem::{Problem, WrongCall};
+use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::{Encoding, UTF_8};
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use walkdir::{DirEntry, WalkDir};
+
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+
+pub struct Input {
+    /// The file, or the chart or kustomization that it was rendered from.
+    pub label: String,
+    pub is_rendered: bool,
+    pub bytes: Vec<u8>,
+    pub text: String,
+    pub encoding: &'static Encoding,
+}
+
+impl Input {
+    /// As kubectl does, it goes by a byte-order mark, and lets bytes pass that are not text.
+    pub fn new(label: String, is_rendered: bool, bytes: Vec<u8>) -> Self {
+        let (text, encoding, _) = UTF_8.decode(&bytes);
+        Self { label, is_rendered, text: text.into_owned(), encoding, bytes }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    StandardInput,
+    File,
+    Chart,
+    Kustomization,
+}
+
+pub fn read(paths: &[PathBuf], values: &Values, events: &Events) -> Result<Vec<Input>> {
+    let mut parts = Vec::new();
+    for path in paths {
+        parts.extend(parts_of(path, events).with_context(|| path.display().to_string())?);
+    }
+    let number_of = |wanted| parts.iter().filter(|(_, kind)| *kind == wanted).count();
+    ensure!(number_of(Kind::StandardInput) <= 1, WrongCall("standard input can be read only once".into()));
+    ensure!(
+        values.0.is_empty() || number_of(Kind::Chart) > 0,
+        WrongCall(
+            "values are for a chart, and none was given; a chart is a folder with a Chart.yaml, or its .tgz".into()
+        )
+    );
+
+    let mut room = limits::BYTES;
+    let read_part = |(path, kind): (PathBuf, Kind)| {
+        let label = if kind == Kind::StandardInput { "standard input".into() } else { path.display().to_string() };
+        let bytes = match kind {
+            Kind::StandardInput => read_within(std::io::stdin(), room),
+            Kind::File => File::open(&path).map_err(Into::into).and_then(|file| read_within(file, room)),
+            Kind::Chart => render::chart(&path, values, events).and_then(|file| read_within(file, room)),
+            Kind::Kustomization => render::kustomization(&path, events).and_then(|file| read_within(file, room)),
+        };
+        let bytes = bytes.context(label.clone())?;
+        room -= bytes.len() as u64;
+        Ok(Input::new(label, matches!(kind, Kind::Chart | Kind::Kustomization), bytes))
+    };
+    parts.into_iter().map(read_part).collect()
+}
+
+fn read_within(from: impl Read, room: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    from.take(room + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > room {
+        let message = format!("the manifests are over the limit of {} MiB", limits::BYTES >> 20);
+        bail!(Problem::new(message).hint("give fewer at a time; an archive of images is a SOURCE, not a manifest"));
+    }
+    Ok(bytes)
+}
+
+fn is_packed_chart(path: &Path) -> bool {
+    [".tgz", ".tar.gz"].iter().any(|ending| path.to_string_lossy().ends_with(ending))
+}
+
+/// What a folder is as a whole, if it must be rendered.
+fn rendered_kind(folder: &Path) -> Option<Kind> {
+    if KUSTOMIZATIONS.iter().any(|name| folder.join(name).is_file()) {
+        return Some(Kind::Kustomization);
+    }
+    folder.join("Chart.yaml").is_file().then_some(Kind::Chart)
+}
+
+fn parts_of(path: &Path, events: &Events) -> Result<Vec<(PathBuf, Kind)>> {
+    let folder = || path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")).to_owned();
+    let part = match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
+        _ if path == Path::new("-") => (path.into(), Kind::StandardInput),
+        _ if path.to_string_lossy().starts_with("oci://") => (path.into(), Kind::Chart),
+        _ if path.metadata()?.is_dir() => return in_folder(path, events),
+        "Chart.yaml" => (folder(), Kind::Chart),
+        name if KUSTOMIZATIONS.contains(&name) => (folder(), Kind::Kustomization),
+        _ => (path.into(), if is_packed_chart(path) { Kind::Chart } else { Kind::File }),
+    };
+    Ok(vec![part])
+}
+
+fn in_folder(folder: &Path, events: &Events) -> Result<Vec<(PathBuf, Kind)>> {
+    let is_visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let mut entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible);
+    let mut parts = Vec::new();
+    while let Some(entry) = entries.next() {
+        let entry = match entry {
+            // What a link to a folder above leads to is being read already.
+            Err(error) if error.loop_ancestor().is_some() => continue,
+            entry => entry?,
+        };
+        let (path, extension) = (entry.path(), entry.path().extension().unwrap_or_default());
+        if let Some(kind) = entry.file_type().is_dir().then(|| rendered_kind(path)).flatten() {
+            parts.push((path.into(), kind));
+            entries.skip_current_dir();
+        } else if entry.file_type().is_file() && EXTENSIONS.iter().any(|own| extension.eq_ignore_ascii_case(own)) {
+            parts.push((path.into(), Kind::File));
+        } else if is_packed_chart(path) {
+            events.warning(format!("skipping {}; if it is a chart, give it as a PATH of its own", path.display()));
+        }
+    }
+    ensure!(!parts.is_empty(), "it holds no chart, no kustomization, and no .yaml, .yml or .json file");
+    Ok(parts)
+}

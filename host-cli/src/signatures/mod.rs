@@ -1,0 +1,65 @@
+//! `--verify-key`: only images that one of the keys has signed with cosign go on. It asks no transparency log.
+
+mod cosign;
+mod judge;
+mod key;
+
+pub use cosign::is_signature;
+pub use key::Key;
+
+use crate::events::Events;
+use crate::images::{Images, download, edit};
+use crate::problem::{Problem, count};
+use crate::spool::Spool;
+use anyhow::{Result, bail, ensure};
+use cosign::Claim;
+use futures::{StreamExt, TryStreamExt, stream};
+use judge::Claims;
+use ociseed_registry::limits::MANIFEST_BYTES;
+
+const AT_ONCE: usize = 6;
+
+/// Gives `images` without the signatures whose image is not among them. It downloads only signatures.
+pub async fn verify(mut images: Images, keys: &[Key], events: &Events) -> Result<Images> {
+    events.step("Checking signatures");
+    let judgement = judge::judge(&images, &claims(&images, keys).await?);
+    if !judgement.refused.is_empty() {
+        let heading = format!("--verify-key refuses {}:", count(judgement.refused.len(), "image"));
+        let lines = judgement.refused.iter().map(|(name, reason)| format!("{name}: {reason}"));
+        bail!(
+            Problem::new(heading)
+                .details(lines)
+                .hint("give --verify-key once for each publisher, or leave an image out with --exclude")
+        );
+    }
+    for name in &judgement.orphans {
+        events.warning(format!("leaving out {name}: it is attached to an image that the sources do not have"));
+    }
+    images.named.retain(|image| !judgement.orphans.contains(&image.name));
+    ensure!(judgement.signed > 0, "the sources hold signatures, and no image");
+    events.note(format!("The signatures of {} are valid", count(judgement.signed, "image")));
+    Ok(edit::tidy(images))
+}
+
+async fn claims(images: &Images, keys: &[Key]) -> Result<Claims> {
+    let (content, spool) = (&images.content, &Spool::default());
+    let layers =
+        content.manifests.iter().flat_map(|(digest, manifest)| manifest.layers().iter().map(move |own| (digest, own)));
+    let readings = layers.filter(|(_, layer)| is_signature(layer)).map(async |(manifest, layer)| {
+        let claim = match content.blobs.get(&layer.digest) {
+            // A signature has a few kilobytes. A bundle of this size holds a report.
+            Some(blob) if blob.size() > MANIFEST_BYTES => Claim::Attestation,
+            Some(blob) if blob.is_omitted() => Claim::Omitted,
+            Some(blob) if let Some(local) = download::one(blob, spool).await? => {
+                cosign::read(layer, &local.read(MANIFEST_BYTES)?, keys)
+            }
+            _ => Claim::Malformed,
+        };
+        anyhow::Ok((manifest, claim))
+    });
+    let mut claims = Claims::new();
+    for (manifest, claim) in stream::iter(readings).buffered(AT_ONCE).try_collect::<Vec<_>>().await? {
+        claims.entry(manifest.clone()).or_default().push(claim);
+    }
+    Ok(claims)
+}
