@@ -1,5 +1,6 @@
 //! What the stages report while they work. Only the command layer decides how it is shown.
 
+use crate::problem::Failures;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
@@ -14,6 +15,8 @@ pub enum Event {
     Failed,
     Note(String),
     Warning(String),
+    /// `--keep-going` goes on without these. The run then fails at its end.
+    LeftOut(Failures),
     /// Shown with `--verbose`.
     Detail(String),
 }
@@ -61,6 +64,10 @@ impl Events {
 
     pub fn warning(&self, text: impl Into<String>) {
         self.0(Event::Warning(text.into()));
+    }
+
+    pub fn left_out(&self, failures: Failures) {
+        self.0(Event::LeftOut(failures));
     }
 
     pub fn detail(&self, text: impl Into<String>) {

@@ -20,6 +20,8 @@ enum Place {
     /// Opened for each read, since a layout may have more files than we may have descriptors.
     Path(Arc<Path>),
     Open(Arc<File>),
+    /// Each part with the offset at which it ends.
+    Joined(Arc<[(u64, Extent)]>),
     /// Only the size is known.
     Absent,
 }
@@ -36,6 +38,16 @@ impl Extent {
 
     pub fn in_open_file(file: Arc<File>, offset: u64, size: u64) -> Self {
         Self { place: Place::Open(file), offset, size }
+    }
+
+    pub fn joined(parts: impl Iterator<Item = Self>) -> Self {
+        let mut size = 0;
+        let with_end = |part: Self| {
+            size += part.size;
+            (size, part)
+        };
+        let parts = parts.map(with_end).collect();
+        Self { place: Place::Joined(parts), offset: 0, size }
     }
 
     pub fn absent(size: u64) -> Self {
@@ -58,7 +70,7 @@ impl Extent {
             Place::Absent => return Err(io::Error::other("a blob is needed that this source has left out")),
             other => other.clone(),
         };
-        Ok(ExtentReader { extent: Self { place, ..*self }, position: 0 })
+        Ok(ExtentReader { extent: Self { place, ..*self }, position: 0, part: None })
     }
 
     /// The caller has checked that the size is reasonable.
@@ -76,6 +88,8 @@ impl Extent {
 pub struct ExtentReader {
     extent: Extent,
     position: u64,
+    /// The one part of a joined extent that is open, with the offset at which it ends.
+    part: Option<(u64, Box<Self>)>,
 }
 
 impl Read for ExtentReader {
@@ -88,7 +102,18 @@ impl Read for ExtentReader {
         let count = match &self.extent.place {
             Place::Memory(bytes) => (&bytes[start as usize..]).read(&mut buffer[..wanted])?,
             Place::Open(file) => file.read_at(&mut buffer[..wanted], start)?,
-            Place::Path(_) | Place::Absent => 0,
+            Place::Joined(parts)
+                if let Some((end, part)) = parts.get(parts.partition_point(|(end, _)| *end <= start)) =>
+            {
+                let open = self.part.take().filter(|(own, _)| own == end);
+                let (_, reader) = self.part.insert(match open {
+                    Some(open) => open,
+                    None => (*end, part.open()?.into()),
+                });
+                reader.position = start - (end - part.size);
+                reader.read(&mut buffer[..wanted])?
+            }
+            Place::Joined(_) | Place::Path(_) | Place::Absent => 0,
         };
         if count == 0 {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file shrank while it was being read"));

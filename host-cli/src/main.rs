@@ -4,6 +4,7 @@
 //! Only `commands` print. `CONTRIBUTING.md` has the map.
 
 mod bootstrap;
+mod cache;
 mod cli;
 mod cluster;
 mod commands;
@@ -47,7 +48,7 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    let Err(error) = outcome else {
+    let Err(error) = outcome.and_then(|()| terminal.require_nothing_left_out()) else {
         terminal.finish();
         return ExitCode::SUCCESS;
     };

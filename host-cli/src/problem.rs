@@ -68,6 +68,49 @@ impl fmt::Display for Problem {
 
 impl std::error::Error for Problem {}
 
+/// The error's context goes before its message, and its details and hints stay apart.
+impl From<anyhow::Error> for Problem {
+    fn from(error: anyhow::Error) -> Self {
+        let mut problem = Self::new("");
+        let mut messages = Vec::new();
+        for cause in error.chain() {
+            let wrapped = cause.downcast_ref::<std::io::Error>().and_then(|own| own.get_ref()?.downcast_ref());
+            match cause.downcast_ref::<Self>().or(wrapped) {
+                Some(own) => {
+                    messages.push(own.message.clone());
+                    problem = own.clone();
+                }
+                None => messages.push(cause.to_string()),
+            }
+        }
+        Self { message: messages.join(": "), ..problem }
+    }
+}
+
+/// The images and sources that cannot be had, each with its name.
+#[derive(Clone, Debug, Default)]
+pub struct Failures(pub Vec<(String, Problem)>);
+
+impl Failures {
+    pub fn note<T>(&mut self, name: &str, outcome: anyhow::Result<T>) -> Option<T> {
+        outcome.map_err(|cause| self.0.push((name.into(), cause.into()))).ok()
+    }
+
+    pub fn under(self, heading: String) -> Problem {
+        self.0.into_iter().map(|(_, problem)| problem).fold(Problem::new(heading), Problem::including)
+    }
+
+    /// Fails with all of them at once, if there are any. `others` says whether anything else can be had.
+    pub fn refuse(mut self, others: bool) -> Result<(), Problem> {
+        let problem = match self.0.len() {
+            0 => return Ok(()),
+            1 => self.0.remove(0).1,
+            number => self.under(format!("{number} of the images cannot be had:")),
+        };
+        Err(if others { problem.hint("--keep-going does the job for the others") } else { problem })
+    }
+}
+
 /// Fails with all of `problems` at once, if there are any.
 pub fn refuse_for(mut problems: Vec<Problem>) -> Result<(), Problem> {
     problems.pop().map_or(Ok(()), |last| Err(Problem::all(problems, last)))

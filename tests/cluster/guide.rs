@@ -94,13 +94,13 @@ fn a_chart_runs_from_a_seed_with_no_mirror() {
     layout.name(&layout.app("migrated", 0), "example.com/team/migration:1");
     ["ociseed", "site"].iter().for_each(|namespace| cluster.add_namespace(namespace, "restricted"));
     let (before, origin) = (cluster.objects(Some("ociseed")), Server::cli([layout.path()]));
-    let values = json!({"image": {"registry": origin.address}, "migration": {"enabled": true}});
+    let values = json!({"migration": {"enabled": true}});
     let setting = format!(
         "cp -r $0 chart; echo '{values}' >site.yaml
         export HELM_{{DATA,CACHE,CONFIG}}_HOME=$PWD/helm HELM_NAMESPACE=site PATH=$(dirname $OCISEED):$PATH"
     );
-    let guide =
-        script_of(include_str!("../../docs/charts.md")).replace("pack --manifests", "pack --plain-http --manifests");
+    let pack = format!("pack --from-mirror example.com=http://{} --manifests", origin.address);
+    let guide = script_of(include_str!("../../docs/charts.md")).replace("pack --manifests", &pack);
     let mut script = cluster.aim(layout.shell(&format!("{setting}\n{guide}")));
     script.arg(repository().join("tests/fixtures/chart")).ok().says(&["need 2 images, and none is missing"]);
 

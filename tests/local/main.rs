@@ -1,5 +1,6 @@
 //! End-to-end tests that need no Kubernetes.
 
+mod arguments;
 mod bad_sources;
 mod charts;
 mod choice;
@@ -7,8 +8,10 @@ mod clients;
 mod deltas;
 mod endurance;
 mod injector;
+mod lists;
 mod names;
 mod pack;
+mod quirks;
 mod real_tools;
 mod released;
 mod remote;
@@ -31,6 +34,9 @@ fn main() -> std::process::ExitCode {
         signatures::all(),
         deltas::all(),
         remote::all(),
+        quirks::all(),
+        lists::all(),
+        arguments::all(),
         released::all(),
         replicas::all(),
     ];

@@ -82,7 +82,7 @@ fn the_flags_stay() {
     for command in commands() {
         let help = help(&command);
         let openings = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
-        let words = openings.map(|line| line.split([' ', ',', '.']).filter(|word| !word.is_empty()));
+        let words = openings.map(|line| line.split([' ', ',', '.', '[']).filter(|word| !word.is_empty()));
         let flags: BTreeSet<&str> = words.flat_map(|words| words.take_while(|word| word.starts_with('-'))).collect();
         assert_eq!(
             flags.iter().filter(|flag| !manual.contains(**flag)).collect::<Vec<_>>(),

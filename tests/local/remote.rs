@@ -2,12 +2,13 @@
 
 use crate::sources::{entry, listed};
 use libtest_mimic::Trial;
-use ociseed_tests::certificates::{NO_AUTHORITIES, make_self_signed, self_signed_front};
+use ociseed_tests::certificates::{NO_AUTHORITIES, make_certificates, make_self_signed, self_signed_front};
 use ociseed_tests::docker_registry::{BASIC_AUTH, DockerRegistry};
 use ociseed_tests::layout::{APP, Layout, digest};
 use ociseed_tests::process::Run;
 use ociseed_tests::proxy::{Proxy, Verdict};
 use ociseed_tests::server::Server;
+use ociseed_tests::stand_in::StandIn;
 use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
 use serde_json::{Value, json};
@@ -17,7 +18,8 @@ pub fn all() -> Vec<Trial> {
     tests![[Tools("docker-registry openssl socat crane oras")] =>
         a_round_trip_keeps_digests_and_referrers, passwords_come_from_docker_and_podman, a_token_service_is_asked,
         faults_are_retried_and_downloads_resume, an_index_that_lacks_children_is_reduced, referrers_come_from_the_api_too,
-        a_self_signed_certificate_is_its_own_authority, a_machine_needs_no_authorities_of_its_own]
+        a_self_signed_certificate_is_its_own_authority, a_machine_needs_no_authorities_of_its_own,
+        a_proxy_is_used_for_all_but_loopback, client_certificates_come_from_flags_and_certs_d]
 }
 
 /// Two platforms, a signature of the index, and one of that signature.
@@ -100,16 +102,47 @@ fn passwords_come_from_docker_and_podman() {
             .ok();
     }
     layout.shell(&format!("DOCKER_CONFIG=d {pull}")).fails(&["denied access", "d/config.json"]);
+}
 
-    let proxy = Proxy::to(address);
-    layout
-        .shell(&format!(
-            "DOCKER_CONFIG={} NO_PROXY= HTTPS_PROXY=http://{} {pull}",
-            registry.file("").display(),
-            proxy.address
-        ))
-        .ok();
-    assert!(proxy.count(|request| request.method == "CONNECT") > 0);
+fn a_proxy_is_used_for_all_but_loopback() {
+    let ((layout, _), registry) = (Layout::of_data(APP, 100), StandIn::default());
+    let proxy = Proxy::to(&registry.address);
+    let push = |to: &str| {
+        layout.shell(&format!("NO_PROXY= no_proxy= ALL_PROXY=http://{} $OCISEED push layout --to {to}", proxy.address))
+    };
+    push(&format!("{} --plain-http", registry.address)).ok();
+    assert_eq!(proxy.count(|_| true), 0);
+    push("registry.test --plain-http=registry.test").ok().says(&["Sent 0 blobs"]);
+    assert!(proxy.count(|request| request.path.starts_with("http://registry.test/")) > 0);
+    push("registry.test --plain-http=other.test").fails(&["--plain-http"]);
+    assert_eq!(proxy.count(|request| request.method == "CONNECT"), 1);
+}
+
+fn client_certificates_come_from_flags_and_certs_d() {
+    let (layout, _) = Layout::of_data(APP, 100);
+    let registry = DockerRegistry::start(|folder, config| {
+        make_certificates(folder);
+        let [certificate, key, authority] = ["server.crt", "server.key", "ca.crt"].map(|name| folder.join(name));
+        config["http"]["tls"] = json!({"certificate": certificate, "key": key, "clientcas": [authority]});
+    });
+    layout.shell("cp $0/*.{crt,key} .; cat server.{crt,key} >both.pem").arg(registry.file("")).ok();
+    let push = |before: &str, flags: &str| {
+        let mut push = layout.shell(&format!("{before}\n$OCISEED push layout --to $R {flags}"));
+        push.env("R", &registry.address).env("XDG_CONFIG_HOME", "config").env("DOCKER_CONFIG", "docker");
+        push
+    };
+    push("", "--ca-file ca.crt").fails(&["--cert-file"]);
+    push("", "--ca-file ca.crt --cert-file server.crt").fails(&["no unencrypted private key", "--key-file"]);
+    push("", "--ca-file ca.crt --cert-file server.crt --key-file server.key").ok();
+    push("", "--ca-file $R=ca.crt --cert-file $R=both.pem --cert-file ca.crt").ok();
+    push("", "--ca-file other.test=ca.crt --cert-file both.pem").fails(&["UnknownIssuer"]);
+    for tool in ["config/containers", "docker"] {
+        let folder = format!("{tool}/certs.d/$R");
+        let install = format!(
+            "mkdir -p {folder}; cp ca.crt {folder}; cp server.crt {folder}/own.cert; cp server.key {folder}/own.key"
+        );
+        push(&format!("rm -rf config; {install}"), "").ok();
+    }
 }
 
 fn a_token_service_is_asked() {

@@ -81,6 +81,9 @@ fn each_form_and_kind_of_key_is_verified() {
         .says(&["12 images"]);
     layout.shell(&format!("$OCISEED inspect usb {keys}")).ok().says(&["12 images are valid"]);
     layout.shell("$OCISEED inspect usb --verify-key ours.pub").fails(&["refuses 9 images"]);
+    let kept =
+        layout.shell("$OCISEED inspect usb --verify-key ours.pub --keep-going").fails(&["without 9 images"]).stdout;
+    assert!(kept.contains("/ours/tag:1") && !kept.contains("/rsa/"), "{kept}");
     layout.shell("$OCISEED inspect usb --verify-key ours.pub --only '*/ours/*'").ok();
     layout.shell("$OCISEED inspect usb --verify-key ours.key").fails(&["ours.key: it is a private key"]);
     layout.shell("$OCISEED inspect usb --verify-key list").fails(&["no PUBLIC KEY"]);

@@ -74,8 +74,15 @@ fn zarf_packages_and_hauler_hauls() {
     );
     zarf.shell("mkdir -p p/components; cp -r layout p/images; touch p/zarf.yaml; tar cf p/components/c.tar p/zarf.yaml; tar -C p -czf package .").ok();
     assert_eq!(listed(&zarf, "package"), [entry("a.io/new:1", &new), entry("a.io/old:1", &old)]);
-    // Outside a package, that annotation names the parent image.
-    assert_eq!(listed(&zarf, "layout"), [entry("a.io/new:1", &new), entry("docker.io/library/layout:latest", &old)]);
+    assert_eq!(listed(&zarf, "p/images"), listed(&zarf, "package"));
+    assert_eq!(listed(&zarf, "b.io/given:1=p/images")[1], entry("b.io/given:1", &old));
+    // A builder means the parent image by that annotation, and has it in the manifest too.
+    let (parent, mut built) = (json!({"org.opencontainers.image.base.name": "a.io/base:1"}), zarf.json_of(&old));
+    built["annotations"] = parent.clone();
+    let built = zarf.document(ociseed_tests::layout::OCI_MANIFEST, built);
+    zarf.clear();
+    zarf.list(&built, parent);
+    assert_eq!(listed(&zarf, "layout"), [entry("docker.io/library/layout:latest", &built)]);
 
     let mut haul = Layout::default();
     let [image, signature] = [1, 2].map(|seed| haul.data_image(HOST_ARCH, seed, 100));

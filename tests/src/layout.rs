@@ -185,9 +185,14 @@ impl Layout {
 
     /// Lists a manifest in `index.json`.
     pub fn list(&mut self, descriptor: &Value, annotations: Value) {
-        let mut entry = descriptor.clone();
-        entry["annotations"] = annotations;
-        self.entries.push(entry);
+        self.list_all([(descriptor.clone(), annotations)]);
+    }
+
+    fn list_all(&mut self, entries: impl IntoIterator<Item = (Value, Value)>) {
+        for (mut entry, annotations) in entries {
+            entry["annotations"] = annotations;
+            self.entries.push(entry);
+        }
         fs::write(self.path().join("index.json"), json!({"schemaVersion": 2, "manifests": self.entries}).to_string())
             .unwrap();
     }
@@ -199,8 +204,14 @@ impl Layout {
 
     /// As containerd does.
     pub fn name(&mut self, descriptor: &Value, name: &str) {
-        let tag = name.rsplit(':').next();
-        self.list(descriptor, json!({"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag}));
+        self.name_all([(descriptor.clone(), name.into())]);
+    }
+
+    pub fn name_all(&mut self, images: impl IntoIterator<Item = (Value, String)>) {
+        self.list_all(images.into_iter().map(|(descriptor, name)| {
+            let tag = name.rsplit(':').next();
+            (descriptor, json!({"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag}))
+        }));
     }
 
     /// Packs it into the folder `payload`.

@@ -10,5 +10,6 @@ pub mod proxy;
 pub mod replica;
 pub mod server;
 pub mod snapshot;
+pub mod stand_in;
 pub mod suite;
 pub mod tools;

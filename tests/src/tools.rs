@@ -45,10 +45,11 @@ pub fn older_tools() -> PathBuf {
 
 /// With the tools that `scripts/setup` installed first on its path.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
-    static PATH: OnceLock<String> = OnceLock::new();
+    static SETTINGS: OnceLock<[(&str, String); 2]> = OnceLock::new();
     let mut command = Command::new(program);
     command
-        .env("PATH", PATH.get_or_init(|| setting("PATH")))
+        .envs(SETTINGS.get_or_init(|| ["PATH", "OCISEED_TOOLS"].map(|name| (name, setting(name)))).clone())
+        .env("XDG_CACHE_HOME", profile_folder().join("test-cache"))
         .env("DOCKER_CONFIG", "/nonexistent/docker")
         .env("DOCKER_BUILDKIT", "0");
     for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"] {
@@ -57,13 +58,14 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     command
 }
 
-/// Runs `script` in `folder`, stopping at the first failure. `$OCISEED` is the CLI.
+/// Runs `script` in `folder`, stopping at the first failure. `$OCISEED` is the CLI, with a cache of its own there.
 pub fn shell(folder: &Path, script: &str) -> Command {
     let mut command = command("bash");
     command
         .args(["-euo", "pipefail", "-c", script])
         .current_dir(folder)
         .env("OCISEED", ociseed_path())
+        .env("XDG_CACHE_HOME", folder.join(".cache"))
         .env("KUBECONFIG", "/nonexistent");
     command
 }

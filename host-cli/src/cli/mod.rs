@@ -10,11 +10,11 @@ mod values;
 pub use bootstrap::Bootstrap;
 pub use cluster::{Down, Load, Login, Render, Repair, Rm, Status, Up, seed_source};
 pub use manifests::{HelmPlugin, ImagesOf, Rewrite};
-pub use shared::{InjectorFiles, Output, OutputFormat, Sources};
+pub use shared::{InjectorFiles, Output, OutputFormat, RegistryAccess, Sources, parse_sources};
 
 use crate::cluster::api::forward::ServiceAddress;
 use crate::injectors::Arch;
-use crate::remote::push::Destination;
+use crate::remote::Address;
 use clap::{Args, FromArgMatches, Parser, Subcommand};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -81,6 +81,9 @@ pub enum Command {
     /// Prepare a seed for a node that has no cluster yet
     #[command(before_help = "Example: ociseed bootstrap k8s-images.tar --to site --url http://files.internal/seed")]
     Bootstrap(Box<Bootstrap>),
+    /// Show or prune the cache of what was downloaded from registries
+    #[command(before_help = "Example: ociseed cache --prune --older-than 30d")]
+    Cache(Cache),
     /// Write out an embedded injector
     #[command(before_help = "Example: ociseed injector --arch arm64 --to ociseed-injector")]
     Injector(Injector),
@@ -140,18 +143,31 @@ pub struct Serve {
 #[derive(Args)]
 pub struct Push {
     /// Each image goes to REGISTRY/PREFIX/ followed by its full name
-    #[arg(long, value_name = "REGISTRY[/PREFIX]", value_parser = Destination::parse, required_unless_present = "to_service")]
-    pub to: Option<Destination>,
+    #[arg(long, value_name = "REGISTRY[/PREFIX]", value_parser = Address::parse, required_unless_present = "to_service")]
+    pub to: Option<Address>,
     /// Reach the registry by a port-forward to this Service, in plain HTTP. --to then only gives its name
     #[arg(long, value_name = "NAMESPACE/NAME:PORT", value_parser = ServiceAddress::parse)]
     pub to_service: Option<ServiceAddress>,
     /// Leave out each image's original host: library/nginx, not docker.io/library/nginx
     #[arg(long)]
     pub strip_host: bool,
+    /// Keep only the last part of each repository, for a registry that limits depth: nginx
+    #[arg(long)]
+    pub flatten: bool,
     #[command(flatten)]
     pub sources: Sources,
     #[command(flatten)]
     pub access: cluster::Login,
+}
+
+#[derive(Args)]
+pub struct Cache {
+    /// Remove what it holds
+    #[arg(long)]
+    pub prune: bool,
+    /// Remove only what no run has used for this long, such as 30d
+    #[arg(long, value_name = "DURATION", requires = "prune", value_parser = humantime::parse_duration)]
+    pub older_than: Option<std::time::Duration>,
 }
 
 #[derive(Args)]

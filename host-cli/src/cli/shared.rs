@@ -5,7 +5,7 @@ use crate::images::platform::{self, PlatformFilter};
 use crate::injectors::{Arch, Injectors};
 use crate::manifests::Values;
 use crate::problem::WrongCall;
-use crate::remote;
+use crate::remote::{self, ForHost, Mirror, Registries};
 use crate::sources::{self, Alias, Choice, Prefer, Source};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -14,6 +14,7 @@ use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::Platform;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum OutputFormat {
@@ -63,6 +64,9 @@ pub struct Sources {
     /// Refuse an image that has no valid cosign signature by this public key. With several, any one will do
     #[arg(long, value_name = "FILE", help_heading = "Sources")]
     pub verify_key: Vec<PathBuf>,
+    /// Do the job for the images that can be had, list the others, and exit with 1
+    #[arg(long, help_heading = "Sources")]
+    pub keep_going: bool,
     #[command(flatten)]
     pub access: RegistryAccess,
     #[command(flatten)]
@@ -85,28 +89,54 @@ impl Patterns {
     }
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub struct RegistryAccess {
-    /// Also trust this certificate authority for registries
-    #[arg(long, value_name = "FILE", help_heading = "Registries")]
-    ca_file: Vec<PathBuf>,
-    /// Talk to registries without TLS
+    /// Also trust this certificate authority, for all registries or for one
+    #[arg(long, value_name = "[HOST=]FILE", help_heading = "Registries")]
+    ca_file: Vec<OsString>,
+    /// Show this client certificate, to all registries or to one
+    #[arg(long, value_name = "[HOST=]FILE", help_heading = "Registries")]
+    cert_file: Vec<OsString>,
+    /// Its private key, if that is in another file
+    #[arg(long, value_name = "[HOST=]FILE", requires = "cert_file", help_heading = "Registries")]
+    key_file: Vec<OsString>,
+    /// Talk without TLS, to all registries or to one
+    #[arg(
+        long, value_name = "HOST", num_args = 0..=1, require_equals = true, default_missing_value = EVERY_HOST,
+        value_parser = plain_host, help_heading = "Registries"
+    )]
+    plain_http: Vec<String>,
+    /// Pull the images of HOST from ADDRESS, and keep their names
+    #[arg(long, value_name = "HOST=ADDRESS", value_parser = Mirror::parse, help_heading = "Registries")]
+    from_mirror: Vec<Mirror>,
+    /// Neither use nor fill the download cache
     #[arg(long, help_heading = "Registries")]
-    plain_http: bool,
+    no_cache: bool,
+}
+
+const EVERY_HOST: &str = "*";
+
+fn plain_host(text: &str) -> Result<String> {
+    if text == EVERY_HOST { Ok(text.into()) } else { remote::parse_host(text) }
 }
 
 impl RegistryAccess {
     pub fn options(&self) -> remote::Options {
-        remote::Options { ca_files: self.ca_file.clone(), plain_http: self.plain_http, tunnel: None }
+        let files = |all: &[OsString]| all.iter().map(|own| ForHost::parse(own)).collect();
+        remote::Options {
+            ca_files: files(&self.ca_file),
+            cert_files: files(&self.cert_file),
+            key_files: files(&self.key_file),
+            plain_http: self.plain_http.iter().map(|host| (host != EVERY_HOST).then(|| host.clone())).collect(),
+            mirrors: self.from_mirror.clone(),
+            uses_cache: !self.no_cache,
+        }
     }
+}
 
-    /// For all that `sources` hold, under their own names.
-    pub fn request(&self, sources: &[OsString]) -> Result<sources::Request> {
-        let parse = |own: &OsString| Source::parse(own, &|path| path.exists());
-        let sources =
-            sources.iter().map(parse).collect::<Result<_>>().map_err(|cause| WrongCall(format!("{cause:#}")))?;
-        Ok(sources::Request { sources, remote: self.options(), ..Default::default() })
-    }
+pub fn parse_sources(arguments: &[OsString]) -> Result<Vec<Source>, WrongCall> {
+    let sources = arguments.iter().map(|own| Source::parse(own, &|path| path.exists()));
+    sources.collect::<Result<_>>().map_err(|cause| WrongCall(format!("{cause:#}")))
 }
 
 #[derive(Args, Clone, Default)]
@@ -136,16 +166,17 @@ impl ChartValues {
 
 impl Sources {
     /// Without the images of `--manifests`.
-    pub fn request(&self) -> Result<sources::Request> {
-        let mut request = self.access.request(&self.sources)?;
+    pub fn request(&self, registries: Arc<Registries>) -> Result<sources::Request> {
+        let mut request = sources::Request::of(parse_sources(&self.sources)?, registries);
         for list in &self.images {
-            request.sources.extend(sources::read_image_list(list)?);
+            request.sources.extend(sources::read_image_list(list, &mut request.failures)?);
         }
         Ok(sources::Request {
             aliases: self.alias.clone(),
             platforms: PlatformFilter(self.platform.clone()),
             choice: self.patterns.choice(),
             prefer: self.prefer,
+            keeps_going: self.keep_going,
             ..request
         })
     }

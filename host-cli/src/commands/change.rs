@@ -39,7 +39,7 @@ pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
         }
         (base, _) => base.unwrap_or_default(),
     };
-    open::download(&mut images, context).await?;
+    open::download(&mut images, &arguments.sources, context).await?;
     let unheld = complete(&mut images, base.as_ref(), context).await?;
     let session = Session::new(&api, &options, &context.events, &context.interrupt);
     let outcome = cluster::up::up(&session, &options, images, injectors).await.map_err(told(&options.seed))?;
@@ -48,7 +48,11 @@ pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
 
 pub async fn add(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let (given, injectors, login) = (arguments.options(), arguments.shape.injectors.load()?, &arguments.access.login);
-    let new = open::listed(&arguments.sources, login, context).await?;
+    let mut new = open::listed(&arguments.sources, login, context).await?;
+    // An image must be known to be whole before it takes another's name.
+    if arguments.sources.keep_going {
+        open::download(&mut new, &arguments.sources, context).await?;
+    }
     let api = context.connect(login, &given.seed.namespace).await?;
     let base = open::base(&api, &given.seed, context).await?;
     let images = edit::merge(base.images.clone(), new);

@@ -31,7 +31,7 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     }
     // Its signatures stay, so that --verify-key can check a delta alone.
     site.omit_from(&mut images, crate::signatures::is_signature);
-    open::download(&mut images, context).await?;
+    open::download(&mut images, &arguments.sources, context).await?;
     // An interrupt stops it from within, so that it takes its files with it.
     let proceed = || context.interrupt.check();
     let seed_file = tokio::task::block_in_place(|| {
@@ -70,8 +70,9 @@ async fn inventory_of(arguments: &cli::Pack, context: &Context<'_>) -> Result<In
         let own = match sources::read_inventory(since.as_ref()).context("--since")? {
             Some(inventory) => inventory,
             None => {
-                let request = arguments.sources.access.request(std::slice::from_ref(since))?;
-                Inventory::of(&open::read(request, &arguments.login, context).await?.images)
+                let base =
+                    open::unchanged(std::slice::from_ref(since), &arguments.sources.access, &arguments.login, context);
+                Inventory::of(&base.await?)
             }
         };
         all.0.extend(own.0);
@@ -95,14 +96,14 @@ pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<(
     let (mut sources, mut needs) = (arguments.sources.clone(), None);
     if !arguments.covers.is_empty() {
         let (paths, values, choice) = (arguments.covers.clone(), sources.chart.values(), sources.patterns.choice());
-        let list = context.blocking(move |events| manifests::list(&paths, &values, &choice, events)).await?;
+        let list = context.blocking(move |events| open::image_list(&paths, &values, &choice, events)).await?;
         // The platforms are then what to look for. As a filter, they would refuse a source before the list is made.
         needs = Some((list, PlatformFilter(std::mem::take(&mut sources.platform))));
         sources.chart = if sources.manifests.is_empty() { Default::default() } else { sources.chart };
     }
     let mut images = open::listed(&sources, &arguments.login, context).await?;
     if arguments.inventory.is_none() && needs.is_none() {
-        open::download(&mut images, context).await?;
+        open::download(&mut images, &arguments.sources, context).await?;
     }
     let images = context.blocking(move |events| images.verify(events).map(|()| images)).await?;
     context.terminal.finish();

@@ -6,37 +6,21 @@ use crate::cli;
 use crate::events::Events;
 use crate::images::Images;
 use crate::images::platform::PlatformFilter;
-use crate::manifests::{self, Held, List, Plan, Values};
+use crate::manifests::{self, Held, List, Plan};
 use crate::problem::{Problem, count};
-use crate::sources::Choice;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
-use std::path::PathBuf;
 
 pub async fn images(arguments: cli::ImagesOf, context: &Context<'_>) -> Result<()> {
     let (choice, values) = (arguments.patterns.choice(), arguments.chart.values());
-    let list = context.blocking(move |events| list(&arguments.paths, &values, &choice, events)).await?;
+    let list = context.blocking(move |events| open::image_list(&arguments.paths, &values, &choice, events)).await?;
     context.terminal.result(&json!(list), &String::from_iter(list.images.iter().map(|own| format!("{}\n", own.name))))
-}
-
-/// Blocks. The doubts go to standard error.
-pub fn list(paths: &[PathBuf], values: &Values, choice: &Choice, events: &Events) -> Result<List> {
-    let searched = manifests::search(paths, values, events)?;
-    manifests::require_objects(&searched)?;
-    let list = List::of(&searched, |name| choice.takes(name));
-    if let Some(doubts) = list.doubts("left out") {
-        events.warning(doubts.hint("`pack` takes an image of these as docker://NAME, beside --manifests").to_string());
-    }
-    if list.images.is_empty() {
-        events.warning("the manifests name no image");
-    }
-    Ok(list)
 }
 
 pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<()> {
     let pinned = match arguments.pin.is_empty() {
         true => None,
-        false => Some(open::read(arguments.access.request(&arguments.pin)?, &arguments.login, context).await?.images),
+        false => Some(open::unchanged(&arguments.pin, &arguments.access, &arguments.login, context).await?),
     };
     let (address, choice, values) = (arguments.registry.clone(), arguments.patterns.choice(), arguments.chart.values());
     let work = move |events: &Events| {

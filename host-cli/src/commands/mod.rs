@@ -1,6 +1,7 @@
 //! The commands: each joins the stages that it needs, and prints the result.
 
 mod bootstrap;
+mod cache;
 mod change;
 mod cluster;
 mod down;
@@ -16,21 +17,25 @@ mod status;
 
 pub use output::Terminal;
 
-use crate::cli::{Command, about};
+use crate::cli::{Command, RegistryAccess, about};
 use crate::events::Events;
 use crate::images::Summary;
 use crate::interrupt::Interrupt;
+use crate::remote::Registries;
 use anyhow::Result;
+use std::sync::{Arc, OnceLock};
 
 /// What every command works with.
 struct Context<'a> {
     terminal: &'a Terminal,
     events: Events,
     interrupt: Interrupt,
+    registries: OnceLock<Arc<Registries>>,
 }
 
 pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
-    let context = Context { terminal, events: terminal.events(), interrupt: Interrupt::listen()? };
+    let context =
+        Context { terminal, events: terminal.events(), interrupt: Interrupt::listen()?, registries: OnceLock::new() };
     match command {
         Command::Up(arguments) => change::up(*arguments, &context).await,
         Command::Add(arguments) => change::add(*arguments, &context).await,
@@ -48,6 +53,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Serve(arguments) => local::serve(*arguments, &context).await,
         Command::Push(arguments) => push::push(*arguments, &context).await,
         Command::Bootstrap(arguments) => bootstrap::bootstrap(*arguments, &context).await,
+        Command::Cache(arguments) => cache::cache(&arguments, &context),
         Command::Completions { shell } => terminal.raw(&about::completions(shell)),
         Command::Man => terminal.raw(&about::man_page()?),
         Command::Injector(arguments) => local::injector(&arguments, &context),
@@ -55,6 +61,11 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
 }
 
 impl Context<'_> {
+    /// The same for the whole run.
+    fn registries(&self, access: &RegistryAccess) -> Arc<Registries> {
+        self.registries.get_or_init(|| Registries::new(access.options(), &self.events).into()).clone()
+    }
+
     /// Runs work that leaves nothing behind, and so can be abandoned on an interrupt.
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Events) -> Result<T> + Send + 'static) -> Result<T> {
         let events = self.events.clone();

@@ -1,21 +1,25 @@
 //! Turns a command's SOURCE arguments into images.
 
+use super::Context;
 use super::cluster::told;
-use super::{Context, manifests};
-use crate::cli::{self, Login, Sources};
+use crate::cli::{self, Login, RegistryAccess, Sources};
 use crate::cluster::api::Api;
 use crate::cluster::model::{Ledger, Seed, SeedSpec};
 use crate::cluster::survey::{self, Export};
 use crate::events::Events;
 use crate::images::{Images, omitted};
+use crate::manifests::{self, List, Values};
 use crate::pack;
 use crate::problem::WrongCall;
+use crate::remote::Registries;
 use crate::signatures::{self, Key};
 use crate::sources::checksums::{self, Verdict};
-use crate::sources::{self, Location, OpenSeed, Request, Source};
+use crate::sources::{self, Choice, Location, OpenSeed, Request, Source};
 use anyhow::{Context as _, Result, bail, ensure};
 use ociseed_registry::digest::Digest;
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// A running seed. Its layers are downloaded only if they are needed.
 pub struct Base {
@@ -28,24 +32,42 @@ pub struct Base {
 pub async fn whole(sources: &Sources, login: &Login, context: &Context<'_>) -> Result<Images> {
     let mut images = listed(sources, login, context).await?;
     omitted::require_none(&images, None)?;
-    download(&mut images, context).await?;
+    download(&mut images, sources, context).await?;
     Ok(images)
 }
 
-pub async fn download(images: &mut Images, context: &Context<'_>) -> Result<()> {
-    context.interrupt.unless(images.download(&context.events)).await
+pub async fn download(images: &mut Images, sources: &Sources, context: &Context<'_>) -> Result<()> {
+    if !sources.keep_going {
+        return context.interrupt.unless(images.download(&context.events)).await;
+    }
+    let failures = context.interrupt.unless(async { Ok(images.download_most(&context.events).await) }).await?;
+    match images.named.is_empty() {
+        true => failures.refuse(false)?,
+        false => context.events.left_out(failures),
+    }
+    Ok(())
+}
+
+/// All that `arguments` hold, under their own names.
+pub async fn unchanged(
+    arguments: &[OsString],
+    access: &RegistryAccess,
+    login: &Login,
+    context: &Context<'_>,
+) -> Result<Images> {
+    Ok(read(Request::of(cli::parse_sources(arguments)?, context.registries(access)), login, context).await?.images)
 }
 
 /// Gives images whose layers may still be in a registry or a seed, or be left out by a delta.
 pub async fn listed(sources: &Sources, login: &Login, context: &Context<'_>) -> Result<Images> {
-    let flags = sources.clone();
+    let (flags, registries) = (sources.clone(), context.registries(&sources.access));
     let (keys, request) =
-        context.blocking(move |events| Ok((keys(&flags.verify_key)?, request(&flags, events)?))).await?;
+        context.blocking(move |events| Ok((keys(&flags.verify_key)?, request(&flags, registries, events)?))).await?;
     let images = with_checksums(read(request, login, context).await?, &sources.expect_sha256, context).await?;
     if keys.is_empty() {
         return Ok(images);
     }
-    context.interrupt.unless(signatures::verify(images, &keys, &context.events)).await
+    context.interrupt.unless(signatures::verify(images, &keys, sources.keep_going, &context.events)).await
 }
 
 fn keys(paths: &[PathBuf]) -> Result<Vec<Key>> {
@@ -54,17 +76,31 @@ fn keys(paths: &[PathBuf]) -> Result<Vec<Key>> {
     Ok(keys.collect::<Result<Vec<_>>>()?.concat())
 }
 
-fn request(flags: &Sources, events: &Events) -> Result<Request> {
-    let (mut request, values) = (flags.request()?, flags.chart.values());
+fn request(flags: &Sources, registries: Arc<Registries>, events: &Events) -> Result<Request> {
+    let (mut request, values) = (flags.request(registries)?, flags.chart.values());
     if flags.manifests.is_empty() {
         ensure!(values.0.is_empty(), WrongCall("values are for a chart; give one with --manifests".into()));
         return Ok(request);
     }
     // --only and --exclude apply later, to all sources alike.
-    let references = manifests::list(&flags.manifests, &values, &Default::default(), events)?.references();
-    request.sources.extend(references.into_iter().map(|own| Source { location: Location::Registry(own), name: None }));
+    let references = image_list(&flags.manifests, &values, &Default::default(), events)?.references();
+    request.sources.extend(references.into_iter().map(Location::Registry).map(Source::at));
     ensure!(!request.sources.is_empty(), "--manifests: there is no image to fetch");
     Ok(request)
+}
+
+/// The images that manifests name. Blocks, and the doubts go to standard error.
+pub fn image_list(paths: &[PathBuf], values: &Values, choice: &Choice, events: &Events) -> Result<List> {
+    let searched = manifests::search(paths, values, events)?;
+    manifests::require_objects(&searched)?;
+    let list = List::of(&searched, |name| choice.takes(name));
+    if let Some(doubts) = list.doubts("left out") {
+        events.warning(doubts.hint("`pack` takes an image of these as docker://NAME, beside --manifests").to_string());
+    }
+    if list.images.is_empty() {
+        events.warning("the manifests name no image");
+    }
+    Ok(list)
 }
 
 async fn with_checksums(opened: sources::Opened, expected: &[Digest], context: &Context<'_>) -> Result<Images> {
@@ -74,7 +110,7 @@ async fn with_checksums(opened: sources::Opened, expected: &[Digest], context: &
         Verdict::Differs(problem) => bail!(problem),
         Verdict::UnlessPacked(problem) => problem,
     };
-    download(&mut images, context).await?;
+    context.interrupt.unless(images.download(&context.events)).await?;
     let packing = move |events: &_| Ok((pack::pack(&images, events, &mut |_| Ok(()))?.sha256, images));
     let (actual, images) = context.blocking(packing).await?;
     match expected.iter().find(|expected| **expected != actual) {
@@ -84,7 +120,7 @@ async fn with_checksums(opened: sources::Opened, expected: &[Digest], context: &
     }
 }
 
-pub async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Result<sources::Opened> {
+async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Result<sources::Opened> {
     for source in &request.sources {
         if let Location::Seed(written) = &source.location {
             let seed = cli::seed_source(written, login).map_err(WrongCall)?;
@@ -98,11 +134,9 @@ pub async fn read(mut request: Request, login: &Login, context: &Context<'_>) ->
 pub async fn base(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Base> {
     let export = export(api, seed, context).await?;
     let (spec, ledger) = (export.spec.clone(), export.ledger.clone());
-    let request = Request {
-        sources: vec![Source { location: Location::Seed(String::new()), name: None }],
-        seeds: [(String::new(), as_source(export))].into(),
-        ..Default::default()
-    };
+    let registries = Registries::new(Default::default(), &context.events).into();
+    let mut request = Request::of(vec![Source::at(Location::Seed(String::new()))], registries);
+    request.seeds.insert(String::new(), as_source(export));
     let opened = context.blocking(move |events| sources::open(&request, events)).await?;
     Ok(Base { spec, ledger, images: opened.images })
 }

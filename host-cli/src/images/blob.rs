@@ -2,7 +2,7 @@
 
 use crate::extent::{Extent, ExtentReader};
 use crate::problem::Problem;
-use crate::spool::Slot;
+use crate::spool::Spool;
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
 use ociseed_registry::digest::{Digest, HashingReader};
@@ -31,8 +31,8 @@ pub enum Presence {
 }
 
 pub trait Supplier: fmt::Debug + Send + Sync {
-    /// Fills `slot`. Gives false if the blob is not there.
-    fn supply<'a>(&'a self, blob: &'a Blob, slot: &'a Slot) -> LocalBoxFuture<'a, Result<bool>>;
+    /// Gives a checked copy, in `spool` or elsewhere on this machine, or `None` if the blob is not there.
+    fn supply<'a>(&'a self, blob: &'a Blob, spool: &'a Spool) -> LocalBoxFuture<'a, Result<Option<Extent>>>;
 }
 
 impl Blob {

@@ -5,31 +5,49 @@ use crate::events::Events;
 use crate::problem::Problem;
 use crate::spool::Spool;
 use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::stream::{self, LocalBoxStream};
+use futures::{StreamExt, TryStreamExt};
+use ociseed_registry::digest::Digest;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-const BLOBS_AT_ONCE: usize = 6;
+const BLOBS_AT_ONCE: usize = 8;
 
 /// Makes local those of `blobs` that are remote.
 pub async fn all(blobs: impl Iterator<Item = &mut Blob>, events: &Events) -> Result<()> {
-    let (remote, spool) =
-        (Vec::from_iter(blobs.filter(|blob| matches!(blob.presence, Presence::Remote(_)))), Spool::default());
+    each(blobs, &Spool::default(), events).map(|(_, outcome)| outcome).try_collect().await
+}
+
+/// The same, but it goes on after a failure. Gives the blobs that cannot be had.
+pub async fn most(blobs: impl Iterator<Item = &mut Blob>, events: &Events) -> BTreeMap<Digest, Problem> {
+    let failed = async |(digest, outcome): (_, Result<()>)| Some((digest, outcome.err()?.into()));
+    each(blobs, &Spool::default(), events).filter_map(failed).collect().await
+}
+
+fn each<'a, 'b: 'a>(
+    blobs: impl Iterator<Item = &'b mut Blob>,
+    spool: &'a Spool,
+    events: &Events,
+) -> LocalBoxStream<'a, (Digest, Result<()>)> {
+    let mut remote = Vec::from_iter(blobs.filter(|blob| matches!(blob.presence, Presence::Remote(_))));
     if !remote.is_empty() {
         events.transfer("Downloading", remote.iter().fold(0, |total, blob| blob.size().saturating_add(total)));
     }
-    let downloads = remote.into_iter().map(async |blob| {
+    // The largest take the longest, so they start first.
+    remote.sort_by_key(|blob| Reverse(blob.size()));
+    let downloads = remote.into_iter().map(move |blob| async move {
         let gone = Problem::new(format!("{}: blob {} is missing", blob.origin, blob.digest));
-        let local = one(blob, &spool).await?;
-        *blob = local.ok_or(gone.hint("the source is incomplete, or has just changed"))?;
-        Ok(())
+        let gone = gone.hint("the source is incomplete, or has just changed");
+        let outcome = one(blob, spool).await.and_then(|local| Ok(local.ok_or(gone)?));
+        (blob.digest.clone(), outcome.map(|local| *blob = local))
     });
-    stream::iter(downloads).buffer_unordered(BLOBS_AT_ONCE).try_collect().await
+    stream::iter(downloads).buffer_unordered(BLOBS_AT_ONCE).boxed_local()
 }
 
 /// Gives the blob as a local one, or `None` if it is not to be had.
 pub async fn one(blob: &Blob, spool: &Spool) -> Result<Option<Blob>> {
     let Presence::Remote(supplier) = &blob.presence else { return Ok(blob.is_local().then(|| blob.clone())) };
-    let slot = spool.reserve(blob.size())?;
-    let is_there =
-        supplier.supply(blob, &slot).await.with_context(|| format!("{}: blob {}", blob.origin, blob.digest))?;
-    Ok(is_there.then(|| Blob::local(blob.digest.clone(), slot.into_extent(), blob.origin.clone())))
+    let extent =
+        supplier.supply(blob, spool).await.with_context(|| format!("{}: blob {}", blob.origin, blob.digest))?;
+    Ok(extent.map(|extent| Blob::local(blob.digest.clone(), extent, blob.origin.clone())))
 }

@@ -87,6 +87,10 @@ pub fn tidy(mut images: Images) -> Images {
 
 /// The image that a tag such as cosign's `sha256-HEX.sig` belongs to.
 pub fn signed_digest(image: &Image) -> Option<Digest> {
-    let Reference::Tag(tag) = &image.name.reference else { return None };
+    signed_by(&image.name.reference)
+}
+
+pub fn signed_by(reference: &Reference) -> Option<Digest> {
+    let Reference::Tag(tag) = reference else { return None };
     tag.as_str().split('.').next()?.replacen('-', ":", 1).parse().ok()
 }

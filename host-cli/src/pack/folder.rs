@@ -21,7 +21,7 @@ fn stage(to: &Path) -> Result<Staging<'static>> {
     Staging::beside(to, "a payload", &|folder| foreign_files(folder, &[]))
 }
 
-/// `proceed` is asked before each chunk, and can stop the work.
+/// `proceed` is asked often, and can stop the work.
 pub fn write_folder(
     images: &Images,
     to: &Path,
@@ -35,8 +35,7 @@ pub fn write_folder(
     // A full folder fails the write, so the warning must not wait for the end. Only raw layers get smaller.
     let stored = images.local().filter(|blob| is_raw(blob).is_ok_and(|is_raw| !is_raw)).map(|blob| blob.size());
     check_count((stored.sum::<u64>() / chunk_bytes as u64) as usize);
-    let before_chunk = |number| (check_count(number + 1), proceed()).1;
-    let seed_file = write_files(images, staging.path(), chunk_bytes, events, &before_chunk)
+    let seed_file = write_files(images, staging.path(), chunk_bytes, events, proceed, &check_count)
         .with_context(|| format!("cannot pack {}", to.display()))?;
     events.step("Flushing to the disk");
     staging.commit()?;
@@ -59,14 +58,15 @@ pub fn write_files(
     folder: &Path,
     chunk_bytes: usize,
     events: &Events,
-    before_chunk: &dyn Fn(usize) -> Result<()>,
+    proceed: &dyn Fn() -> Result<()>,
+    check_count: &dyn Fn(usize),
 ) -> Result<SeedFile> {
     let write =
         |name: &str, bytes: &[u8]| fs::write(folder.join(name), bytes).with_context(|| format!("cannot write {name}"));
     let mut numbers = 0..;
-    let seed_file = super::pack_in(chunk_bytes, images, events, &mut |chunk| {
+    let seed_file = super::pack_in(chunk_bytes, images, events, proceed, &mut |chunk| {
         let number = numbers.next().unwrap_or_default();
-        before_chunk(number)?;
+        check_count(number + 1);
         write(&chunk_name(number), chunk)
     })?;
     write(SeedFile::NAME, &seed_file.to_bytes())?;

@@ -28,7 +28,7 @@ pub const MAX_CHUNK_MIB: usize = 32;
 
 /// Hands each chunk to `keep`, in order. An error means that the chunks so far are worthless.
 pub fn pack(images: &Images, events: &Events, keep: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<SeedFile> {
-    pack_in(CHUNK_BYTES, images, events, keep)
+    pack_in(CHUNK_BYTES, images, events, &|| Ok(()), keep)
 }
 
 /// The checksum does not depend on `chunk_bytes`.
@@ -36,6 +36,7 @@ fn pack_in(
     chunk_bytes: usize,
     images: &Images,
     events: &Events,
+    proceed: &dyn Fn() -> Result<()>,
     keep: &mut dyn FnMut(&[u8]) -> Result<()>,
 ) -> Result<SeedFile> {
     events.transfer("Packing", images.local().map(Blob::size).sum());
@@ -48,6 +49,8 @@ fn pack_in(
 
     let produce = |emit: &mut dyn FnMut(pieces::Piece) -> Result<()>| pieces::cut(images, &files, events, emit);
     members::compress_in_order(produce, &mut |member| {
+        // Not once a chunk: a gigabyte of zeros fits in one.
+        proceed()?;
         let mut rest = &member.bytes[..];
         while !rest.is_empty() {
             let (taken, left) = rest.split_at(rest.len().min(chunk_bytes - chunk.len()));

@@ -1,116 +1,88 @@
 //! Talks to other registries, for `docker://` sources and for `push`.
+//!
+//! `client` gets one request to a host and back. `repository`, `download` and `upload` are the distribution protocol.
 
-mod bridge;
-mod credentials;
-mod failure;
+mod client;
+mod download;
+mod options;
 pub mod push;
 mod repository;
+mod upload;
 
-pub use repository::Remote;
+pub use options::{Address, ForHost, Mirror, Options, parse_host};
+pub use repository::{Fetched, Remote};
 
+use crate::cache::Cache;
 use crate::events::Events;
-use crate::tls::self_signed;
-use anyhow::{Context, Result};
-use bridge::Bridge;
-use failure::Failure;
-use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
-use oci_client::errors::OciDistributionError;
+use crate::loopback::Loopback;
+use anyhow::{Result, anyhow};
+use client::{Credentials, Host};
 use ociseed_registry::name::{DOCKER_HUB, Repository};
-use repository::USER_AGENT;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::sync::OnceCell;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
 
-pub use oci_client::RegistryOperation as Access;
+/// Images, or small requests, at once.
+pub const PARALLEL: usize = 16;
 
-/// Requests at once.
-pub const PARALLEL: usize = 6;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub ca_files: Vec<PathBuf>,
-    pub plain_http: bool,
-    /// A local port that leads to the registry, which speaks plain HTTP there.
-    pub tunnel: Option<SocketAddr>,
-}
-
+/// One for a whole run, so that each host has one set of connections, one set of tokens and one pace.
 pub struct Registries {
-    certificates: Vec<CertificateDer<'static>>,
-    plain_http: bool,
-    tunnel: Option<SocketAddr>,
-    bridge: OnceCell<Arc<Bridge>>,
+    options: Options,
+    hosts: Mutex<HashMap<String, Arc<Host>>>,
+    credentials: Arc<Credentials>,
+    cache: OnceLock<Option<Arc<Cache>>>,
     events: Events,
 }
 
 impl Registries {
-    pub fn new(options: &Options, events: &Events) -> Result<Self> {
-        let mut certificates = Vec::new();
-        for path in &options.ca_files {
-            certificates.extend(read_certificates(path).with_context(|| format!("--ca-file {}", path.display()))?);
-        }
-        Ok(Self {
-            certificates,
-            plain_http: options.plain_http,
-            bridge: OnceCell::new(),
-            tunnel: options.tunnel,
+    pub fn new(options: Options, events: &Events) -> Self {
+        Self {
+            options,
+            hosts: Mutex::default(),
+            credentials: Arc::default(),
+            cache: OnceLock::new(),
             events: events.clone(),
-        })
-    }
-
-    pub async fn open(&self, repository: &Repository, access: Access) -> Result<Remote> {
-        let host = repository.host().unwrap_or(DOCKER_HUB);
-        let tunnel = self.tunnel.or_else(|| self.bridge.get()?.leads_to(host));
-        match self.open_through(tunnel, repository, access).await {
-            Err(error) if self_signed::is_refusal(&format!("{error:#}")) => {
-                let bridge =
-                    self.bridge.get_or_try_init(async || Bridge::open(&self.certificates).await.map(Arc::new)).await?;
-                let unreached = |cause| Failure::from(OciDistributionError::RequestError(cause)).explained(host);
-                let address = bridge.reach(host).await.map_err(unreached)?;
-                self.open_through(Some(address), repository, access).await
-            }
-            outcome => outcome,
         }
     }
 
-    /// Each repository gets its own client, since oci-client keeps one password for each host.
-    async fn open_through(
-        &self,
-        tunnel: Option<SocketAddr>,
-        repository: &Repository,
-        access: Access,
-    ) -> Result<Remote> {
-        let certificate = |der: &CertificateDer| Certificate { encoding: CertificateEncoding::Der, data: der.to_vec() };
-        let config = ClientConfig {
-            protocol: if self.plain_http || tunnel.is_some() { ClientProtocol::Http } else { ClientProtocol::Https },
-            extra_root_certificates: self.certificates.iter().map(certificate).collect(),
-            use_monolithic_push: true,
-            // As a proxy, the tunnel leaves the registry its own name: for its password, and in its redirects.
-            http_proxy: tunnel.map(|tunnel| format!("http://{tunnel}")),
-            connect_timeout: Some(CONNECT_TIMEOUT),
-            user_agent: USER_AGENT,
-            ..Default::default()
-        };
-        let client = config.try_into().context("cannot set up TLS")?;
-        let wanted = repository.clone();
-        let auth = tokio::task::spawn_blocking(move || credentials::find(&wanted)).await?;
-        let remote = Remote::connect(client, repository, auth, access, &self.events).await?;
-        Ok(remote.holding(self.bridge.get().map(|bridge| bridge.clone() as _)))
+    /// To pull from, through its mirror if it has one.
+    pub fn source(&self, repository: &Repository) -> Result<Remote> {
+        let repository = self.options.source_of(repository)?;
+        let cache = self
+            .cache
+            .get_or_init(|| self.options.uses_cache.then(|| Cache::open(&self.events)).flatten().map(Arc::new));
+        Ok(Remote::for_pull(self.host(repository.host().unwrap_or(DOCKER_HUB))?, repository.path(), cache.clone()))
+    }
+
+    /// To push to. `tunnel` is a local port that leads to the registry, which speaks plain HTTP there.
+    pub fn destination(&self, name: &str, tunnel: Option<Arc<Loopback>>) -> Result<Destination> {
+        Ok(Destination(match tunnel {
+            Some(tunnel) => Host::behind(tunnel, name, Some(self.credentials.clone()), &self.events)?.into(),
+            None => self.host(name)?,
+        }))
+    }
+
+    fn host(&self, name: &str) -> Result<Arc<Host>> {
+        let mut hosts = self.hosts.lock().map_err(|_| anyhow!("an earlier request has failed"))?;
+        if let Some(host) = hosts.get(name) {
+            return Ok(host.clone());
+        }
+        let host = Host::new(name, &self.options, self.credentials.clone(), &self.events)?;
+        Ok(hosts.entry(name.into()).or_insert(host.into()).clone())
     }
 }
 
-fn read_certificates(path: &std::path::Path) -> Result<Vec<CertificateDer<'static>>> {
-    let bytes = std::fs::read(path)?;
-    let is_der = bytes.starts_with(&[0x30, 0x82]);
-    let pem = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let all: Vec<_> = if is_der {
-        vec![bytes.clone().into()]
-    } else {
-        CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?
-    };
-    anyhow::ensure!(!all.is_empty(), "it holds no certificate in PEM or DER form");
-    Ok(all)
+pub struct Destination(Arc<Host>);
+
+/// A seed as a registry. It has no password, and what it serves is not cached.
+pub struct SeedRegistry(Arc<Host>);
+
+impl SeedRegistry {
+    pub fn at(port: Arc<Loopback>, events: &Events) -> Result<Self> {
+        let name = port.address.to_string();
+        Ok(Self(Host::behind(port, &name, None, events)?.into()))
+    }
+
+    pub fn repository(&self, path: &str) -> Remote {
+        Remote::for_pull(self.0.clone(), path, None)
+    }
 }

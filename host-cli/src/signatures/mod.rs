@@ -9,7 +9,7 @@ pub use key::Key;
 
 use crate::events::Events;
 use crate::images::{Images, download, edit};
-use crate::problem::{Problem, count};
+use crate::problem::{Failures, Problem, count};
 use crate::spool::Spool;
 use anyhow::{Result, bail, ensure};
 use cosign::Claim;
@@ -20,10 +20,14 @@ use ociseed_registry::limits::MANIFEST_BYTES;
 const AT_ONCE: usize = 6;
 
 /// Gives `images` without the signatures whose image is not among them. It downloads only signatures.
-pub async fn verify(mut images: Images, keys: &[Key], events: &Events) -> Result<Images> {
+pub async fn verify(mut images: Images, keys: &[Key], keeps_going: bool, events: &Events) -> Result<Images> {
     events.step("Checking signatures");
     let judgement = judge::judge(&images, &claims(&images, keys).await?);
-    if !judgement.refused.is_empty() {
+    if keeps_going && judgement.signed > 0 {
+        let told = |(name, reason)| (format!("{name}"), Problem::new(format!("--verify-key refuses {name}: {reason}")));
+        events.left_out(Failures(judgement.refused.iter().map(told).collect()));
+        images = edit::keep(images, |_| true, |image| judgement.refused.contains_key(&image.name));
+    } else if !judgement.refused.is_empty() {
         let heading = format!("--verify-key refuses {}:", count(judgement.refused.len(), "image"));
         let lines = judgement.refused.iter().map(|(name, reason)| format!("{name}: {reason}"));
         bail!(

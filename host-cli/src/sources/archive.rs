@@ -77,7 +77,7 @@ pub fn open_stream(stream: impl Read, size: Option<u64>, spool: &Spool) -> Resul
     }
 }
 
-fn is_tar(head: &[u8]) -> bool {
+pub fn is_tar(head: &[u8]) -> bool {
     if head.len() != BLOCK as usize {
         return false;
     }
@@ -198,10 +198,10 @@ impl Archive {
     }
 }
 
-struct Counted<'a, R> {
-    inner: R,
-    count: &'a Cell<u64>,
-    check: &'a dyn Fn(u64) -> io::Result<()>,
+pub struct Counted<'a, R> {
+    pub inner: R,
+    pub count: &'a Cell<u64>,
+    pub check: &'a dyn Fn(u64) -> io::Result<()>,
 }
 
 impl<R: Read> Read for Counted<'_, R> {

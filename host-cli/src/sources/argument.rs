@@ -1,4 +1,5 @@
 //! A SOURCE as the user wrote it: `[NAME=]PATH`, `[NAME=]-`, `docker://REFERENCE` or `seed://[NAMESPACE/]NAME`.
+//! It also takes the forms of skopeo and helm, such as `oci:DIR[:TAG]` and `oci://REFERENCE`.
 
 use anyhow::{Context, Result};
 use ociseed_registry::name::{Repository, Tag, Written};
@@ -29,15 +30,24 @@ pub struct Fallback {
 pub struct Source {
     pub location: Location,
     pub name: Option<Fallback>,
+    /// The one image that is meant, from `oci:DIR:TAG` or `docker-archive:FILE:NAME`.
+    pub only: Option<String>,
 }
 
+/// skopeo's names for what lies in a file or a folder.
+const TRANSPORTS: [&str; 4] = ["oci:", "oci-archive:", "docker-archive:", "dir:"];
+
 impl Source {
+    pub fn at(location: Location) -> Self {
+        Self { location, name: None, only: None }
+    }
+
     /// A file whose own name holds `=` is still that file.
     pub fn parse(argument: &OsStr, exists: &dyn Fn(&Path) -> bool) -> Result<Self> {
         let bytes = argument.as_bytes();
         let equals = bytes.iter().position(|byte| *byte == b'=').filter(|_| !exists(argument.as_ref()));
         let Some(equals) = equals.filter(|_| !bytes.starts_with(b"/") && !bytes.starts_with(b".")) else {
-            return Ok(Self { location: location(argument), name: None });
+            return Ok(unnamed(argument, exists));
         };
         let name = String::from_utf8_lossy(&bytes[..equals]);
         let parse = || -> Result<Fallback> {
@@ -46,17 +56,28 @@ impl Source {
             Ok(Fallback { repository: Repository::full(written.repository)?, tag: written.tag })
         };
         let name = parse().with_context(|| format!("{} is neither a file nor NAME=SOURCE", argument.display()))?;
-        Ok(Self { location: location(OsStr::from_bytes(&bytes[equals + 1..])), name: Some(name) })
+        Ok(Self { name: Some(name), ..unnamed(OsStr::from_bytes(&bytes[equals + 1..]), exists) })
     }
 }
 
-fn location(text: &OsStr) -> Location {
-    match text.to_str() {
-        Some("-") => Location::StandardInput,
-        Some(text) if let Some(reference) = text.strip_prefix("docker://") => Location::Registry(reference.into()),
-        Some(text) if let Some(seed) = text.strip_prefix("seed://") => Location::Seed(seed.into()),
+fn unnamed(argument: &OsStr, exists: &dyn Fn(&Path) -> bool) -> Source {
+    let Some(text) = argument.to_str() else { return Source::at(Location::Path(argument.into())) };
+    let after_transport = TRANSPORTS.iter().find_map(|own| text.strip_prefix(own)).filter(|_| !exists(text.as_ref()));
+    Source::at(match text {
+        "-" => Location::StandardInput,
+        _ if let Some(reference) = text.strip_prefix("docker://") => Location::Registry(reference.into()),
+        // helm stores the + of a chart's version as _.
+        _ if let Some(reference) = text.strip_prefix("oci://") => Location::Registry(reference.replace('+', "_")),
+        _ if let Some(seed) = text.strip_prefix("seed://") => Location::Seed(seed.into()),
+        _ if let Some(rest) = after_transport => {
+            let (path, only) = rest.split_once(':').filter(|_| !exists(rest.as_ref())).unwrap_or((rest, ""));
+            return Source {
+                only: Some(only.into()).filter(|_| !only.is_empty()),
+                ..Source::at(Location::Path(path.into()))
+            };
+        }
         _ => Location::Path(text.into()),
-    }
+    })
 }
 
 #[cfg(test)]
@@ -67,7 +88,13 @@ mod tests {
     fn a_name_is_split_off_unless_the_whole_is_a_file() {
         let parse = |text: &str| Source::parse(text.as_ref(), &|path| path == Path::new("a=b.tar"));
         let path = |text: &str| Location::Path(text.into());
-        assert_eq!(parse("a=b.tar").unwrap(), Source { location: path("a=b.tar"), name: None });
+        assert_eq!(parse("a=b.tar").unwrap(), Source::at(path("a=b.tar")));
+        assert_eq!(
+            parse("docker-archive:x.tar:a.io/b:1").unwrap(),
+            Source { only: Some("a.io/b:1".into()), ..Source::at(path("x.tar")) }
+        );
+        assert_eq!(parse("app=oci:x").unwrap().location, path("x"));
+        assert_eq!(parse("oci://a.io/chart:1.0+b").unwrap().location, Location::Registry("a.io/chart:1.0_b".into()));
         assert_eq!(parse("./x=y.tar").unwrap().location, path("./x=y.tar"));
         assert_eq!(parse("docker://a.io/b:1").unwrap().location, Location::Registry("a.io/b:1".into()));
         assert_eq!(parse("app=-").unwrap().location, Location::StandardInput);

@@ -3,6 +3,7 @@
 use super::archive::{self, Opened};
 use super::argument::STANDARD_INPUT;
 use super::listing::Listing;
+use super::parts::{self, Parts, Series};
 use super::tree::{Child, Tree};
 use super::{formats, limits};
 use crate::events::Events;
@@ -10,6 +11,9 @@ use crate::extent::Extent;
 use crate::problem::Problem;
 use crate::spool::Spool;
 use anyhow::{Context, Result, bail};
+use ociseed_registry::name::ImageName;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
@@ -23,18 +27,46 @@ pub fn in_standard_input(spool: &Spool, events: &Events) -> Result<Vec<Listing>>
     Search::new(spool).run(events, |search| search.stream(Path::new(STANDARD_INPUT), input))
 }
 
-pub fn at_path(path: &Path, spool: &Spool, events: &Events) -> Result<Vec<Listing>> {
-    let unreadable = || format!("cannot read {}", path.display());
-    let metadata = std::fs::metadata(path).with_context(unreadable)?;
-    Search::new(spool).run(events, |search| {
-        if metadata.is_dir() {
-            search.tree(&Tree::on_disk(path), path, 0)
-        } else if metadata.is_file() {
-            search.file(path, &Extent::whole_file(path, metadata.len()), 0)
-        } else {
-            search.stream(path, std::fs::File::open(path).with_context(unreadable)?)
-        }
+/// `joined` are the split archives that have been read. A shell's `*` names all parts of one.
+pub fn at_path(path: &Path, spool: &Spool, joined: &mut BTreeSet<PathBuf>, events: &Events) -> Result<Vec<Listing>> {
+    let metadata = std::fs::metadata(path).map_err(|cause| unreadable(path, cause))?;
+    let parts = if metadata.is_file() { parts_beside(path)? } else { None };
+    if parts.as_ref().is_some_and(|parts| !joined.insert(parts.path.clone())) {
+        return Ok(Vec::new());
+    }
+    Search::new(spool).run(events, |search| match parts {
+        Some(parts) => search.parts(&parts, Depth::default()),
+        None if metadata.is_dir() => search.tree(&Tree::on_disk(path), path, Depth::default()),
+        None if metadata.is_file() => search.file(path, &Extent::whole_file(path, metadata.len()), Depth::default()),
+        None => search.stream(path, std::fs::File::open(path).map_err(|cause| unreadable(path, cause))?),
     })
+}
+
+fn unreadable(path: &Path, cause: std::io::Error) -> Problem {
+    let (problem, text) = (Problem::new(format!("cannot read {}: {cause}", path.display())), path.to_string_lossy());
+    let is_name = |text: &str| ImageName::full(text).is_ok() && !text.contains(".tar") && !text.ends_with(".tgz");
+    match text.split_once(':') {
+        _ if cause.kind() != std::io::ErrorKind::NotFound => problem,
+        Some(("docker-daemon", name)) => problem.hint(format!("pipe it in: docker save {name} | ociseed … -")),
+        Some(("containers-storage", name)) => problem.hint(format!("pipe it in: podman save {name} | ociseed … -")),
+        Some(("http" | "https", _)) => {
+            problem.hint("an image in a registry is docker://NAME; download an archive first")
+        }
+        _ if is_name(&text) => problem.hint(format!("for the image of that name in a registry, write docker://{text}")),
+        _ => problem,
+    }
+}
+
+fn parts_beside(path: &Path) -> Result<Option<Parts>> {
+    let Some((series, _)) = path.file_name().and_then(|name| Series::of(name.to_str()?)) else { return Ok(None) };
+    let folder = Tree::on_disk(path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")));
+    parts::series_in(&folder).get(&series).map_or(Ok(None), |names| parts::join(&folder, &series, names))
+}
+
+#[derive(Clone, Copy, Default)]
+struct Depth {
+    archives: usize,
+    folders: usize,
 }
 
 struct Search<'a> {
@@ -42,11 +74,13 @@ struct Search<'a> {
     listings: Vec<Listing>,
     /// What holds no image, and why. The outermost comes last.
     passed_over: Vec<(PathBuf, Problem)>,
+    /// Links may lead to one folder twice, or in a circle.
+    visited: BTreeSet<PathBuf>,
 }
 
 impl<'a> Search<'a> {
     fn new(spool: &'a Spool) -> Self {
-        Self { spool, listings: Vec::new(), passed_over: Vec::new() }
+        Self { spool, listings: Vec::new(), passed_over: Vec::new(), visited: BTreeSet::new() }
     }
 
     fn run(mut self, events: &Events, start: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Listing>> {
@@ -62,16 +96,22 @@ impl<'a> Search<'a> {
 
     fn stream(&mut self, path: &Path, stream: impl Read) -> Result<()> {
         let opened = archive::open_stream(stream, None, self.spool);
-        self.opened(path, opened, 0)
+        self.opened(path, opened, Depth::default())
     }
 
-    fn file(&mut self, path: &Path, file: &Extent, depth: usize) -> Result<()> {
+    fn parts(&mut self, parts: &Parts, depth: Depth) -> Result<()> {
+        parts.check().and_then(|()| self.file(&parts.path, &parts.whole(), depth)).map_err(|cause| parts.blame(cause))
+    }
+
+    fn file(&mut self, path: &Path, file: &Extent, depth: Depth) -> Result<()> {
         self.opened(path, archive::open_file(file, self.spool), depth)
     }
 
-    fn opened(&mut self, path: &Path, opened: Result<Opened>, depth: usize) -> Result<()> {
+    fn opened(&mut self, path: &Path, opened: Result<Opened>, depth: Depth) -> Result<()> {
         match opened.with_context(|| path.display().to_string())? {
-            Opened::Archive(archive) => self.tree(&Tree::in_archive(path, archive), path, depth),
+            Opened::Archive(archive) => {
+                self.tree(&Tree::in_archive(path, archive), path, Depth { archives: depth.archives + 1, ..depth })
+            }
             Opened::Other(head) => {
                 self.passed_over.push((path.into(), why_not_an_archive(&head)));
                 Ok(())
@@ -80,7 +120,10 @@ impl<'a> Search<'a> {
     }
 
     /// `namesake` is what unnamed images in `tree` are called after.
-    fn tree(&mut self, tree: &Tree, namesake: &Path, depth: usize) -> Result<()> {
+    fn tree(&mut self, tree: &Tree, namesake: &Path, depth: Depth) -> Result<()> {
+        if tree.archive().is_none() && tree.path.canonicalize().is_ok_and(|real| !self.visited.insert(real)) {
+            return Ok(());
+        }
         let (found_before, passed_before) = (self.listings.len(), self.passed_over.len());
         let located = || tree.path.display().to_string();
         let escape = tree.archive().and_then(|archive| archive.escape.as_ref());
@@ -96,8 +139,11 @@ impl<'a> Search<'a> {
             }
             Ok(None) | Err(_) if is_unterminated => bail!("{}: the archive is truncated; copy it again", located()),
             Err(cause) => return Err(cause.context(located())),
-            Ok(None) if depth >= limits::NESTING => {
-                bail!("{}: folders and archives are nested deeper than the limit of {}", located(), limits::NESTING)
+            Ok(None) if depth.archives > limits::NESTING => {
+                bail!("{}: archives are nested deeper than the limit of {}", located(), limits::NESTING)
+            }
+            Ok(None) if depth.folders >= limits::FOLDER_DEPTH => {
+                bail!("{}: folders are nested deeper than the limit of {}", located(), limits::FOLDER_DEPTH)
             }
             Ok(None) => {
                 self.children(tree, namesake, depth)?;
@@ -112,7 +158,7 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    fn children(&mut self, tree: &Tree, namesake: &Path, depth: usize) -> Result<()> {
+    fn children(&mut self, tree: &Tree, namesake: &Path, depth: Depth) -> Result<()> {
         let mut names = tree.names().with_context(|| format!("cannot read {}", tree.path.display()))?;
         // What operating systems leave on a USB stick, and the rest of an early Zarf package.
         let is_litter =
@@ -121,11 +167,22 @@ impl<'a> Search<'a> {
         names.retain(|name| !is_litter(&name.to_string_lossy()) && (!is_early_zarf || name == "images.tar"));
         // An archive of one folder is that folder under the archive's name.
         let is_wrapper = tree.archive().is_some() && names.len() == 1;
+        for (series, numbered) in
+            parts::series_in(tree).iter().filter(|(_, own)| own.values().all(|name| !is_litter(name)))
+        {
+            if let Some(parts) = parts::join(tree, series, numbered)? {
+                self.parts(&parts, depth)?;
+                for name in numbered.values() {
+                    names.remove(OsStr::new(name));
+                }
+            }
+        }
+        let below = Depth { folders: depth.folders + 1, ..depth };
         for name in &names {
             match tree.child(name)? {
-                Some(Child::File(path, file)) => self.file(&path, &file, depth + 1)?,
-                Some(Child::Folder(folder)) if is_wrapper => self.tree(&folder, namesake, depth + 1)?,
-                Some(Child::Folder(folder)) => self.tree(&folder, &folder.path, depth + 1)?,
+                Some(Child::File(path, file)) => self.file(&path, &file, depth)?,
+                Some(Child::Folder(folder)) if is_wrapper => self.tree(&folder, namesake, below)?,
+                Some(Child::Folder(folder)) => self.tree(&folder, &folder.path, below)?,
                 None => {
                     self.passed_over.push((tree.path.join(name), Problem::new("it is neither a file nor a folder")))
                 }
@@ -138,7 +195,7 @@ impl<'a> Search<'a> {
 fn is_root_filesystem(tree: &Tree) -> bool {
     let names = tree.names().unwrap_or_default();
     let usual = [".dockerenv", "bin", "dev", "etc", "lib", "proc", "sbin", "usr", "var"];
-    tree.has(".dockerenv") || usual.iter().filter(|name| names.contains(std::ffi::OsStr::new(name))).count() >= 2
+    tree.has(".dockerenv") || usual.iter().filter(|name| names.contains(OsStr::new(name))).count() >= 2
 }
 
 fn why_not_an_archive(head: &[u8]) -> Problem {

@@ -34,7 +34,10 @@ pub struct Gatherer<'a> {
 #[derive(Default)]
 pub struct LeftOut {
     pub manifests: BTreeSet<Digest>,
+    /// Those that the source has.
     pub platforms: BTreeSet<Platform>,
+    /// Those that an index lists. A registry is not asked whether it has them.
+    pub listed: BTreeSet<Platform>,
 }
 
 impl<'a> Gatherer<'a> {
@@ -113,6 +116,7 @@ impl<'a> Gatherer<'a> {
         let wanted: BTreeSet<&Digest> = wanted.iter().map(|child| &child.digest).collect();
         for child in index.children().iter().filter(|child| !wanted.contains(&child.digest)) {
             self.left_out.manifests.insert(child.digest.clone());
+            self.left_out.listed.extend(child.platform.clone().filter(platform::is_real));
             if self.finder.find(&child.digest)?.is_some() {
                 self.left_out.platforms.extend(child.platform.clone().filter(platform::is_real));
                 outcomes.push(Presence::Unwanted);

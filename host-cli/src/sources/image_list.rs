@@ -1,17 +1,21 @@
 //! The file of `--images`: one reference a line, as any editor or shell may have saved it.
 
 use super::lines;
+use crate::problem::Failures;
 use anyhow::{Context, Result};
 use ociseed_registry::name::ImageName;
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<String>> {
-    let mut references = Vec::new();
-    for (number, line) in lines::of(&lines::decode(bytes)) {
-        let reference = line.strip_prefix("docker://").unwrap_or(line);
-        ImageName::full(reference).with_context(|| format!("line {number}"))?;
-        references.push(reference.to_owned());
+/// Gives the good lines, and notes the others. `label` is what to call the file.
+pub fn parse(bytes: &[u8], label: &str, failures: &mut Failures) -> Result<Vec<String>> {
+    let (text, mut references) = (lines::decode(bytes), Vec::new());
+    anyhow::ensure!(lines::of(&text).next().is_some(), "it lists no images");
+    // Each of its "lines" would be reported.
+    anyhow::ensure!(!text.contains('\0'), "it is not text; give an archive as a SOURCE");
+    for (number, line) in lines::of(&text) {
+        let reference = line.strip_prefix("docker://").or(line.strip_prefix("oci://")).unwrap_or(line);
+        let name = ImageName::full(reference).with_context(|| format!("{label}: line {number}"));
+        references.extend(failures.note(line, name).map(|_| reference.to_owned()));
     }
-    anyhow::ensure!(!references.is_empty(), "it lists no images");
     Ok(references)
 }
 
@@ -34,13 +38,21 @@ mod tests {
             utf16(LIST, u16::to_le_bytes),
             latin1,
         ] {
-            assert_eq!(parse(&bytes).unwrap(), ["nginx:1.27", &format!("a.io/b@sha256:{}", "0".repeat(64)), "c"]);
+            assert_eq!(
+                parse(&bytes, "", &mut Failures::default()).unwrap(),
+                ["nginx:1.27", &format!("a.io/b@sha256:{}", "0".repeat(64)), "c"]
+            );
         }
     }
 
     #[test]
-    fn a_bad_line_is_named() {
-        assert!(format!("{:#}", parse(b"a\r\n\r\nb c\r\n").unwrap_err()).starts_with("line 3: 'b c'"));
-        assert!(parse(b"# nothing\n").is_err());
+    fn each_bad_line_is_named() {
+        let mut failures = Failures::default();
+        assert_eq!(parse(b"a\r\n\r\nb c\r\nD\r\ne", "list", &mut failures).unwrap(), ["a", "e"]);
+        assert_eq!(
+            Vec::from_iter(failures.0.iter().map(|(_, own)| &own.message[..16])),
+            ["list: line 3: 'b", "list: line 4: 'D"]
+        );
+        assert!(parse(b"# nothing\n", "", &mut failures).is_err());
     }
 }

@@ -3,8 +3,11 @@
 /// Indexes within indexes.
 pub const INDEX_DEPTH: usize = 16;
 
-/// Folders and archives within each other.
+/// Archives within each other.
 pub const NESTING: usize = 6;
+
+/// Folders within each other, inside archives too.
+pub const FOLDER_DEPTH: usize = 64;
 
 /// Links followed for one path of an archive.
 pub const LINK_HOPS: usize = 16;

@@ -13,10 +13,13 @@ mod gather;
 mod image_list;
 mod limits;
 mod lines;
+mod list;
 mod listing;
 mod naming;
+mod parts;
 mod registry;
 mod seed;
+mod selection;
 mod tree;
 
 pub use argument::{Location, Source};
@@ -28,30 +31,48 @@ use crate::events::Events;
 use crate::images::inventory::{self, Inventory};
 use crate::images::platform::PlatformFilter;
 use crate::images::{Content, Images};
-use crate::problem::{Problem, WrongCall, refuse_for};
-use crate::remote;
-use crate::spool::Spool;
+use crate::problem::{Failures, Problem, refuse_for};
+use crate::remote::Registries;
 use anyhow::{Context, Result, bail, ensure};
 use gather::Gatherer;
 use listing::{GivenName, Listing};
 use naming::Group;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::limits::{BLOBS, INDEX_BYTES};
-use ociseed_registry::name::ImageName;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
-#[derive(Default)]
 pub struct Request {
     pub sources: Vec<Source>,
+    /// Lines of a list that name no image.
+    pub failures: Failures,
+    pub keeps_going: bool,
     pub aliases: Vec<Alias>,
     pub platforms: PlatformFilter,
     pub choice: Choice,
     pub prefer: Option<Prefer>,
-    pub remote: remote::Options,
+    pub registries: Arc<Registries>,
     /// By what follows `seed://`.
     pub seeds: BTreeMap<String, OpenSeed>,
+}
+
+impl Request {
+    /// For all that `sources` hold, under their own names.
+    pub fn of(sources: Vec<Source>, registries: Arc<Registries>) -> Self {
+        Self {
+            sources,
+            failures: Failures::default(),
+            keeps_going: false,
+            aliases: Vec::new(),
+            platforms: PlatformFilter::default(),
+            choice: Choice::default(),
+            prefer: None,
+            registries,
+            seeds: BTreeMap::new(),
+        }
+    }
 }
 
 pub struct Opened {
@@ -62,12 +83,19 @@ pub struct Opened {
 
 /// Blocks, so an async caller gives it a thread. Layers are downloaded and verified later, as they are needed.
 pub fn open(request: &Request, events: &Events) -> Result<Opened> {
-    let (listings, passed_over) = list(request, events)?;
+    let mut failures = request.failures.clone();
+    let list::Listed { listings, passed_over } = list::all(request, &mut failures, events)?;
     let (mut content, mut unwanted, mut groups) = (Content::default(), BTreeSet::new(), Vec::new());
     for (listing, source) in &listings {
-        let roots = gather_listing(listing, &request.platforms, &mut content, &mut unwanted, events);
-        let roots = roots.with_context(|| listing.path.display().to_string())?;
-        groups.push(Group { path: listing.path.clone(), name: source.name.clone(), roots });
+        let path = listing.path.display().to_string();
+        let roots = gather_listing(listing, &request.platforms, &mut content, &mut unwanted, events)
+            .and_then(|roots| selection::apply(roots, source, &content));
+        let roots = failures.note(path.trim_start_matches("docker://"), roots.context(path.clone()));
+        groups.extend(roots.map(|roots| Group { path: listing.path.clone(), name: source.name.clone(), roots }));
+    }
+    match request.keeps_going && !groups.is_empty() {
+        true => events.left_out(failures),
+        false => failures.refuse(!groups.is_empty())?,
     }
     let (images, clashes) = naming::assign(&groups, &request.aliases, request.prefer, content, &unwanted, events)?;
     let images = request.choice.apply(images, &passed_over, events)?;
@@ -91,58 +119,6 @@ pub fn check_limits(images: &Images) -> Result<()> {
     );
     ensure!(images.index().len() as u64 <= INDEX_BYTES, "the names take more than the limit of {INDEX_BYTES} bytes");
     Ok(())
-}
-
-/// Each listing with its source, in the order given.
-type Listed<'a> = Vec<(Listing, &'a Source)>;
-
-/// Also gives the names in registries that are not chosen, and so were not looked up.
-fn list<'a>(request: &'a Request, events: &Events) -> Result<(Listed<'a>, Vec<ImageName>)> {
-    if request.sources.iter().filter(|source| source.location == Location::StandardInput).count() > 1 {
-        bail!(WrongCall("standard input can be read only once".into()));
-    }
-    let (spool, runtime) = (Spool::default(), tokio::runtime::Handle::try_current()?);
-    let (mut listings, mut references, mut passed_over) = (Vec::new(), Vec::new(), Vec::new());
-    for (position, source) in request.sources.iter().enumerate() {
-        let found = match &source.location {
-            Location::Registry(reference) if source.name.is_some() => {
-                bail!(WrongCall(format!(
-                    "docker://{reference} has a name already; --alias NEW={reference} adds another"
-                )))
-            }
-            Location::Registry(reference) => {
-                match ImageName::full(reference).ok().filter(|name| !request.choice.takes(name)) {
-                    Some(name) => passed_over.push(name),
-                    None => references.push((position, reference.as_str())),
-                }
-                continue;
-            }
-            Location::Seed(written) => {
-                let open = request.seeds.get(written).with_context(|| format!("seed://{written} is not open"))?;
-                events.step(format!("Reading {}", open.label));
-                vec![
-                    runtime
-                        .block_on(seed::list(open, &request.platforms, &spool, events))
-                        .context(open.label.clone())?,
-                ]
-            }
-            Location::StandardInput => {
-                events.step("Reading standard input");
-                discover::in_standard_input(&spool, events)?
-            }
-            Location::Path(path) => {
-                events.step(format!("Reading {}", path.display()));
-                discover::at_path(path, &spool, events)?
-            }
-        };
-        listings.extend(found.into_iter().map(|listing| (position, listing)));
-    }
-    let (positions, references): (Vec<usize>, Vec<&str>) = references.into_iter().unzip();
-    let found = runtime.block_on(registry::list(&references, &request.remote, &request.platforms, &spool, events))?;
-    listings.extend(positions.into_iter().zip(found));
-    listings.sort_by_key(|(position, _)| *position);
-    let with_source = |(position, listing)| Some((listing, request.sources.get(position)?));
-    Ok((listings.into_iter().filter_map(with_source).collect(), passed_over))
 }
 
 /// The roots of `listing` that the filter keeps.
@@ -173,10 +149,12 @@ fn gather_listing(
         content.reach(&root.descriptor.digest).iter().any(|digest| content.platforms.contains_key(digest))
     };
     if kept.len() < listing.roots.len() && !kept.iter().any(is_runnable) {
-        let others: Vec<_> = left_out.platforms.iter().map(ToString::to_string).collect();
+        let others = if left_out.platforms.is_empty() { &left_out.listed } else { &left_out.platforms };
+        let others: Vec<_> = others.iter().map(ToString::to_string).collect();
         bail!(
             Problem::new(format!("it has no image for {}", filter.describe()))
-                .hint(format!("it has {}", others.join(", ")))
+                .details([format!("it has {}", others.join(", "))])
+                .hint("choose among those with --platform")
         );
     }
     for label in dropped {
@@ -187,8 +165,9 @@ fn gather_listing(
 }
 
 /// The sources that an `--images` file lists. `-` is standard input.
-pub fn read_image_list(path: &Path) -> Result<Vec<Source>> {
-    let read = || -> Result<Vec<String>> {
+pub fn read_image_list(path: &Path, failures: &mut Failures) -> Result<Vec<Source>> {
+    let label = format!("--images {}", path.display());
+    let mut read = || -> Result<Vec<String>> {
         let file: Box<dyn Read> =
             if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
         let mut bytes = Vec::new();
@@ -197,10 +176,10 @@ pub fn read_image_list(path: &Path) -> Result<Vec<Source>> {
             bytes.len() as u64 <= INDEX_BYTES,
             "it is too large to be a list of images; give an archive as a SOURCE"
         );
-        image_list::parse(&bytes)
+        image_list::parse(&bytes, &label, failures)
     };
-    let references = read().with_context(|| format!("--images {}", path.display()))?;
-    Ok(references.into_iter().map(|reference| Source { location: Location::Registry(reference), name: None }).collect())
+    let references = read().context(label.clone())?;
+    Ok(references.into_iter().map(Location::Registry).map(Source::at).collect())
 }
 
 /// `None` if `path` is something else, such as an archive.

@@ -3,18 +3,18 @@
 
 use super::limits;
 use super::listing::{GivenName, Listing, Root};
-use crate::events::Events;
 use crate::images::platform::PlatformFilter;
 use crate::images::{Blob, Presence, download};
-use crate::remote::{self, Access, PARALLEL, Registries, Remote};
+use crate::remote::{Fetched, PARALLEL, Registries, Remote};
 use crate::spool::Spool;
-use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt, future, stream};
+use anyhow::{Result, ensure};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::limits::BLOBS;
 use ociseed_registry::manifest::{Descriptor, Manifest};
 use ociseed_registry::name::{ImageName, Reference, Written};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 /// cosign keeps these under tags made of the image's digest.
@@ -38,122 +38,142 @@ pub enum Search {
     ReferrersAndCosignTags,
 }
 
-/// What is done about a blob during the lookup.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
-    Later,
-    /// An image is whole without it, so it is asked whether the registry has it.
-    IfThere,
-    Now,
+/// One thing to ask the registry.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Question {
+    Image,
+    Child(Digest),
+    Referrer(Digest),
+    CosignTag(Reference),
+    ReferrersOf(Digest),
+    Config(Digest, u64),
+    /// An image is whole without it, so the registry may lack it.
+    OptionalBlob(Digest, u64),
+}
+
+enum Reply {
+    Manifest(Fetched),
+    Referrers(BTreeSet<Digest>),
+    Blob(Blob),
 }
 
 pub async fn list(
-    references: &[&str],
-    options: &remote::Options,
+    reference: &str,
+    registries: &Registries,
     platforms: &PlatformFilter,
     spool: &Spool,
-    events: &Events,
-) -> Result<Vec<Listing>> {
-    if references.is_empty() {
-        return Ok(Vec::new());
-    }
-    let registries = Registries::new(options, events)?;
-    events.step(format!("Looking up {}", crate::problem::count(references.len(), "image")));
-    let lookups = references.iter().map(async |reference| {
-        let origin = format!("docker://{reference}");
-        let lookup = async {
-            let name = ImageName::full(reference)?;
-            let remote = registries.open(&name.repository, Access::Pull).await?.into();
-            // With both, the digest says what to fetch and the tag what to call it.
-            let pinned = Written::parse(reference)?.digest.map_or(name.reference.clone(), Reference::Digest);
-            let wanted =
-                Wanted { remote, name, pinned, search: Search::ReferrersAndCosignTags, origin: origin.clone() };
-            look_up(&wanted, platforms, spool).await
-        };
-        lookup.await.context(origin.clone())
-    });
-    stream::iter(lookups).buffered(PARALLEL).try_collect().await
+) -> Result<Listing> {
+    let name = ImageName::full(reference)?;
+    // With both, the digest says what to fetch and the tag what to call it.
+    let pinned = Written::parse(reference)?.digest.map_or(name.reference.clone(), Reference::Digest);
+    let (remote, origin) = (registries.source(&name.repository)?.into(), format!("docker://{reference}"));
+    look_up(&Wanted { remote, name, pinned, search: Search::ReferrersAndCosignTags, origin }, platforms, spool).await
 }
 
+/// Each question is asked as soon as it arises, since a round trip costs more than anything else here.
 pub async fn look_up(wanted: &Wanted, filter: &PlatformFilter, spool: &Spool) -> Result<Listing> {
-    let (mut listing, parts) = manifests(wanted, filter).await?;
-    let mut needs = BTreeMap::new();
-    for (part, need) in &parts {
-        let strongest = needs.entry(&part.digest).or_insert((part.size, *need));
-        strongest.1 = strongest.1.max(*need);
-    }
-    let blobs = needs.into_iter().map(async |(digest, (size, need))| {
-        ensure!(size < limits::BLOB_BYTES, "blob {digest} is said to have {size} bytes, which is over the limit");
-        let blob =
-            Blob::elsewhere(digest.clone(), size, wanted.origin.clone(), Presence::Remote(wanted.remote.clone()));
-        match need {
-            Need::Later => Ok(Some(blob)),
-            Need::IfThere => Ok(wanted.remote.has_blob(digest).await?.then_some(blob)),
-            Need::Now => download::one(&blob, spool).await,
-        }
-    });
-    let blobs: Vec<Blob> =
-        stream::iter(blobs).buffer_unordered(PARALLEL).try_filter_map(future::ok).try_collect().await?;
-    for blob in blobs {
-        listing.blobs.known.entry(blob.digest.clone()).or_insert(blob);
-    }
-    Ok(listing)
-}
-
-/// Also gives the other blobs that they name.
-async fn manifests(wanted: &Wanted, filter: &PlatformFilter) -> Result<(Listing, Vec<(Descriptor, Need)>)> {
-    let Wanted { remote, name, pinned, search, origin } = wanted;
-    let (mut listing, mut parts) = (Listing { path: origin.into(), ..Default::default() }, Vec::new());
-    let mut pending = vec![(pinned.clone(), Some(GivenName::Full(name.clone())), 0)];
-    let mut seen = BTreeSet::new();
-    while !pending.is_empty() {
-        let fetches = pending
-            .drain(..)
-            .map(async |(reference, given, depth)| anyhow::Ok((remote.manifest(&reference).await?, given, depth)));
-        let level: Vec<_> = stream::iter(fetches).buffered(PARALLEL).try_collect().await?;
-        let mut subjects = Vec::new();
-        for (found, given, depth) in level {
+    let mut listing = Listing { path: wanted.origin.clone().into(), ..Default::default() };
+    let (mut waiting, mut asked, mut open) =
+        (VecDeque::from([(Question::Image, 0)]), BTreeSet::new(), FuturesUnordered::new());
+    loop {
+        while let Some((question, depth)) = waiting.pop_front_if(|_| open.len() < PARALLEL) {
             ensure!(
                 depth <= limits::INDEX_DEPTH,
                 "manifests are nested deeper than the limit of {}",
                 limits::INDEX_DEPTH
             );
-            ensure!(found.is_some() || depth > 0, "the registry has no such image; check the name and the tag");
-            // A mirror may hold only some of an index's children, and most images are not signed.
-            let Some((descriptor, bytes)) = found else { continue };
-            let manifest = Manifest::parse(&descriptor, &bytes)?;
-            let root = |name| Root { descriptor: descriptor.clone(), name, has_new_digest: false };
-            let is_cosigns = depth > 0 && matches!(given, Some(GivenName::Full(_)));
-            listing.roots.extend(given.map(root));
-            if !seen.insert(descriptor.digest.clone()) {
-                continue;
+            ensure!(listing.blobs.known.len() <= BLOBS, "it has more than the limit of {BLOBS} blobs");
+            if asked.insert(question.clone()) {
+                open.push(async move { (ask(&question, wanted, spool).await, question, depth) });
             }
-            ensure!(seen.len() <= BLOBS, "it has more than the limit of {BLOBS} manifests");
-            listing.blobs.add("", Blob { digest: descriptor.digest.clone(), ..Blob::made(bytes) });
-            parts.extend(manifest.config.clone().map(|config| (config, Need::Now)));
-            let need = |layer: &Descriptor| if layer.is_foreign() { Need::IfThere } else { Need::Later };
-            parts.extend(manifest.layers().iter().map(|layer| (layer.clone(), need(layer))));
-            for child in filter.children(manifest.children()) {
-                match child.is_manifest() {
-                    true => pending.push((Reference::Digest(child.digest.clone()), None, depth + 1)),
-                    false => parts.push((child.clone(), Need::IfThere)),
-                }
-            }
-            subjects.extend((!is_cosigns && *search != Search::Nothing).then_some((descriptor.digest, depth + 1)));
         }
-
-        let referrers = future::try_join_all(subjects.iter().map(|(subject, _)| remote.referrers(subject))).await?;
-        for ((subject, depth), referrers) in subjects.iter().zip(referrers) {
-            pending
-                .extend(referrers.into_iter().map(|digest| (Reference::Digest(digest), Some(GivenName::None), *depth)));
-            pending.extend(
-                cosign_tags(subject).filter(|_| *search == Search::ReferrersAndCosignTags).map(|tag| {
-                    (tag.clone(), Some(GivenName::Full(ImageName { reference: tag, ..name.clone() })), *depth)
-                }),
-            );
+        let Some((reply, question, depth)) = open.next().await else { break };
+        match reply? {
+            Some(Reply::Manifest(fetched)) => {
+                let further = take_manifest(fetched, &question, wanted, filter, &mut listing)?;
+                let deeper = |own: &Question| usize::from(matches!(own, Question::Child(_)));
+                waiting
+                    .extend(further.into_iter().map(|own| (deeper(&own), own)).map(|(step, own)| (own, depth + step)));
+            }
+            Some(Reply::Referrers(all)) => {
+                waiting.extend(all.into_iter().map(|own| (Question::Referrer(own), depth + 1)))
+            }
+            Some(Reply::Blob(blob)) => add(&mut listing, blob),
+            None => {}
         }
     }
-    Ok((listing, parts))
+    // Whatever order the answers came in.
+    listing.roots.sort_by(|one, other| one.descriptor.digest.cmp(&other.descriptor.digest));
+    Ok(listing)
+}
+
+async fn ask(question: &Question, wanted: &Wanted, spool: &Spool) -> Result<Option<Reply>> {
+    let remote = &wanted.remote;
+    Ok(match question {
+        Question::Image => Some(Reply::Manifest(remote.manifest(&wanted.pinned).await?)),
+        Question::Child(digest) | Question::Referrer(digest) => {
+            remote.listed_manifest(digest).await?.map(Reply::Manifest)
+        }
+        Question::CosignTag(tag) => remote.optional_manifest(tag).await?.map(Reply::Manifest),
+        Question::ReferrersOf(subject) => Some(Reply::Referrers(remote.referrers(subject).await?)),
+        Question::Config(digest, size) => {
+            download::one(&remote_blob(digest, *size, wanted)?, spool).await?.map(Reply::Blob)
+        }
+        Question::OptionalBlob(digest, size) => {
+            remote.has_blob(digest).await?.then(|| remote_blob(digest, *size, wanted)).transpose()?.map(Reply::Blob)
+        }
+    })
+}
+
+/// Gives the questions that it raises.
+fn take_manifest(
+    fetched: Fetched,
+    question: &Question,
+    wanted: &Wanted,
+    filter: &PlatformFilter,
+    listing: &mut Listing,
+) -> Result<Vec<Question>> {
+    let (Fetched { descriptor, bytes }, mut further) = (fetched, Vec::new());
+    let manifest = Manifest::parse(&descriptor, &bytes)?;
+    add(listing, Blob { digest: descriptor.digest.clone(), ..Blob::made(bytes) });
+    let optional = |part: &Descriptor| Question::OptionalBlob(part.digest.clone(), part.size);
+    further.extend(manifest.config.iter().map(|config| Question::Config(config.digest.clone(), config.size)));
+    for layer in manifest.layers() {
+        match layer.is_foreign() {
+            true => further.push(optional(layer)),
+            false => add(listing, remote_blob(&layer.digest, layer.size, wanted)?),
+        }
+    }
+    let children = filter.children(manifest.children()).into_iter();
+    further.extend(
+        children.map(|child| if child.is_manifest() { Question::Child(child.digest.clone()) } else { optional(child) }),
+    );
+
+    if wanted.search != Search::Nothing && !matches!(question, Question::CosignTag(_)) {
+        further.push(Question::ReferrersOf(descriptor.digest.clone()));
+        let tags = cosign_tags(&descriptor.digest).filter(|_| wanted.search == Search::ReferrersAndCosignTags);
+        further.extend(tags.map(Question::CosignTag));
+    }
+    let name = match question {
+        Question::Image => Some(GivenName::Full(wanted.name.clone())),
+        Question::CosignTag(tag) => Some(GivenName::Full(ImageName { reference: tag.clone(), ..wanted.name.clone() })),
+        Question::Referrer(_) => manifest.subject.is_some().then_some(GivenName::None),
+        _ => None,
+    };
+    listing.roots.extend(name.map(|name| Root { descriptor, name, has_new_digest: false }));
+    Ok(further)
+}
+
+/// A local copy beats one that is still in the registry.
+fn add(listing: &mut Listing, blob: Blob) {
+    if blob.is_local() || !listing.blobs.known.contains_key(&blob.digest) {
+        listing.blobs.add("", blob);
+    }
+}
+
+fn remote_blob(digest: &Digest, size: u64, wanted: &Wanted) -> Result<Blob> {
+    ensure!(size < limits::BLOB_BYTES, "blob {digest} is said to have {size} bytes, which is over the limit");
+    Ok(Blob::elsewhere(digest.clone(), size, wanted.origin.clone(), Presence::Remote(wanted.remote.clone())))
 }
 
 fn cosign_tags(subject: &Digest) -> impl Iterator<Item = Reference> {

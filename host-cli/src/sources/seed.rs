@@ -6,7 +6,7 @@ use super::registry::{Search, Wanted, look_up};
 use crate::events::Events;
 use crate::images::platform::PlatformFilter;
 use crate::loopback::Loopback;
-use crate::remote::{PARALLEL, Remote};
+use crate::remote::SeedRegistry;
 use crate::spool::Spool;
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -14,6 +14,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use ociseed_registry::index::{self, Dialect};
 use ociseed_registry::name::Reference;
 use std::sync::Arc;
+
+/// Each connection is a port-forward, which costs the API server and a kubelet.
+const IMAGES_AT_ONCE: usize = 6;
 
 /// A way to one of its replicas.
 #[derive(Clone)]
@@ -33,16 +36,16 @@ pub async fn list(seed: &OpenSeed, filter: &PlatformFilter, spool: &Spool, event
     };
     let has_referrers = listing.roots.iter().any(|root| root.name == GivenName::None);
     let search = if has_referrers { Search::Referrers } else { Search::Nothing };
-    let registry = Remote::of_seed(seed.port.clone(), events)?;
+    let registry = SeedRegistry::at(seed.port.clone(), events)?;
     let wanted = listing.roots.iter().filter_map(|root| {
         let (GivenName::Full(name) | GivenName::Alias { name, .. }) = &root.name else { return None };
         let (remote, pinned) =
-            (registry.beside(name.repository.served()), Reference::Digest(root.descriptor.digest.clone()));
+            (registry.repository(name.repository.served()), Reference::Digest(root.descriptor.digest.clone()));
         Some(Wanted { remote: remote.into(), name: name.clone(), pinned, search, origin: seed.label.clone() })
     });
     let lookups =
         wanted.map(async |wanted| look_up(&wanted, filter, spool).await.with_context(|| wanted.name.to_string()));
-    let found: Vec<Listing> = stream::iter(lookups).buffered(PARALLEL).try_collect().await?;
+    let found: Vec<Listing> = stream::iter(lookups).buffered(IMAGES_AT_ONCE).try_collect().await?;
     listing.blobs.known = found.into_iter().flat_map(|own| own.blobs.known).collect();
     // Those of other platforms were not looked for. Any other that is missing fails the reading.
     if !filter.0.is_empty() {

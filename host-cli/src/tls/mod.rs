@@ -1,4 +1,4 @@
-//! Brings rustls to take what kubectl and Docker take. kube and oci-client both use what is set up here.
+//! Brings rustls to take what kubectl and Docker take. kube and the registry client both use it.
 
 mod client_keys;
 pub mod self_signed;
@@ -30,8 +30,8 @@ pub fn machine_authorities() -> &'static [CertificateDer<'static>] {
     &AUTHORITIES
 }
 
-/// On a machine without authorities, oci-client panics and kube fails, even where neither needs one. This gives
-/// such a machine one that vouches for nothing. Keep the file for as long as either may start.
+/// On a machine without authorities, kube fails even where it needs none. This gives
+/// such a machine one that vouches for nothing. Keep the file for as long as kube may start.
 ///
 /// # Safety
 ///

@@ -5,13 +5,15 @@ mod cluster;
 mod measure;
 mod pack;
 mod registry;
+mod remote;
 mod replicas;
 mod start;
 
 fn main() {
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 8] = [
         ("pack", pack::run),
         ("registry", registry::run),
+        ("remote", remote::run),
         ("start", start::run),
         ("up", cluster::up),
         ("load", cluster::load),

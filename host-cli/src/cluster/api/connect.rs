@@ -3,6 +3,7 @@
 use super::client::Api;
 use super::error::{ApiError, Cause};
 use crate::events::Events;
+use crate::loopback::is_loopback;
 use crate::problem::Problem;
 use crate::tls::{self, self_signed};
 use anyhow::{Result, bail};
@@ -126,15 +127,12 @@ async fn configuration(connection: &Connection) -> Result<Config> {
     let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
     let mut config = config.map_err(|cause| anyhow::anyhow!("cannot use the kubeconfig: {cause}"))?;
     // kubectl applies HTTPS_PROXY to everything but loopback, where tunnels to a cluster usually end.
-    config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !stated_proxies.contains(proxy));
+    config
+        .proxy_url
+        .take_if(|proxy| is_loopback(config.cluster_url.host().unwrap_or_default()) && !stated_proxies.contains(proxy));
     // It also takes a bare HOST:PORT there.
     if let Some(bare) = config.proxy_url.take_if(|proxy| proxy.scheme().is_none()) {
         config.proxy_url = Some(format!("http://{bare}").parse()?);
     }
     Ok(config)
-}
-
-fn is_loopback(url: &http::Uri) -> bool {
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
 }

@@ -2,6 +2,7 @@
 
 use crate::cli::{Output, OutputFormat};
 use crate::events::{Event, Events};
+use crate::problem::{Failures, Problem, count};
 use anyhow::{Context, Result};
 use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::{self, IsTerminal, Write};
@@ -20,6 +21,7 @@ pub struct Terminal {
     verbose: bool,
     has_bars: bool,
     step: Arc<Mutex<Option<Step>>>,
+    left_out: Arc<Mutex<Failures>>,
 }
 
 struct Step {
@@ -30,7 +32,14 @@ struct Step {
 impl Terminal {
     pub fn new(output: &Output) -> Self {
         let has_bars = io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
-        Self { format: output.output, quiet: output.quiet, verbose: output.verbose > 0, has_bars, step: Arc::default() }
+        Self {
+            format: output.output,
+            quiet: output.quiet,
+            verbose: output.verbose > 0,
+            has_bars,
+            step: Arc::default(),
+            left_out: Arc::default(),
+        }
     }
 
     pub fn events(&self) -> Events {
@@ -45,7 +54,15 @@ impl Terminal {
     /// Prints a command's result, in the form that was asked for.
     pub fn result(&self, json: &serde_json::Value, text: &str) -> Result<()> {
         match self.format {
-            OutputFormat::Json => self.raw(format!("{json:#}\n").as_bytes()),
+            OutputFormat::Json => {
+                let (mut json, failures) = (json.clone(), self.failures().0);
+                if !failures.is_empty() {
+                    let told =
+                        |(name, own): (_, Problem)| serde_json::json!({"name": name, "error": own.lines().join("\n")});
+                    json["failed"] = failures.into_iter().map(told).collect();
+                }
+                self.raw(format!("{json:#}\n").as_bytes())
+            }
             OutputFormat::Text => self.raw(printable(text).as_bytes()),
         }
     }
@@ -77,6 +94,17 @@ impl Terminal {
         }
     }
 
+    fn failures(&self) -> Failures {
+        self.left_out.lock().map(|failures| failures.clone()).unwrap_or_default()
+    }
+
+    pub fn require_nothing_left_out(&self) -> Result<()> {
+        let failures = self.failures();
+        let heading = format!("the job is done without {}:", count(failures.0.len(), "image"));
+        self.finish();
+        if failures.0.is_empty() { Ok(()) } else { Err(failures.under(heading).into()) }
+    }
+
     pub fn error(&self, error: &anyhow::Error) {
         self.take_step();
         write_line(&format!("error: {error:#}"));
@@ -105,6 +133,10 @@ impl Terminal {
     fn show(&self, event: Event) {
         match event {
             Event::Warning(text) => self.line(&format!("warning: {text}")),
+            Event::LeftOut(failures) => {
+                failures.0.iter().for_each(|(name, _)| self.line(&format!("warning: going on without {name}")));
+                let _ = self.left_out.lock().map(|mut all| all.0.extend(failures.0));
+            }
             _ if self.quiet => {}
             Event::Detail(text) if self.verbose => self.line(&text),
             Event::Detail(_) => {}

@@ -1,0 +1,76 @@
+//! Finds out what each source lists. One that fails does not keep the others from being tried.
+
+use super::argument::{Location, STANDARD_INPUT};
+use super::listing::Listing;
+use super::{Request, Source, discover, registry, seed};
+use crate::events::Events;
+use crate::problem::{Failures, WrongCall, count};
+use crate::remote::PARALLEL;
+use crate::spool::Spool;
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, stream};
+use ociseed_registry::name::ImageName;
+use std::collections::BTreeSet;
+
+pub struct Listed<'a> {
+    /// In the order given.
+    pub listings: Vec<(Listing, &'a Source)>,
+    /// Names in registries that are not chosen, and so were not looked up.
+    pub passed_over: Vec<ImageName>,
+}
+
+pub fn all<'a>(request: &'a Request, failures: &mut Failures, events: &Events) -> Result<Listed<'a>> {
+    if request.sources.iter().filter(|source| source.location == Location::StandardInput).count() > 1 {
+        bail!(WrongCall("standard input can be read only once".into()));
+    }
+    let (spool, runtime) = (Spool::default(), tokio::runtime::Handle::try_current()?);
+    let (mut outcomes, mut references, mut passed_over) = (Vec::new(), Vec::new(), Vec::new());
+    let mut joined = BTreeSet::new();
+    for (position, source) in request.sources.iter().enumerate() {
+        let (name, found) = match &source.location {
+            Location::Registry(reference) if source.name.is_some() => {
+                bail!(WrongCall(format!(
+                    "docker://{reference} has a name already; --alias NEW={reference} adds another"
+                )))
+            }
+            Location::Registry(reference) => {
+                match ImageName::full(reference).ok().filter(|name| !request.choice.takes(name)) {
+                    Some(name) => passed_over.push(name),
+                    None => references.push((position, reference)),
+                }
+                continue;
+            }
+            Location::Seed(written) => {
+                let open = request.seeds.get(written).with_context(|| format!("seed://{written} is not open"))?;
+                events.step(format!("Reading {}", open.label));
+                let listing = runtime.block_on(seed::list(open, &request.platforms, &spool, events));
+                (open.label.clone(), listing.context(open.label.clone()).map(|listing| vec![listing]))
+            }
+            Location::StandardInput => {
+                events.step("Reading standard input");
+                (STANDARD_INPUT.into(), discover::in_standard_input(&spool, events))
+            }
+            Location::Path(path) => {
+                events.step(format!("Reading {}", path.display()));
+                (path.display().to_string(), discover::at_path(path, &spool, &mut joined, events))
+            }
+        };
+        outcomes.push((position, name, found));
+    }
+    if !references.is_empty() {
+        events.step(format!("Looking up {}", count(references.len(), "image")));
+    }
+    let lookups = references.into_iter().map(async |(position, reference)| {
+        let listing = registry::list(reference, &request.registries, &request.platforms, &spool).await;
+        (position, reference.clone(), listing.with_context(|| format!("docker://{reference}")).map(|own| vec![own]))
+    });
+    outcomes.extend(runtime.block_on(stream::iter(lookups).buffer_unordered(PARALLEL).collect::<Vec<_>>()));
+    outcomes.sort_by_key(|(position, ..)| *position);
+
+    let mut listings = Vec::new();
+    for (position, name, found) in outcomes {
+        let found = failures.note(&name, found).into_iter().flatten();
+        listings.extend(found.filter_map(|listing| Some((listing, request.sources.get(position)?))));
+    }
+    Ok(Listed { listings, passed_over })
+}
