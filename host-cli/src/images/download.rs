@@ -11,7 +11,7 @@ use ociseed_registry::digest::Digest;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-const BLOBS_AT_ONCE: usize = 8;
+const BLOBS_AT_ONCE: usize = 16;
 
 /// Makes local those of `blobs` that are remote.
 pub async fn all(blobs: impl Iterator<Item = &mut Blob>, events: &Events) -> Result<()> {

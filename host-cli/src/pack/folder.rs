@@ -62,7 +62,7 @@ pub fn write_files(
     check_count: &dyn Fn(usize),
 ) -> Result<SeedFile> {
     let write =
-        |name: &str, bytes: &[u8]| fs::write(folder.join(name), bytes).with_context(|| format!("cannot write {name}"));
+        |name: &str, bytes: &[u8]| write_out(&folder.join(name), bytes).with_context(|| format!("cannot write {name}"));
     let mut numbers = 0..;
     let seed_file = super::pack_in(chunk_bytes, images, events, proceed, &mut |chunk| {
         let number = numbers.next().unwrap_or_default();
@@ -71,6 +71,15 @@ pub fn write_files(
     })?;
     write(SeedFile::NAME, &seed_file.to_bytes())?;
     Ok(seed_file)
+}
+
+/// Has the disk begin on the file at once, so that the flush at the end finds little to do.
+fn write_out(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let mut file = fs::File::create(path)?;
+    std::io::Write::write_all(&mut file, bytes)?;
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
+    Ok(())
 }
 
 /// What is in `folder` beside a `seed.json` of ours, its chunks and `extras`. Without such a `seed.json`, that is all.
