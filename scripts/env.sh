@@ -3,6 +3,8 @@
 export OCISEED_TOOLS=${OCISEED_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/ociseed/tools}
 # The Debian releases whose containerd and Docker are tested. Nodes take them in turn, and a lone host takes the last.
 export TESTBED_RELEASES=${TESTBED_RELEASES:-bookworm trixie}
+# The release that gives one node a containerd 2.
+export CONTAINERD_2_RELEASE=forky
 
 runtime_path() { echo "$OCISEED_TOOLS/$1/usr/bin:$OCISEED_TOOLS/$1/usr/sbin:$OCISEED_TOOLS/$1/usr/libexec/docker/cli-plugins"; } # RELEASE
 PATH=$(runtime_path "${TESTBED_RELEASES##* }"):$OCISEED_TOOLS/bin:$PATH:/usr/sbin:/sbin

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 /// Kubernetes' default. Any tenant can claim such a port on every node's loopback, so no mirror may point at one.
 pub const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub enum Runtime {
     #[serde(rename = "containerd")]
     Containerd,

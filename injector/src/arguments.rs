@@ -154,7 +154,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
     Ok(Command::Serve(Serve { payload, listen, quiet, probe, lingers }))
 }
 
-/// `rest` is the mirror's address and the hosts to mirror, or nothing.
+/// `rest` is the mirror's address, the hosts to mirror and some settings, or nothing.
 fn mirror_request(runtime: &str, folder: &str, owner: &str, rest: &[&str]) -> Result<mirror::Request, String> {
     let runtime = match runtime {
         "containerd" => Runtime::Containerd,
@@ -170,8 +170,17 @@ fn mirror_request(runtime: &str, folder: &str, owner: &str, rest: &[&str]) -> Re
     };
     let mirror = match rest {
         [] => None,
-        [first, hosts @ ..] => {
-            Some(Mirror { address: address(first)?, hosts: hosts.iter().map(host).collect::<Result<_, _>>()? })
+        [first, words @ ..] => {
+            let mut mirror =
+                Mirror { address: address(first)?, hosts: Vec::new(), seed: None, refuses_generated: false };
+            for word in words {
+                match word.strip_prefix("seed=") {
+                    Some(seed) => mirror.seed = Some(address(seed)?),
+                    None if *word == "generated=refuse" => mirror.refuses_generated = true,
+                    None => mirror.hosts.push(host(word)?),
+                }
+            }
+            Some(mirror)
         }
     };
     Ok(mirror::Request { runtime, folder: folder.into(), owner: owner.into(), mirror })

@@ -17,7 +17,8 @@ pub fn all() -> Vec<Trial> {
 }
 
 const KUBEADM: &str = "--kubernetes-version v1.34.0";
-const FILES: &str = "find /etc/containerd /etc/kubernetes /etc/systemd/system /opt -type f -o -name '*ociseed*' | sort";
+const FILES: &str =
+    "find /etc/containerd /etc/kubernetes /etc/systemd/system /opt /usr/local/bin -type f -o -name '*ociseed*' | sort";
 
 struct Host(Testbed);
 
@@ -88,7 +89,11 @@ fn the_unit_is_confined_and_survives_a_reboot() {
 
     for folder in [format!("/opt/{AWKWARD}"), "/tmp/seed".into(), "/opt/ociseed".into()] {
         host.bootstrap(&layout, "").args(["--install-dir", &folder]).ok();
+        // As on Flatcar, with the first and the second folder.
+        let is_writable = folder == "/opt/ociseed";
+        host.says(&format!("mount -o remount,bind,{} /usr/local/bin", if is_writable { "rw" } else { "ro" }));
         host.run("umask 077; sh site/bootstrap.sh").ok();
+        assert_eq!(host.says("systemctl cat ociseed").contains("ExecStart=/usr/local/bin/"), is_writable);
         assert_ne!(host.seed_user(), "0");
         let process = "systemctl show -p MainPID --value ociseed";
         assert_eq!(host.says(process), host.says(&format!("sh site/bootstrap.sh; {process}")));

@@ -72,6 +72,13 @@ fn kubectls_habits_hold() {
          HTTPS_PROXY=http://127.0.0.1:1 NO_PROXY=10.213.0.0/24 $OCISEED status -n habits"
     );
     site.cluster.on("hub", &script).fails(&[r#"User "system:serviceaccount:habits:default" cannot get"#]);
+
+    site.kubectl("create rolebinding own --clusterrole cluster-admin --user tenant").ok();
+    let mut tenants = original.clone();
+    tenants["contexts"][0]["context"]["namespace"] = "habits".into();
+    let mut up = site.cluster.ociseed(&format!("up {} --as tenant", layout.path().display()));
+    up.env("KUBECONFIG", write("tenants", &tenants)).fails(&["you lack the permission", "pass -n habits"]);
+    site.kubectl("delete rolebinding own").ok();
     site.down("");
 }
 
@@ -109,6 +116,6 @@ fn certificates_that_kubectl_takes_are_taken() {
     status(cluster, &user("P-521")).fails(&["kubectl proxy"]);
 
     status(&json!({"server": cluster["server"], "insecure-skip-tls-verify": true}), admin).ok();
-    status(&json!({"server": server}), admin).fails(&["not a URL"]);
+    status(&json!({"server": server}), admin).fails(&["no credentials without TLS", "https://HOST:PORT"]);
     site.down("");
 }

@@ -1,10 +1,13 @@
 //! End-to-end tests on real clusters. Each ends by showing that no object is left.
 
+mod admission;
 mod changes;
+mod distributions;
 mod exposures;
 mod faults;
 mod guide;
 mod kubeconfig;
+mod kubelet;
 mod lasting;
 mod lifecycle;
 mod limits;
@@ -22,6 +25,8 @@ mod terminal;
 fn main() -> std::process::ExitCode {
     let trials = [
         lasting::all(),
+        distributions::all(),
+        kubelet::all(),
         mirror::all(),
         load::all(),
         exposures::all(),
@@ -35,6 +40,7 @@ fn main() -> std::process::ExitCode {
         lifecycle::all(),
         faults::all(),
         preflight::all(),
+        admission::all(),
         limits::all(),
         stream::all(),
         terminal::all(),

@@ -8,6 +8,7 @@ mod clients;
 mod deltas;
 mod endurance;
 mod injector;
+mod kubeconfigs;
 mod lists;
 mod names;
 mod pack;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
         remote::all(),
         quirks::all(),
         lists::all(),
+        kubeconfigs::all(),
         arguments::all(),
         released::all(),
         replicas::all(),

@@ -41,6 +41,16 @@ impl Testbed {
         testbed
     }
 
+    /// Two nodes, of which the second has containerd 2.
+    pub fn with_containerd_2(name: &str) -> Self {
+        let mut testbed = Self::new(name);
+        testbed.release =
+            Some(format!("{} {}", tools::releases().pop().unwrap(), tools::setting("CONTAINERD_2_RELEASE")));
+        testbed.control().arg("up").ok();
+        assert_eq!(testbed.version_on("node2", "containerd --version | cut -d' ' -f3").0, 2);
+        testbed
+    }
+
     /// The engine of a Debian release. Its host is called `docker`, and published ports are inside that.
     pub fn docker(name: &str, release: &str, flags: &str) -> Self {
         let mut testbed = Self::new(name);

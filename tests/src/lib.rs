@@ -13,3 +13,4 @@ pub mod snapshot;
 pub mod stand_in;
 pub mod suite;
 pub mod tools;
+pub mod webhook;

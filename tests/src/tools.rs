@@ -28,7 +28,7 @@ pub fn ociseed() -> Command {
 }
 
 /// A variable as `scripts/env.sh` sets it.
-fn setting(name: &str) -> String {
+pub fn setting(name: &str) -> String {
     let script = r#"source scripts/env.sh; printf %s "${!0}""#;
     Command::new("bash").args(["-c", script, name]).current_dir(repository()).ok().stdout
 }

@@ -34,6 +34,8 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri".registry]
   config_path = "/etc/containerd/certs.d"
 TOML
+# Garbage collection starts at its usual 85 %, or later where this machine's disk is nearly that full already.
+collects_at=$(df --output=size,avail "$home" | awk 'NR == 2 {at = int(105 - 100 * $2 / $1); print (at < 85 ? 85 : at > 100 ? 100 : at)}')
 cat >"$home/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -43,8 +45,8 @@ authorization: {mode: AlwaysAllow}
 cgroupDriver: cgroupfs
 evictionHard: {memory.available: 100Mi}
 failSwapOn: false
-featureGates: {KubeletInUserNamespace: true}
-imageGCHighThresholdPercent: 100
+featureGates: {KubeletInUserNamespace: true, KubeletEnsureSecretPulledImages: true}
+imageGCHighThresholdPercent: $collects_at
 oomScoreAdj: 0
 resolvConf: ""
 staticPodPath: /etc/kubernetes/manifests

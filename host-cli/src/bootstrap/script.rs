@@ -18,7 +18,9 @@ const PRELUDE: &str = "# shellcheck disable=SC1003,SC1112,SC2016\nset -eu\n";
 pub fn generate(options: &Options, published: &Published, hosts: &BTreeSet<String>) -> Result<String> {
     let release_id = &published.sums.hex()[..12];
     let release = format!("{}/ociseed-release-{release_id}", options.install_dir);
-    let service = service::file(options, &release, &published.seed_file.sha256)?;
+    let service_file = |is_copied| service::file(options, &release, &published.seed_file.sha256, is_copied);
+    let (service, of_copy) =
+        (service_file(false)?, service_file(true)?.filter(|_| matches!(options.run_as, RunAs::Systemd)));
     let injector_sum = |arch| published.injectors.get(&arch).map_or("", Digest::hex);
     let run_as = match options.run_as {
         RunAs::Systemd => "systemd",
@@ -32,6 +34,7 @@ pub fn generate(options: &Options, published: &Published, hosts: &BTreeSet<Strin
         ("address", &options.address().to_string()),
         ("run_as", run_as),
         ("service_path", service.as_ref().map_or("", |(path, _)| path)),
+        ("program", service::PROGRAM),
         ("patience", &options.timeout.as_secs().max(1).to_string()),
         ("proxy", options.proxy.as_deref().unwrap_or_default()),
         ("direct", &options.no_proxy.join(",")),
@@ -55,8 +58,11 @@ pub fn generate(options: &Options, published: &Published, hosts: &BTreeSet<Strin
         let words: String = values.iter().map(|value| format!(" {}", quoted(value))).collect();
         script += &format!("{name}() {{ \"$@\"{words}; }}\n");
     }
-    let service =
-        service.map(|(path, text)| placing(path, 0o644, text.as_bytes(), &format!("printf %s {}", quoted(&text))));
+    let [service, of_copy] = [service, of_copy].map(|own| {
+        let place =
+            |(path, text): (_, String)| placing(path, 0o644, text.as_bytes(), &format!("printf %s {}", quoted(&text)));
+        own.map(place).unwrap_or_default()
+    });
     let file = |file: &PlacedFile| {
         Ok(placing(
             &file.path,
@@ -66,7 +72,7 @@ pub fn generate(options: &Options, published: &Published, hosts: &BTreeSet<Strin
         ))
     };
     let files: String = options.files.iter().map(file).collect::<Result<_>>()?;
-    for (name, body) in [("place_service", service.unwrap_or_default()), ("place_files", files)] {
+    for (name, body) in [("place_service", service), ("place_service_of_copy", of_copy), ("place_files", files)] {
         script += &format!("{name}() {{\n{}}}\n", if body.is_empty() { "  :\n" } else { &body });
     }
     Ok(script + include_str!("script.sh").split_once('\n').map_or("", |(_, body)| body))

@@ -127,7 +127,13 @@ stop_process() {
 start() {
   case $run_as in
     systemd)
-      place_service
+      # On Flatcar, all of /usr is read-only.
+      if [ -w "${program%/*}" ]; then
+        place "$program" 0755 "$(sha256 <"$injector")" cat "$injector"
+        place_service_of_copy
+      else
+        place_service
+      fi
       systemctl daemon-reload
       systemctl -q enable ociseed.service
       if [ -n "$is_new" ] || ! answers; then systemctl restart ociseed.service; fi ;;
@@ -231,7 +237,7 @@ uninstall() { # [--keep-files]
   [ "$run_as" != systemd ] || systemctl -q disable --now ociseed.service || :
   for record in "$state"/file-*.path; do
     recall "$record" || continue
-    [ -n "$*" ] && [ "$value" != "$service_path" ] || take_back "${record%.path}" "$value"
+    [ -n "$*" ] && [ "$value" != "$service_path" ] && [ "$value" != "$program" ] || take_back "${record%.path}" "$value"
   done
   [ "$run_as" != systemd ] || systemctl daemon-reload || :
   set --

@@ -8,13 +8,21 @@ use std::path::Path;
 
 /// The script links it to the injector for the node's architecture.
 const INJECTOR: &str = "ociseed-injector";
+/// Where the script copies it for systemd. SELinux lets systemd run a program from here, and on CoreOS not from `/opt`.
+pub const PROGRAM: &str = "/usr/local/bin/ociseed-bootstrap-injector";
 /// What the unit's sandbox hides.
 const HIDDEN: [&str; 5] = ["/home", "/root", "/run/user", "/tmp", "/var/tmp"];
 
-/// Its path on the node, and its text. `release` is the folder of the injector and the chunks.
-pub fn file(options: &Options, release: &str, sha256: &Digest) -> Result<Option<(&'static str, String)>> {
+/// Its path on the node, and its text. `release` is the folder of the injector and the chunks. A unit runs the injector from
+/// there unless it `is_copied` to [`PROGRAM`].
+pub fn file(
+    options: &Options,
+    release: &str,
+    sha256: &Digest,
+    is_copied: bool,
+) -> Result<Option<(&'static str, String)>> {
     Ok(match &options.run_as {
-        RunAs::Systemd => Some(("/etc/systemd/system/ociseed.service", unit(options, release, sha256))),
+        RunAs::Systemd => Some(("/etc/systemd/system/ociseed.service", unit(options, release, sha256, is_copied))),
         RunAs::StaticPod { carrier } => {
             Some(("/etc/kubernetes/manifests/ociseed.yaml", static_pod(options, release, sha256, carrier)?))
         }
@@ -22,10 +30,11 @@ pub fn file(options: &Options, release: &str, sha256: &Digest) -> Result<Option<
     })
 }
 
-fn unit(options: &Options, release: &str, sha256: &Digest) -> String {
+fn unit(options: &Options, release: &str, sha256: &Digest, is_copied: bool) -> String {
+    let program = if is_copied { PROGRAM.into() } else { format!("{release}/{INJECTOR}") };
     // systemd refuses quotes, backslashes and control characters in a program's path, but not in its arguments.
-    let launcher = if is_plain(release) { "" } else { r#"/bin/sh -c 'exec "$$0" "$$@"' "# };
-    let (program, chunks) = (word(&format!("{release}/{INJECTOR}")), word(release));
+    let launcher = if is_plain(&program) { "" } else { r#"/bin/sh -c 'exec "$$0" "$$@"' "# };
+    let (program, chunks) = (word(&program), word(release));
     let (sha256, listen) = (sha256.hex(), word(&options.listen.to_string()));
     let capability = if options.listen.port() < 1024 { "CAP_NET_BIND_SERVICE" } else { "" };
     let is_hidden = |folder: &&str| HIDDEN.iter().any(|hidden| Path::new(folder).starts_with(hidden));

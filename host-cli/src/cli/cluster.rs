@@ -7,7 +7,7 @@ use super::values::{
 use super::{InjectorFiles, Sources};
 use crate::cluster::api::Connection;
 use crate::cluster::k8s::selector::Selector;
-use crate::cluster::model::options::{Expose, MirrorOptions, Options, Policy, Probe, Selection, Via};
+use crate::cluster::model::options::{Expose, MirrorConfig, MirrorOptions, Options, Policy, Probe, Selection, Via};
 use crate::cluster::model::seed::{self, Seed};
 use crate::injectors::Arch;
 use clap::{Args, ValueEnum};
@@ -27,7 +27,7 @@ pub struct Login {
     #[arg(long = "as", value_name = "USER")]
     as_user: Option<String>,
     /// A group to impersonate
-    #[arg(long, value_name = "GROUP", requires = "as_user")]
+    #[arg(long, value_name = "GROUP")]
     as_group: Vec<String>,
 }
 
@@ -226,11 +226,12 @@ pub struct Run {
 impl Up {
     pub fn options(&self) -> Options {
         let probe = if self.run.no_probe { Probe::None } else { self.run.probe };
-        let mirror = self
-            .mirror
-            .files
-            .mirror
-            .then(|| MirrorOptions { port: self.mirror.mirror_port, folder: self.mirror.files.mirror_dir.clone() });
+        let Mirror { files, mirror_port: port, mirror_config: config } = &self.mirror;
+        let mirror = (files.mirror || config.is_some()).then(|| MirrorOptions {
+            config: *config,
+            port: *port,
+            folder: files.mirror_dir.clone(),
+        });
         let Run { keep_on_failure, dry_run, any_platform, .. } = self.run;
         self.access.added_to(Options { probe, mirror, keep_on_failure, dry_run, any_platform, ..self.shape.options() })
     }
@@ -242,8 +243,11 @@ struct Mirror {
     #[command(flatten)]
     files: MirrorFiles,
     /// The port on each node's loopback that the mirror points at [default: the running seed's, or 5051]
-    #[arg(long, value_name = "PORT", requires = "mirror", value_parser = mirror_port)]
+    #[arg(long, value_name = "PORT", requires = "mirroring", value_parser = mirror_port)]
     mirror_port: Option<u16>,
+    /// How nodes get the mirror's settings. It implies --mirror [default: files]
+    #[arg(long, value_name = "HOW", group = "mirroring")]
+    mirror_config: Option<MirrorConfig>,
 }
 
 #[derive(Args)]
@@ -259,6 +263,9 @@ pub struct Load {
     /// Leave the seed, and a small pod on each node that holds the images against garbage collection, until `down`
     #[arg(long)]
     pub keep: bool,
+    /// Also load images whose preloaded copies the kubelet would then no longer start
+    #[arg(long)]
+    pub force: bool,
     #[command(flatten)]
     pub up: Up,
 }

@@ -193,13 +193,13 @@ impl Sources {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Mirror")]
+#[command(next_help_heading = "Mirror", group = clap::ArgGroup::new("mirroring").multiple(true))]
 pub struct MirrorFiles {
     /// Make the original names work, by a marked block in each node's registry files
-    #[arg(long)]
+    #[arg(long, group = "mirroring")]
     pub mirror: bool,
-    /// Where those are [default: /etc/containerd/certs.d, or /etc/containers/registries.conf.d]
-    #[arg(long, value_name = "DIR", requires = "mirror", value_parser = mirror_folder)]
+    /// Where those are [default: the folder of the node's distribution and runtime]
+    #[arg(long, value_name = "DIR", requires = "mirroring", value_parser = mirror_folder)]
     pub mirror_dir: Option<String>,
 }
 

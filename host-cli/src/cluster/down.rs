@@ -4,7 +4,7 @@ use super::k8s::{Key, Kind};
 use super::model::options::{Policy, Via};
 use super::model::{Exposure, Failure, Fault, NamespaceState, OwnPod, Result, Running, Unreadable};
 use super::objects::Settings;
-use super::plan::{self, mirror::Failures};
+use super::plan::{self, mirror, mirror::Failures};
 use super::session::Session;
 use super::steps::writers::Writers;
 use super::steps::{Payload, wait};
@@ -95,6 +95,9 @@ async fn release_nodes(session: &Session, injectors: Injectors, force: bool) -> 
         }
     };
     let (still_used_by, unrestored) = tokio::try_join!(survey::users(api, &running), restore)?;
+    if running.ledger.as_ref().is_some_and(|ledger| ledger.is_manual) {
+        events.warning(mirror::REMOVE_SETTINGS);
+    }
     if !unrestored.is_empty() && !force {
         let problem = Problem::new(
             "the registry files of these nodes could not be restored, so the seed stays and keeps the mirror's port",

@@ -4,7 +4,7 @@
 use super::attempts::bring_up;
 use super::model::{Fault, Inputs, Ledger, Options, Result, SeedSpec};
 use super::plan::load::NodeLoad;
-use super::plan::{self, Tried, checks, health};
+use super::plan::{self, Tried, checks, hazards, health};
 use super::session::Session;
 use super::steps::mirror::Mirrored;
 use super::steps::preflight::Preflight;
@@ -83,7 +83,7 @@ async fn pull(
 ) -> Result<Outcome> {
     let (load, images) =
         (inputs.options.load.clone().unwrap_or_default(), plan::load::with_pull_names(&inputs.content.images, &spec));
-    let mut nodes = plan::load::plan(inputs.facts.nodes.as_deref(), &load.nodes, &images, spec.is_pinned());
+    let mut nodes = plan::load::plan(inputs.facts.nodes.as_deref(), &load, &images, spec.is_pinned());
     for node in &mut nodes {
         mirrored.left_out.get(&node.name).into_iter().for_each(|why| node.give_up(&why.message));
     }
@@ -106,6 +106,7 @@ async fn use_running(session: &Session, inputs: &mut Inputs, payload: &Payload) 
     inputs.content.images = status.images;
 
     let mut spec = plan::resolve(inputs, &tried)?;
+    hazards::warnings(&spec, inputs).into_iter().for_each(|warning| session.events.warning(warning));
     refuse_for(Preflight { session, inputs, spec: &spec }.mirror().await?)?;
     if !inputs.options.dry_run {
         complete::widen(session, &spec, inputs).await?;

@@ -1,19 +1,58 @@
-//! `status --nodes`: what only a pull can tell.
+//! What only a pull can tell of a seed.
 
-use super::model::Result;
-use super::plan::health;
+use super::k8s::Object;
+use super::model::{Failure, Fault, Ledger, Node, Result};
+use super::objects::Settings;
+use super::plan::health::{self, NodeCheck};
 use super::session::Session;
 use super::steps::nodes;
 use super::survey::{self, Status};
 use crate::problem::Problem;
+use std::collections::BTreeSet;
 
-pub async fn check_nodes(session: &Session, status: &mut Status) -> Result<()> {
+/// Has nodes pull: `every_node`, or only those on which a mirror waits for its first pull.
+pub async fn status(session: &Session, every_node: bool) -> Result<Status> {
+    let read = async || session.guard(Box::pin(survey::status(&session.api, &session.seed))).await;
+    let mut status = read().await?;
+    let unproved = status.mirror.as_ref().map(|ledger| ledger.unproved.clone()).unwrap_or_default();
+    if !every_node && unproved.is_empty() {
+        return Ok(status);
+    }
     let unlisted =
         Problem::new("--nodes needs the permission to list nodes").hint("docs/rbac/ has the role ociseed-survey");
-    let known = survey::nodes(&session.api).await?.ok_or(unlisted)?;
-    session.events.step("Having each node pull from the seed");
-    let checks = nodes::check(session, &status.spec, status.mirror.as_ref(), &known).await?;
+    let Some(mut known) = survey::nodes(&session.api).await? else {
+        return if every_node { Err(unlisted.into()) } else { Ok(status) };
+    };
+    known.retain(|node: &Node| every_node || (unproved.contains(&node.name) && !node.is_down()));
+    session.events.step(if every_node {
+        "Having each node pull from the seed"
+    } else {
+        "Trying the mirror with a pull"
+    });
+    let checks = match nodes::check(session, &status.spec, status.mirror.as_ref(), &known).await {
+        // A user who may only look is told that nothing is proved.
+        Err(Failure { fault: Fault::Refused(_), .. }) if !every_node => return Ok(status),
+        outcome => outcome?,
+    };
+    let works = |check: &&NodeCheck| check.reach.is_ok() && matches!(check.mirror, Some(Ok(())));
+    let proved = BTreeSet::from_iter(checks.iter().filter(works).map(|check| check.name.clone()));
+    if let Some(ledger) = status.mirror.as_ref().filter(|_| !unproved.is_disjoint(&proved)) {
+        note_proved(session, ledger, &proved).await;
+    }
+    // These pulls have taken the place of what the ledger says.
+    status.unproved = None;
     status.problems.extend(health::of_nodes(&session.seed, &checks));
-    status.nodes = Some(checks);
-    Ok(())
+    status.nodes = every_node.then_some(checks);
+    Ok(status)
+}
+
+/// It takes no lock: the write fails if a run has changed the ledger meanwhile. The next `status` then pulls again.
+async fn note_proved(session: &Session, seen: &Ledger, proved: &BTreeSet<String>) -> Option<()> {
+    let Session { api, seed, .. } = session;
+    let live = api.get_object(&Ledger::key(seed)).await.ok()??;
+    let mut ledger = Ledger::parse(seed, serde_json::from_value(live.to_json()).ok()?).ok()??;
+    ledger.unproved.retain(|node| !proved.contains(node));
+    let object = Object::from(&Settings::without_pods(seed, &ledger.policy).ledger(&ledger));
+    let is_same_mirror = (ledger.port, &ledger.hosts) == (seen.port, &seen.hosts);
+    api.replace(&is_same_mirror.then(|| object.updating(&live, |_| false))?).await.ok().map(drop)
 }

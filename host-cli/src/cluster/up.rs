@@ -3,6 +3,8 @@
 use super::attempts::{Proof, bring_up};
 use super::model::{Inputs, Ledger, Options, Result, SeedSpec};
 use super::plan::changes::{Changes, changes};
+use super::plan::manual::{self, Instructions};
+use super::plan::mirror;
 use super::session::{Phase, Session};
 use super::steps::{Payload, complete, finish, keep, open};
 use crate::images::{Images, Summary};
@@ -22,6 +24,8 @@ pub struct Outcome {
     pub bytes: Option<u64>,
     pub images: Vec<Summary>,
     pub mirror: Option<Ledger>,
+    /// What the operator is to apply, for a manual mirror.
+    pub instructions: Vec<Instructions>,
 }
 
 pub async fn up(session: &Session, options: &Options, images: Images, injectors: Injectors) -> Result<Outcome> {
@@ -99,7 +103,10 @@ async fn complete(
 }
 
 fn outcome(inputs: &Inputs, payload: &Payload, spec: SeedSpec, proof: Proof) -> Outcome {
+    // A dry run has no ledger.
+    let planned = spec.mirror.as_ref().map(|asked| mirror::ledger(&spec, asked, inputs, |_| true).0);
     Outcome {
+        instructions: manual::instructions(&spec, planned.as_ref(), inputs.facts.known_nodes()),
         has_replaced: inputs.running.finished().is_some(),
         changes: changes(inputs, &spec),
         bytes: payload.bytes_for(&spec, inputs),

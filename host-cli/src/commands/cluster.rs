@@ -5,6 +5,7 @@ use crate::cli;
 use crate::cluster::api::{self, Api};
 use crate::cluster::model::options::Via;
 use crate::cluster::model::{Exposure, Failure, Fault, Ledger, Seed, SeedSpec};
+use crate::cluster::plan::manual::Instructions;
 use crate::images::Summary;
 use crate::interrupt::Interrupted;
 use anyhow::Result;
@@ -47,6 +48,12 @@ pub(super) fn who_can_pull(spec: &SeedSpec) -> String {
 
 pub(super) fn host_list(mirror: &Ledger) -> String {
     mirror.hosts.iter().cloned().collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn add_instructions(json: &mut Value, all: &[Instructions]) {
+    if !all.is_empty() {
+        json["mirrorSettings"] = json!(all);
+    }
 }
 
 pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summary]) -> Value {

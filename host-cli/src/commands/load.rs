@@ -22,6 +22,7 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
         parallel: arguments.parallel.into(),
         has_sources: up.sources.has_any(),
         keeps: arguments.keep,
+        is_forced: arguments.force,
     };
     if !load.has_sources && !up.sources.verify_key.is_empty() {
         bail!(WrongCall(format!("--verify-key checks a SOURCE; for the running seed, give seed://{}", options.seed)));

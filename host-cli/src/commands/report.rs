@@ -1,6 +1,6 @@
 //! Tells what `up`, `add` or `rm` has changed, or would.
 
-use super::cluster::{host_list, seed_json, who_can_pull};
+use super::cluster::{add_instructions, host_list, seed_json, who_can_pull};
 use super::{Context, pull_names, pulled_from};
 use crate::cluster::model::Options;
 use crate::cluster::plan::changes::{Changes, Setting};
@@ -31,8 +31,15 @@ pub fn report(outcome: &Outcome, options: &Options, unheld: u64, context: &Conte
     losses.into_iter().chain(stale_tags(changes, options)).for_each(|warning| events.warning(warning.to_string()));
     events.note(who_can_pull(spec));
     if let Some(mirror) = &outcome.mirror {
+        let when = match (mirror.unproved.is_empty(), mirror.is_manual) {
+            (true, _) => "too".into(),
+            (false, true) => {
+                format!("once the nodes have the settings below; {} shows that", spec.seed.command("status --nodes"))
+            }
+            (false, false) => "once CRI-O is reloaded".into(),
+        };
         events.note(format!(
-            "The original names work too. Until `down`, the seed's tags shadow those of {}.",
+            "The original names work {when}. Until `down`, the seed's tags shadow those of {}.",
             host_list(mirror)
         ));
     }
@@ -44,7 +51,9 @@ pub fn report(outcome: &Outcome, options: &Options, unheld: u64, context: &Conte
     json["replicas"] = json!({"wanted": spec.replicas, "full": outcome.full});
     json["changes"] = json!(changes);
     json["changes"]["bytes"] = json!(bytes);
-    context.terminal.result(&json, &pull_names(images))
+    add_instructions(&mut json, &outcome.instructions);
+    let settings = Vec::from_iter(outcome.instructions.iter().map(ToString::to_string)).join("\n");
+    context.terminal.result(&json, &if settings.is_empty() { pull_names(images) } else { settings })
 }
 
 fn setting_line(Setting { name, from, to }: &Setting) -> String {

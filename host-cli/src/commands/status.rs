@@ -1,6 +1,6 @@
 //! `status` and `repair`: how a seed is doing.
 
-use super::cluster::{host_list, seed_json, told};
+use super::cluster::{add_instructions, host_list, seed_json, told};
 use super::output::{image_table, table};
 use super::{Context, pulled_from};
 use crate::cli;
@@ -25,11 +25,8 @@ pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()>
     if arguments.all_namespaces {
         return context.interrupt.unless(list(&api, &options.seed, context)).await;
     }
-    let mut status = read(&api, &options.seed, context).await?;
-    if arguments.nodes {
-        let session = Session::new(&api, &options, &context.events, &context.interrupt);
-        cluster::status::check_nodes(&session, &mut status).await.map_err(told(&options.seed))?;
-    }
+    let session = Session::new(&api, &options, &context.events, &context.interrupt);
+    let status = cluster::status::status(&session, arguments.nodes).await.map_err(told(&options.seed))?;
     context.terminal.result(&json(&status), &text(&status))?;
     status.trouble().map_or(Ok(()), |problem| Err(problem.into()))
 }
@@ -44,15 +41,16 @@ pub async fn repair(arguments: cli::Repair, context: &Context<'_>) -> Result<()>
         context.events.note("Nothing known is in the way of a repair");
     }
     // It says that the seed is healthy only once it has seen that.
-    let status = read(&api, &options.seed, context).await?;
+    let session = Session::new(&api, &options, &context.events, &context.interrupt);
+    let status = match options.dry_run {
+        true => session.guard(Box::pin(survey::status(&api, &options.seed))).await,
+        false => cluster::status::status(&session, false).await,
+    };
+    let status = status.map_err(told(&options.seed))?;
     let mut json = json(&status);
     (json["proved"], json["dryRun"]) = (json!(outcome.proved), options.dry_run.into());
     context.terminal.result(&json, &text(&status))?;
     status.trouble().filter(|_| !options.dry_run).map_or(Ok(()), |problem| Err(problem.into()))
-}
-
-async fn read(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Status> {
-    context.interrupt.unless(async { survey::status(api, seed).await.map_err(told(seed)) }).await
 }
 
 async fn list(api: &Api, like: &Seed, context: &Context<'_>) -> Result<()> {
@@ -93,7 +91,7 @@ async fn list(api: &Api, like: &Seed, context: &Context<'_>) -> Result<()> {
 }
 
 fn health(status: &Status) -> &'static str {
-    if status.problems.is_empty() { "healthy" } else { "unhealthy" }
+    if status.troubles().is_empty() { "healthy" } else { "unhealthy" }
 }
 
 fn full(status: &Status) -> usize {
@@ -111,14 +109,15 @@ fn problem_json(Trouble { problem, command }: &Trouble) -> Value {
 fn json(status: &Status) -> Value {
     let spec = &status.spec;
     let mut json = seed_json(spec, status.mirror.as_ref(), &pulled_from(status.images.clone(), &spec.registry()));
-    (json["healthy"], json["node"]) = (status.problems.is_empty().into(), json!(status.node));
-    json["problems"] = status.problems.iter().map(problem_json).collect();
+    (json["healthy"], json["node"]) = (status.troubles().is_empty().into(), json!(status.node));
+    json["problems"] = status.troubles().into_iter().map(problem_json).collect();
     json["replicas"] = json!({"wanted": spec.replicas, "full": full(status), "pods": status.replicas});
     (json["missing"], json["keep"]) = (json!(status.missing), spec.keep.is_some().into());
     if let Some(nodes) = &status.nodes {
-        let node = |own: &NodeCheck| json!({"name": own.name, "reach": own.reach.is_ok(), "mirror": own.mirror.as_ref().map(Result::is_ok)});
+        let node = |own: &NodeCheck| json!({"name": own.name, "distribution": own.distribution, "reach": own.reach.is_ok(), "mirror": own.mirror.as_ref().map(Result::is_ok)});
         json["nodes"] = nodes.iter().map(node).collect();
     }
+    add_instructions(&mut json, &status.instructions);
     json
 }
 
@@ -150,11 +149,12 @@ fn text(status: &Status) -> String {
         }
     }
     if let Some(nodes) = &status.nodes {
-        let word = |outcome: Option<&Result<(), String>>| {
+        let word = |outcome: Option<&Result<(), Problem>>| {
             outcome.map_or("-", |own| if own.is_ok() { "yes" } else { "no" }).into()
         };
         let rows = nodes.iter().map(|own| [own.name.clone(), word(Some(&own.reach)), word(own.mirror.as_ref())]);
         text += &format!("\n{}", table(["NODE", "REACH", "MIRROR"], rows));
     }
+    text.extend(status.instructions.iter().map(|own| format!("\n{own}")));
     text
 }

@@ -61,7 +61,7 @@ fn add_keeps_each_setting_that_no_flag_changes() {
     let mut inputs = two_nodes();
     let flags = &mut inputs.options;
     (flags.via, flags.port, flags.replicas) = (Some(Via::Secret), Some(30060), Some(2));
-    flags.mirror = Some(MirrorOptions { port: Some(5060), folder: Some("/a/b".into()) });
+    flags.mirror = Some(MirrorOptions { config: None, port: Some(5060), folder: Some("/a/b".into()) });
     (flags.policy.labels, flags.policy.priority_class) = ([("a".into(), "b".into())].into(), Some("high".into()));
     let old = spec(&inputs);
     inputs.running = running(&old);

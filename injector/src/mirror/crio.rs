@@ -45,6 +45,12 @@ pub fn files(root: &Path, mirror: &Mirror) -> Result<Vec<File>, String> {
             body += &with_mirror(&table, host, mirror)?;
         }
     }
+    if let Some(seed) = mirror.seed.map(|own| own.to_string())
+        && !mirror.hosts.contains(&seed)
+        && site.iter().all(|table| table.prefix() != seed)
+    {
+        body += &format!("[[registry]]\nlocation = \"{seed}\"\ninsecure = true\n");
+    }
     let mut file = File::read(root, &path(root))?;
     file.block = Some((file.text.len(), body));
     Ok(vec![file])

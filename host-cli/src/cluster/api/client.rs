@@ -70,11 +70,20 @@ struct Call {
     body: Bytes,
     /// Nothing has answered at this address yet, so it gets less patience.
     is_first: bool,
+    user: Option<&'static str>,
 }
 
 impl Call {
     fn get(path: String) -> Self {
-        Self { method: Method::GET, path, accept: JSON, content_type: JSON, body: Bytes::new(), is_first: false }
+        Self {
+            method: Method::GET,
+            path,
+            accept: JSON,
+            content_type: JSON,
+            body: Bytes::new(),
+            is_first: false,
+            user: None,
+        }
     }
 
     fn with(method: Method, path: String, body: impl Serialize) -> Self {
@@ -97,6 +106,11 @@ impl Api {
 
     pub fn in_namespace(&self, namespace: &str) -> Self {
         Self::new(self.client.clone(), namespace, &self.events)
+    }
+
+    /// The one that kubectl would work in.
+    pub fn context_namespace(&self) -> &str {
+        self.client.default_namespace()
     }
 
     /// Checks that an API server answers.
@@ -125,6 +139,11 @@ impl Api {
             Err(error) if error.cause == Cause::NotFound => Ok(None),
             other => other.map(Some),
         }
+    }
+
+    /// One try, for what we can do without.
+    pub async fn get_once<T: DeserializeOwned>(&self, path: String) -> Option<T> {
+        serde_json::from_slice(&self.send_once(&Call::get(path)).await.ok()?).ok()
     }
 
     pub async fn list<K: Typed>(&self, filter: &Filter) -> Result<Vec<K>> {
@@ -197,10 +216,15 @@ impl Api {
     }
 
     /// Has admission judge the object. Nothing is stored.
-    pub async fn dry_run<T: DeserializeOwned>(&self, mut object: Object) -> Result<T> {
+    pub async fn dry_run<T: DeserializeOwned>(&self, object: Object) -> Result<T> {
+        self.dry_run_as(None, object).await
+    }
+
+    /// The same, as if another `user` asked.
+    pub async fn dry_run_as<T: DeserializeOwned>(&self, user: Option<&'static str>, mut object: Object) -> Result<T> {
         object.metadata.namespace = object.kind.is_namespaced().then(|| self.namespace.clone());
         let path = format!("{}?dryRun=All", self.collection(object.kind));
-        self.send(Call::with(Method::POST, path, object.to_json())).await
+        self.send(Call { user, ..Call::with(Method::POST, path, object.to_json()) }).await
     }
 
     /// The object's metadata states the version that it replaces.
@@ -224,7 +248,7 @@ impl Api {
         }
     }
 
-    /// Asks the authorization API a question about ourselves. The answer is in the result's status.
+    /// Asks the authorization API a question. The answer is in the result's status.
     pub async fn review<K: k8s_openapi::Resource + Serialize + DeserializeOwned>(&self, question: K) -> Result<K> {
         self.send(Call::with(Method::POST, collection_path((K::API_VERSION, K::URL_PATH_SEGMENT), None), question))
             .await
@@ -233,10 +257,11 @@ impl Api {
     async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         let backoff =
             ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(Duration::from_secs(3));
-        let gives_up_at = Instant::now() + if call.is_first { Duration::from_secs(4) } else { SILENCE * 2 };
+        let started = Instant::now();
         let is_worth_retrying = |error: &ApiError| {
             let has_answered = call.is_first && error.code.is_some();
-            error.cause == Cause::Unavailable && (has_answered || Instant::now() < gives_up_at)
+            let patience = if call.is_first || error.is_of_a_webhook() { Duration::from_secs(4) } else { SILENCE * 2 };
+            error.cause == Cause::Unavailable && (has_answered || started.elapsed() < patience)
         };
         let body = (|| self.send_once(&call))
             .retry(backoff.with_max_times(10).with_jitter())
@@ -252,6 +277,7 @@ impl Api {
         self.events.detail(format!("{} {}", call.method, call.path));
         let request = http::Request::builder().method(&call.method).uri(&call.path);
         let request = request.header(header::ACCEPT, call.accept).header(header::CONTENT_TYPE, call.content_type);
+        let request = call.user.into_iter().fold(request, |request, user| request.header("impersonate-user", user));
         let request = request.body(call.body.clone().into()).map_err(|cause| ApiError::new(Cause::Unusable, cause))?;
         let silence = if call.is_first { SILENCE / 4 } else { SILENCE };
         let upload = Duration::from_secs(call.body.len() as u64 / SLOWEST_BYTES_A_SECOND);

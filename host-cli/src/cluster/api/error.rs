@@ -60,6 +60,11 @@ impl ApiError {
         Self { retry_after: seconds.map(Duration::from_secs), ..Self::answered(response.status.as_u16(), message) }
     }
 
+    /// The API server works, but a webhook that it must ask does not answer.
+    pub fn is_of_a_webhook(&self) -> bool {
+        self.message.contains("failed calling webhook")
+    }
+
     pub fn unanswered() -> Self {
         Self::new(Cause::Unavailable, "no answer in time")
     }

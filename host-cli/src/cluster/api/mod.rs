@@ -4,13 +4,15 @@ mod client;
 mod connect;
 mod error;
 pub mod forward;
+mod kubeconfig;
 mod protobuf;
 mod tunnel;
 mod watch;
 
 pub use client::{Api, Filter, collection_path};
-pub use connect::{Connection, connect};
+pub use connect::connect;
 pub use error::{ApiError, Cause, unless_forbidden};
+pub use kubeconfig::Connection;
 pub use tunnel::Exec;
 #[cfg(test)]
 pub use tunnel::Tunnels;

@@ -188,7 +188,24 @@ impl Attempt<'_> {
             && spec.replicas == 1
             && inputs.options.probe == Probe::One
             && inputs.options.load.is_none();
-        let nodes = match prove::prove(session, spec, inputs, tried, objects.revision(), pod.node()).await {
+        let prove = async || prove::prove(session, spec, inputs, tried, objects.revision(), pod.node()).await;
+        let mut mirrored = None;
+        let mut proved = prove().await;
+        // A mirror's settings also let the runtime reach the seed's own address.
+        if spec.mirror.is_some() && proved.as_ref().is_err_and(|failure| failure.fault == Fault::Runtime) {
+            session.events.failed();
+            let started = mirrored.insert(mirror::start(session, payload, spec, inputs).await?);
+            proved = match started.ledger.as_ref().is_some_and(|ledger| !ledger.unproved.is_empty()) {
+                true => {
+                    session.events.warning(
+                        "no node has pulled from the seed yet, since its runtime needs the new settings first",
+                    );
+                    Ok(Vec::new())
+                }
+                false => prove().await,
+            };
+        }
+        let nodes = match proved {
             Err(failure) if is_optional && failure.refusal() == Some(Refusal::OverQuota) => {
                 session.events.failed();
                 let why = failure.problem.message;
@@ -199,7 +216,8 @@ impl Attempt<'_> {
             }
             outcome => outcome?,
         };
-        let mirrored = mirror::start(session, payload, spec, inputs).await?;
+        let mirrored =
+            if let Some(own) = mirrored { own } else { mirror::start(session, payload, spec, inputs).await? };
         allowance.lift();
         Ok(Proof { nodes, mirrored, ..Default::default() })
     }

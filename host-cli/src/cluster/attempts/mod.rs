@@ -5,7 +5,7 @@ mod attempt;
 pub use attempt::Proof;
 
 use super::model::{Inputs, Result, SeedSpec};
-use super::plan::{self, Tried, checks, limits, replicas, transport};
+use super::plan::{self, Tried, checks, hazards, limits, replicas, transport};
 use super::session::{Phase, Session};
 use super::steps::allowance::Allowance;
 use super::steps::preflight::Preflight;
@@ -20,6 +20,7 @@ pub async fn bring_up(session: &Session, inputs: &mut Inputs, payload: &mut Payl
     checks::warnings(inputs).into_iter().for_each(|warning| events.warning(warning));
     let mut spec = preflight(session, inputs, payload, &mut tried, problems).await?;
     transport::outgrowth(&spec, inputs).into_iter().for_each(|note| events.note(note));
+    hazards::warnings(&spec, inputs).into_iter().for_each(|warning| events.warning(warning));
     if inputs.options.dry_run {
         replicas::shortfall(&spec, inputs, &tried).into_iter().for_each(|why| events.warning(why));
         return Ok((spec, Proof::default()));

@@ -132,6 +132,12 @@ impl Object {
         Key::new(self.kind, self.metadata.name())
     }
 
+    /// The pod that it is, or that its template describes.
+    pub fn pod(&self) -> Option<Pod> {
+        let spec = self.fields.pointer(if self.kind == Kind::Pod { "/spec" } else { "/spec/template/spec" })?;
+        Some(Pod { spec: Deserialize::deserialize(spec).ok(), ..Default::default() })
+    }
+
     /// A Deployment with another number of pods, and with its template untouched.
     pub fn scaled(mut self, replicas: u32) -> Self {
         self.fields["spec"]["replicas"] = replicas.into();

@@ -14,12 +14,14 @@ pub enum Refusal {
     PortTaken,
     PortOutOfRange,
     PodSecurity,
+    /// OpenShift's security context constraints.
+    Scc,
     /// An admission webhook or policy.
     Policy,
     Other,
 }
 
-const SIGNS: [(&str, Refusal); 13] = [
+const SIGNS: [(&str, Refusal); 15] = [
     ("because it is being terminated", Refusal::NamespaceIsTerminating),
     ("error looking up service account", Refusal::NoServiceAccount),
     ("exceeded quota", Refusal::OverQuota),
@@ -30,6 +32,8 @@ const SIGNS: [(&str, Refusal); 13] = [
     ("PriorityClass", Refusal::NoPriorityClass),
     ("already allocated", Refusal::PortTaken),
     ("valid range", Refusal::PortOutOfRange),
+    ("security context constraint", Refusal::Scc),
+    ("cannot impersonate", Refusal::Permission),
     ("PodSecurity", Refusal::PodSecurity),
     ("cannot create resource", Refusal::Permission),
     ("denied", Refusal::Policy),

@@ -37,6 +37,13 @@ impl Selector {
         terms.map(requirement).collect::<Result<_, _>>().map(Self)
     }
 
+    /// From a LabelSelector, which the API server has validated.
+    pub fn from_json(json: &serde_json::Value) -> Self {
+        let exact = Labels::deserialize(&json["matchLabels"]).unwrap_or_default().into_iter();
+        let exact = exact.map(|(key, value)| Requirement { key, operator: Operator::In, values: vec![value] });
+        Self(exact.chain(Vec::deserialize(&json["matchExpressions"]).unwrap_or_default()).collect())
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|Requirement { key, operator, values }| match (operator, labels.get(key)) {
             (Operator::In, value) => value.is_some_and(|value| values.contains(value)),

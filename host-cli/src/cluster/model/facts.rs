@@ -26,11 +26,30 @@ pub struct OtherSeed {
     pub port: u16,
 }
 
+/// Where objects are tried while their own namespace does not exist.
+#[derive(Clone, Debug)]
+pub struct StandIn {
+    pub namespace: String,
+    /// The webhooks and policies that treat it otherwise than the new one. `None` if that is not known.
+    pub unlike: Option<Vec<String>>,
+}
+
+impl StandIn {
+    pub const USUAL: &str = "default";
+}
+
+impl Default for StandIn {
+    fn default() -> Self {
+        Self { namespace: Self::USUAL.into(), unlike: None }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub namespace: NamespaceState,
     /// `None` if we may not list them.
     pub nodes: Option<Vec<Node>>,
+    pub stand_in: StandIn,
     pub is_openshift: bool,
     pub rights: Rights,
     pub other_seeds: Vec<OtherSeed>,

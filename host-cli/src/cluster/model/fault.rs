@@ -18,6 +18,12 @@ pub enum Fault {
     NoPodNetwork,
     /// A folder of the node that a pod mounts is not there.
     NoFolder,
+    /// A writer may not change the node's files without capabilities.
+    NoAccess,
+    /// A webhook has changed a pod so that it cannot do its job.
+    Webhook,
+    /// A setting of a node's runtime keeps it from the seed, whichever the exposure.
+    Runtime,
     /// A pod would fail the same way anywhere.
     Pod,
     /// No node is left to try.
@@ -67,6 +73,9 @@ impl Failure {
             Refusal::PortOutOfRange => "choose a port in that range with --port",
             Refusal::Policy => {
                 "--label, --annotation, --priority-class, --requests and --limits add what a policy demands"
+            }
+            Refusal::Scc => {
+                "relays need the SCC hostnetwork-v2, and --mirror needs privileged; docs/clusters.md has the command"
             }
             _ => return Self::new(Fault::Refused(refusal), Problem::new(message)),
         };

@@ -1,6 +1,7 @@
 //! Which nodes may hold a seed's block, and how to reach it there. It is stored before any node is touched, so that
 //! `down` finds them after a crash. Later releases must be able to read it.
 
+use super::fault::Fault;
 use super::node::Node;
 use super::options::Policy;
 use super::seed::{Component, Seed, registry_address};
@@ -13,6 +14,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +26,15 @@ pub struct Ledger {
     pub pull_secrets: Vec<String>,
     pub policy: Policy,
     pub on_host_network: bool,
+    /// The seed's own port, which a runtime's settings may keep it from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed_port: Option<u16>,
+    /// The operator applies the settings, so `nodes` has none of this mirror's.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_manual: bool,
+    /// The nodes that wait for the operator to reload CRI-O or apply the settings, and have not pulled since.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unproved: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -35,6 +46,12 @@ pub struct Entry {
     pub makes_folder: bool,
     pub arch: Arch,
     pub carrier: String,
+    /// `folder` is the distribution's own: neither the runtime's usual one, nor one that the user named.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_distributions: bool,
+    /// The files belong to another user or group than root.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub needs_capabilities: bool,
 }
 
 impl Ledger {
@@ -95,6 +112,23 @@ impl Entry {
 
     fn of(joiner: &ObjectMeta) -> Option<Self> {
         stored::parse(joiner.annotation(Self::ANNOTATION)?).ok()
+    }
+
+    /// What to try after a writer has met `fault`.
+    pub fn after(&self, fault: &Fault) -> Option<Self> {
+        let own = self.clone();
+        match fault {
+            Fault::NoFolder if !self.makes_folder => Some(Self { makes_folder: true, ..own }),
+            // A distribution can be set up with the node's own runtime.
+            Fault::NoFolder if self.is_distributions => Some(Self {
+                folder: self.runtime.usual_folder().into(),
+                makes_folder: false,
+                is_distributions: false,
+                ..own
+            }),
+            Fault::NoAccess if !self.needs_capabilities => Some(Self { needs_capabilities: true, ..own }),
+            _ => None,
+        }
     }
 
     pub fn has_same_files(&self, other: &Self) -> bool {

@@ -1,5 +1,7 @@
 //! Nodes and their pods, reduced to what placement needs.
 
+use super::distribution::{Distribution, Signs};
+use super::kubelet::{Disks, PULL_RECORDS_SINCE};
 use crate::cluster::k8s::Labels;
 use crate::cluster::k8s::quantity::thousandths;
 use crate::injectors::Arch;
@@ -54,6 +56,10 @@ pub struct Node {
     pub runtime: String,
     /// The 34 of its kubelet's `v1.34.1`.
     pub minor_version: u32,
+    pub distribution: Distribution,
+    /// Its kubelet has `KubeletEnsureSecretPulledImages` on.
+    pub keeps_pull_records: bool,
+    pub disks: Option<Disks>,
     pub addresses: Vec<IpAddr>,
     pub health: Health,
     pub is_cordoned: bool,
@@ -83,9 +89,11 @@ impl Tenant {
                 .any(|status| status.name == name && status.state.as_ref().is_some_and(|state| state.running.is_some()))
         };
         let running = spec.containers.iter().filter(|container| is_running(&container.name));
+        // A pod that runs is past its init containers, so their images were there too.
+        let finished = spec.init_containers.iter().flatten().filter(|_| status.phase.as_deref() == Some("Running"));
         Some(Self {
             requests: requests.flat_map(amounts).chain([("pods".into(), 1000)]).collect(),
-            running_images: running.filter_map(|container| container.image.clone()).collect(),
+            running_images: running.chain(finished).filter_map(|container| container.image.clone()).collect(),
             has_pull_secrets: spec.image_pull_secrets.is_some_and(|secrets| !secrets.is_empty()),
             node: spec.node_name?,
         })
@@ -109,13 +117,23 @@ impl Node {
             names.sort_by_key(|name| name.contains('@'));
             Some(NodeImage { names, size: image.size_bytes, access: Access::Unknown })
         };
+        let labels = node.metadata.labels.unwrap_or_default();
+        let minor_version = info.kubelet_version.split('.').nth(1).and_then(|own| own.parse().ok()).unwrap_or(0);
         Some(Self {
             name: node.metadata.name?,
-            labels: node.metadata.labels.unwrap_or_default(),
+            distribution: Distribution::of(Signs {
+                labels: &labels,
+                kubelet_version: &info.kubelet_version,
+                os_image: &info.os_image,
+                provider_id: &spec.provider_id.unwrap_or_default(),
+            }),
+            labels,
             os: info.operating_system,
             arch: info.architecture,
             runtime: info.container_runtime_version,
-            minor_version: info.kubelet_version.split('.').nth(1).and_then(|own| own.parse().ok()).unwrap_or(0),
+            minor_version,
+            keeps_pull_records: minor_version >= PULL_RECORDS_SINCE,
+            disks: None,
             addresses: addresses.iter().filter_map(|address| address.address.parse().ok()).collect(),
             health: health(&status.conditions.unwrap_or_default()),
             is_cordoned: spec.unschedulable == Some(true),
@@ -148,6 +166,17 @@ impl Node {
         self.images.iter().any(|own| own.is_called(image))
     }
 
+    /// The first numbers of its runtime's version.
+    pub fn runtime_version(&self) -> Vec<u32> {
+        let version = self.runtime.split_once("://").unwrap_or_default().1.trim_start_matches('v');
+        version.split(|c: char| !c.is_ascii_digit()).take(3).map_while(|part| part.parse().ok()).collect()
+    }
+
+    /// The name under which it has pulled `image` from a seed, if it has.
+    pub fn seeded_name_of(&self, image: &str) -> Option<&String> {
+        self.images.iter().filter(|own| own.is_called(image)).find_map(NodeImage::seeded_name)
+    }
+
     pub fn can_run_the_probe(&self) -> bool {
         self.is_alive_linux() && Arch::from_name(&self.arch).is_some()
     }
@@ -162,7 +191,15 @@ impl Node {
     }
 }
 
+pub fn is_on_loopback(image: &str) -> bool {
+    ["127.0.0.1:", "localhost:", "[::1]:"].iter().any(|host| image.starts_with(host))
+}
+
 impl NodeImage {
+    pub fn seeded_name(&self) -> Option<&String> {
+        self.names.iter().find(|name| is_on_loopback(name))
+    }
+
     pub fn is_called(&self, name: &str) -> bool {
         self.names.iter().any(|own| own == name) || {
             let full = ImageName::full(name).map(|full| full.to_string());

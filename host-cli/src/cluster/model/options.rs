@@ -69,8 +69,17 @@ pub struct Policy {
     pub pod_security: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum MirrorConfig {
+    /// A marked block in each node's registry files
+    Files,
+    /// Write nothing to nodes, and print the settings in the distribution's own form
+    Manual,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct MirrorOptions {
+    pub config: Option<MirrorConfig>,
     pub port: Option<u16>,
     /// In place of the runtime's usual one.
     pub folder: Option<String>,
@@ -85,6 +94,8 @@ pub struct Load {
     pub has_sources: bool,
     /// The seed stays, and pods hold the images on the nodes.
     pub keeps: bool,
+    /// Also the images whose preloaded copies a pull would spoil.
+    pub is_forced: bool,
 }
 
 /// Where `None`, a running seed keeps what it has. Only a mirror must be asked for each time.

@@ -44,6 +44,8 @@ pub const NEEDS: [(Purpose, Kind, &str, &[&str]); 15] = [
 pub struct Rights {
     /// For each resource that falls short: what for, and the verbs that are missing.
     pub gaps: Vec<(Purpose, String)>,
+    /// The namespace of the kubeconfig's context, if the user may make a seed there and not where it was asked for.
+    pub better_namespace: Option<String>,
 }
 
 impl Rights {
@@ -61,6 +63,10 @@ impl Rights {
             true => "name a namespace that exists with -n; docs/rbac/ has the least roles for each mode",
             false => "ask for those permissions; docs/rbac/ has the least roles for each mode",
         };
+        let hint = self
+            .better_namespace
+            .as_ref()
+            .map_or(hint.into(), |own| format!("you have them in your context's namespace, so pass -n {own}"));
         let problem = Problem::new(format!("in namespace {namespace}, you lack the permission to:")).details(gaps);
         (!problem.details.is_empty()).then(|| problem.hint(hint))
     }

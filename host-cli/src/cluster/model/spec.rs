@@ -167,6 +167,8 @@ pub struct Mirror {
     /// The registries that it stands for.
     #[serde(default)]
     pub hosts: BTreeSet<String>,
+    #[serde(default, rename = "isManual")]
+    pub is_manual: bool,
 }
 
 impl SeedSpec {

@@ -2,7 +2,7 @@
 
 use super::metadata::{Settings, with};
 use super::registry::selecting;
-use crate::cluster::model::Component;
+use crate::cluster::model::{Component, mutation};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet};
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -19,7 +19,7 @@ pub fn daemon_set(settings: Settings, component: Component, id: &str, mut templa
         revision_history_limit: Some(0),
         update_strategy: Some(DaemonSetUpdateStrategy { type_: Some("RollingUpdate".into()), rolling_update }),
         selector: selecting(with(&settings.seed.labels(component), [(GROUP, id)])),
-        template,
+        template: mutation::with_list(template),
         min_ready_seconds: None,
     };
     DaemonSet { metadata: settings.metadata(&format!("-{id}"), component), spec: Some(spec), status: None }

@@ -16,6 +16,22 @@ use std::collections::BTreeMap;
 
 pub const INJECTOR_PATH: &str = "/seed/bin/ociseed-injector";
 const NOBODY: i64 = 65532;
+/// A mesh or an agent would add a container whose image the node cannot pull, or demand mTLS of the runtime.
+const OPT_OUT_LABELS: [(&str, &str); 4] = [
+    ("sidecar.istio.io/inject", "false"),
+    ("istio.io/dataplane-mode", "none"),
+    ("kuma.io/sidecar-injection", "disabled"),
+    ("admission.datadoghq.com/enabled", "false"),
+];
+const OPT_OUT_ANNOTATIONS: [(&str, &str); 7] = [
+    ("sidecar.istio.io/inject", "false"),
+    ("linkerd.io/inject", "disabled"),
+    ("consul.hashicorp.com/connect-inject", "false"),
+    ("openservicemesh.io/sidecar-injection", "disabled"),
+    ("appmesh.k8s.aws/sidecarInjectorWebhook", "disabled"),
+    ("injector.nsm.nginx.com/auto-inject", "false"),
+    ("dynatrace.com/inject", "false"),
+];
 
 #[derive(Clone)]
 pub struct Resources {
@@ -142,11 +158,8 @@ impl<'a> Draft<'a> {
     }
 
     pub fn template(&self, component: Component, revision: &str) -> core::PodTemplateSpec {
-        // A mesh would add a sidecar whose image the node cannot pull, or demand mTLS of the runtime.
-        let istio = ("sidecar.istio.io/inject", "false");
-        let labels =
-            with(&self.settings.labels(component), [istio, ("istio.io/dataplane-mode", "none"), (REVISION, revision)]);
-        let annotations = with(&self.settings.policy.annotations, [istio, ("linkerd.io/inject", "disabled")]);
+        let labels = with(&with(&self.settings.labels(component), OPT_OUT_LABELS), [(REVISION, revision)]);
+        let annotations = with(&self.settings.policy.annotations, OPT_OUT_ANNOTATIONS);
         core::PodTemplateSpec {
             metadata: Some(ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..Default::default() }),
             spec: Some(core::PodSpec { containers: vec![self.finished_container()], ..self.spec.clone() }),

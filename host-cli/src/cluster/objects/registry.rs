@@ -8,7 +8,7 @@ use crate::cluster::k8s::{Labels, Metadata, Object};
 use crate::cluster::model::options::{Selection, Via};
 use crate::cluster::model::seed::REVISION;
 use crate::cluster::model::spec::POD_PORT;
-use crate::cluster::model::{Component, Exposure, SeedSpec, record};
+use crate::cluster::model::{Component, Exposure, SeedSpec, mutation, record};
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::networking::v1::{
@@ -77,7 +77,7 @@ pub fn deployment(spec: &SeedSpec) -> Deployment {
         revision_history_limit: Some(0),
         strategy: Some(DeploymentStrategy { type_: Some("RollingUpdate".into()), rolling_update }),
         selector: selecting(spec.seed.labels(Component::Registry)),
-        template: pod.template(Component::Registry, &revision),
+        template: mutation::with_list(pod.template(Component::Registry, &revision)),
         ..Default::default()
     };
     Deployment { metadata, spec: Some(spec), status: None }

@@ -12,8 +12,9 @@ use crate::cluster::model::spec::{RelayGroup, Relays};
 use crate::cluster::model::{Component, Entry, Ledger, Node, Seed, SeedSpec};
 use crate::runtime::Runtime;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Container, Probe, TCPSocketAction};
+use k8s_openapi::api::core::v1::{Container, PodTemplateSpec, Probe, TCPSocketAction};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use std::collections::BTreeMap;
 
 pub struct Relay {
     pub daemon_set: DaemonSet,
@@ -58,29 +59,69 @@ fn relay(spec: &SeedSpec, relays: &Relays, group: &RelayGroup, component: Compon
     Relay { daemon_set, group: group.clone(), revision }
 }
 
-/// For each group of relays, a pod that gives every node its registry files when the node joins, is installed anew, or
-/// boots. It does as was done on the group's first node, and so leaves out the nodes that needed something else.
+/// Pods that give every node its registry files when the node joins, is installed anew, or boots. Each group of relays
+/// gets one kind for each folder that its nodes have. The most common kind also takes the nodes that join later.
 pub fn joiners(spec: &SeedSpec, ledger: &Ledger, nodes: &[Node]) -> Vec<DaemonSet> {
     let (Some(relays), settings) = (&spec.relays, Settings::of(spec)) else { return Vec::new() };
-    let joiner = |group: &RelayGroup| {
+    let mut all = Vec::new();
+    for group in &relays.groups {
         let members = nodes.iter().filter(|node| relays.group_of(node) == Some(group));
-        let mut entry = members.clone().find_map(|node| ledger.nodes.get(&node.name))?.clone();
-        entry.makes_folder = ledger.nodes.values().any(|own| own.has_same_files(&entry) && own.makes_folder);
-        let others =
-            members.filter(|node| Runtime::of(&node.runtime).is_none_or(|own| own != entry.runtime) && !node.is_down());
-        let mut pod = writer_draft(settings, ledger, &entry, "join", true);
-        cover(&mut pod, relays, group, &Vec::from_iter(others.map(|node| node.name.clone())));
+        let mut kinds: BTreeMap<_, (Entry, Vec<String>)> = BTreeMap::new();
+        for (node, own) in members.clone().filter_map(|node| Some((node, ledger.nodes.get(&node.name)?))) {
+            let (entry, names) = kinds.entry((own.runtime, &own.folder)).or_insert((own.clone(), Vec::new()));
+            entry.makes_folder |= own.makes_folder;
+            entry.needs_capabilities |= own.needs_capabilities;
+            names.push(node.name.clone());
+        }
+        let mut kinds = Vec::from_iter(kinds.into_values());
+        kinds.sort_by_key(|(_, names)| names.len());
+        let Some((entry, names)) = kinds.pop() else { continue };
 
-        // Only the init container, which ends at once, is root and sees the node's folder.
-        let mut template = pod.template(Component::Joiner, &pod.revision(Component::Joiner));
-        let rest = Draft::injector(settings, group.arch, &group.carrier, &[], &["sleep"]).as_user();
-        let own = template.spec.get_or_insert_default();
-        let writer = own.containers.pop().map(|writer| Container { name: "writer".into(), ..writer });
-        (own.init_containers, own.containers) = (listed(writer), vec![rest]);
+        let is_unlike = |node: &&Node| match ledger.nodes.contains_key(&node.name) {
+            true => !names.contains(&node.name),
+            false => {
+                !node.is_down()
+                    && (Runtime::of(&node.runtime) != Some(entry.runtime)
+                        || node.distribution.folder(entry.runtime).is_none())
+            }
+        };
+        let others = Vec::from_iter(members.filter(is_unlike).map(|node| node.name.clone()));
+        let mut template = joiner(settings, ledger, &entry, relays, group, &others);
         template.metadata.get_or_insert_default().annotate(Entry::ANNOTATION, serde_json::json!(entry).to_string());
-        Some(daemon_set(settings, Component::Joiner, &id("joiner-", group), template))
-    };
-    relays.groups.iter().filter_map(joiner).collect()
+        all.push(daemon_set(settings, Component::Joiner, &id("joiner-", group), template));
+
+        for (entry, names) in kinds {
+            let named = RelayGroup { nodes: Some(names), ..group.clone() };
+            let hash = short_hash(&[&group.carrier, entry.runtime.name(), &entry.folder].join(" "));
+            let template = joiner(settings, ledger, &entry, relays, &named, &[]);
+            all.push(daemon_set(
+                settings,
+                Component::Joiner,
+                &format!("joiner-{}-{}", group.arch, &hash[..8]),
+                template,
+            ));
+        }
+    }
+    all
+}
+
+/// Only its init container, which ends at once, is root and sees the node's folder.
+fn joiner(
+    settings: Settings,
+    ledger: &Ledger,
+    entry: &Entry,
+    relays: &Relays,
+    group: &RelayGroup,
+    except: &[String],
+) -> PodTemplateSpec {
+    let mut pod = writer_draft(settings, ledger, entry, "join", true);
+    cover(&mut pod, relays, group, except);
+    let mut template = pod.template(Component::Joiner, &pod.revision(Component::Joiner));
+    let rest = Draft::injector(settings, group.arch, &group.carrier, &[], &["sleep"]).as_user();
+    let own = template.spec.get_or_insert_default();
+    let writer = own.containers.pop().map(|writer| Container { name: "writer".into(), ..writer });
+    (own.init_containers, own.containers) = (listed(writer), vec![rest]);
+    template
 }
 
 fn id(prefix: &str, group: &RelayGroup) -> String {

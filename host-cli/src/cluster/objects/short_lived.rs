@@ -4,7 +4,8 @@ use super::metadata::{Settings, with};
 use super::pod::{Draft, INJECTOR_PATH, run_as};
 use super::registry::selecting;
 use crate::cluster::k8s::Labels;
-use crate::cluster::model::{Component, Entry, Ledger, Node, SeedSpec};
+use crate::cluster::model::seed::registry_address;
+use crate::cluster::model::{Component, Entry, Ledger, Node, SeedSpec, mutation};
 use crate::injectors::Arch;
 use crate::runtime::Runtime;
 use k8s_openapi::api::core::v1 as core;
@@ -28,6 +29,7 @@ impl<'a> Target<'a> {
 
 /// A pod of its own as `template` describes it, with a name that no other has.
 pub fn pod(settings: Settings, role: &str, template: core::PodTemplateSpec) -> core::Pod {
+    let template = mutation::with_list(template);
     let suffix = format!("-{role}-{:012x}", RandomState::new().hash_one(role) >> 16);
     let ObjectMeta { name, namespace, .. } = settings.metadata(&suffix, Component::Pull);
     core::Pod {
@@ -105,7 +107,7 @@ pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, asks_nothing: bool
     pod(settings, "pull", template)
 }
 
-/// Root without capabilities, which may write to one folder of the node. Unless it `writes`, it restores.
+/// Root, which may write to one folder of the node. Unless it `writes`, it restores.
 pub fn writer(settings: Settings, ledger: &Ledger, entry: &Entry, target: Target, writes: bool) -> core::Pod {
     let settings = Settings { policy: &ledger.policy, ..settings };
     let mut draft = writer_draft(settings, ledger, entry, "mirror", writes);
@@ -123,13 +125,20 @@ pub(super) fn writer_draft<'a>(
     let (owner, address) = (settings.seed.to_string(), ledger.address());
     // The kubelet expands $(NAME) in arguments.
     let folder = entry.folder.replace('$', "$$");
+    let seed = ledger.seed_port.map(|port| format!("seed={}", registry_address(port)));
     let mut arguments = vec![command, entry.runtime.name(), &folder, &owner];
-    arguments.extend([&address].into_iter().chain(&ledger.hosts).map(String::as_str).filter(|_| writes));
+    arguments.extend([&address].into_iter().chain(&ledger.hosts).chain(&seed).map(String::as_str).filter(|_| writes));
+    arguments.extend((writes && entry.is_distributions).then_some("generated=refuse"));
 
     let mut draft = Draft::injector(settings, entry.arch, &entry.carrier, &ledger.pull_secrets, &arguments);
     // The only type that SELinux lets write to the node's /etc.
     let se_linux_options = Some(core::SELinuxOptions { type_: Some("spc_t".into()), ..Default::default() });
     draft.spec.security_context = Some(core::PodSecurityContext { se_linux_options, ..run_as(Some(0)) });
+    if entry.needs_capabilities {
+        let capabilities =
+            draft.container.security_context.get_or_insert_default().capabilities.get_or_insert_default();
+        capabilities.add = Some(vec!["CHOWN".into(), "DAC_OVERRIDE".into()]);
+    }
     // Each at its own path, so that links mean the same as on the node.
     let above = entry.folder.rsplit_once('/').map_or("", |(above, _)| above);
     let mut share = |name, path: &str, is_read_only| {

@@ -81,6 +81,7 @@ fn settings(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, String
         ("--priority-class", policy.priority_class),
         ("--mirror", mirror.as_ref().and(hosts).and_then(|hosts| list(hosts.iter().cloned().collect()))),
         ("--mirror-port", mirror.as_ref().and_then(|mirror| Some(mirror.port?.to_string()))),
+        ("--mirror-config", mirror.as_ref().and_then(|mirror| mirror.config).map(|_| "manual".into())),
         ("--mirror-dir", mirror.and_then(|mirror| mirror.folder)),
     ];
     let maps = [

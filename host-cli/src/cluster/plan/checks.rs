@@ -1,14 +1,15 @@
 //! What the facts alone rule out, or are worth a warning.
 
-use super::{load, resolve};
+use super::{load, pulls, resolve};
 use crate::cluster::k8s::quantity::thousandths;
 use crate::cluster::k8s::{Kind, Metadata};
 use crate::cluster::model::options::{Probe, Via};
 use crate::cluster::model::rights::Purpose;
-use crate::cluster::model::seed::{POD_SECURITY, registry_address};
+use crate::cluster::model::seed::POD_SECURITY;
 use crate::cluster::model::{Inputs, NamespaceState, Node, OtherSeed};
 use crate::images::Summary;
 use crate::problem::Problem;
+use crate::runtime::Runtime;
 use k8s_openapi::api::core::v1::ResourceQuota;
 use ociseed_registry::manifest::Platform;
 use std::collections::BTreeSet;
@@ -50,7 +51,7 @@ pub fn warnings(inputs: &Inputs) -> Vec<String> {
         let lacking = list(platforms.iter().filter(|platform| !image.runs_on(platform)));
         warnings.extend((!lacking.is_empty()).then(|| format!("{} has nothing for the {lacking} nodes", image.name)));
     }
-    warnings.extend(plain_http_advice(nodes, resolve::port(inputs)));
+    warnings.extend(plain_http_advice(nodes, resolve::port(inputs)).filter(|_| options.mirror.is_none()));
     if let (Some(level), NamespaceState::Present(existing)) = (&options.policy.pod_security, &inputs.facts.namespace)
         && existing.label(POD_SECURITY) != Some(level)
     {
@@ -90,16 +91,11 @@ fn wrong_platforms(images: &[Summary], nodes: &[Node]) -> Option<Problem> {
 
 /// CRI-O refuses plain HTTP from 1.35, unless the node already has an entry that only a pull can show.
 pub fn plain_http_advice(nodes: &[Node], port: u16) -> Option<String> {
-    let refuses = |node: &&Node| {
-        let parts = node.runtime.strip_prefix("cri-o://").unwrap_or_default().split('.');
-        parts.map_while(|part| part.parse::<u32>().ok()).take(2).collect::<Vec<_>>() >= vec![1, 35]
-    };
+    let refuses =
+        |node: &&Node| Runtime::of(&node.runtime) == Some(Runtime::Crio) && node.runtime_version() >= vec![1, 35];
     let Node { name, runtime, .. } = nodes.iter().find(refuses)?;
-    Some(format!(
-        "{name} runs {runtime}, which refuses plain HTTP. Unless such nodes have it already, put this into \
-         /etc/containers/registries.conf.d/ociseed.conf on each, and reload CRI-O:\n  [[registry]]\n  location = \"{}\"\n  insecure = true",
-        registry_address(port)
-    ))
+    let advice = pulls::how_to_allow_plain_http(port);
+    Some(format!("{name} runs {runtime}, which refuses plain HTTP. Unless such nodes allow it for the seed, {advice}"))
 }
 
 /// The API server knows only of NodePorts, not of another seed's relays.

@@ -1,6 +1,9 @@
-//! Classifies a stuck pod of ours by its status, its events and its last words. Only this file reads those texts.
+//! Classifies a stuck pod of ours by its status, its events and its last words.
 
+use super::admission;
+use super::pulls::PullError;
 use crate::cluster::k8s::{PodState, Refusal};
+use crate::cluster::model::mutation::{self, Mutation};
 use crate::cluster::model::{Failure, Fault, OwnPod, Seed};
 use crate::problem::Problem;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Event, Pod};
@@ -36,7 +39,7 @@ pub fn silent_kubelet() -> Stuck {
     }
 }
 
-/// `events` are the namespace's warnings. `None` means that nothing is known to be wrong.
+/// `events` are the namespace's. `None` means that nothing is known to be wrong.
 pub fn pod(seed: &Seed, pod: &Pod, events: &[&Event]) -> Option<Stuck> {
     if pod.is_ready() || pod.is_terminating() {
         return None;
@@ -49,6 +52,7 @@ pub fn pod(seed: &Seed, pod: &Pod, events: &[&Event]) -> Option<Stuck> {
     };
     let mut stuck = from_pod_status(pod)
         .or(is_silent.then(silent_kubelet))
+        .or_else(|| from_webhook(seed, pod, events))
         .or_else(|| init_failure(pod).map(|why| after(20, stuck(Fault::Pod, why, "`kubectl describe pod` tells more"))))
         .or_else(|| from_container(seed, pod))
         .or_else(from_events)?;
@@ -94,9 +98,14 @@ pub fn timed_out(pods: &[&Pod], events: &[&Event], patience: Duration) -> Failur
             format!("pod {} is {}", pod.name(), pod.waiting().map_or("running, but not ready", |(reason, _)| reason))
         }
     };
-    let own = events.iter().filter(|event| pod.is_some_and(|pod| event.involved_object.uid == pod.metadata.uid));
+    let warnings = events.iter().filter(|event| event.type_.as_deref() != Some("Normal"));
+    let own = warnings.filter(|event| pod.is_some_and(|pod| event.involved_object.uid == pod.metadata.uid));
+    let added = pod.into_iter().flat_map(|pod| mutation::of(pod));
     let problem = Problem::new(format!("it was not ready within {}: {state}", humantime::format_duration(patience)))
         .details(own.max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message.clone()))
+        .details(
+            added.map(|own| format!("a webhook gave it the container {} with the image {}", own.container, own.image)),
+        )
         .hint("raise --timeout, or pass --keep-on-failure and look at the pod");
     Failure { node: pod.and_then(|pod| pod.node()).map(String::from), ..Failure::new(Fault::Pod, problem) }
 }
@@ -107,66 +116,41 @@ pub fn last_words(pod: &Pod) -> Option<Result<(), String>> {
     if ended.exit_code == 0 { Some(Ok(())) } else { Some(Err(ended.message.as_ref()?.strip_prefix("error: ")?.into())) }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Pull {
-    /// With the image ID, where the node has reported one.
-    Done(Option<String>),
-    Failed(PullError),
-    /// The node never got as far as pulling, so nothing is known of the seed.
-    NotTried(String),
-}
-
-/// How the pull for one of a pod's containers has ended, if it has.
-pub fn pull(pod: &Pod, container: &str) -> Option<Pull> {
+/// A container that a webhook has added or changed, if it keeps the pod from becoming ready.
+pub fn from_webhook(seed: &Seed, pod: &Pod, events: &[&Event]) -> Option<Stuck> {
     let status = pod.status.as_ref()?;
-    let own = status.container_statuses.iter().flatten().find(|own| own.name == container);
-    let waiting = own.and_then(|own| own.state.as_ref()?.waiting.as_ref());
-    match (
-        own.map(|own| &own.image_id).filter(|id| !id.is_empty()),
-        waiting.and_then(|waiting| waiting.reason.as_deref()),
-    ) {
-        (Some(id), _) => Some(Pull::Done(Some(id.clone()))),
-        (
-            _,
-            Some(
-                "ErrImagePull"
-                | "ImagePullBackOff"
-                | "RegistryUnavailable"
-                | "InvalidImageName"
-                | "SignatureValidationFailed",
-            ),
-        ) => Some(Pull::Failed(PullError::of(waiting?.message.as_deref().unwrap_or_default()))),
-        // The kubelet gets to these only after the pull.
-        (_, Some("CreateContainerError" | "CreateContainerConfigError" | "RunContainerError")) => {
-            Some(Pull::Done(None))
-        }
-        _ if pod.phase() == Some("Failed") => Some(Pull::NotTried(format!(
-            "the kubelet refused the pod: {}",
-            status.message.as_deref().unwrap_or_default()
-        ))),
-        _ => None,
-    }
-}
-
-/// A failed pull, as the runtime tells it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PullError {
-    pub cause: String,
-    /// The loopback ports that the runtime asked. `None` if it names no address at all.
-    pub loopback_ports: Option<Vec<u16>>,
-}
-
-impl PullError {
-    pub fn of(message: &str) -> Self {
-        let port = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
-        Self {
-            // containerd repeats the image's name three times before it says what went wrong.
-            cause: message.rsplit_once("\": ").map_or(message, |(_, cause)| cause).into(),
-            loopback_ports: message
-                .contains("http")
-                .then(|| message.split("127.0.0.1:").skip(1).filter_map(port).collect()),
-        }
-    }
+    let statuses = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let of_mutation = |mutation: &Mutation| {
+        let has_event = |reason: &str| {
+            events.iter().any(|event| {
+                let (about, ending) = (&event.involved_object, format!("{{{}}}", mutation.container));
+                let is_its = about.uid == pod.metadata.uid
+                    && about.field_path.as_ref().is_some_and(|own| own.ends_with(&ending));
+                is_its && event.reason.as_deref() == Some(reason)
+            })
+        };
+        let waiting = statuses.clone().find(|own| own.name == mutation.container)?.state.as_ref()?.waiting.as_ref()?;
+        let message = waiting.message.as_deref().unwrap_or_default();
+        let (seconds, consequence) = match waiting.reason.as_deref()? {
+            "ErrImageNeverPull" => (0, "which is not on the node".into()),
+            reason if reason.contains("Image") => {
+                (0, format!("which cannot be pulled: {}", PullError::of(message).cause))
+            }
+            reason if mutation.sent.is_none() && (reason.ends_with("Error") || reason == "CrashLoopBackOff") => {
+                (5, format!("which does not start: {message}"))
+            }
+            // Behind a firewall that drops packets, a pull fails only after half a minute or more.
+            _ if has_event("Pulling") && !has_event("Pulled") => {
+                (15, "which the node has not pulled within 15 s".into())
+            }
+            _ => return None,
+        };
+        Some(Stuck {
+            failure: admission::changed(seed, mutation, &consequence),
+            patience: Duration::from_secs(seconds),
+        })
+    };
+    mutation::of(pod).iter().filter_map(of_mutation).min_by_key(|stuck| stuck.patience)
 }
 
 fn from_pod_status(pod: &Pod) -> Option<Stuck> {

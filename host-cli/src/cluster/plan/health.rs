@@ -2,11 +2,12 @@
 
 use super::diagnose;
 use super::drift::{MAX_LISTED, broken_pods, leads_elsewhere, missing_objects, missing_parts};
+use super::mirror::{APPLY_SETTINGS, RELOAD_CRIO};
 use super::missing::{self, Missing};
 use crate::cluster::k8s::{Key, PodState};
 use crate::cluster::model::options::Via;
 use crate::cluster::model::record::Progress;
-use crate::cluster::model::{Component, Node, OwnPod, Record, Running, Seed};
+use crate::cluster::model::{Component, Distribution, Node, OwnPod, Record, Running, Seed};
 use crate::cluster::objects::objects;
 use crate::images::Summary;
 use crate::problem::{Problem, count};
@@ -59,12 +60,13 @@ pub enum State {
     Unknown,
 }
 
-/// How a node's pulls went. Each error is the reason.
+/// How a node's pulls went.
 pub struct NodeCheck {
     pub name: String,
-    pub reach: Result<(), String>,
+    pub distribution: Distribution,
+    pub reach: Result<(), Problem>,
     /// `None` for a seed without one.
-    pub mirror: Option<Result<(), String>>,
+    pub mirror: Option<Result<(), Problem>>,
 }
 
 /// All that `status` has learnt.
@@ -200,9 +202,22 @@ impl<'a> Findings<'a> {
         problems
     }
 
+    /// The live nodes on which a mirror waits for the operator, and that have not pulled through it yet.
+    pub fn unproved(&self) -> Option<Trouble> {
+        let ledger = self.running.ledger.as_ref()?;
+        let is_live = |name: &&String| {
+            self.nodes.is_empty() || self.nodes.iter().any(|node| node.name == **name && !node.is_down())
+        };
+        let problem = Problem::new("no pull through the mirror has worked yet on these nodes")
+            .details(ledger.unproved.iter().filter(is_live).cloned())
+            .hint(if ledger.is_manual { APPLY_SETTINGS } else { RELOAD_CRIO });
+        (!problem.details.is_empty()).then(|| Trouble::new(problem, &self.record.spec.seed, "status --nodes"))
+    }
+
     /// The live nodes that should have the mirror's block, and on which no writer or joiner is known to have run.
     fn unmirrored(&self) -> Option<Problem> {
-        let (ledger, relays) = (self.running.ledger.as_ref()?, self.record.spec.relays.as_ref());
+        let (ledger, relays) =
+            (self.running.ledger.as_ref().filter(|own| !own.is_manual)?, self.record.spec.relays.as_ref());
         let joiner = |node: &Node| self.running.pods_of(Component::Joiner).find(|pod| pod.node() == Some(&node.name));
         let lacks = |node: &&Node| {
             let is_meant = node.is_alive_linux()
@@ -224,9 +239,9 @@ impl<'a> Findings<'a> {
 }
 
 pub fn of_nodes(seed: &Seed, checks: &[NodeCheck]) -> Vec<Trouble> {
-    let failed = |message, outcome: fn(&NodeCheck) -> Option<&String>| {
-        let lines = checks.iter().filter_map(|check| Some(format!("{}: {}", check.name, outcome(check)?)));
-        Some(Problem::new(message).details(lines)).filter(|problem| !problem.details.is_empty())
+    let failed = |message, outcome: fn(&NodeCheck) -> Option<&Problem>| {
+        let reasons = checks.iter().filter_map(|check| Some((&check.name, outcome(check)?.clone())));
+        Some(Problem::new(message).including_each(reasons)).filter(|problem| !problem.details.is_empty())
     };
     let all = [
         failed("some nodes cannot pull from the seed", |check| check.reach.as_ref().err()),

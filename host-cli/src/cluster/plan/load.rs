@@ -1,6 +1,7 @@
 //! Which images each node is to pull, and under which names.
 
-use crate::cluster::model::options::Selection;
+use super::hazards::would_be_spoilt;
+use crate::cluster::model::options::{Load, Selection};
 use crate::cluster::model::{Health, Node, Seed, SeedSpec};
 use crate::images::Summary;
 use crate::problem::Problem;
@@ -103,10 +104,13 @@ pub fn objection(nodes: Option<&[Node]>, selection: &Selection, seed: &Seed) -> 
 }
 
 /// Each of `images` has its `pull` name.
-pub fn plan(nodes: Option<&[Node]>, selection: &Selection, images: &[Summary], is_pinned: bool) -> Vec<NodeLoad> {
+pub fn plan(nodes: Option<&[Node]>, asked: &Load, images: &[Summary], is_pinned: bool) -> Vec<NodeLoad> {
+    let selection = &asked.nodes;
     let load = |name: &String, node: Option<&Node>| {
-        let mut load =
-            NodeLoad { name: name.clone(), images: images.iter().map(|image| image_on(node, image)).collect() };
+        let mut load = NodeLoad {
+            name: name.clone(),
+            images: images.iter().map(|image| image_on(node, image, asked.is_forced)).collect(),
+        };
         match node.map(|node| &node.health) {
             Some(Health::Down(reason)) => load.give_up(&format!("the node is not ready: {reason}")),
             Some(Health::NoPodNetwork) if !is_pinned => load.give_up("the node has no pod network"),
@@ -122,13 +126,19 @@ pub fn plan(nodes: Option<&[Node]>, selection: &Selection, images: &[Summary], i
     }
 }
 
-fn image_on(node: Option<&Node>, image: &Summary) -> ImageLoad {
+fn image_on(node: Option<&Node>, image: &Summary, is_forced: bool) -> ImageLoad {
     let reason = match node {
         _ if image.platforms.is_empty() => Some("it is not a runnable image".into()),
         // A node that has never reported has no platform, and fails for that.
         Some(node) if node.os.is_empty() => None,
         Some(node) if node.os != "linux" => Some("the node is not Linux".into()),
         Some(node) if !image.runs_on(&node.platform()) => Some(format!("it has nothing for {}", node.platform())),
+        Some(node) if !is_forced && image.pull.as_ref() != Some(&image.name) && would_be_spoilt(node, image) => {
+            Some(format!(
+                "the node has it as {}, which this kubelet would no longer start after a pull under another name; use that name, --mirror or --force",
+                image.name
+            ))
+        }
         _ => None,
     };
     let pull = image.pull.clone().unwrap_or(image.name.clone());

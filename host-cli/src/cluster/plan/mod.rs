@@ -1,18 +1,22 @@
 //! The decisions: which spec to try, what is in its way, and what to try next. No I/O, so tables test all of it.
 
+pub mod admission;
 pub mod changes;
 pub mod checks;
 pub mod diagnose;
 pub mod drift;
 mod exposure;
+pub mod hazards;
 pub mod health;
 pub mod holdings;
 pub mod limits;
 pub mod load;
+pub mod manual;
 pub mod mirror;
 pub mod missing;
 mod next;
 mod placement;
+pub mod pulls;
 mod relays;
 pub mod removal;
 pub mod replicas;

@@ -1,14 +1,16 @@
 //! Ranks nodes and carriers. The same facts always give the same choice, and every node left out has a reason.
 
+use super::hazards::would_be_spoilt;
 use super::limits::DISK;
 use super::tried::Tried;
 use crate::cluster::k8s::PodState;
 use crate::cluster::k8s::quantity::thousandths;
-use crate::cluster::model::node::{Access, Taint};
+use crate::cluster::model::node::{Access, Taint, is_on_loopback};
 use crate::cluster::model::options::Selection;
 use crate::cluster::model::spec::Placement;
 use crate::cluster::model::{Health, Inputs, Node, OwnPod};
 use crate::cluster::objects::resources;
+use crate::images::Summary;
 use crate::injectors::Arch;
 use crate::problem::Problem;
 use std::cmp::Reverse;
@@ -41,6 +43,8 @@ const NAME_A_CARRIER: &str = "name an image that a node already has with --carri
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Carrier {
     needs_secret: bool,
+    /// It is in the seed too, or came from one, so a pull or a garbage collection can take it from us.
+    is_at_risk: bool,
     /// The runtime never collects its pause image, and every node has one.
     is_not_pause: bool,
     access: Access,
@@ -62,7 +66,15 @@ pub fn best(inputs: &Inputs, tried: &Tried, is_pinned: bool, replicas: u32) -> R
     }
     let best = candidates.iter().filter(|_| !is_misspelt).min_by_key(|(node, _, carrier)| {
         let memory = node.free.get("memory").copied();
-        (is_tainted(node), carrier.needs_secret, carrier.is_not_pause, carrier.access, Reverse(memory), &node.name)
+        (
+            is_tainted(node),
+            carrier.needs_secret,
+            carrier.is_at_risk,
+            carrier.is_not_pause,
+            carrier.access,
+            Reverse(memory),
+            &node.name,
+        )
     });
     let (node, arch, carrier) = best.ok_or_else(|| no_node(inputs, rejected))?;
     let mut placement = around(inputs, tried, node, *arch, &carrier.name, is_pinned);
@@ -153,14 +165,21 @@ fn carrier(inputs: &Inputs, tried: &Tried, node: &Node, given: Option<&str>) -> 
     let failure = |name: &str| tried.carriers.get(&(node.name.clone(), name.into()));
     if let Some(name) = given {
         let access = if node.holds(name) { Access::Open } else { Access::Unknown };
-        let carrier = Carrier { needs_secret: false, is_not_pause: true, access, size: 0, name: name.into() };
+        let carrier =
+            Carrier { needs_secret: false, is_at_risk: false, is_not_pause: true, access, size: 0, name: name.into() };
         return failure(name).map_or(Ok(carrier), |reason| Err(reason.clone()));
     }
     let carriers = node.images.iter().filter_map(|image| {
-        let name = image.names.iter().find(|name| !is_from_a_seed(name) && !is_made_up(name))?.clone();
+        let own = image.names.iter().find(|name| !is_from_a_seed(name) && !is_made_up(name))?;
+        // Where a pull from a seed has spoilt the preloaded name, the pulled one works.
+        let seeded = image.seeded_name().filter(|_| node.keeps_pull_records && failure(own).is_some());
+        let is_in_seed = |seeded: &Summary| image.is_called(&seeded.name) && would_be_spoilt(node, seeded);
+        let is_at_risk =
+            (node.keeps_pull_records && image.seeded_name().is_some()) || inputs.content.images.iter().any(is_in_seed);
+        let name = seeded.unwrap_or(own).clone();
         let (is_not_pause, size) = (!is_pause(&name), image.size.unwrap_or(i64::MAX));
         let access = if is_not_pause { image.access } else { Access::Open };
-        Some(Carrier { needs_secret: access == Access::NeedsSecret, is_not_pause, access, size, name })
+        Some(Carrier { needs_secret: access == Access::NeedsSecret, is_at_risk, is_not_pause, access, size, name })
     });
     let (failed, untried): (Vec<_>, Vec<_>) = carriers.partition(|carrier| failure(&carrier.name).is_some());
     let reason = match untried.into_iter().min() {
@@ -292,8 +311,7 @@ fn is_pause(name: &str) -> bool {
 
 /// A seed inside such an image could not come back once the node had dropped it.
 fn is_from_a_seed(name: &str) -> bool {
-    ["127.0.0.1:", "localhost:", "[::1]:"].iter().any(|host| name.starts_with(host))
-        || name.contains(ociseed_registry::probe::REPOSITORY)
+    is_on_loopback(name) || name.contains(ociseed_registry::probe::REPOSITORY)
 }
 
 /// What `ctr images import` and bare image IDs leave in a node's list.

@@ -3,7 +3,7 @@
 use super::tried::Tried;
 use super::{exposure, limits, mirror, placement, relays, replicas, transport};
 use crate::cluster::k8s::PodState;
-use crate::cluster::model::options::{DEFAULT_PORT, Expose, MirrorOptions, Selection, Via};
+use crate::cluster::model::options::{DEFAULT_PORT, Expose, MirrorConfig, MirrorOptions, Selection, Via};
 use crate::cluster::model::rights::Purpose;
 use crate::cluster::model::spec::{Asked, InjectorIds, Keep, Placement, VERSION, cluster_ip};
 use crate::cluster::model::{Exposure, Failure, Fault, Inputs, Ledger, Options, OwnPod, SeedSpec};
@@ -75,9 +75,13 @@ pub fn stored_options(old: &SeedSpec, ledger: Option<&Ledger>, given: &Options) 
     // Version 1 has its mirror only in the ledger.
     let of_ledger = ledger.filter(|_| old.version == 1).map(|ledger| {
         let unusual = ledger.nodes.values().find(|entry| entry.folder != entry.runtime.usual_folder());
-        MirrorOptions { port: Some(ledger.port), folder: unusual.map(|entry| entry.folder.clone()) }
+        MirrorOptions { config: None, port: Some(ledger.port), folder: unusual.map(|entry| entry.folder.clone()) }
     });
-    let mirror = old.mirror.as_ref().map(|own| MirrorOptions { port: Some(own.port), folder: own.folder.clone() });
+    let mirror = old.mirror.as_ref().map(|own| MirrorOptions {
+        config: own.is_manual.then_some(MirrorConfig::Manual),
+        port: Some(own.port),
+        folder: own.folder.clone(),
+    });
     Options {
         via: Some(old.via),
         expose: old.exposure.flag(),
@@ -105,9 +109,11 @@ pub fn changed_options(old: &SeedSpec, ledger: Option<&Ledger>, given: &Options)
     policy.limits.extend(given.policy.limits);
     policy.priority_class = given.policy.priority_class.or(policy.priority_class.take());
     let mirror = match (given.mirror, stored.mirror) {
-        (Some(new), Some(own)) => {
-            Some(MirrorOptions { port: new.port.or(own.port), folder: new.folder.or(own.folder) })
-        }
+        (Some(new), Some(own)) => Some(MirrorOptions {
+            config: new.config.or(own.config),
+            port: new.port.or(own.port),
+            folder: new.folder.or(own.folder),
+        }),
         (new, own) => new.or(own),
     };
     Options {

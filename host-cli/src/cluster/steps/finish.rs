@@ -9,7 +9,7 @@ use crate::cluster::model::options::Via;
 use crate::cluster::model::{Component, Failure, Inputs, Ledger, OwnPod, Result, SeedSpec, record};
 use crate::cluster::objects::{Settings, objects};
 use crate::cluster::plan::drift;
-use crate::cluster::plan::mirror::Failures;
+use crate::cluster::plan::mirror::{Failures, REMOVE_SETTINGS};
 use crate::cluster::session::Session;
 use crate::cluster::survey;
 use crate::problem::Problem;
@@ -39,6 +39,10 @@ pub async fn tidy(
     if spec.mirror.is_none() && inputs.running.ledger.is_some() {
         unrestored = set_node_files(session, payload, inputs, None).await;
         session.events.warning("without --mirror, the original names no longer lead to the seed");
+    }
+    let port = spec.mirror.as_ref().map(|mirror| mirror.port);
+    if inputs.running.ledger.as_ref().is_some_and(|old| old.is_manual && Some(old.port) != port) {
+        session.events.warning(REMOVE_SETTINGS);
     }
     if !unrestored.is_empty() {
         let problem = Problem::new("these nodes keep their old registry files, so the old mirror's relays stay");

@@ -1,14 +1,14 @@
 //! Has each node pull each image, and checks what it got.
 
 use super::payload::Payload;
-use super::pull::{self, ROUTING_PATIENCE};
+use super::pull::{self, Queue, ROUTING_PATIENCE};
 use super::upload;
 use crate::cluster::model::{Inputs, Ledger, Result, SeedSpec};
 use crate::cluster::objects::Settings;
-use crate::cluster::objects::short_lived::Target;
-use crate::cluster::plan::diagnose::Pull;
+use crate::cluster::objects::short_lived::{self, Target};
 use crate::cluster::plan::load::{ImageLoad, NodeLoad, Outcome};
 use crate::cluster::plan::mirror::explain_pull;
+use crate::cluster::plan::pulls::{Obstacle, Pull};
 use crate::cluster::session::Session;
 use crate::injectors::Arch;
 use crate::problem::{Problem, count};
@@ -57,22 +57,34 @@ async fn node(
     images: &mut [ImageLoad],
 ) -> Result<()> {
     let routed_by = Instant::now() + ROUTING_PATIENCE;
+    let (mut in_a_pod, mut has_stalled) = (IMAGES_IN_A_POD, false);
     loop {
-        let batch =
-            Vec::from_iter(images.iter_mut().filter(|image| image.outcome == Outcome::Planned).take(IMAGES_IN_A_POD));
+        let mut batch = Vec::from_iter(images.iter_mut().filter(|image| image.outcome == Outcome::Planned));
+        batch.truncate(in_a_pod);
         if batch.is_empty() {
             return Ok(());
+        }
+        if std::mem::take(&mut has_stalled) {
+            await_kubelet(session, spec, target).await?;
         }
         let bytes: u64 = batch.iter().map(|image| image.size).sum();
         let patience = session.timeout + Duration::from_secs(bytes / SLOWEST_BYTES_A_SECOND);
         let names = Vec::from_iter(batch.iter().map(|image| image.pull.as_str()));
         let pulls = pull::images(session, spec, target, &names, patience).await?;
 
+        let is_alone = batch.len() == 1;
         for (image, pull) in batch.into_iter().zip(pulls) {
+            let is_stalled = matches!(&pull, Pull::Failed(why) if why.obstacle == Some(Obstacle::Stalled));
+            has_stalled |= is_stalled;
             match pull {
+                // A kubelet reports on a pod only when all its pulls have ended, so each needs its own to find the slow one.
+                _ if is_stalled && !is_alone => {
+                    in_a_pod = 1;
+                    continue;
+                }
                 Pull::NotTried(why) => return Err(Problem::new(why).into()),
                 Pull::Failed(_) if Instant::now() < routed_by => continue,
-                Pull::Failed(why) => image.fail(&explain_pull(&why, target.name, spec, mirror).message),
+                Pull::Failed(why) => image.fail(&explain_pull(&why, target.name, target.node, spec, mirror).message),
                 Pull::Done(None) => {
                     image.fail("it was pulled, but no container of it can be created, so its digest is unchecked")
                 }
@@ -87,6 +99,19 @@ async fn node(
             }
             session.events.advanced(image.size);
         }
+    }
+}
+
+/// A kubelet may go on with the pull of a deleted pod, and the next image would be blamed for the wait.
+async fn await_kubelet(session: &Session, spec: &SeedSpec, target: Target<'_>) -> Result<()> {
+    let probe = short_lived::probe(spec, "1", Some(target));
+    match &pull::run(session, &probe, session.timeout, Queue::Wait).await?.0[..] {
+        [Pull::Failed(why)] if why.obstacle == Some(Obstacle::Stalled) => {
+            Err(Problem::new("the kubelet is still busy with a slow pull, or no pull ends")
+                .hint("raise --timeout")
+                .into())
+        }
+        _ => Ok(()),
     }
 }
 

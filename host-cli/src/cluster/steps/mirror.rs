@@ -10,11 +10,10 @@ use crate::cluster::model::options::Probe;
 use crate::cluster::model::{Failure, Fault, Inputs, Ledger, Result, SeedSpec};
 use crate::cluster::objects::short_lived::Target;
 use crate::cluster::objects::{Settings, mirror_prefix, objects, port_trial};
-use crate::cluster::plan::diagnose::Pull;
 use crate::cluster::plan::mirror::{self, Failures, OTHER_PORT, RELOAD_CRIO};
+use crate::cluster::plan::pulls::Pull;
 use crate::cluster::session::Session;
 use crate::problem::Problem;
-use crate::runtime::Runtime;
 use futures::{StreamExt, TryStreamExt, stream};
 
 #[derive(Default)]
@@ -63,8 +62,9 @@ pub async fn start(session: &Session, payload: &Payload, spec: &SeedSpec, inputs
         ledger.nodes.entry(node.clone()).or_insert(entry.clone());
     }
     let outcome = Writers { session, payload, settings: Settings::of(spec), nodes }.set(Some(&ledger)).await?;
+    let ledger = outcome.ledger.unwrap_or(ledger);
     written.retain(|node| !outcome.unwritten.contains_key(node) && !outcome.unrestored.contains_key(node));
-    let is_fatal = written.is_empty() || (!is_load && !outcome.unwritten.is_empty());
+    let is_fatal = (written.is_empty() && !asked.is_manual) || (!is_load && !outcome.unwritten.is_empty());
     left_out.extend(outcome.unwritten);
     if is_fatal {
         let why = left_out.into_iter().chain(outcome.unrestored);
@@ -85,8 +85,8 @@ async fn prove(
     ledger: &Ledger,
     mut nodes: Vec<String>,
 ) -> Result<()> {
-    let is_crio = |node: &String| ledger.nodes.get(node).is_some_and(|entry| entry.runtime == Runtime::Crio);
-    if nodes.extract_if(.., |node| is_crio(node)).count() > 0 {
+    nodes.retain(|node| !ledger.unproved.contains(node));
+    if !ledger.unproved.is_empty() && !ledger.is_manual {
         session.events.warning(RELOAD_CRIO);
     }
     nodes.sort_by_key(|node| spec.placement.preferred.as_ref() == Some(node));
@@ -102,9 +102,9 @@ async fn prove(
         // Where the mirror is not read, the real host answers, so nothing of the image may run.
         let target = Target::among(inputs.facts.known_nodes(), node);
         let pull = async || Ok((pull::images(session, spec, target, &[image], PULL_PATIENCE).await?, None));
-        Ok::<_, Failure>(match until_routed(ROUTING_PATIENCE, pull).await?.0 {
+        Ok::<_, Failure>(match until_routed(|_| ROUTING_PATIENCE, pull).await?.0 {
             Pull::Done(_) => None,
-            Pull::Failed(why) => Some((node, mirror::explain_pull(&why, node, spec, Some(ledger)))),
+            Pull::Failed(why) => Some((node, mirror::explain_pull(&why, node, target.node, spec, Some(ledger)))),
             Pull::NotTried(why) => Some((node, Problem::new(why))),
         })
     });

@@ -1,14 +1,15 @@
 //! Has each node pull the probe image, to see whether it reaches the seed and has the mirror.
 
 use super::prove::{NODES_AT_ONCE, PULL_PATIENCE};
-use super::pull;
+use super::pull::{self, Queue};
 use crate::cluster::k8s::Kind;
 use crate::cluster::model::{Health, Ledger, Node, Result, SeedSpec};
 use crate::cluster::objects::short_lived::{self, Target};
-use crate::cluster::plan::diagnose::Pull;
 use crate::cluster::plan::health::NodeCheck;
 use crate::cluster::plan::mirror::explain_pull;
+use crate::cluster::plan::pulls::{self, Obstacle, Pull, PullError};
 use crate::cluster::session::Session;
+use crate::problem::Problem;
 use futures::{StreamExt, TryStreamExt, stream};
 
 /// It takes no lock, and leaves nothing behind.
@@ -29,23 +30,30 @@ pub async fn check(
 
 async fn check_one(session: &Session, spec: &SeedSpec, ledger: Option<&Ledger>, node: &Node) -> Result<NodeCheck> {
     let (name, target) = (node.name.clone(), Target { name: &node.name, node: Some(node) });
+    let distribution = node.distribution;
     if let Health::Down(reason) = &node.health {
-        let why = Err(format!("it is not ready: {reason}"));
-        return Ok(NodeCheck { name, mirror: ledger.map(|_| why.clone()), reach: why });
+        let why = Err(Problem::new(format!("it is not ready: {reason}")));
+        return Ok(NodeCheck { name, distribution, mirror: ledger.map(|_| why.clone()), reach: why });
     }
-    let verdict = |mut pulls: Vec<Pull>, ledger| match pulls.pop() {
-        Some(Pull::Done(_)) => Ok(()),
-        Some(Pull::Failed(why)) => Err(explain_pull(&why, &node.name, spec, ledger).message),
-        Some(Pull::NotTried(why)) => Err(why),
-        None => Err("its pod has no container".into()),
+    let of_mirror = |error: &PullError| explain_pull(error, &node.name, Some(node), spec, ledger);
+    let of_seed = |error: &PullError| match error.obstacle {
+        Some(Obstacle::WantsTls) if ledger.is_some() => of_mirror(error),
+        _ => pulls::explain(error, Some(node), spec.port),
     };
-    let reach = verdict(pull::run(session, &short_lived::probe(spec, "1", Some(target)), PULL_PATIENCE).await?.0, None);
+    let verdict = |mut pulls: Vec<Pull>, explain: &dyn Fn(&PullError) -> Problem| match pulls.pop() {
+        Some(Pull::Done(_)) => Ok(()),
+        Some(Pull::Failed(error)) => Err(explain(&error)),
+        Some(Pull::NotTried(why)) => Err(Problem::new(why)),
+        None => Err(Problem::new("its pod has no container")),
+    };
+    let probe = short_lived::probe(spec, "1", Some(target));
+    let reach = verdict(pull::run(session, &probe, PULL_PATIENCE, Queue::Wait).await?.0, &of_seed);
     let mirror = match ledger.and_then(|ledger| ledger.hosts.first()) {
         Some(host) => {
             let image = format!("{host}/{}", ociseed_registry::probe::IMAGE);
-            Some(verdict(pull::images(session, spec, target, &[&image], PULL_PATIENCE).await?, ledger))
+            Some(verdict(pull::images(session, spec, target, &[&image], PULL_PATIENCE).await?, &of_mirror))
         }
         None => None,
     };
-    Ok(NodeCheck { name, reach, mirror })
+    Ok(NodeCheck { name, distribution, reach, mirror })
 }

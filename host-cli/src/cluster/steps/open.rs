@@ -1,7 +1,8 @@
 //! How a run begins: it surveys the cluster, takes the lock, and finds out how the running seed is doing.
 
+use super::expose;
 use super::payload::Payload;
-use super::{expose, pull};
+use super::pull::{self, Queue};
 use crate::cluster::k8s::{Object, PodState};
 use crate::cluster::model::record::Progress;
 use crate::cluster::model::{Failure, Fault, Health, Inputs, Options, OwnPod, Result, Running};
@@ -114,8 +115,8 @@ async fn silent_node(session: &Session, inputs: &Inputs, tried: &Tried, pod: &Po
             "1",
             Some(Target::among(inputs.facts.known_nodes(), node)),
         );
-        match pull::run(session, &probe, Duration::ZERO).await {
-            Ok(_) | Err(Failure { fault: Fault::Refused(_), .. }) => {}
+        match pull::run(session, &probe, Duration::ZERO, Queue::Leave).await {
+            Ok(_) | Err(Failure { fault: Fault::Refused(_) | Fault::Webhook, .. }) => {}
             Err(failure) => return Err(failure),
         }
     }

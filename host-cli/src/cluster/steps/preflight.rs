@@ -6,20 +6,20 @@ use crate::cluster::k8s::{Key, Kind, Object, Refusal};
 use crate::cluster::model::options::Probe;
 use crate::cluster::model::rights::Purpose;
 use crate::cluster::model::spec::node_port;
-use crate::cluster::model::{Failure, Fault, Inputs, OwnPod, Result, SeedSpec};
+use crate::cluster::model::{Component, Failure, Fault, Inputs, OwnPod, Result, SeedSpec};
 use crate::cluster::objects::short_lived::{self, Target};
 use crate::cluster::objects::{Objects, Settings, objects, port_trial};
 use crate::cluster::plan::diagnose::FORCED_PULL;
-use crate::cluster::plan::{self, checks, limits, mirror};
+use crate::cluster::plan::{self, admission, checks, limits, mirror};
 use crate::cluster::session::Session;
-use crate::cluster::survey::Doing;
+use crate::cluster::survey::{self, Doing};
 use crate::problem::Problem;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec, ResourceQuota};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-/// Where objects are tried while their own namespace does not exist.
-const STAND_IN: &str = "default";
+/// Like the controllers that make our lasting pods, it may create any pod and use no security context constraint.
+const CONTROLLER: &str = "system:serviceaccount:kube-system:replicaset-controller";
 
 pub struct Preflight<'a> {
     pub session: &'a Session,
@@ -44,14 +44,16 @@ impl Preflight<'_> {
         let mut samples = Vec::from_iter(files.iter().take(2).copied().cloned());
         samples.extend([Object::from(&settings.account())].into_iter().chain(objects.wanted.clone()));
         samples.extend((!self.has_namespace()).then(|| Object::from(&settings.namespace())));
-        samples.extend(
-            (self.inputs.options.probe != Probe::None).then(|| self.pod(short_lived::probe(self.spec, "1", None))),
-        );
         let quotas = async {
             unless_forbidden(self.session.api.list::<ResourceQuota>(&Filter::default()).await).doing("list the quotas")
         };
-        let (refusals, quotas, taken, imposed) =
-            tokio::try_join!(self.refusals(samples), quotas, self.taken_node_port(), self.imposed(&objects))?;
+        let (refusals, quotas, taken, imposed, of_probe) = tokio::try_join!(
+            self.refusals(samples),
+            quotas,
+            self.taken_node_port(),
+            self.imposed(&objects),
+            self.probe()
+        )?;
 
         let wanted = objects.wanted.as_ref().filter(|own| !self.exists(&own.key()));
         let over_quota = [Kind::ConfigMap, Kind::Secret].into_iter().filter_map(|kind| {
@@ -61,13 +63,47 @@ impl Preflight<'_> {
                 files.iter().copied().chain(wanted).filter(|file| file.kind == kind).count(),
             )
         });
-        Ok(refusals.into_iter().map(|failure| *failure.problem).chain(over_quota).chain(taken).chain(imposed).collect())
+        let refusals = refusals.into_iter().chain(of_probe).map(|failure| *failure.problem);
+        Ok(refusals.chain(over_quota).chain(taken).chain(imposed).chain(self.unknowable()).collect())
     }
 
-    /// Admission may change the seed's pod instead of refusing it: give it a disk limit, or force a pull of its carrier.
-    async fn imposed(&self, objects: &Objects) -> Result<Option<Problem>> {
-        let Some(template) = objects.deployment.spec.as_ref().map(|spec| &spec.template) else { return Ok(None) };
-        let Verdict::Admitted::<Pod>(pod) = self.judge(self.pod_of(template)).await? else { return Ok(None) };
+    async fn probe(&self) -> Result<Option<Failure>> {
+        if self.inputs.options.probe == Probe::None && self.inputs.options.load.is_none() {
+            return Ok(None);
+        }
+        Ok(match self.judge(self.pod(short_lived::probe(self.spec, "1", None))).await? {
+            Verdict::Admitted(pod) => admission::redirected(&self.spec.seed, &pod),
+            Verdict::Refused(failure) => Some(failure),
+            Verdict::Unknown => None,
+        })
+    }
+
+    fn unknowable(&self) -> Option<Problem> {
+        let (seed, stand_in) = (&self.spec.seed, &self.inputs.facts.stand_in);
+        if stand_in.unlike.is_none() && self.inputs.options.dry_run && !self.has_namespace() {
+            self.session.events.warning(format!(
+                "you may not list webhooks and policies, so this shows only those that apply to the namespace {}",
+                stand_in.namespace
+            ));
+        }
+        admission::unknowable(seed, stand_in.unlike.as_ref()?)
+    }
+
+    /// Admission may change the seed's pod instead of refusing it: give it a disk limit, other images or more
+    /// containers, or force a pull of its carrier.
+    async fn imposed(&self, objects: &Objects) -> Result<Vec<Problem>> {
+        let Some(template) = objects.deployment.spec.as_ref().map(|spec| &spec.template) else { return Ok(Vec::new()) };
+        let is_new = !self.inputs.running.has_pod_of(objects.revision());
+        let pod: Pod = match self.judge(self.pod_of(template)).await? {
+            Verdict::Admitted(pod) => pod,
+            // No exposure has a plainer pod than this one.
+            Verdict::Refused(failure)
+                if is_new && !self.spec.is_pinned() && failure.refusal() == Some(Refusal::Policy) =>
+            {
+                return Ok(vec![*failure.problem]);
+            }
+            _ => return Ok(Vec::new()),
+        };
         if pod.container().is_some_and(|container| container.image_pull_policy.as_deref() == Some("Always")) {
             self.session
                 .events
@@ -76,7 +112,12 @@ impl Preflight<'_> {
         // A new namespace will not have its stand-in's LimitRange, and the user's own limit is already checked.
         let is_imposed = self.has_namespace() && !self.spec.policy.limits.contains_key(limits::DISK);
         let limit = pod.limit(limits::DISK).filter(|_| is_imposed);
-        Ok(limit.and_then(|limit| limits::disk_problem(limit, self.inputs.content.blob_sizes.clone())))
+        let mut problems =
+            Vec::from_iter(limit.and_then(|limit| limits::disk_problem(limit, self.inputs.content.blob_sizes.clone())));
+        if self.inputs.options.dry_run && is_new {
+            problems.extend(admission::absent_images(&self.spec.seed, &pod, self.inputs.facts.known_nodes()));
+        }
+        Ok(problems)
     }
 
     /// A NodePort captures loopback traffic, so somebody else's rules out relays on that port too.
@@ -131,24 +172,25 @@ impl Preflight<'_> {
     /// What is in the way of `--mirror`.
     pub async fn mirror(&self) -> Result<Vec<Problem>> {
         let (Some(asked), inputs) = (&self.spec.mirror, self.inputs) else { return Ok(Vec::new()) };
-        let (ledger, _) = mirror::ledger(self.spec, asked, inputs, |_| true);
-        let mut problems = mirror::problems(self.spec, &ledger, inputs);
+        let (ledger, left_out) = mirror::ledger(self.spec, asked, inputs, |_| true);
+        let mut problems = mirror::problems(self.spec, &ledger, &left_out, inputs);
         problems.extend(claim::other_mirror(self.session, self.spec).await?);
-        let Some((node, entry)) = ledger.nodes.first_key_value() else { return Ok(problems) };
-        let writer = short_lived::writer(
-            Settings::of(self.spec),
-            &ledger,
-            entry,
-            Target::among(inputs.facts.known_nodes(), node),
-            true,
-        );
+        // A writer needs all that a relay does, so a relay is tried only where there is no writer.
+        let sample = match (ledger.nodes.first_key_value(), objects(self.spec).mirror_relays.first()) {
+            (Some((node, entry)), _) => {
+                let target = Target::among(inputs.facts.known_nodes(), node);
+                Some(self.pod(short_lived::writer(Settings::of(self.spec), &ledger, entry, target, true)))
+            }
+            (None, relay) => relay.and_then(|relay| Some(self.pod_of(&relay.daemon_set.spec.as_ref()?.template))),
+        };
         let refusals = match self.new_namespace_refusal() {
             Some(refusal) => vec![refusal],
-            None => self.refusals(vec![self.pod(writer)]).await?,
+            None => self.refusals(Vec::from_iter(sample)).await?,
         };
+        let folder = if asked.is_manual { "" } else { " and one folder of the node" };
         problems.extend(refusals.into_iter().map(|Failure { fault, problem, .. }| {
-            let all = Problem::new("--mirror needs pods that may use the host network and one folder of the node")
-                .including(*problem);
+            let all =
+                Problem::new(format!("--mirror needs pods that may use the host network{folder}")).including(*problem);
             if fault == Fault::Refused(Refusal::PodSecurity) {
                 all.hint(plan::how_to_allow_the_host(inputs))
             } else {
@@ -178,11 +220,27 @@ impl Preflight<'_> {
             return Ok(Verdict::Unknown);
         }
         let is_stand_in = !self.has_namespace();
-        let api = if is_stand_in { &api.in_namespace(STAND_IN) } else { api };
-        let error = match api.dry_run(sample).await {
+        let api = if is_stand_in { &api.in_namespace(&self.inputs.facts.stand_in.namespace) } else { api };
+        // OpenShift admits a pod if its account or its maker may use a fitting constraint, and an admin may use all.
+        let is_controllers = key.kind == Kind::Pod && !Component::Pull.includes(&sample.metadata);
+        let user = (is_controllers && self.inputs.facts.is_openshift).then_some(CONTROLLER);
+        let outcome = match api.dry_run_as(user, sample.clone()).await {
+            Err(error) if user.is_some() && error.cause == Cause::Refused(Permission) => {
+                api.dry_run(sample.clone()).await
+            }
+            outcome => outcome,
+        };
+        let error = match outcome {
             Ok(admitted) => return Ok(Verdict::Admitted(admitted)),
             Err(error) => error,
         };
+        let (seed, pod) = (&self.spec.seed, sample.pod());
+        // Until the seed has its account, another one stands in, which lacks what was granted to it.
+        if let Some(pod) = pod.as_ref().filter(|_| error.cause == Cause::Refused(Scc) && !self.has_account())
+            && survey::account_may_use_scc(api, seed, admission::needed_scc(pod)).await
+        {
+            return Ok(Verdict::Unknown);
+        }
         match error.cause {
             // The check of permissions has already told of these.
             Cause::Refused(Permission | NoServiceAccount) => Ok(Verdict::Unknown),
@@ -192,7 +250,10 @@ impl Preflight<'_> {
             Cause::Conflict => {
                 Ok(Verdict::Refused(Failure::new(Fault::Refused(Other), self.spec.seed.name_clash(&key))))
             }
-            Cause::Refused(_) => Ok(Verdict::Refused(error.into())),
+            Cause::Refused(_) => Ok(Verdict::Refused(match pod {
+                Some(pod) => admission::explain_refusal(seed, &pod, error.into()),
+                None => error.into(),
+            })),
             _ => Err(error).doing(format!("try out {key}")),
         }
     }
@@ -204,7 +265,7 @@ impl Preflight<'_> {
     /// Refusals quote the name, so one name lets equal refusals be told once.
     fn pod(&self, mut pod: Pod) -> Object {
         pod.metadata.name = Some(format!("{}-rehearsal", self.spec.seed.name));
-        if !self.exists(&Key::new(Kind::ServiceAccount, &self.spec.seed.name)) {
+        if !self.has_account() {
             pod.spec.get_or_insert_default().service_account_name = Some("default".into());
         }
         Object::from(&pod)
@@ -212,6 +273,10 @@ impl Preflight<'_> {
 
     fn exists(&self, key: &Key) -> bool {
         self.inputs.running.inventory.objects.contains_key(key) || self.session.log.exists(key)
+    }
+
+    fn has_account(&self) -> bool {
+        self.exists(&Key::new(Kind::ServiceAccount, &self.spec.seed.name))
     }
 
     fn has_namespace(&self) -> bool {

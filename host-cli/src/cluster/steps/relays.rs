@@ -80,7 +80,7 @@ async fn await_group(
             }
             (Fault::Carrier, Some(_)) => Fault::RelayCarrier(relay.group.carrier.clone()),
             (Fault::Refused(refusal), _) => Fault::Exposure(Some(*refusal)),
-            (Fault::Unanswered, _) => return Err(failure),
+            (Fault::Unanswered | Fault::Webhook, _) => return Err(failure),
             _ => Fault::Exposure(None),
         };
         return Err(Failure { fault, ..failure.about("the relay cannot start") });

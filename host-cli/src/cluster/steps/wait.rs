@@ -40,7 +40,7 @@ pub async fn pods<T>(
 ) -> Result<T> {
     let mut pods =
         Watch::<Pod>::new(&session.api, &Filter::labels(format!("{},{REVISION}={revision}", session.seed.selector())));
-    let mut events = Some(Watch::<Event>::new(&session.api, &Filter::fields("type=Warning")));
+    let mut events = Some(Watch::<Event>::new(&session.api, &Filter::default()));
     let (deadline, since) = (Instant::now() + session.timeout, session.since());
     let is_recent = |time: &Option<Time>| time.is_none() || *time >= since;
     let is_history = |pod: &Pod| pod.phase() == Some("Failed") && !is_recent(&pod.metadata.creation_timestamp);
@@ -51,11 +51,11 @@ pub async fn pods<T>(
         if let Some(found) = pods.is_listed().then(|| done(&current)).flatten() {
             return Ok(found);
         }
-        let warnings =
+        let recent =
             Vec::from_iter(events.iter().flat_map(Watch::objects).filter(|event| is_recent(&event.last_timestamp)));
         let is_there = |pod: &Pod| if let Needs::Several(is_there) = needs { is_there(pod) } else { pod.is_ready() };
         let awaited = current.iter().filter(|pod| !is_there(pod));
-        let diagnoses = awaited.clone().map(|pod| diagnose::pod(&session.seed, pod, &warnings));
+        let diagnoses = awaited.clone().map(|pod| diagnose::pod(&session.seed, pod, &recent));
         let of_pods = match needs {
             Needs::All => diagnoses.flatten().min_by_key(|stuck| stuck.patience),
             // An unschedulable pod says the least about a node or a carrier, so any other is told of first.
@@ -66,7 +66,7 @@ pub async fn pods<T>(
                     .map(|stuck| Stuck { patience, ..stuck })
             }),
         };
-        let stuck = of_pods.or_else(|| diagnose::workload(workload, &warnings).filter(|_| awaited.count() == 0));
+        let stuck = of_pods.or_else(|| diagnose::workload(workload, &recent).filter(|_| awaited.count() == 0));
         suspected = stuck.as_ref().map(|stuck| {
             suspected
                 .take()
@@ -80,7 +80,7 @@ pub async fn pods<T>(
         if Instant::now() >= wake_at {
             pods.check().doing("watch the pods")?;
             let failure =
-                stuck.map_or_else(|| diagnose::timed_out(&current, &warnings, session.timeout), |stuck| stuck.failure);
+                stuck.map_or_else(|| diagnose::timed_out(&current, &recent, session.timeout), |stuck| stuck.failure);
             failure.node.iter().filter(|_| failure.fault == Fault::SilentNode).for_each(|node| session.mark_dead(node));
             return Err(failure);
         }

@@ -9,7 +9,7 @@ use crate::cluster::model::{Component, Entry, Failure, Fault, Health, Ledger, No
 use crate::cluster::objects::Settings;
 use crate::cluster::objects::short_lived::{self, Target};
 use crate::cluster::plan::diagnose::last_words;
-use crate::cluster::plan::mirror::Failures;
+use crate::cluster::plan::mirror::{self, Failures};
 use crate::cluster::session::Session;
 use crate::cluster::survey::{self, Doing};
 use crate::problem::{Problem, count};
@@ -32,6 +32,8 @@ pub struct Writers<'a> {
 
 #[derive(Default)]
 pub struct Outcome {
+    /// As it is stored now.
+    pub ledger: Option<Ledger>,
     pub unwritten: Failures,
     /// These may still point at the mirror's port, and stay in the ledger.
     pub unrestored: Failures,
@@ -54,6 +56,7 @@ impl Writers<'_> {
         stale.nodes.retain(|node, old| match next.nodes.get_mut(node).filter(|new| new.has_same_files(old)) {
             Some(new) => {
                 new.makes_folder |= old.makes_folder;
+                new.needs_capabilities |= old.needs_capabilities;
                 false
             }
             None => true,
@@ -62,7 +65,7 @@ impl Writers<'_> {
         let mut outcome = Outcome { unrestored: self.restore(stale).await, ..Default::default() };
         outcome.unrestored.extend(blocked);
         next.nodes.extend(stored.nodes.into_iter().filter(|(node, _)| outcome.unrestored.contains_key(node)));
-        if next.nodes.is_empty() {
+        if next.nodes.is_empty() && !wanted.is_some_and(|ledger| ledger.is_manual) {
             return log.remove(&Ledger::key(seed)).await.map(|()| outcome);
         }
 
@@ -74,14 +77,13 @@ impl Writers<'_> {
         loop {
             log.apply(&Object::from(&settings.ledger(&next))).await?;
             if pending.is_empty() {
-                return Ok(outcome);
+                return Ok(Outcome { ledger: Some(next), ..outcome });
             }
             let batch = std::mem::take(&mut pending);
             for (node, failure) in self.on_each(&next, |node| batch.contains(node), true).await {
-                match next.nodes.get_mut(&node).filter(|entry| failure.fault == Fault::NoFolder && !entry.makes_folder)
-                {
+                match next.nodes.get(&node).and_then(|entry| entry.after(&failure.fault)) {
                     Some(entry) => {
-                        entry.makes_folder = true;
+                        next.nodes.insert(node.clone(), entry);
                         pending.push(node);
                     }
                     None => drop(outcome.unwritten.insert(node, *failure.problem)),
@@ -166,7 +168,21 @@ impl Writers<'_> {
     ) -> Vec<(String, Failure)> {
         let runs = ledger.nodes.iter().filter(|(node, _)| is_chosen(node)).map(|(node, entry)| async move {
             let target = Target::among(self.nodes.unwrap_or_default(), node);
-            Some((node.clone(), self.on(ledger, entry, target, writes).await.err()?))
+            let mut failure = self.on(ledger, entry, target, writes).await.err()?;
+            let other = match failure.fault {
+                // A write has its entry stored first, so that `down` knows of it.
+                Fault::NoAccess if !writes => entry.after(&failure.fault),
+                // A pull from the seed can spoil the carrier's preloaded name, and then the pulled one works.
+                Fault::Carrier => target
+                    .node
+                    .and_then(|node| node.seeded_name_of(&entry.carrier))
+                    .map(|name| Entry { carrier: name.clone(), ..entry.clone() }),
+                _ => None,
+            };
+            if let Some(other) = other {
+                failure = self.on(ledger, &other, target, writes).await.err()?;
+            }
+            Some((node.clone(), failure))
         });
         stream::iter(runs).buffer_unordered(NODES_AT_ONCE).filter_map(std::future::ready).collect().await
     }
@@ -188,6 +204,6 @@ impl Writers<'_> {
         )
         .await;
         self.session.discard(&pod).await?;
-        Ok(ended?.map_err(Problem::new)?)
+        ended?.map_err(mirror::writers_failure)
     }
 }

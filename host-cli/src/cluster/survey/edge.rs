@@ -16,7 +16,12 @@ impl From<ApiError> for Failure {
             Cause::Unavailable => Fault::Unanswered,
             _ => Fault::Other,
         };
-        Self::new(fault, Problem::new(error.to_string()))
+        let failure = Self::new(fault, Problem::new(error.to_string()));
+        match error.is_of_a_webhook() {
+            true => failure
+                .hint("that webhook is down: mend it, or leave the seed's namespace out of its namespaceSelector"),
+            false => failure,
+        }
     }
 }
 

@@ -1,13 +1,16 @@
 //! Reads what the cluster is like: the namespace, the nodes, and the other seeds.
 
 use super::edge::Doing;
-use super::rights;
+use super::{admission, kubelets, rights};
 use crate::cluster::api::{Api, Filter, collection_path, unless_forbidden};
 use crate::cluster::k8s::{Kind, Metadata};
 use crate::cluster::model::node::{Tenant, combine};
 use crate::cluster::model::options::{Expose, Selection};
 use crate::cluster::model::seed::{COMPONENT, MANAGED_BY, OCISEED};
-use crate::cluster::model::{Component, Facts, NamespaceState, Node, Options, OtherSeed, Result, Seed, record};
+use crate::cluster::model::{
+    Component, Distribution, Facts, NamespaceState, Node, Options, OtherSeed, Result, Seed, record,
+};
+use crate::cluster::objects::Settings;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -28,9 +31,14 @@ pub async fn facts(api: &Api, options: &Options, detail: Detail) -> Result<Facts
         unless_forbidden(api.get_path::<IgnoredAny>("/apis/security.openshift.io".into()).await).doing("read the API")
     };
     let tenants = async { if detail == Detail::WithPods { tenants(api, options).await } else { Ok(Vec::new()) } };
+    let nodes = async {
+        let mut nodes = nodes(api).await?;
+        kubelets::add_settings(api, nodes.as_deref_mut().unwrap_or_default()).await;
+        Ok(nodes)
+    };
     let (namespace, nodes, tenants, openshift, other_seeds, rights) = tokio::try_join!(
         namespace(api),
-        nodes(api),
+        nodes,
         tenants,
         openshift,
         other_seeds(api, &options.seed),
@@ -38,8 +46,18 @@ pub async fn facts(api: &Api, options: &Options, detail: Detail) -> Result<Facts
     )?;
     let has_uid_range =
         matches!(&namespace, NamespaceState::Present(own) if own.annotation("openshift.io/sa.scc.uid-range").is_some());
-    let is_openshift = openshift.flatten().is_some() || has_uid_range;
-    Ok(Facts { namespace, nodes: nodes.map(|nodes| combine(nodes, &tenants)), is_openshift, rights, other_seeds })
+    let has_its_nodes = nodes.iter().flatten().any(|node| node.distribution == Distribution::OpenShift);
+    let is_openshift = openshift.flatten().is_some() || has_uid_range || has_its_nodes;
+    // A real run makes the namespace first.
+    let stand_in = match namespace {
+        NamespaceState::Absent if options.dry_run => {
+            let labels = Settings::without_pods(&options.seed, &options.policy).namespace().metadata.labels;
+            admission::stand_in(api, labels.unwrap_or_default()).await?
+        }
+        _ => Default::default(),
+    };
+    let nodes = nodes.map(|nodes| combine(nodes, &tenants));
+    Ok(Facts { namespace, nodes, stand_in, is_openshift, rights, other_seeds })
 }
 
 pub async fn namespace(api: &Api) -> Result<NamespaceState> {

@@ -7,6 +7,7 @@ use crate::cluster::api::{Api, Filter, unless_forbidden};
 use crate::cluster::k8s::{Kind, PodState};
 use crate::cluster::model::{Ledger, OwnPod, Result, Seed, SeedSpec};
 use crate::cluster::plan::health::{Findings, NodeCheck, Replica, Served, Trouble};
+use crate::cluster::plan::manual::{self, Instructions};
 use crate::cluster::plan::missing::Missing;
 use crate::images::Summary;
 use crate::problem::Problem;
@@ -34,14 +35,23 @@ pub struct Status {
     pub missing: Vec<Missing>,
     /// Only where each node was asked to pull.
     pub nodes: Option<Vec<NodeCheck>>,
-    /// None if it is healthy.
+    /// What the operator is to apply, for a manual mirror.
+    pub instructions: Vec<Instructions>,
+    /// A mirror waits for its first pull.
+    pub unproved: Option<Trouble>,
+    /// All others.
     pub problems: Vec<Trouble>,
 }
 
 impl Status {
+    /// None if it is healthy.
+    pub fn troubles(&self) -> Vec<&Trouble> {
+        self.problems.iter().chain(&self.unproved).collect()
+    }
+
     /// All problems as one error.
     pub fn trouble(&self) -> Option<Problem> {
-        let mut all = Vec::from_iter(self.problems.iter().map(Trouble::with_hint));
+        let mut all = Vec::from_iter(self.troubles().into_iter().map(Trouble::with_hint));
         let problem = all.pop().map(|last| Problem::all(all, last))?;
         Some(Problem { message: format!("the seed {} is unhealthy: {}", self.spec.seed, problem.message), ..problem })
     }
@@ -87,6 +97,8 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
         replicas: findings.replicas(),
         missing: findings.missing(),
         nodes: None,
+        instructions: manual::instructions(spec, running.ledger.as_ref(), findings.nodes),
+        unproved: findings.unproved(),
         problems: findings.problems(),
     })
 }

@@ -1,0 +1,97 @@
+//! The kubelet's queue of pulls, its pull records, and its disk thresholds.
+
+use crate::site::app;
+use libtest_mimic::Trial;
+use ociseed_tests::cluster::{PAUSE, Testbed};
+use ociseed_tests::layout::Layout;
+use ociseed_tests::process::{Run, eventually};
+use ociseed_tests::tests;
+use ociseed_tests::tools::Need::*;
+use serde_json::json;
+
+pub fn all() -> Vec<Trial> {
+    tests![[Testbed] => a_slow_pull_fails_only_itself, preloaded_images_and_disks_are_spared]
+}
+
+/// A mirror on the node that has nothing, and takes its time to say so of a repository called `slow`.
+const SLOW_MIRROR: &str = r#"
+    cat >/run/answer <<'END'
+read -r line
+case $line in HEAD*/slow/*) for _ in $(seq 125); do [ -e /run/hurry ] || sleep 0.2; done ;; esac
+printf 'HTTP/1.1 404 Not Found\r\nConnection: close\r\nContent-Length: 0\r\n\r\n'
+END
+    setsid -f socat TCP-LISTEN:5999,bind=127.0.0.1,fork,reuseaddr 'EXEC:sh /run/answer' >/dev/null 2>&1 </dev/null
+    mkdir /etc/containerd/certs.d/_default
+    echo '[host."http://127.0.0.1:5999"]' >/etc/containerd/certs.d/_default/hosts.toml"#;
+
+fn a_slow_pull_fails_only_itself() {
+    let (cluster, mut layout) = (Testbed::cluster("queue", "--nodes 2"), Layout::default());
+    for name in ["a.io/early:1", "a.io/slow:1", "a.io/tardy:1"] {
+        layout.name(&layout.app(name, 1000), name);
+    }
+    let up = |flags: &str| cluster.ociseed(&format!("up {} --node node1 {flags}", layout.path().display()));
+    up("").ok();
+    cluster.on("node2", SLOW_MIRROR).ok();
+    cluster.kubectl(r#"run tenant --image b.io/slow:1 --overrides {"spec":{"nodeName":"node2"}}"#).ok();
+    let pulls = "events --field-selector reason=Pulling,involvedObject.name=tenant";
+    eventually("the tenant's pull to begin", || cluster.items(pulls).pop());
+    let result = up("-o json").ok().says(&["node2 cannot tell", "default/tenant"]).never_says("Giving up").json();
+    assert_eq!(result["proved"], json!(["node1"]));
+    let mut waiting = up("--probe all").start();
+    waiting.after("ours waits for that of the pod default/tenant");
+    cluster.on("node2", "touch /run/hurry").ok();
+    waiting.wait().exits(0).never_says("Giving up");
+    cluster.kubectl("delete pod tenant").ok();
+
+    cluster.on("node2", "rm /run/hurry").ok();
+    let result = cluster.ociseed("load --node node2 --timeout 18s -o json").fails(&["did not get every image"]).json();
+    let outcomes = result["nodes"][0]["images"].as_array().unwrap().iter().map(|image| &image["outcome"]);
+    assert_eq!(Vec::from_iter(outcomes), ["loaded", "failed", "loaded"], "{result}");
+}
+
+fn preloaded_images_and_disks_are_spared() {
+    let (cluster, layout) = (Testbed::cluster("pull-records", "--nodes 1"), app("hello"));
+    let (before, pause) = (cluster.objects(None), cluster.file("pause.tar").display().to_string());
+    let run = |command: &str| cluster.ociseed(&format!("{command} {} {pause}", layout.path().display()));
+    let preloaded_starts = |name: &str| {
+        cluster.kubectl(&format!("run {name} --image {PAUSE} --image-pull-policy Never")).ok();
+        let starts = eventually("the pod to start or not", || {
+            let state = cluster.kubectl(&format!("get pod {name} -o json")).ok().json()["status"]["containerStatuses"]
+                [0]["state"]
+                .take();
+            (state["running"].is_object() || state["waiting"]["reason"] == "ErrImageNeverPull")
+                .then(|| state["running"].is_object())
+        });
+        cluster.kubectl(&format!("delete pod {name}")).ok();
+        starts
+    };
+    run("up --dry-run").ok().says(&["KubeletEnsureSecretPulledImages", PAUSE]).never_says("threshold");
+    assert!(run("load").ok().stdout.contains(&format!("skipped: the node has it as {PAUSE}")));
+    run("load --mirror").ok();
+    assert!(preloaded_starts("spared"));
+
+    // The carrier's own name is spoilt while a mirror still needs it, to be taken out.
+    let fresh = "pkill -F /run/kubelet.pid; rm -r /var/lib/kubelet/image_manager";
+    cluster.on("node1", fresh).ok();
+    run("up --mirror").ok();
+    cluster.ociseed("load --force").ok();
+    assert!(!preloaded_starts("spoilt"));
+    eventually("the node to list the pulled name", || {
+        json!(cluster.items("nodes")).to_string().contains("30050/registry.k8s.io/pause").then_some(())
+    });
+    cluster.down_to(&before, None, "");
+    assert_eq!(cluster.on("node1", "ls -A /etc/containerd/certs.d").ok().stdout, "");
+    let carrier = run("up -o json").ok().json()["carrier"].take();
+    assert!(carrier.as_str().unwrap().starts_with("127.0.0.1:30050/registry.k8s.io/pause"), "{carrier}");
+
+    let settings = "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, imageGCHighThresholdPercent: 2, imageGCLowThresholdPercent: 1}";
+    cluster
+        .on("node1", &format!("echo '{settings}' >/etc/kubernetes/kubelet.d/gc.conf; pkill -F /run/kubelet.pid"))
+        .ok();
+    let larger = app("another");
+    let warned = eventually("the kubelet's new threshold", || {
+        Some(cluster.ociseed(&format!("up {} --dry-run", larger.path().display())).ok())
+            .filter(|own| own.stderr.contains("threshold"))
+    });
+    warned.says(&["node1: it needs about", "garbage collection of unused images starts below"]);
+}
