@@ -84,10 +84,11 @@ fn preloaded_images_and_disks_are_spared() {
     let carrier = run("up -o json").ok().json()["carrier"].take();
     assert!(carrier.as_str().unwrap().starts_with("127.0.0.1:30050/registry.k8s.io/pause"), "{carrier}");
 
-    let settings = "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, imageGCHighThresholdPercent: 2, imageGCLowThresholdPercent: 1}";
+    let settings = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+        "imageGCHighThresholdPercent": 2, "imageGCLowThresholdPercent": 1});
     cluster
-        .on("node1", &format!("echo '{settings}' >/etc/kubernetes/kubelet.d/gc.conf; pkill -F /run/kubelet.pid"))
-        .ok();
+        .on("node1", "cat >/etc/kubernetes/kubelet.d/gc.conf; pkill -F /run/kubelet.pid")
+        .ok_with_input(&settings.to_string());
     let larger = app("another");
     let warned = eventually("the kubelet's new threshold", || {
         Some(cluster.ociseed(&format!("up {} --dry-run", larger.path().display())).ok())

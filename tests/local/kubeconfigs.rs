@@ -122,7 +122,7 @@ fn users_are_kubectls() {
         (r#"config "$TLS" "token: a" >config; mkdir -p sub; echo below >sub/token
             echo 'users: [{name: u, user: {tokenFile: token}}]' >sub/first; KUBECONFIG=sub/first:config"#, "Bearer below"),
         (r#"mkdir -p sub; printf '#!/bin/sh\ncat credential' >sub/plugin; chmod +x sub/plugin
-            config "${TLS/ca.crt/../ca.crt}" "${EXEC/cat/./plugin}" >sub/config; FLAGS="--kubeconfig sub/config""#, "of-plugin"),
+            config "${TLS/ca.crt/../ca.crt}" "${EXEC/ cat/ ./plugin}" >sub/config; FLAGS="--kubeconfig sub/config""#, "of-plugin"),
     ]);
 }
 
@@ -154,6 +154,7 @@ fn bad_kubeconfigs_are_explained() {
     let server = Server::new();
     for (setup, words) in [
         (r#"config "$TLS" 'token: "secret\n"' >config"#, "holds a line break"),
+        (r#"sed -i 's/of-plugin/secret\\n/' credential; config "$TLS" "$EXEC" >config"#, "holds a line break"),
         (r#"config "$TLS" "tokenFile: absent" >config"#, "cannot read its tokenFile"),
         (r#"config "$TLS" "token: secret, username: a" >config"#, "both a token and a username"),
         (r#"config "$TLS" "token: secret}" >config"#, "line 9"),

@@ -107,7 +107,7 @@ async fn use_running(session: &Session, inputs: &mut Inputs, payload: &Payload) 
 
     let mut spec = plan::resolve(inputs, &tried)?;
     hazards::warnings(&spec, inputs).into_iter().for_each(|warning| session.events.warning(warning));
-    refuse_for(Preflight { session, inputs, spec: &spec }.mirror().await?)?;
+    refuse_for(Preflight::new(session, inputs, &spec).mirror().await?)?;
     if !inputs.options.dry_run {
         complete::widen(session, &spec, inputs).await?;
     }

@@ -6,7 +6,7 @@ use super::{Context, pulled_from};
 use crate::cli;
 use crate::cluster;
 use crate::cluster::api::Api;
-use crate::cluster::model::Seed;
+use crate::cluster::model::{Distribution, Seed};
 use crate::cluster::plan::health::{NodeCheck, State, Trouble};
 use crate::cluster::session::Session;
 use crate::cluster::survey::{self, Status};
@@ -114,7 +114,14 @@ fn json(status: &Status) -> Value {
     json["replicas"] = json!({"wanted": spec.replicas, "full": full(status), "pods": status.replicas});
     (json["missing"], json["keep"]) = (json!(status.missing), spec.keep.is_some().into());
     if let Some(nodes) = &status.nodes {
-        let node = |own: &NodeCheck| json!({"name": own.name, "distribution": own.distribution, "reach": own.reach.is_ok(), "mirror": own.mirror.as_ref().map(Result::is_ok)});
+        let node = |own: &NodeCheck| {
+            let mut node =
+                json!({"name": own.name, "reach": own.reach.is_ok(), "mirror": own.mirror.as_ref().map(Result::is_ok)});
+            if own.distribution != Distribution::Other {
+                node["distribution"] = json!(own.distribution);
+            }
+            node
+        };
         json["nodes"] = nodes.iter().map(node).collect();
     }
     add_instructions(&mut json, &status.instructions);

@@ -9,4 +9,5 @@ mod replicas;
 mod run;
 mod runs;
 mod scripted;
+mod sites;
 mod stored;

@@ -11,6 +11,7 @@ use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{client::legacy, rt::TokioExecutor};
 use kube::client::ConfigExt;
 use kube::config::Config;
+use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
 const THROUGH_KUBECTL: &str = "if kubectl works, run `kubectl proxy --reject-paths='^$'`, and use a kubeconfig \
@@ -26,7 +27,7 @@ pub async fn connect(connection: &Connection, namespace: &str, events: &Events) 
         let api = Api::new(client, namespace, events);
         api.greet().await.map(|()| api)
     };
-    let mut outcome = greet(kube::Client::try_from(config.clone()).map_err(unusable_credentials)?).await;
+    let mut outcome = greet(client(&config)?).await;
     if outcome.as_ref().is_err_and(|error| error.cause == Cause::SelfSigned) && config.proxy_url.is_none() {
         outcome = greet(client_of_self_signed(&config)?).await;
     }
@@ -41,6 +42,20 @@ pub async fn connect(connection: &Connection, namespace: &str, events: &Events) 
         };
         Problem::new(format!("cannot reach the cluster at {server}: {cause}")).hint(hint).into()
     })
+}
+
+/// kube panics on a credential plugin's token that cannot be a header, and lets nobody see that token first.
+fn client(config: &Config) -> Result<kube::Client, Problem> {
+    let hook = panic::take_hook();
+    panic::set_hook(Box::new(|_| {}));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| kube::Client::try_from(config.clone())));
+    panic::set_hook(hook);
+    let bad_token = |_| {
+        Problem::new(
+            "the token from the kubeconfig's credential plugin holds a line break or another control character",
+        )
+    };
+    outcome.map_err(bad_token)?.map_err(unusable_credentials)
 }
 
 fn unusable_credentials(cause: kube::Error) -> Problem {

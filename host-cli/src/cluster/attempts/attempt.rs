@@ -188,9 +188,10 @@ impl Attempt<'_> {
             && spec.replicas == 1
             && inputs.options.probe == Probe::One
             && inputs.options.load.is_none();
-        let prove = async || prove::prove(session, spec, inputs, tried, objects.revision(), pod.node()).await;
+        let prove =
+            async |may_mend| prove::prove(session, spec, inputs, tried, objects.revision(), pod.node(), may_mend).await;
         let mut mirrored = None;
-        let mut proved = prove().await;
+        let mut proved = prove(spec.mirror.is_some()).await;
         // A mirror's settings also let the runtime reach the seed's own address.
         if spec.mirror.is_some() && proved.as_ref().is_err_and(|failure| failure.fault == Fault::Runtime) {
             session.events.failed();
@@ -202,7 +203,7 @@ impl Attempt<'_> {
                     );
                     Ok(Vec::new())
                 }
-                false => prove().await,
+                false => prove(false).await,
             };
         }
         let nodes = match proved {

@@ -29,11 +29,8 @@ pub async fn bring_up(session: &Session, inputs: &mut Inputs, payload: &mut Payl
 
     let (allowance, mut admitted) = (Allowance::new(&payload.images), spec.exposure);
     loop {
-        let refusal = if spec.exposure == admitted {
-            None
-        } else {
-            Preflight { session, inputs, spec: &spec }.exposure().await?
-        };
+        let refusal =
+            if spec.exposure == admitted { None } else { Preflight::new(session, inputs, &spec).exposure().await? };
         let failure = match refusal {
             Some(refusal) => refusal,
             None => {
@@ -74,7 +71,7 @@ async fn preflight(
     let claimed = async { if session.log.has_begun() { claim::claim(session, &first).await } else { Ok(None) } };
     let admitted = async {
         let mut spec = first.clone();
-        while let Some(refusal) = (Preflight { session, inputs, spec: &spec }).exposure().await? {
+        while let Some(refusal) = Preflight::new(session, inputs, &spec).exposure().await? {
             match plan::next(&spec, refusal, inputs, tried) {
                 Ok(next) => spec = SeedSpec { chunks: spec.chunks, ..next },
                 Err(none_left) => return Ok(Err(*none_left.problem)),
@@ -82,7 +79,7 @@ async fn preflight(
         }
         Ok(Ok(spec))
     };
-    let checks = Preflight { session, inputs, spec: &first };
+    let checks = Preflight::new(session, inputs, &first);
     let (clash, common, of_mirror, admitted) = tokio::try_join!(claimed, checks.common(), checks.mirror(), admitted)?;
     problems.extend(clash.into_iter().chain(common).chain(of_mirror));
     let spec = admitted.map_err(|none_left| Problem::all(problems.clone(), none_left))?;

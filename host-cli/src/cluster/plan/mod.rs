@@ -13,6 +13,7 @@ pub mod limits;
 pub mod load;
 pub mod manual;
 pub mod mirror;
+pub mod mirror_faults;
 pub mod missing;
 mod next;
 mod placement;

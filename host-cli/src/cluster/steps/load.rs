@@ -7,7 +7,7 @@ use crate::cluster::model::{Inputs, Ledger, Result, SeedSpec};
 use crate::cluster::objects::Settings;
 use crate::cluster::objects::short_lived::{self, Target};
 use crate::cluster::plan::load::{ImageLoad, NodeLoad, Outcome};
-use crate::cluster::plan::mirror::explain_pull;
+use crate::cluster::plan::mirror_faults::explain_pull;
 use crate::cluster::plan::pulls::{Obstacle, Pull};
 use crate::cluster::session::Session;
 use crate::injectors::Arch;

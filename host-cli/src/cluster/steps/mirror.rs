@@ -11,6 +11,7 @@ use crate::cluster::model::{Failure, Fault, Inputs, Ledger, Result, SeedSpec};
 use crate::cluster::objects::short_lived::Target;
 use crate::cluster::objects::{Settings, mirror_prefix, objects, port_trial};
 use crate::cluster::plan::mirror::{self, Failures, OTHER_PORT, RELOAD_CRIO};
+use crate::cluster::plan::mirror_faults::explain_pull;
 use crate::cluster::plan::pulls::Pull;
 use crate::cluster::session::Session;
 use crate::problem::Problem;
@@ -104,7 +105,7 @@ async fn prove(
         let pull = async || Ok((pull::images(session, spec, target, &[image], PULL_PATIENCE).await?, None));
         Ok::<_, Failure>(match until_routed(|_| ROUTING_PATIENCE, pull).await?.0 {
             Pull::Done(_) => None,
-            Pull::Failed(why) => Some((node, mirror::explain_pull(&why, node, target.node, spec, Some(ledger)))),
+            Pull::Failed(why) => Some((node, explain_pull(&why, node, target.node, spec, Some(ledger)))),
             Pull::NotTried(why) => Some((node, Problem::new(why))),
         })
     });

@@ -15,6 +15,7 @@ mod payload;
 pub mod preflight;
 pub mod prove;
 mod pull;
+mod rehearsal;
 pub mod relays;
 pub mod spread;
 pub mod start;

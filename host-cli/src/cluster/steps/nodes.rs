@@ -6,7 +6,7 @@ use crate::cluster::k8s::Kind;
 use crate::cluster::model::{Health, Ledger, Node, Result, SeedSpec};
 use crate::cluster::objects::short_lived::{self, Target};
 use crate::cluster::plan::health::NodeCheck;
-use crate::cluster::plan::mirror::explain_pull;
+use crate::cluster::plan::mirror_faults::explain_pull;
 use crate::cluster::plan::pulls::{self, Obstacle, Pull, PullError};
 use crate::cluster::session::Session;
 use crate::problem::Problem;

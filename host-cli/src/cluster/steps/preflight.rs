@@ -1,61 +1,54 @@
 //! A server-side dry run of a seed's objects: Pod Security, admission policies, quotas and limit ranges.
 
 use super::claim;
-use crate::cluster::api::{Cause, Filter, unless_forbidden};
+use super::rehearsal::{Rehearsal, Verdict};
+use crate::cluster::api::{Filter, unless_forbidden};
 use crate::cluster::k8s::{Key, Kind, Object, Refusal};
 use crate::cluster::model::options::Probe;
 use crate::cluster::model::rights::Purpose;
 use crate::cluster::model::spec::node_port;
-use crate::cluster::model::{Component, Failure, Fault, Inputs, OwnPod, Result, SeedSpec};
+use crate::cluster::model::{Failure, Fault, Inputs, OwnPod, Result, SeedSpec};
 use crate::cluster::objects::short_lived::{self, Target};
 use crate::cluster::objects::{Objects, Settings, objects, port_trial};
 use crate::cluster::plan::diagnose::FORCED_PULL;
 use crate::cluster::plan::{self, admission, checks, limits, mirror};
 use crate::cluster::session::Session;
-use crate::cluster::survey::{self, Doing};
+use crate::cluster::survey::Doing;
 use crate::problem::Problem;
-use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec, ResourceQuota};
-use serde::de::{DeserializeOwned, IgnoredAny};
-
-/// Like the controllers that make our lasting pods, it may create any pod and use no security context constraint.
-const CONTROLLER: &str = "system:serviceaccount:kube-system:replicaset-controller";
+use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
 
 pub struct Preflight<'a> {
-    pub session: &'a Session,
-    pub inputs: &'a Inputs,
-    pub spec: &'a SeedSpec,
+    session: &'a Session,
+    inputs: &'a Inputs,
+    spec: &'a SeedSpec,
+    rehearsal: Rehearsal<'a>,
 }
 
-enum Verdict<T> {
-    /// As admission would change it.
-    Admitted(T),
-    Refused(Failure),
-    /// The object exists, or the objection is only to the dry run.
-    Unknown,
-}
+impl<'a> Preflight<'a> {
+    pub fn new(session: &'a Session, inputs: &'a Inputs, spec: &'a SeedSpec) -> Self {
+        Self { session, inputs, spec, rehearsal: Rehearsal { session, inputs, spec } }
+    }
 
-impl Preflight<'_> {
     /// What is in the way whichever the exposure.
     pub async fn common(&self) -> Result<Vec<Problem>> {
         let (objects, settings) = (objects(self.spec), Settings::of(self.spec));
         let files = objects.injectors.iter().chain(&objects.payload).map(|file| &file.object);
-        let files = Vec::from_iter(files.filter(|file| !self.exists(&file.key())));
+        let files = Vec::from_iter(files.filter(|file| !self.rehearsal.exists(&file.key())));
         let mut samples = Vec::from_iter(files.iter().take(2).copied().cloned());
         samples.extend([Object::from(&settings.account())].into_iter().chain(objects.wanted.clone()));
-        samples.extend((!self.has_namespace()).then(|| Object::from(&settings.namespace())));
+        samples.extend((!self.rehearsal.has_namespace()).then(|| Object::from(&settings.namespace())));
         let quotas = async {
             unless_forbidden(self.session.api.list::<ResourceQuota>(&Filter::default()).await).doing("list the quotas")
         };
         let (refusals, quotas, taken, imposed, of_probe) = tokio::try_join!(
-            self.refusals(samples),
+            self.rehearsal.refusals(samples),
             quotas,
             self.taken_node_port(),
             self.imposed(&objects),
             self.probe()
         )?;
 
-        let wanted = objects.wanted.as_ref().filter(|own| !self.exists(&own.key()));
+        let wanted = objects.wanted.as_ref().filter(|own| !self.rehearsal.exists(&own.key()));
         let over_quota = [Kind::ConfigMap, Kind::Secret].into_iter().filter_map(|kind| {
             checks::object_quota(
                 quotas.as_deref()?,
@@ -71,7 +64,7 @@ impl Preflight<'_> {
         if self.inputs.options.probe == Probe::None && self.inputs.options.load.is_none() {
             return Ok(None);
         }
-        Ok(match self.judge(self.pod(short_lived::probe(self.spec, "1", None))).await? {
+        Ok(match self.rehearsal.judge(self.rehearsal.pod(short_lived::probe(self.spec, "1", None))).await? {
             Verdict::Admitted(pod) => admission::redirected(&self.spec.seed, &pod),
             Verdict::Refused(failure) => Some(failure),
             Verdict::Unknown => None,
@@ -80,7 +73,7 @@ impl Preflight<'_> {
 
     fn unknowable(&self) -> Option<Problem> {
         let (seed, stand_in) = (&self.spec.seed, &self.inputs.facts.stand_in);
-        if stand_in.unlike.is_none() && self.inputs.options.dry_run && !self.has_namespace() {
+        if stand_in.unlike.is_none() && self.inputs.options.dry_run && !self.rehearsal.has_namespace() {
             self.session.events.warning(format!(
                 "you may not list webhooks and policies, so this shows only those that apply to the namespace {}",
                 stand_in.namespace
@@ -94,7 +87,7 @@ impl Preflight<'_> {
     async fn imposed(&self, objects: &Objects) -> Result<Vec<Problem>> {
         let Some(template) = objects.deployment.spec.as_ref().map(|spec| &spec.template) else { return Ok(Vec::new()) };
         let is_new = !self.inputs.running.has_pod_of(objects.revision());
-        let pod: Pod = match self.judge(self.pod_of(template)).await? {
+        let pod: Pod = match self.rehearsal.judge(self.rehearsal.pod_of(template)).await? {
             Verdict::Admitted(pod) => pod,
             // No exposure has a plainer pod than this one.
             Verdict::Refused(failure)
@@ -110,7 +103,7 @@ impl Preflight<'_> {
                 .warning(format!("the node will have to pull the carrier {}. {FORCED_PULL}", pod.carrier()));
         }
         // A new namespace will not have its stand-in's LimitRange, and the user's own limit is already checked.
-        let is_imposed = self.has_namespace() && !self.spec.policy.limits.contains_key(limits::DISK);
+        let is_imposed = self.rehearsal.has_namespace() && !self.spec.policy.limits.contains_key(limits::DISK);
         let limit = pod.limit(limits::DISK).filter(|_| is_imposed);
         let mut problems =
             Vec::from_iter(limit.and_then(|limit| limits::disk_problem(limit, self.inputs.content.blob_sizes.clone())));
@@ -128,7 +121,7 @@ impl Preflight<'_> {
         {
             return Ok(None);
         }
-        let refusals = self.refusals(vec![Object::from(&port_trial(Settings::of(self.spec), port))]).await?;
+        let refusals = self.rehearsal.refusals(vec![Object::from(&port_trial(Settings::of(self.spec), port))]).await?;
         let problem =
             Problem::new(format!("port {port} is already allocated to another Service")).hint(checks::OTHER_PORT);
         Ok(refusals.iter().any(|failure| failure.fault == Fault::Refused(Refusal::PortTaken)).then_some(problem))
@@ -137,8 +130,11 @@ impl Preflight<'_> {
     /// Why admission rules out the spec's exposure, if it does.
     pub async fn exposure(&self) -> Result<Option<Failure>> {
         let objects = objects(self.spec);
-        let relay =
-            objects.relays.first().map(|relay| &relay.daemon_set).filter(|relay| !self.exists(&Key::of(*relay)));
+        let relay = objects
+            .relays
+            .first()
+            .map(|relay| &relay.daemon_set)
+            .filter(|relay| !self.rehearsal.exists(&Key::of(*relay)));
         if let Some(refusal) = relay.and(self.new_namespace_refusal()) {
             return Ok(Some(refusal.of_exposure()));
         }
@@ -149,7 +145,7 @@ impl Preflight<'_> {
             .map(|spec| &spec.template)
             .into_iter()
             .chain(relay.and_then(|relay| Some(&relay.spec.as_ref()?.template)));
-        let mut samples = Vec::from_iter(templates.map(|template| self.pod_of(template)));
+        let mut samples = Vec::from_iter(templates.map(|template| self.rehearsal.pod_of(template)));
         samples.push(Object::from(&objects.deployment));
         samples.extend(relay.map(Object::from).into_iter().chain(objects.service.iter().map(Object::from)));
         samples.extend(
@@ -160,7 +156,7 @@ impl Preflight<'_> {
                 .filter(|_| self.inputs.facts.rights.allow(Purpose::NetworkPolicy)),
         );
 
-        let mut refusals = self.refusals(samples).await?;
+        let mut refusals = self.rehearsal.refusals(samples).await?;
         refusals.retain(|failure| failure.fault != Fault::Refused(Refusal::PortTaken));
         refusals.sort_by_key(|failure| failure.fault != Fault::Refused(Refusal::PodSecurity));
         let all = refusals
@@ -179,13 +175,15 @@ impl Preflight<'_> {
         let sample = match (ledger.nodes.first_key_value(), objects(self.spec).mirror_relays.first()) {
             (Some((node, entry)), _) => {
                 let target = Target::among(inputs.facts.known_nodes(), node);
-                Some(self.pod(short_lived::writer(Settings::of(self.spec), &ledger, entry, target, true)))
+                Some(self.rehearsal.pod(short_lived::writer(Settings::of(self.spec), &ledger, entry, target, true)))
             }
-            (None, relay) => relay.and_then(|relay| Some(self.pod_of(&relay.daemon_set.spec.as_ref()?.template))),
+            (None, relay) => {
+                relay.and_then(|relay| Some(self.rehearsal.pod_of(&relay.daemon_set.spec.as_ref()?.template)))
+            }
         };
         let refusals = match self.new_namespace_refusal() {
             Some(refusal) => vec![refusal],
-            None => self.refusals(Vec::from_iter(sample)).await?,
+            None => self.rehearsal.refusals(Vec::from_iter(sample)).await?,
         };
         let folder = if asked.is_manual { "" } else { " and one folder of the node" };
         problems.extend(refusals.into_iter().map(|Failure { fault, problem, .. }| {
@@ -200,90 +198,7 @@ impl Preflight<'_> {
         Ok(problems)
     }
 
-    /// Each distinct one once.
-    async fn refusals(&self, samples: Vec<Object>) -> Result<Vec<Failure>> {
-        let mut refusals = Vec::new();
-        for verdict in try_join_all(samples.into_iter().map(|sample| self.judge::<IgnoredAny>(sample))).await? {
-            if let Verdict::Refused(failure) = verdict
-                && !refusals.contains(&failure)
-            {
-                refusals.push(failure);
-            }
-        }
-        Ok(refusals)
-    }
-
-    async fn judge<T: DeserializeOwned>(&self, sample: Object) -> Result<Verdict<T>> {
-        use Refusal::*;
-        let (key, api) = (sample.key(), &self.session.api);
-        if self.exists(&key) {
-            return Ok(Verdict::Unknown);
-        }
-        let is_stand_in = !self.has_namespace();
-        let api = if is_stand_in { &api.in_namespace(&self.inputs.facts.stand_in.namespace) } else { api };
-        // OpenShift admits a pod if its account or its maker may use a fitting constraint, and an admin may use all.
-        let is_controllers = key.kind == Kind::Pod && !Component::Pull.includes(&sample.metadata);
-        let user = (is_controllers && self.inputs.facts.is_openshift).then_some(CONTROLLER);
-        let outcome = match api.dry_run_as(user, sample.clone()).await {
-            Err(error) if user.is_some() && error.cause == Cause::Refused(Permission) => {
-                api.dry_run(sample.clone()).await
-            }
-            outcome => outcome,
-        };
-        let error = match outcome {
-            Ok(admitted) => return Ok(Verdict::Admitted(admitted)),
-            Err(error) => error,
-        };
-        let (seed, pod) = (&self.spec.seed, sample.pod());
-        // Until the seed has its account, another one stands in, which lacks what was granted to it.
-        if let Some(pod) = pod.as_ref().filter(|_| error.cause == Cause::Refused(Scc) && !self.has_account())
-            && survey::account_may_use_scc(api, seed, admission::needed_scc(pod)).await
-        {
-            return Ok(Verdict::Unknown);
-        }
-        match error.cause {
-            // The check of permissions has already told of these.
-            Cause::Refused(Permission | NoServiceAccount) => Ok(Verdict::Unknown),
-            Cause::Conflict | Cause::Refused(OverQuota | UnstatedAmounts | LimitRange | PodSecurity) if is_stand_in => {
-                Ok(Verdict::Unknown)
-            }
-            Cause::Conflict => {
-                Ok(Verdict::Refused(Failure::new(Fault::Refused(Other), self.spec.seed.name_clash(&key))))
-            }
-            Cause::Refused(_) => Ok(Verdict::Refused(match pod {
-                Some(pod) => admission::explain_refusal(seed, &pod, error.into()),
-                None => error.into(),
-            })),
-            _ => Err(error).doing(format!("try out {key}")),
-        }
-    }
-
-    fn pod_of(&self, template: &PodTemplateSpec) -> Object {
-        self.pod(short_lived::pod(Settings::of(self.spec), "rehearsal", template.clone()))
-    }
-
-    /// Refusals quote the name, so one name lets equal refusals be told once.
-    fn pod(&self, mut pod: Pod) -> Object {
-        pod.metadata.name = Some(format!("{}-rehearsal", self.spec.seed.name));
-        if !self.has_account() {
-            pod.spec.get_or_insert_default().service_account_name = Some("default".into());
-        }
-        Object::from(&pod)
-    }
-
-    fn exists(&self, key: &Key) -> bool {
-        self.inputs.running.inventory.objects.contains_key(key) || self.session.log.exists(key)
-    }
-
-    fn has_account(&self) -> bool {
-        self.exists(&Key::new(Kind::ServiceAccount, &self.spec.seed.name))
-    }
-
-    fn has_namespace(&self) -> bool {
-        self.session.log.has_begun() || !self.inputs.facts.lacks_namespace()
-    }
-
     fn new_namespace_refusal(&self) -> Option<Failure> {
-        plan::new_namespace_refusal(&self.inputs.options).filter(|_| !self.has_namespace())
+        plan::new_namespace_refusal(&self.inputs.options).filter(|_| !self.rehearsal.has_namespace())
     }
 }

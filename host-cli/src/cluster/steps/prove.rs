@@ -22,7 +22,8 @@ pub const PULL_PATIENCE: Duration = Duration::from_secs(20);
 const MAX_WITNESSES: usize = 3;
 pub const NODES_AT_ONCE: usize = 32;
 
-/// Only the pod of `revision` has the probe image under that tag. Gives the nodes that pulled.
+/// Only the pod of `revision` has the probe image under that tag. Gives the nodes that pulled. If the caller `may_mend`
+/// the runtime's settings, it hears of any suspicion of them.
 pub async fn prove(
     session: &Session,
     spec: &SeedSpec,
@@ -30,6 +31,7 @@ pub async fn prove(
     tried: &Tried,
     revision: &str,
     seed_node: Option<&str>,
+    may_mend: bool,
 ) -> Result<Vec<String>> {
     let (events, nodes, probe) = (&session.events, inputs.facts.known_nodes(), inputs.options.probe);
     let witnesses =
@@ -81,10 +83,12 @@ pub async fn prove(
             events.warning("you may not list nodes, so only one is proved");
         }
     }
-    verdict(pulls, spec, inputs, is_last)
+    // containerd also reports a site's broken mirror where it is the NodePort that fails. A relay settles that.
+    let awaits_relays = spec.exposure == Exposure::NodePort && !is_last && !may_mend;
+    verdict(pulls, spec, inputs, awaits_relays)
 }
 
-fn verdict(pulls: Vec<(Pull, String)>, spec: &SeedSpec, inputs: &Inputs, is_last: bool) -> Result<Vec<String>> {
+fn verdict(pulls: Vec<(Pull, String)>, spec: &SeedSpec, inputs: &Inputs, awaits_relays: bool) -> Result<Vec<String>> {
     let mut problems = pulls.iter().filter_map(|(pull, node)| {
         let why = match pull {
             Pull::Done(_) => return None,
@@ -99,8 +103,7 @@ fn verdict(pulls: Vec<(Pull, String)>, spec: &SeedSpec, inputs: &Inputs, is_last
     let problem = problems.fold(first, Problem::including);
     let is_of_runtime = |error: &PullError| match error.obstacle {
         Some(Obstacle::WantsTls) => true,
-        // containerd also reports a site's broken mirror where it is the NodePort that fails. A relay settles that.
-        Some(Obstacle::Diverted) => is_last || spec.exposure != Exposure::NodePort,
+        Some(Obstacle::Diverted) => !awaits_relays,
         _ => false,
     };
     let errors = pulls.iter().filter_map(|(pull, _)| if let Pull::Failed(error) = pull { Some(error) } else { None });

@@ -9,7 +9,8 @@ use crate::cluster::model::{Component, Entry, Failure, Fault, Health, Ledger, No
 use crate::cluster::objects::Settings;
 use crate::cluster::objects::short_lived::{self, Target};
 use crate::cluster::plan::diagnose::last_words;
-use crate::cluster::plan::mirror::{self, Failures};
+use crate::cluster::plan::mirror::Failures;
+use crate::cluster::plan::mirror_faults::writers_failure;
 use crate::cluster::session::Session;
 use crate::cluster::survey::{self, Doing};
 use crate::problem::{Problem, count};
@@ -204,6 +205,6 @@ impl Writers<'_> {
         )
         .await;
         self.session.discard(&pod).await?;
-        ended?.map_err(mirror::writers_failure)
+        ended?.map_err(writers_failure)
     }
 }
