@@ -7,6 +7,7 @@ use ociseed_tests::layout::Layout;
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
+use ociseed_tests::webhook::Webhook;
 use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
@@ -47,6 +48,15 @@ fn a_slow_pull_fails_only_itself() {
     let result = cluster.ociseed("load --node node2 --timeout 18s -o json").fails(&["did not get every image"]).json();
     let outcomes = result["nodes"][0]["images"].as_array().unwrap().iter().map(|image| &image["outcome"]);
     assert_eq!(Vec::from_iter(outcomes), ["loaded", "failed", "loaded"], "{result}");
+
+    cluster.add_namespace("meshed", "baseline");
+    let webhook = Webhook::new(&cluster, "mesh", "pods", "meshed");
+    webhook.await_call("-n meshed run trial --image a.io/b --dry-run=server");
+    webhook.set(
+        |_| json!([{"op": "add", "path": "/spec/initContainers", "value": [{"name": "mesh", "image": "b.io/slow:2"}]}]),
+    );
+    let meshed = format!("up {} -n meshed --port 30060 --node node2", layout.path().display());
+    cluster.ociseed(&meshed).fails(&["a webhook changed", "b.io/slow:2, which the node has not pulled within 15 s"]);
 }
 
 fn preloaded_images_and_disks_are_spared() {

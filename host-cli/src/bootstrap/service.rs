@@ -9,7 +9,7 @@ use std::path::Path;
 /// The script links it to the injector for the node's architecture.
 const INJECTOR: &str = "ociseed-injector";
 /// Where the script copies it for systemd. SELinux lets systemd run a program from here, and on CoreOS not from `/opt`.
-pub const PROGRAM: &str = "/usr/local/bin/ociseed-bootstrap-injector";
+pub const PROGRAM: &str = "/usr/local/bin/ociseed-injector-bootstrap";
 /// What the unit's sandbox hides.
 const HIDDEN: [&str; 5] = ["/home", "/root", "/run/user", "/tmp", "/var/tmp"];
 
