@@ -12,7 +12,7 @@ use serde_json::json;
 pub fn all() -> Vec<Trial> {
     tests![[Tools("zstd skopeo")] =>
         the_forms_of_skopeo_and_helm_are_taken, archives_are_found_far_down, split_archives_are_read_in_place,
-        a_missing_or_damaged_part_is_named]
+        zarfs_checksum_counts_in_either_spelling, a_missing_or_damaged_part_is_named]
 }
 
 fn the_forms_of_skopeo_and_helm_are_taken() {
@@ -92,6 +92,17 @@ fn split_archives_are_read_in_place() {
     layout.shell("rm usb/*; cp whole.tar usb/app_0.tar; tar -C $0 -cf usb/app_1.tar .").arg(other.path()).ok();
     assert_eq!(listed(&layout, "usb"), [entry("a.io/other:1", &image), expected[0].clone()]);
     assert_eq!(listed(&layout, "usb/app_0.tar"), expected);
+}
+
+fn zarfs_checksum_counts_in_either_spelling() {
+    let (layout, expected) = large();
+    for respell in ["", "s/Sha256Sum/sha256Sum/; s/Bytes/bytes/; s/Count/count/"] {
+        let split = format!("rm -rf usb; mkdir usb; {}\nsed -i '{respell}' usb/*.part000", SPLITS[0].0);
+        layout.shell(&split).arg("").ok();
+        assert_eq!(listed(&layout, "usb"), expected);
+        let other_sum = format!("sed -i -E 's/[0-9a-f]{{64}}/{}/' usb/*.part000; $OCISEED inspect usb", "0".repeat(64));
+        layout.shell(&other_sum).fails(&["checksum that part000 gives"]);
+    }
 }
 
 fn a_missing_or_damaged_part_is_named() {

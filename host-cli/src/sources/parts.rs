@@ -24,11 +24,15 @@ pub struct Series {
     after: String,
 }
 
+/// Zarf's releases differ in the case of the first letter.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct ZarfHeader {
+    #[serde(alias = "sha256Sum")]
     sha256_sum: String,
+    #[serde(alias = "bytes")]
     bytes: u64,
+    #[serde(alias = "count")]
     count: u64,
 }
 
