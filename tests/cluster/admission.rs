@@ -62,7 +62,8 @@ fn a_webhook_is_named_or_survived() {
     // One heeds its opt-out, and the other puts a sidecar that runs before our container.
     webhook.set(move |pod| {
         let harmless = json!({"name": "harmless", "image": PAUSE, "imagePullPolicy": "Never"});
-        let opts_out = pod["metadata"]["labels"]["kuma.io/sidecar-injection"] == "disabled";
+        let labels = ["kuma.io/sidecar-injection", "injector.nsm.nginx.com/auto-inject"];
+        let opts_out = labels.iter().all(|key| pod["metadata"]["labels"][key] == "disabled");
         json!([{"op": "add", "path": "/spec/containers/0", "value": if opts_out { &harmless } else { &mesh }}])
     });
     site.up(&layout, "--via stream --dry-run").ok();

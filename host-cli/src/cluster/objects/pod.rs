@@ -17,10 +17,11 @@ use std::collections::BTreeMap;
 pub const INJECTOR_PATH: &str = "/seed/bin/ociseed-injector";
 const NOBODY: i64 = 65532;
 /// A mesh or an agent would add a container whose image the node cannot pull, or demand mTLS of the runtime.
-const OPT_OUT_LABELS: [(&str, &str); 4] = [
+const OPT_OUT_LABELS: [(&str, &str); 5] = [
     ("sidecar.istio.io/inject", "false"),
     ("istio.io/dataplane-mode", "none"),
     ("kuma.io/sidecar-injection", "disabled"),
+    ("injector.nsm.nginx.com/auto-inject", "disabled"),
     ("admission.datadoghq.com/enabled", "false"),
 ];
 const OPT_OUT_ANNOTATIONS: [(&str, &str); 7] = [
