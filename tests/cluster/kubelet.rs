@@ -66,9 +66,8 @@ fn preloaded_images_and_disks_are_spared() {
     let preloaded_starts = |name: &str| {
         cluster.kubectl(&format!("run {name} --image {PAUSE} --image-pull-policy Never")).ok();
         let starts = eventually("the pod to start or not", || {
-            let state = cluster.kubectl(&format!("get pod {name} -o json")).ok().json()["status"]["containerStatuses"]
-                [0]["state"]
-                .take();
+            let pod = cluster.kubectl(&format!("get pod {name} -o json")).ok().json();
+            let state = &pod["status"]["containerStatuses"][0]["state"];
             (state["running"].is_object() || state["waiting"]["reason"] == "ErrImageNeverPull")
                 .then(|| state["running"].is_object())
         });
