@@ -88,6 +88,11 @@ fn split_archives_are_read_in_place() {
             layout.shell("TMPDIR=/nonexistent $OCISEED inspect usb").ok().never_says("skipping");
         }
     }
+    // This part000 holds data, and the next part begins with a tar header, as Zarf's part001 would.
+    let at_a_header = "rm usb/*; head -c 512 whole.tar >usb/p.tar.part000
+        tail -c +513 whole.tar | split -b 1000000 --numeric-suffixes=1 -a 3 - usb/p.tar.part";
+    layout.shell(at_a_header).ok();
+    assert_eq!(listed(&layout, "usb"), expected);
     let (other, image) = Layout::of_data("a.io/other:1", 10);
     layout.shell("rm usb/*; cp whole.tar usb/app_0.tar; tar -C $0 -cf usb/app_1.tar .").arg(other.path()).ok();
     assert_eq!(listed(&layout, "usb"), [entry("a.io/other:1", &image), expected[0].clone()]);
@@ -106,7 +111,16 @@ fn zarfs_checksum_counts_in_either_spelling() {
 }
 
 fn a_missing_or_damaged_part_is_named() {
-    let (layout, _) = large();
+    let (layout, expected) = large();
+    for size in [0, 30] {
+        let split = format!("rm -rf usb; mkdir usb; {}\ntruncate -s {size} usb/*.part000", SPLITS[0].0);
+        layout
+            .shell(&format!("{split}; $OCISEED inspect usb"))
+            .arg(".zst")
+            .fails(&["part000 is damaged", "move it away"]);
+        layout.shell("rm usb/*.part000").ok();
+        assert_eq!(listed(&layout, "usb"), expected);
+    }
     for (split, [first, middle, last]) in SPLITS {
         for (damage, part, words) in [
             ("rm", first, "missing"),

@@ -102,7 +102,12 @@ pub fn join(tree: &Tree, series: &Series, names: &BTreeMap<u64, String>) -> Resu
         return Ok(None);
     };
     let is_zarfs = series.before.ends_with(".part")
-        && (header.is_some() || files.contains_key(&0) && openings.get(1) == Some(&true));
+        && (header.is_some() || files.contains_key(&0) && openings.starts_with(&[false, true]));
+    if is_zarfs && header.is_none() {
+        let path = tree.path.join(series.name(0));
+        let problem = Problem::new(format!("{} is damaged: it does not describe the other parts", path.display()));
+        bail!(problem.hint("copy that part again, or move it away to read the others without its checksum"));
+    }
     let first = match openings.first() {
         _ if is_zarfs => 1,
         Some(true) if openings.len() > 1 && !openings.contains(&false) => return Ok(None),
