@@ -1,4 +1,4 @@
-//! The kubelet's queue of pulls, its pull records, and its disk thresholds.
+//! The kubelet's queue of pulls, its pull records, its disk thresholds, and its restarts.
 
 use crate::site::app;
 use libtest_mimic::Trial;
@@ -11,7 +11,8 @@ use ociseed_tests::webhook::Webhook;
 use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
-    tests![[Testbed] => a_slow_pull_fails_only_itself, preloaded_images_and_disks_are_spared]
+    tests![[Testbed] => a_slow_pull_fails_only_itself, preloaded_images_and_disks_are_spared,
+        a_node_that_changes_during_up_is_awaited_or_named]
 }
 
 /// A mirror on the node that has nothing, and takes its time to say so of a repository called `slow`.
@@ -80,8 +81,7 @@ fn preloaded_images_and_disks_are_spared() {
     assert!(preloaded_starts("spared"));
 
     // The carrier's own name is spoilt while a mirror still needs it, to be taken out.
-    let fresh = "pkill -F /run/kubelet.pid; rm -r /var/lib/kubelet/image_manager";
-    cluster.on("node1", fresh).ok();
+    cluster.restart_kubelet("node1", "rm -r /var/lib/kubelet/image_manager");
     run("up --mirror").ok();
     cluster.ociseed("load --force").ok();
     assert!(!preloaded_starts("spoilt"));
@@ -95,13 +95,45 @@ fn preloaded_images_and_disks_are_spared() {
 
     let settings = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
         "imageGCHighThresholdPercent": 2, "imageGCLowThresholdPercent": 1});
-    cluster
-        .on("node1", "cat >/etc/kubernetes/kubelet.d/gc.conf; pkill -F /run/kubelet.pid")
-        .ok_with_input(&settings.to_string());
-    let larger = app("another");
-    let warned = eventually("the kubelet's new threshold", || {
-        Some(cluster.ociseed(&format!("up {} --dry-run", larger.path().display())).ok())
-            .filter(|own| own.stderr.contains("threshold"))
-    });
+    cluster.restart_kubelet("node1", &format!("echo '{settings}' >/etc/kubernetes/kubelet.d/gc.conf"));
+    let warned = cluster.ociseed("up --dry-run").arg(app("another").path()).ok();
     warned.says(&["node1: it needs about", "garbage collection of unused images starts below"]);
+}
+
+fn a_node_that_changes_during_up_is_awaited_or_named() {
+    let (cluster, layout) = (Testbed::cluster("restart", "--nodes 1"), app("hello"));
+    let before = cluster.objects(None);
+    // With the scheduler held, the change falls between the choice of the node and the placing of the pod.
+    let up_during = |change: &dyn Fn()| {
+        cluster.without_scheduler(|| {
+            let mut up = cluster.ociseed("up").arg(layout.path()).start();
+            up.after("Starting the seed");
+            change();
+            up
+        })
+    };
+    let not_ready = || {
+        cluster.stop_kubelet("node1");
+        let ready = json!({"type": "Ready", "status": "False", "message": "still starting"});
+        let patch = json!({"status": {"conditions": [ready]}});
+        cluster.kubectl("patch node node1 --subresource status -p").arg(patch.to_string()).ok();
+        eventually("the taint", || cluster.items("nodes")[0]["spec"]["taints"].is_array().then_some(()));
+    };
+
+    let tainted = up_during(&|| drop(cluster.kubectl("taint node node1 repair:NoSchedule").ok()));
+    tainted
+        .wait()
+        .exits(1)
+        .says(&["node1: has the taint repair", "describe node node1"])
+        .never_says("Waiting for node1");
+    cluster.kubectl("taint node node1 repair-").ok();
+    cluster.assert_holds(&before, None);
+
+    up_during(&not_ready).wait().exits(1).says(&["node1: is not ready: still starting"]).never_says("--selector");
+    cluster.start_kubelet("node1");
+
+    let mut awaiting = up_during(&not_ready);
+    awaiting.after("Waiting for node1, which is not ready");
+    cluster.start_kubelet("node1");
+    awaiting.wait().exits(0);
 }

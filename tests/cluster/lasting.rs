@@ -86,19 +86,12 @@ fn later_nodes_get_the_mirror_and_keep_the_images() {
     assert!(images().contains("a.io/loose:1"));
     let pressure = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
         "evictionHard": {"imagefs.available": "99.9%"}, "imageMinimumGCAge": "1s"});
-    let restart = "kill $(</run/kubelet.pid)";
-    cluster
-        .on("node4", &format!("cat >/etc/kubernetes/kubelet.d/full.conf; {restart}"))
-        .ok_with_input(&pressure.to_string());
+    cluster.restart_kubelet("node4", &format!("echo '{pressure}' >/etc/kubernetes/kubelet.d/full.conf"));
     eventually("the kubelet to collect images", || (!images().contains("a.io/loose:1")).then_some(()));
     assert!(images().contains(APP));
     let pause = cluster.file("pause.tar");
-    cluster
-        .on(
-            "node4",
-            &format!("rm /etc/kubernetes/kubelet.d/*; {restart}; ctr -n k8s.io images import {}", pause.display()),
-        )
-        .ok();
+    let relief = format!("rm /etc/kubernetes/kubelet.d/*; ctr -n k8s.io images import {}", pause.display());
+    cluster.restart_kubelet("node4", &relief);
     eventually("the pressure to end", || cluster.items("nodes")[3]["spec"]["taints"].is_null().then_some(()));
 
     cluster.down_to(&before, Some("ociseed"), "");

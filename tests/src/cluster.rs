@@ -100,6 +100,44 @@ impl Testbed {
         exec
     }
 
+    /// Returns when `program` has ended. It stays so while its `.hold` file exists.
+    fn hold(&self, host: &str, program: &str) {
+        let end = "kill $pid; tail --pid $pid -s 0.1 -f /dev/null";
+        self.on(host, &format!("touch /run/{program}.hold; pid=$(</run/{program}.pid); {end}")).ok();
+    }
+
+    /// Runs `action` with no scheduler. The next one reads every node before it places a pod.
+    pub fn without_scheduler<T>(&self, action: impl FnOnce() -> T) -> T {
+        self.hold("hub", "scheduler");
+        let outcome = action();
+        self.on("hub", "rm /run/scheduler.hold").ok();
+        outcome
+    }
+
+    /// It stays down until [`Self::start_kubelet`].
+    pub fn stop_kubelet(&self, node: &str) {
+        self.hold(node, "kubelet");
+    }
+
+    /// Returns when the new kubelet has reported the node as ready, which its first report may not.
+    pub fn start_kubelet(&self, node: &str) {
+        // A heartbeat's time has whole seconds, and the last of the old kubelet must not count.
+        let now = self.on(node, "sleep 1; date -u +%FT%TZ; rm /run/kubelet.hold").ok().stdout;
+        eventually("the new kubelet to be ready", || {
+            let node = self.kubectl(&format!("get node {node} -o json")).ok().json();
+            let ready = node["status"]["conditions"].as_array()?.iter().find(|own| own["type"] == "Ready")?;
+            let is_new = ready["lastHeartbeatTime"].as_str()? >= now.trim();
+            (is_new && ready["status"] == "True" && !node["spec"].to_string().contains("not-ready")).then_some(())
+        });
+    }
+
+    /// Runs `script` on the node while its kubelet is down.
+    pub fn restart_kubelet(&self, node: &str, script: &str) {
+        self.stop_kubelet(node);
+        self.on(node, script).ok();
+        self.start_kubelet(node);
+    }
+
     pub fn ociseed(&self, line: &str) -> Command {
         let mut ociseed = self.aim(tools::ociseed());
         ociseed.words(line);

@@ -8,7 +8,7 @@ use crate::cluster::model::options::{Expose, Via};
 use crate::cluster::model::rights::Purpose;
 use crate::cluster::model::{Failure, Fault, Health, Inputs, Node, SeedSpec};
 use crate::cluster::plan::checks::plain_http_advice;
-use crate::cluster::plan::{Tried, load, next, resolve};
+use crate::cluster::plan::{Tried, hindrance, load, next, resolve};
 use crate::injectors::Arch;
 use crate::problem::Problem;
 
@@ -125,7 +125,7 @@ fn next_rules_out_one_thing_for_each_fault() {
         (vec![Carrier, Carrier], "Stream NodePort 30050 a in a.io/other:1"),
         (vec![Node], "Stream NodePort 30050 b"),
         (vec![SilentNode, Node], "no node can run the seed"),
-        (vec![Unschedulable], "Stream NodePort 30050 b"),
+        (vec![Unschedulable { by_taint: false }], "Stream NodePort 30050 b"),
         (vec![Node, unrouted()], "Stream Relayed 30050 b"),
         (vec![unrouted(), unrouted()], "Stream Pinned 30050 a"),
         (vec![unrouted(), unrouted(), unrouted()], "Stream Pinned failed"),
@@ -195,6 +195,26 @@ fn every_rejected_node_has_its_reason() {
         let problem = resolve(&inputs, &Tried::default()).unwrap_err();
         assert_eq!(problem.details, [format!("a: {reason}")]);
         assert!(!problem.hints.is_empty(), "{reason}");
+    }
+}
+
+#[test]
+fn a_node_that_changes_after_the_choice_is_awaited_only_for_readiness() {
+    const NOT_READY: &str = "node.kubernetes.io/not-ready";
+    let placement = spec(&inputs([node("a", |node| node.taints = vec![taint("control-plane")])])).placement;
+    let down = || Health::Down("starting".into());
+    for (health, taints, is_cordoned, expected) in [
+        (Health::Ready, vec!["control-plane"], false, None),
+        (down(), vec!["control-plane", NOT_READY], false, Some(("is not ready: starting", true))),
+        (Health::Ready, vec![NOT_READY], false, Some(("has the taint node.kubernetes.io/not-ready", true))),
+        (Health::Ready, vec![NOT_READY, "repair"], false, Some(("has the taint repair", false))),
+        (down(), vec!["node.kubernetes.io/unreachable"], false, Some(("is not ready: starting", false))),
+        (down(), vec![NOT_READY], true, Some(("is cordoned", false))),
+    ] {
+        let changed =
+            Node { health, taints: taints.into_iter().map(taint).collect(), is_cordoned, ..node("a", |_| {}) };
+        let found = hindrance(&changed, &placement);
+        assert_eq!(found.as_ref().map(|own| (own.reason.as_str(), own.may_pass)), expected);
     }
 }
 

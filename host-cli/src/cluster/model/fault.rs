@@ -13,7 +13,10 @@ pub enum Fault {
     Node,
     /// The node's kubelet does not answer, whatever the API says of it.
     SilentNode,
-    Unschedulable,
+    /// `by_taint` if the scheduler has turned down at least one node for a taint.
+    Unschedulable {
+        by_taint: bool,
+    },
     /// Pods on the host network may still start.
     NoPodNetwork,
     /// A folder of the node that a pod mounts is not there.

@@ -177,10 +177,8 @@ fn from_pod_status(pod: &Pod) -> Option<Stuck> {
                 .condition("PodScheduled")
                 .filter(|condition| condition.reason.as_deref() == Some("Unschedulable"))?;
             let message = format!("it cannot be scheduled: {}", unplaced.message.as_deref().unwrap_or_default());
-            Some(after(
-                5,
-                stuck(Fault::Unschedulable, message, "check --node, --selector and --requests against the nodes"),
-            ))
+            let fault = Fault::Unschedulable { by_taint: message.contains("taint") };
+            Some(after(5, stuck(fault, message, "check --node, --selector and --requests against the nodes")))
         }
     }
 }
@@ -365,8 +363,15 @@ mod tests {
             (
                 json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}),
                 None,
-                Fault::Unschedulable,
+                Fault::Unschedulable { by_taint: false },
                 "scheduled",
+            ),
+            (
+                json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable",
+                    "message": "0/1 nodes are available: 1 node(s) had untolerated taint(s)."}]}),
+                None,
+                Fault::Unschedulable { by_taint: true },
+                "taint",
             ),
             (
                 creating(),

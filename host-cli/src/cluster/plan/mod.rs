@@ -28,6 +28,6 @@ mod tried;
 
 pub use exposure::{how_to_allow_the_host, is_last_exposure, new_namespace_refusal, witnesses};
 pub use next::{next, remark};
-pub use placement::room;
+pub use placement::{hindrance, room};
 pub use resolve::{changed_options, injector_ids, resolve, stored_options};
 pub use tried::Tried;

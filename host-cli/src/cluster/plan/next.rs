@@ -14,7 +14,7 @@ pub fn next(spec: &SeedSpec, failure: Failure, inputs: &Inputs, tried: &mut Trie
     let was_settled = settled(inputs, tried).is_some_and(|own| own.placement == spec.placement);
     let (reason, node) = (*failure.problem.clone(), failure.node.clone().or(spec.placement.preferred.clone()));
     let is_about_placement =
-        matches!(failure.fault, Fault::Carrier | Fault::Node | Fault::SilentNode | Fault::Unschedulable);
+        matches!(failure.fault, Fault::Carrier | Fault::Node | Fault::SilentNode | Fault::Unschedulable { .. });
     tried.kept = (!is_about_placement).then(|| spec.clone());
     tried.failed_starts += usize::from(is_about_placement);
 
@@ -22,9 +22,11 @@ pub fn next(spec: &SeedSpec, failure: Failure, inputs: &Inputs, tried: &mut Trie
         _ if tried.failed_starts >= MAX_STARTS => return Err(failure.about(CANNOT_START)),
         (Fault::Carrier, Some(node)) => drop(tried.carriers.insert((node, spec.placement.carrier.clone()), reason)),
         // The cluster may have changed since that placement was chosen, so a fresh look may find the same node fit.
-        (Fault::Unschedulable, _) if was_settled => {}
-        (Fault::Node | Fault::SilentNode | Fault::Unschedulable, Some(node)) => drop(tried.nodes.insert(node, reason)),
-        (Fault::Unschedulable, None) => drop(tried.arches.insert(spec.placement.arch, reason)),
+        (Fault::Unschedulable { .. }, _) if was_settled => {}
+        (Fault::Node | Fault::SilentNode | Fault::Unschedulable { .. }, Some(node)) => {
+            drop(tried.nodes.insert(node, reason))
+        }
+        (Fault::Unschedulable { .. }, None) => drop(tried.arches.insert(spec.placement.arch, reason)),
         (Fault::RelayCarrier(carrier), Some(node)) => drop(tried.carriers.insert((node, carrier.clone()), reason)),
         (Fault::NoPodNetwork, _) if !spec.is_pinned() => {
             let failure = Failure { fault: Fault::Exposure(None), ..failure.about(CANNOT_START) };

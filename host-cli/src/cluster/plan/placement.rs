@@ -99,6 +99,27 @@ pub fn room(inputs: &Inputs, tried: &Tried, placement: &Placement, is_pinned: bo
     count.try_into().unwrap_or(u32::MAX)
 }
 
+/// What keeps a pod from the node that was chosen for it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Hindrance {
+    pub reason: String,
+    /// A kubelet that has just restarted may call its node not ready until its next report.
+    pub may_pass: bool,
+}
+
+/// `node` was fit for `placement` when that was made, and has been read again since.
+pub fn hindrance(node: &Node, placement: &Placement) -> Option<Hindrance> {
+    let untolerated = node.taints.iter().filter(|taint| !placement.tolerated.contains(taint));
+    let (of_readiness, others): (Vec<_>, Vec<_>) = untolerated.partition(|taint| is_of_readiness(taint));
+    let (reason, may_pass) = match (&node.health, others.first()) {
+        _ if node.is_cordoned => ("is cordoned".into(), false),
+        (Health::Down(reason), other) => (format!("is not ready: {reason}"), other.is_none()),
+        (_, Some(taint)) => (format!("has the taint {}", taint.key), false),
+        (_, None) => (format!("has the taint {}", of_readiness.first()?.key), true),
+    };
+    Some(Hindrance { reason, may_pass })
+}
+
 fn fitting<'a>(
     inputs: &'a Inputs,
     tried: &Tried,
@@ -295,9 +316,11 @@ fn no_node(inputs: &Inputs, reasons: Vec<(String, Problem)>) -> Problem {
 }
 
 fn site_taints(node: &Node) -> impl Iterator<Item = &Taint> {
-    node.taints
-        .iter()
-        .filter(|taint| !UNFIT.contains(&taint.key.as_str()) && NO_NETWORK.iter().all(|(key, _)| taint.key != *key))
+    node.taints.iter().filter(|taint| !UNFIT.contains(&taint.key.as_str()) && !is_of_readiness(taint))
+}
+
+fn is_of_readiness(taint: &Taint) -> bool {
+    NO_NETWORK.iter().any(|(key, _)| taint.key == *key)
 }
 
 fn is_tainted(node: &Node) -> bool {

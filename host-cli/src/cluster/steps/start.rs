@@ -3,13 +3,20 @@
 use super::wait::{self, Needs};
 use crate::cluster::k8s::PodState;
 use crate::cluster::model::options::Via;
+use crate::cluster::model::spec::Placement;
 use crate::cluster::model::{Component, Failure, Fault, OwnPod, Result, Running, SeedSpec, record};
 use crate::cluster::objects::{Objects, sendable};
 use crate::cluster::session::Session;
+use crate::cluster::{plan, survey};
 use crate::problem::Problem;
 use k8s_openapi::api::core::v1::Pod;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// A kubelet looks at its node's state every ten seconds.
+const READINESS_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Gives the first pod that is ready or, if it is to take a stream, that runs. `scale` is the number of pods to ask for.
 pub async fn start(
@@ -36,7 +43,36 @@ pub async fn start(
         let there = pods.iter().filter(|pod| is_there(spec, pod) && !session.is_stranded(pod));
         there.max_by_key(|pod| pod.is_ready()).map(|pod| (*pod).clone())
     };
-    wait::pods(session, &spec.seed.name, revision, |_| true, Needs::Any, best).await
+    let first = async || wait::pods(session, &spec.seed.name, revision, |_| true, Needs::Any, &best).await;
+    match first().await {
+        Err(failure) if failure.fault == (Fault::Unschedulable { by_taint: true }) => {
+            await_the_node(session, &spec.placement, failure).await?;
+            first().await
+        }
+        outcome => outcome,
+    }
+}
+
+/// The chosen node had no taint in the way when it was chosen, so it may have changed since. Returns once it is fit, or
+/// fails as the scheduler did, with what is wrong with the node.
+async fn await_the_node(session: &Session, placement: &Placement, unplaced: Failure) -> Result<()> {
+    let Some(name) = &placement.preferred else { return Err(unplaced) };
+    let deadline = Instant::now() + session.timeout.min(READINESS_PATIENCE);
+    let mut is_told = false;
+    loop {
+        let Some(node) = survey::node(&session.api, name).await? else { return Err(unplaced) };
+        let Some(hindrance) = plan::hindrance(&node, placement) else { return Ok(()) };
+        if !hindrance.may_pass || Instant::now() >= deadline {
+            let describe = session.seed.kubectl(&format!("describe node {name}"));
+            let problem = Problem::new(hindrance.reason)
+                .hint(format!("the node changed during this run, and {describe} tells more; run this again"));
+            return Err(Failure::new(unplaced.fault, problem).on(Some(node.name)));
+        }
+        if !std::mem::replace(&mut is_told, true) {
+            session.events.note(format!("Waiting for {name}, which {}", hindrance.reason));
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 fn is_there(spec: &SeedSpec, pod: &Pod) -> bool {

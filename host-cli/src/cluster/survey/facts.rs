@@ -76,6 +76,12 @@ pub async fn nodes(api: &Api) -> Result<Option<Vec<Node>>> {
         .doing("list the nodes")
 }
 
+/// `None` if it is gone, or we may not list nodes. The least role may not get one.
+pub async fn node(api: &Api, name: &str) -> Result<Option<Node>> {
+    let found = unless_forbidden(api.list_map(&api.collection(Kind::Node), &Filter::named(name), Node::of).await);
+    Ok(found.doing("list the nodes")?.into_iter().flatten().next())
+}
+
 /// The pods that take room on the nodes where one of ours may have to be placed.
 async fn tenants(api: &Api, options: &Options) -> Result<Vec<Tenant>> {
     let has_relays = options.mirror.is_some() || options.expose == Expose::HostNetwork;

@@ -12,7 +12,7 @@ mod users;
 
 pub use edge::Doing;
 pub use export::{Export, export};
-pub use facts::{Detail, all_seeds, facts, namespace, nodes, of_other_seeds, other_seeds, platforms};
+pub use facts::{Detail, all_seeds, facts, namespace, node, nodes, of_other_seeds, other_seeds, platforms};
 pub use kubelets::pull_ahead_of;
 pub use rights::account_may_use_scc;
 pub use running::{inventory, ledger, running};
