@@ -72,14 +72,16 @@ pub async fn namespace(api: &Api) -> Result<NamespaceState> {
 
 /// `None` if we may not list them.
 pub async fn nodes(api: &Api) -> Result<Option<Vec<Node>>> {
-    unless_forbidden(api.list_map(&api.collection(Kind::Node), &Filter::default(), Node::of).await)
-        .doing("list the nodes")
+    list_nodes(api, &Filter::default()).await
 }
 
 /// `None` if it is gone, or we may not list nodes. The least role may not get one.
 pub async fn node(api: &Api, name: &str) -> Result<Option<Node>> {
-    let found = unless_forbidden(api.list_map(&api.collection(Kind::Node), &Filter::named(name), Node::of).await);
-    Ok(found.doing("list the nodes")?.into_iter().flatten().next())
+    Ok(list_nodes(api, &Filter::named(name)).await?.into_iter().flatten().next())
+}
+
+async fn list_nodes(api: &Api, filter: &Filter) -> Result<Option<Vec<Node>>> {
+    unless_forbidden(api.list_map(&api.collection(Kind::Node), filter, Node::of).await).doing("list the nodes")
 }
 
 /// The pods that take room on the nodes where one of ours may have to be placed.
