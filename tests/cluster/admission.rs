@@ -3,6 +3,7 @@
 use crate::site::{Site, app};
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::{PAUSE, Testbed};
+use ociseed_tests::pool;
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
@@ -73,7 +74,7 @@ fn a_webhook_is_named_or_survived() {
 }
 
 fn a_dry_run_meets_what_a_new_namespace_would() {
-    let (cluster, layout) = (Testbed::cluster("policies", "--nodes 1"), app("hello"));
+    let (cluster, layout) = (pool::borrow(), app("hello"));
     cluster.add_namespace("team", "baseline");
     let all_but = json!([{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["default", "kube-system", "free"]}]);
     let allowed = format!("object.spec.containers.all(c, c.image.startsWith('{HARBOR}/'))");
@@ -100,9 +101,9 @@ fn a_dry_run_meets_what_a_new_namespace_would() {
 
 /// As OpenShift does, the policy admits a pod if either its maker or its account may use the constraint.
 fn the_account_needs_the_scc() {
-    let (cluster, layout) = (Testbed::cluster("scc", "--nodes 1"), app("hello"));
+    let (cluster, layout) = (pool::take(), app("hello"));
     cluster.add_namespace("ociseed", "privileged");
-    cluster.kubectl("label node node1 node.openshift.io/os_id=rhcos").ok();
+    cluster.kubectl("label node --all node.openshift.io/os_id=rhcos").ok();
     let scc =
         "has(object.spec.volumes) && object.spec.volumes.exists(v, has(v.hostPath)) ? 'privileged' : 'hostnetwork-v2'";
     let may = format!(

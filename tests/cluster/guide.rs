@@ -2,9 +2,9 @@
 
 use crate::site::app;
 use libtest_mimic::Trial;
-use ociseed_tests::cluster::Testbed;
 use ociseed_tests::docker_registry::DockerRegistry;
 use ociseed_tests::layout::{APP, Layout};
+use ociseed_tests::pool;
 use ociseed_tests::process::Run;
 use ociseed_tests::server::Server;
 use ociseed_tests::tests;
@@ -22,7 +22,7 @@ fn script_of(guide: &str) -> String {
 }
 
 fn a_permanent_registry_comes_into_an_empty_cluster() {
-    let (cluster, layout) = (Testbed::cluster("guide", "--nodes 2"), app("hello"));
+    let (cluster, layout) = (pool::take(), app("hello"));
     cluster.control().arg("docker").ok();
     let before = cluster.objects(None);
     let script =
@@ -46,7 +46,7 @@ fn a_permanent_registry_comes_into_an_empty_cluster() {
 }
 
 fn the_monthly_update() {
-    let cluster = Testbed::cluster("monthly", "--nodes 2");
+    let cluster = pool::borrow();
     cluster.add_namespace("ociseed", "privileged");
     let before = cluster.objects(Some("ociseed"));
     cluster.ociseed("up --mirror --via stream").arg(Layout::of_app(APP, "one", 2 << 20).0.path()).ok();
@@ -90,7 +90,7 @@ fn the_monthly_update() {
 }
 
 fn a_chart_runs_from_a_seed_with_no_mirror() {
-    let (cluster, mut layout) = (Testbed::cluster("chart", "--nodes 1"), app("hello"));
+    let (cluster, mut layout) = (pool::borrow(), app("hello"));
     layout.name(&layout.app("migrated", 0), "example.com/team/migration:1");
     ["ociseed", "site"].iter().for_each(|namespace| cluster.add_namespace(namespace, "restricted"));
     let (before, origin) = (cluster.objects(Some("ociseed")), Server::cli([layout.path()]));
@@ -110,7 +110,9 @@ fn a_chart_runs_from_a_seed_with_no_mirror() {
         let image = pod["spec"]["containers"][0]["image"].as_str().unwrap();
         assert!(image.starts_with("127.0.0.1:30050/") && image.contains(":1@sha256:"), "{image}");
     }
-    cluster.on("node1", "! ls /etc/containerd/certs.d/*").ok();
+    for node in ["node1", "node2"] {
+        cluster.on(node, "! ls /etc/containerd/certs.d/*").ok();
+    }
     cluster.kubectl("-n site delete deployment/app pod/migration").ok();
     cluster.down_to(&before, Some("ociseed"), "");
 }

@@ -4,6 +4,7 @@ use crate::site::app;
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::{PAUSE, Testbed};
 use ociseed_tests::layout::Layout;
+use ociseed_tests::pool;
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
@@ -27,7 +28,7 @@ END
     echo '[host."http://127.0.0.1:5999"]' >/etc/containerd/certs.d/_default/hosts.toml"#;
 
 fn a_slow_pull_fails_only_itself() {
-    let (cluster, mut layout) = (Testbed::cluster("queue", "--nodes 2"), Layout::default());
+    let (cluster, mut layout) = (pool::take(), Layout::default());
     for name in ["a.io/early:1", "a.io/slow:1", "a.io/tardy:1"] {
         layout.name(&layout.app(name, 1000), name);
     }
@@ -67,7 +68,7 @@ fn preloaded_images_and_disks_are_spared() {
     let preloaded_starts = |name: &str| {
         cluster.kubectl(&format!("run {name} --image {PAUSE} --image-pull-policy Never")).ok();
         let starts = eventually("the pod to start or not", || {
-            let pod = cluster.kubectl(&format!("get pod {name} -o json")).ok().json();
+            let pod = cluster.item("pods", name)?;
             let state = &pod["status"]["containerStatuses"][0]["state"];
             (state["running"].is_object() || state["waiting"]["reason"] == "ErrImageNeverPull")
                 .then(|| state["running"].is_object())

@@ -5,6 +5,7 @@ use crate::site::app;
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::Testbed;
 use ociseed_tests::layout::{APP, Layout};
+use ociseed_tests::pool;
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
@@ -22,7 +23,7 @@ fn states(status: &Value) -> Vec<String> {
 }
 
 fn a_seed_outlives_a_drain_and_power_cuts() {
-    let (cluster, image) = (Testbed::cluster("power", "--nodes 2"), format!("127.0.0.1:30050/{APP}"));
+    let (cluster, image) = (pool::take(), format!("127.0.0.1:30050/{APP}"));
     let status = || cluster.ociseed("status -o json").outcome().json();
     cluster.ociseed("up --via stream").arg(app("streamed").path()).ok();
 

@@ -153,7 +153,7 @@ fn a_namespace_goes_only_with_its_last_object() {
     cluster.kubectl("-n made delete role mine").ok();
 
     let down = cluster.ociseed("down -n made").start();
-    let is_ending = || cluster.kubectl("get namespace made -o json").ok().json()["status"]["phase"] == "Terminating";
+    let is_ending = || cluster.item("namespaces", "made").unwrap()["status"]["phase"] == "Terminating";
     eventually("the namespace to end", || is_ending().then_some(()));
     let up = format!("up {} -n made --no-probe --port {}", layout.path().display(), site.port);
     cluster.ociseed(&up).ok().says(&["Waiting for the old namespace"]);

@@ -5,6 +5,7 @@ use crate::site::app;
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::Testbed;
 use ociseed_tests::layout::{APP, Layout};
+use ociseed_tests::pool;
 use ociseed_tests::process::Run;
 use ociseed_tests::proxy::Verdict;
 use ociseed_tests::snapshot::assert_shape;
@@ -30,7 +31,7 @@ fn outcomes(result: &Value) -> Value {
 }
 
 fn every_node_gets_every_image_and_nothing_stays() {
-    let cluster = Testbed::cluster("load", "--nodes 2");
+    let cluster = pool::borrow();
     cluster.kubectl("taint node node2 reserved=a:NoExecute").ok();
     // The index and its child share a config, so the node reports one digest for both.
     let (mut layout, image) = Layout::of_app(APP, "hello", 1000);

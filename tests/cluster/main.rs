@@ -47,5 +47,6 @@ fn main() -> std::process::ExitCode {
     ];
     let conclusion = ociseed_tests::suite::run(4, trials);
     site::stop_shared_cluster();
+    ociseed_tests::pool::stop();
     conclusion.exit_code()
 }

@@ -4,6 +4,7 @@ use crate::site::app;
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::Testbed;
 use ociseed_tests::layout::{APP, Layout};
+use ociseed_tests::pool;
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::proxy::Verdict;
 use ociseed_tests::snapshot::assert_shape;
@@ -22,7 +23,7 @@ pub fn files(cluster: &Testbed) -> [String; 2] {
 }
 
 fn original_names_work_and_the_files_come_back() {
-    let cluster = Testbed::cluster("mirror", "--nodes 2");
+    let cluster = pool::borrow();
     let (mut layout, image) = Layout::of_app(APP, "seeded", 1000);
     layout.name(&image, "docker.io/library/web:1");
     // The site's own mirror, for every host, is a second seed that has another tag of the same repository.
@@ -76,7 +77,7 @@ fn original_names_work_and_the_files_come_back() {
 }
 
 fn a_mirror_is_undone_after_a_failure_or_a_crash() {
-    let (cluster, layout) = (Testbed::cluster("mirror-faults", "--nodes 2"), app("hello"));
+    let (cluster, layout) = (pool::take(), app("hello"));
     cluster.add_namespace("ociseed", "privileged");
     let (before, files_before) = (cluster.objects(Some("ociseed")), files(&cluster));
     let up = |flags: &str| cluster.ociseed(&format!("up {} --mirror {flags}", layout.path().display()));

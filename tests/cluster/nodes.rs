@@ -2,8 +2,9 @@
 
 use crate::site::app;
 use libtest_mimic::Trial;
-use ociseed_tests::cluster::{PAUSE, Testbed};
+use ociseed_tests::cluster::PAUSE;
 use ociseed_tests::layout::{APP, Layout};
+use ociseed_tests::pool;
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::tests;
 use ociseed_tests::tools::{HOST_ARCH, Need::*, injector_path};
@@ -16,7 +17,7 @@ pub fn all() -> Vec<Trial> {
 }
 
 fn a_seed_outlasts_taints_a_drain_and_a_dead_node() {
-    let (cluster, layout) = (Testbed::cluster("drain", "--nodes 2"), app("hello"));
+    let (cluster, layout) = (pool::take(), app("hello"));
     let before = cluster.objects(None);
     // As on a hardened host. The runtime drops the flag when it mounts the injector read-only.
     for node in ["node1", "node2"] {
@@ -39,7 +40,7 @@ fn a_seed_outlasts_taints_a_drain_and_a_dead_node() {
 }
 
 fn up_leaves_a_node_that_is_dead_but_shows_ready() {
-    let (cluster, layout) = (Testbed::cluster("dead", "--nodes 2"), app("hello"));
+    let (cluster, layout) = (pool::take(), app("hello"));
     let up = || cluster.ociseed(&format!("up {} -n default -o json", layout.path().display())).ok();
     let (before, first) = (cluster.objects(Some("default")), up().json());
     let dead = cluster.seed_pod("default")["spec"]["nodeName"].as_str().unwrap().to_owned();
@@ -55,7 +56,7 @@ fn up_leaves_a_node_that_is_dead_but_shows_ready() {
 }
 
 fn a_failing_carrier_or_node_gives_way_to_the_next() {
-    let (cluster, layout) = (Testbed::cluster("broken", "--nodes 2"), app("hello"));
+    let (cluster, layout) = (pool::take(), app("hello"));
     cluster.add_namespace("ociseed", "restricted");
     let before = cluster.objects(Some("ociseed"));
     let up = |flags: &str| cluster.ociseed(&format!("up {} --no-probe {flags}", layout.path().display()));

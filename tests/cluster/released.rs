@@ -8,6 +8,7 @@ use ociseed_registry::digest::Digest;
 use ociseed_registry::stream::Command;
 use ociseed_tests::cluster::Testbed;
 use ociseed_tests::layout::{Layout, scratch};
+use ociseed_tests::pool;
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::tests;
 use ociseed_tests::tools::{Need::*, repository, shell};
@@ -116,7 +117,7 @@ fn a_released_stream_is_taken_over() {
 }
 
 fn a_released_mirror_is_taken_over_and_removed() {
-    let (cluster, namespace) = (Testbed::cluster("released", "--nodes 2"), "released-mirror");
+    let (cluster, namespace) = (pool::borrow(), "released-mirror");
     cluster.add_namespace(namespace, "privileged");
     let (before, files_before) = (cluster.objects(Some(namespace)), files(&cluster));
     for is_taken_over in [false, true] {

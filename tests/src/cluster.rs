@@ -1,5 +1,6 @@
 //! Starts and stops the real cluster and Docker engine of `testbed/`.
 
+use crate::api::Api;
 use crate::layout::scratch;
 use crate::process::{Outcome, Run, Running, eventually, free_port};
 use crate::proxy::Proxy;
@@ -20,6 +21,7 @@ pub struct Testbed {
     port: u16,
     /// In place of all those that are tested.
     release: Option<String>,
+    api: OnceLock<Api>,
     /// Another run of the tests waits its turn. One that was killed is cleaned up by the next.
     _turn: File,
 }
@@ -29,7 +31,7 @@ impl Testbed {
         let name = format!("ociseed-test-{name}");
         let turn = File::create(format!("/var/tmp/{name}.lock")).unwrap();
         turn.lock().unwrap();
-        let testbed = Self { name, port: free_port(), release: None, _turn: turn };
+        let testbed = Self { name, port: free_port(), release: None, api: OnceLock::new(), _turn: turn };
         testbed.control().arg("down").ok();
         testbed
     }
@@ -124,7 +126,7 @@ impl Testbed {
         // A heartbeat's time has whole seconds, and the last of the old kubelet must not count.
         let now = self.on(node, "sleep 1; date -u +%FT%TZ; rm /run/kubelet.hold").ok().stdout;
         eventually("the new kubelet to be ready", || {
-            let node = self.kubectl(&format!("get node {node} -o json")).ok().json();
+            let node = self.item("nodes", node)?;
             let ready = node["status"]["conditions"].as_array()?.iter().find(|own| own["type"] == "Ready")?;
             let is_new = ready["lastHeartbeatTime"].as_str()? >= now.trim();
             (is_new && ready["status"] == "True" && !node["spec"].to_string().contains("not-ready")).then_some(())
@@ -150,36 +152,38 @@ impl Testbed {
         kubectl
     }
 
-    pub fn apply(&self, objects: &[Value]) {
-        self.kubectl("apply --server-side --validate=false -f -")
-            .ok_with_input(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
+    pub fn api(&self) -> &Api {
+        self.api.get_or_init(|| Api::start(self.kubectl(""), self.file("proxy.sock")))
     }
 
+    pub fn apply(&self, objects: &[Value]) {
+        objects.iter().for_each(|object| drop(self.api().apply(object).unwrap()));
+    }
+
+    /// `query` is as for [`Api::items`].
     pub fn items(&self, query: &str) -> Vec<Value> {
-        self.kubectl(&format!("get {query} -o json")).ok().json()["items"].as_array().unwrap().clone()
+        self.api().items(query)
+    }
+
+    /// `query` is a plural, and may name a namespace.
+    pub fn item(&self, query: &str, name: &str) -> Option<Value> {
+        self.items(&format!("{query} --field-selector metadata.name={name}")).pop()
     }
 
     /// A new namespace with this Pod Security level.
     pub fn add_namespace(&self, name: &str, level: &str) {
         let labels = json!({"pod-security.kubernetes.io/enforce": level});
         self.apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})]);
-        let furniture = format!("-n {name} get serviceaccount/default configmap/kube-root-ca.crt");
-        eventually("the namespace to be furnished", || self.kubectl(&furniture).outcome().is_ok().then_some(()));
+        for (plural, own) in [("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt")] {
+            eventually("the namespace to be furnished", || self.item(&format!("{plural} -n {name}"), own));
+        }
     }
 
-    /// Every object of every kind but events: in `namespace`, or in the whole cluster.
+    /// The path of every object of every kind but events: in `namespace`, or in the whole cluster.
     pub fn objects(&self, namespace: Option<&str>) -> BTreeSet<String> {
-        static KINDS: [OnceLock<String>; 2] = [const { OnceLock::new() }; 2];
-        let kinds = KINDS[usize::from(namespace.is_some())].get_or_init(|| {
-            let all = self
-                .kubectl("api-resources --verbs=list,delete -o name")
-                .args(namespace.map(|_| "--namespaced"))
-                .ok()
-                .stdout;
-            all.lines().filter(|kind| !kind.starts_with("events")).collect::<Vec<_>>().join(",")
-        });
-        let scope = namespace.map_or("-A".into(), |name| format!("-n {name}"));
-        self.kubectl(&format!("get {kinds} {scope} -o name")).ok().stdout.lines().map(String::from).collect()
+        let kinds = self.api().resources().iter().filter(|own| own.plural != "events");
+        let kinds = kinds.filter(|own| own.is_namespaced || namespace.is_none());
+        kinds.flat_map(|own| self.api().paths(own, namespace)).collect()
     }
 
     /// Pulls `image` anew on `node`, runs it, and gives what it printed.
@@ -208,13 +212,14 @@ impl Testbed {
         let name = format!("app-{}", COUNT.fetch_add(1, Relaxed));
         self.apply(&[json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})]);
         let state = eventually("a pod to run", || {
-            let pod = self.kubectl(&format!("get pod {name} -o json")).ok().json();
+            let pod = self.item("pods", &name)?;
             let state = &pod["status"]["containerStatuses"][0]["state"];
             let has_failed = state["waiting"]["reason"].as_str().is_some_and(|reason| reason != "ContainerCreating");
             (has_failed || state["terminated"].is_object()).then(|| state.clone())
         });
-        let printed = state["terminated"].is_object().then(|| self.kubectl(&format!("logs {name}")).ok().stdout);
-        self.kubectl(&format!("delete pod {name} --force")).ok();
+        let path = format!("/api/v1/namespaces/default/pods/{name}");
+        let printed = state["terminated"].is_object().then(|| self.api().text(&format!("{path}/log")));
+        self.api().delete(&path).unwrap();
         printed.map(|printed| printed.trim().into()).ok_or(state)
     }
 

@@ -1,10 +1,12 @@
 //! What the end-to-end tests, the demo and the benchmarks share. Everything in here fails by panicking.
 
+pub mod api;
 pub mod certificates;
 pub mod cluster;
 pub mod docker_registry;
 pub mod http;
 pub mod layout;
+pub mod pool;
 pub mod process;
 pub mod proxy;
 pub mod replica;

@@ -12,7 +12,7 @@ pub fn repository() -> &'static Path {
 }
 
 /// `target/debug` or `target/release`.
-fn profile_folder() -> PathBuf {
+pub fn profile_folder() -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
 }
 
