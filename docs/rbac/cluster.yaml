@@ -22,3 +22,12 @@ kind: ClusterRole
 metadata: {name: ociseed-namespace}
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, create, delete]}
+---
+# For --storage node, with ociseed-survey. Whoever may make a volume can reach any folder of a node, so give it to admins only.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: ociseed-node-storage}
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, create, patch, delete]}
+  # Optional: tells of a misspelt --storage-class at once.
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}

@@ -3,31 +3,33 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: ociseed-via-secret}
 rules:
-  - {apiGroups: [""], resources: [secrets], verbs: [get, list, create, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: ociseed-via-stream}
 rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  # For lasting storage. --storage temporary needs neither.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, create, patch, update, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: ociseed-relays}
 rules:
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, create, patch, update, delete]}
 ---
-# Optional, for two or more replicas: makes a drain wait for the last full one.
+# Optional: makes a drain wait for the last full replica.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: ociseed-replicas}
 rules:
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, create, patch, update, delete]}
 ---
 # With ociseed-relays and ociseed-survey.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: ociseed-mirror}
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [update]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}

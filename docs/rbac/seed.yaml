@@ -3,14 +3,13 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: ociseed-seed}
 rules:
-  - {apiGroups: [""], resources: [serviceaccounts, services], verbs: [get, list, create, update, delete]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, delete]}
+  - {apiGroups: [""], resources: [configmaps, serviceaccounts, services], verbs: [get, list, create, patch, update, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, create, update, delete]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, create, patch, update, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch, update, delete]}
   # For `status`. With it, `up` also sees at once that a running seed's node is alive.
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
   # Optional: lets pulls into a namespace that denies by default.
-  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, create, patch, update, delete]}
   # Optional: explains more of the ways in which a seed gets stuck, and sooner.
   - {apiGroups: [""], resources: [events, resourcequotas], verbs: [list, watch]}

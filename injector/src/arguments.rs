@@ -42,6 +42,10 @@ pub enum Command {
     },
     Sleep,
     Receive {
+        socket: PathBuf,
+    },
+    /// Empties a volume.
+    Clear {
         data: PathBuf,
     },
     Mirror(mirror::Request),
@@ -65,23 +69,22 @@ pub struct Serve {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Payload {
-    Stream {
-        data: PathBuf,
-        /// It does not listen while it is empty, so that the seed that it replaces goes on serving.
-        holds_back: bool,
-        /// The file in which the API says what to serve, and where to copy it from.
-        wanted: Option<PathBuf>,
-    },
-    Ours {
-        chunks: PathBuf,
-        data: PathBuf,
-        sha256: Option<Digest>,
-    },
-    Zarfs {
-        chunks: PathBuf,
-        data: PathBuf,
-        sha256: Digest,
-    },
+    Stream(Streamed),
+    Ours { chunks: PathBuf, data: PathBuf, sha256: Option<Digest> },
+    Zarfs { chunks: PathBuf, data: PathBuf, sha256: Digest },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Streamed {
+    pub data: PathBuf,
+    /// Where it takes streams.
+    pub socket: PathBuf,
+    /// The ID of the seed that it belongs to, where `data` may outlive that seed.
+    pub seed: Option<String>,
+    /// It does not listen while it is empty, so that the seed that it replaces goes on serving.
+    pub holds_back: bool,
+    /// The file in which the API says what to serve, and where to copy it from.
+    pub wanted: Option<PathBuf>,
 }
 
 type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -90,16 +93,18 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
     let mut parser = Parser::from_args(arguments);
     let (mut chunks, mut data, mut sha256, mut listen, mut wanted) = (None, None, None, None, None);
     let (mut quiet, mut stream, mut holds_back, mut probe) = (false, false, false, Probe::Absent);
-    let (mut lingers, mut words) = (false, Vec::new());
+    let (mut lingers, mut socket, mut seed, mut words) = (false, None, None, Vec::new());
     while let Some(argument) = parser.next().map_err(describe)? {
         match argument {
             Arg::Short('h') | Arg::Long("help") => return Ok(Command::Help),
             Arg::Short('V') | Arg::Long("version") => return Ok(Command::Version),
             Arg::Short('q') | Arg::Long("quiet") => quiet = true,
-            // These six are internal: the CLI passes them to a seed in a cluster.
+            // The options from here to --successor are internal: the CLI passes them to a seed in a cluster.
             Arg::Long("stream") => stream = true,
             Arg::Long("hold-back") => holds_back = true,
             Arg::Long("wanted") => wanted = Some(parser.value().map_err(describe)?.into()),
+            Arg::Long("socket") => socket = Some(parser.value().map_err(describe)?.into()),
+            Arg::Long("seed") => seed = Some(parser.value().map_err(describe)?.to_string_lossy().into_owned()),
             Arg::Long("linger") => lingers = true,
             Arg::Long("probe") => probe = Probe::Present,
             Arg::Long("successor") => {
@@ -117,12 +122,14 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
 
     let folder = |given: Option<OsString>, default: &str| given.map_or(default.into(), PathBuf::from);
     let variable = |name| environment(name).filter(|value| !value.is_empty());
+    let socket = socket.unwrap_or(folder(data.clone(), DATA).join("stream.sock"));
     let payload = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["help"] => return Ok(Command::Help),
-        ["serve"] if stream => Payload::Stream { data: folder(data, DATA), holds_back, wanted },
+        ["serve"] if stream => Payload::Stream(Streamed { data: folder(data, DATA), socket, seed, holds_back, wanted }),
         ["serve"] => Payload::Ours { chunks: folder(chunks, "/seed/chunks"), data: folder(data, DATA), sha256 },
-        // So are these.
-        ["receive"] => return Ok(Command::Receive { data: folder(data, DATA) }),
+        // The commands from here to `ask` are internal too.
+        ["receive"] => return Ok(Command::Receive { socket }),
+        ["clear"] => return Ok(Command::Clear { data: folder(data, DATA) }),
         ["relay", listen, hosts, port] => {
             let seed = |host: &str| {
                 address(&if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })

@@ -10,6 +10,7 @@ mod relay;
 mod serve;
 mod signals;
 mod stream;
+mod volume;
 
 use arguments::Command;
 use ociseed_registry::log;
@@ -29,7 +30,8 @@ fn main() -> ExitCode {
         Ok(Command::Sleep) => loop {
             std::thread::park();
         },
-        Ok(Command::Receive { data }) => stream::forward(&data),
+        Ok(Command::Receive { socket }) => stream::forward(&socket),
+        Ok(Command::Clear { data }) => volume::clear(&data),
         Ok(Command::Mirror(request)) => mirror::run(&request),
         Ok(Command::Join(request)) => {
             request.mirror.iter().for_each(|mirror| ask::await_seed(mirror.address));

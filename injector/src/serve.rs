@@ -1,6 +1,6 @@
 //! Gets the content, and only then listens.
 
-use crate::arguments::{DEFAULT_PORT, Payload, Serve};
+use crate::arguments::{DEFAULT_PORT, Payload, Serve, Streamed};
 use crate::{signals, stream};
 use ociseed_registry::catalog::Catalog;
 use ociseed_registry::http::{self, Replica, Server};
@@ -17,7 +17,11 @@ const LINGER: Duration = Duration::from_secs(3);
 pub fn run(options: Serve) -> Result<(), String> {
     let shares_port = matches!(options.probe, Probe::Tagged(_));
     let lingers = if options.lingers { LINGER } else { Duration::ZERO };
+    let (Payload::Stream(Streamed { data, .. }) | Payload::Ours { data, .. } | Payload::Zarfs { data, .. }) =
+        &options.payload;
+    let data = data.clone();
     let (catalog, replica) = load(options.payload, options.probe)?;
+    replica.metrics.report_disk_of(&data);
     let listener = match options.listen {
         Some(address) => {
             http::listen(address, shares_port).map_err(|cause| format!("cannot listen on {address}: {cause}"))
@@ -36,7 +40,7 @@ pub fn run(options: Serve) -> Result<(), String> {
 
 fn load(payload: Payload, probe: Probe) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
     let (store, dialect) = match payload {
-        Payload::Stream { data, holds_back, wanted } => return stream::listen(&data, probe, holds_back, wanted),
+        Payload::Stream(streamed) => return stream::listen(streamed, probe),
         Payload::Ours { chunks, data, sha256 } => {
             (Chunks::open(Arc::new(chunks), sha256).and_then(|chunks| unpack(&chunks, &data)), Dialect::Ociseed)
         }

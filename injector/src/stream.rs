@@ -1,9 +1,11 @@
-//! Carries a stream from `exec` to the serving process, over a socket in the seed's own volume. The network port
+//! Carries a stream from `exec` to the serving process, over a socket that only the pod can reach. The network port
 //! never takes a write.
 
+use crate::arguments::Streamed;
 use crate::content::Content;
 use crate::follow;
 use crate::pump::{pump, spawn};
+use crate::volume;
 use ociseed_registry::catalog::Catalog;
 use ociseed_registry::http::Replica;
 use ociseed_registry::index::Dialect;
@@ -13,30 +15,26 @@ use ociseed_registry::stream::Receiver;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
-const SOCKET: &str = "stream.sock";
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// A sender may vanish without closing, and would keep the replica from following the API.
 const SILENCE: Duration = Duration::from_secs(300);
 
 /// Takes streams from now on. If it `holds_back`, it returns only once there is a payload to serve.
-pub fn listen(
-    data: &Path,
-    probe: Probe,
-    holds_back: bool,
-    wanted: Option<PathBuf>,
-) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
-    let path = data.join(SOCKET);
-    let _ = std::fs::remove_file(&path);
-    let failed = |cause| format!("cannot write {}: {cause}", path.display());
+pub fn listen(streamed: Streamed, probe: Probe) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
+    let Streamed { data, socket, seed, holds_back, wanted } = streamed;
+    volume::keep_private();
+    let _ = std::fs::remove_file(&socket);
+    let failed = |cause| format!("cannot write {}: {cause}", socket.display());
     // Bound first, so that a sender waits in the backlog while a restarted seed verifies its blobs.
-    let listener = std::fs::create_dir_all(data).and_then(|()| UnixListener::bind(&path)).map_err(failed)?;
+    let listener = std::fs::create_dir_all(&data).and_then(|()| UnixListener::bind(&socket)).map_err(failed)?;
+    volume::occupy(&data).map_err(|cause| format!("cannot read {}: {cause}", data.display()))?;
     let empty = Catalog::new(Store::default(), Dialect::Ociseed, &probe).ok().filter(|_| !holds_back);
-    let (receiver, catalog) = Receiver::open(data, probe).map_err(|cause| cause.to_string())?;
+    let (receiver, catalog) = Receiver::open(&data, probe, seed.as_deref()).map_err(|cause| cause.to_string())?;
     let content = Arc::new(Content::new(receiver));
     catalog.or(empty).map_or_else(|| ociseed_registry::log::line("waiting for a stream"), |own| content.publish(own));
     if let Some(file) = wanted {
@@ -69,10 +67,9 @@ fn accept(listener: &UnixListener, content: &Arc<Content>) {
 }
 
 /// Joins standard input and output to the serving process.
-pub fn forward(data: &Path) -> Result<(), String> {
-    let path = data.join(SOCKET);
+pub fn forward(path: &Path) -> Result<(), String> {
     let mut attempts =
-        (0..100).map(|_| UnixStream::connect(&path).inspect_err(|_| std::thread::sleep(Duration::from_millis(50))));
+        (0..100).map(|_| UnixStream::connect(path).inspect_err(|_| std::thread::sleep(Duration::from_millis(50))));
     let stream = Arc::new(attempts.find_map(Result::ok).ok_or(format!("no seed takes streams at {}", path.display()))?);
     let inbound = stream.clone();
     let copy_input = move || {

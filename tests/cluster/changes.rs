@@ -47,7 +47,7 @@ fn a_stream_gets_only_what_is_new() {
     assert!(api.proxy.uploaded() < 200_000, "{}", api.proxy.uploaded());
     assert_eq!((site.run_app(), pods()), ("new".into(), before));
 
-    // A delta, whose pods are replaced for a new label, so that they need the layer that it leaves out.
+    // A delta with a new label. The pods restart, and still have the layer that it leaves out.
     let (third, _) = Layout::of_app("a.io/third:1", "third", 8 << 20);
     run(
         &third,
@@ -66,12 +66,11 @@ fn a_stream_gets_only_what_is_new() {
     let removed = site.ociseed("rm a.io/kept --force -o json").ok().json();
     assert_eq!(removed["changes"]["removed"], json!(["a.io/kept:1", "a.io/kept:partial", "short:1"]));
     site.kubectl("delete deployment idle").ok();
-    let count = |blob: &Value| {
-        let script = format!("find /var/lib/kubelet/pods -name {} | wc -l", &digest(blob)[7..]);
-        site.cluster.on("node1", &script).ok().stdout.trim().to_owned()
-    };
-    assert_eq!([&first, &referrer].map(count), ["0", "0"]);
-    assert_ne!(count(&added["images"][2]), "0");
+    let held = site.cluster.blobs_on("node1", site.namespace).unwrap();
+    assert_eq!(
+        [&first, &referrer, &added["images"][2]].map(|blob| held.contains(&digest(blob)[7..])),
+        [false, false, true]
+    );
 
     run(&third, "$OCISEED up delta -n monthly").ok().says(&[
         "names and settings went away",
@@ -108,6 +107,7 @@ fn a_seed_in_etcd_keeps_its_settings_and_may_outgrow_it() {
     large.name(&image, "a.io/large:1");
     let grown = add(&large, "-o json").ok().says(&["becomes a stream", "--via: configmap -> stream"]).json();
     assert_eq!((grown["images"].as_array().unwrap().len(), site.run_app()), (3, "hello".into()));
+    assert_eq!(grown["storage"], "node");
     assert_eq!(site.seed_pod()["metadata"]["annotations"]["a"], "b");
     assert_eq!(site.ociseed("rm a.io/large:1 -o json").ok().json()["via"], "stream");
 

@@ -116,7 +116,7 @@ fn the_injectors_own_error_is_shown() {
 
     // The runtime then fails as it does under noexec or SELinux.
     api.proxy.set(|request| {
-        if request.creates("deployments") {
+        if request.applies("deployments") {
             request.body =
                 String::from_utf8_lossy(&request.body).replace(r#""defaultMode":365"#, r#""defaultMode":292"#).into();
         }
@@ -131,7 +131,7 @@ fn the_injectors_own_error_is_shown() {
     });
     let failed = api.route(site.up(&layout, "--no-probe")).fails(&["not everything could be cleaned up"]);
     let left = site.items("configmaps -l app.kubernetes.io/instance=seed");
-    assert_eq!(left.len(), 3);
+    assert_eq!(left.len(), 4);
     failed.says(&left.iter().map(name_of).collect::<Vec<_>>());
     site.down("");
 }

@@ -28,8 +28,8 @@ fn a_seed_outlives_a_drain_and_power_cuts() {
     cluster.ociseed("up --via stream").arg(app("streamed").path()).ok();
 
     cluster.while_pulling("node2", 30050, "/v2/example.com/team/app/manifests/1", || {
-        cluster.kubectl("drain node1 --delete-emptydir-data").ok();
-        cluster.kubectl("drain node2 --delete-emptydir-data --timeout 3s").fails(&["disruption budget"]);
+        cluster.kubectl("drain node1").ok();
+        cluster.kubectl("drain node2 --timeout 3s").fails(&["disruption budget"]);
         cluster.kubectl("uncordon node1 node2").ok();
         cluster.seed_pods("ociseed");
     });
@@ -60,6 +60,12 @@ fn a_seed_outlives_a_drain_and_power_cuts() {
     for number in ["1", "2", "3"] {
         cluster.control().args(["boot", number]).ok();
     }
+    eventually("the dead node's folder to be found", || {
+        status()["problems"].to_string().contains("no longer needs").then_some(())
+    });
+    cluster.seed_pods("ociseed");
+    cluster.ociseed("repair").ok();
+    assert_eq!(cluster.blobs_on(&dead, "ociseed"), Some([].into()));
     eventually("the seed to be whole", || (status()["healthy"] == true).then_some(()));
     assert_eq!((cluster.run_after_move(&dead, &image).as_str(), pods()), ("streamed", before));
 }

@@ -38,14 +38,14 @@ fn seeds_a_restricted_namespace_end_to_end() {
         *resources,
         json!({"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "64Mi"}})
     );
-    let ours = site.items("configmaps -l app.kubernetes.io/managed-by=ociseed");
+    let ours = site.items("configmaps -l app.kubernetes.io/managed-by=ociseed,app.kubernetes.io/component!=record");
     assert!(ours.len() > 4 && ours.iter().all(|map| map["immutable"] == true && name_of(map).starts_with("seed-")));
 
     let mut status = site.ociseed("status -o json").ok().json();
     assert!(status["images"][0]["size"].take().as_u64().unwrap() > 3 << 20);
     let listed = json!({"name": APP, "digest": digest(&image), "platforms": [format!("linux/{HOST_ARCH}")], "pull": pull, "size": null});
     let expected = json!({
-        "namespace": site.namespace, "name": "seed", "registry": format!("127.0.0.1:{}", site.port), "via": "configmap",
+        "namespace": site.namespace, "name": "seed", "registry": format!("127.0.0.1:{}", site.port), "via": "configmap", "storage": "api",
         "expose": "node-port", "carrier": PAUSE, "node": spec["nodeName"], "healthy": true, "mirror": null, "images": [listed],
         "keep": false, "missing": [], "problems": [],
         "replicas": {"wanted": 1, "full": 1, "pods": [{"node": spec["nodeName"], "pod": name_of(&pod), "state": "full"}]}});
@@ -69,7 +69,9 @@ fn secrets_keep_the_images_out_of_configmaps() {
     site.up(&app("first"), "--via secret --no-probe").ok().says(&["can still pull"]);
     assert_eq!(site.up(&app("second"), "-o json").ok().json()["via"], "secret");
     let maps = site.items("configmaps -l app.kubernetes.io/instance=seed");
-    assert!(matches!(&maps[..], [only] if name_of(only).starts_with("seed-injector-")));
+    assert!(
+        matches!(&maps[..], [first, second] if name_of(first).starts_with("seed-injector-") && name_of(second) == "seed-record")
+    );
     assert_eq!(site.run_app(), "second");
     site.down("");
 }
@@ -198,6 +200,6 @@ fn two_runs_at_once_give_one_whole_seed() {
     let last = if outcomes[0].stderr.contains("Waiting for another run") { "a" } else { "b" };
     site.ociseed("status").ok();
     assert_eq!(site.run_moved_app(), last);
-    assert_eq!(site.items("configmaps -l app.kubernetes.io/instance=seed").len(), 3);
+    assert_eq!(site.items("configmaps -l app.kubernetes.io/instance=seed").len(), 4);
     site.down("");
 }

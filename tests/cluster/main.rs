@@ -3,6 +3,7 @@
 mod admission;
 mod changes;
 mod distributions;
+mod drift;
 mod exposures;
 mod faults;
 mod guide;
@@ -19,11 +20,15 @@ mod released;
 mod replacement;
 mod replicas;
 mod site;
+mod storage;
 mod stream;
+mod survival;
 mod terminal;
 
 fn main() -> std::process::ExitCode {
     let trials = [
+        survival::all(),
+        storage::all(),
         lasting::all(),
         distributions::all(),
         kubelet::all(),
@@ -35,6 +40,7 @@ fn main() -> std::process::ExitCode {
         released::all(),
         replacement::all(),
         changes::all(),
+        drift::all(),
         replicas::all(),
         kubeconfig::all(),
         lifecycle::all(),

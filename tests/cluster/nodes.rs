@@ -70,7 +70,7 @@ fn a_failing_carrier_or_node_gives_way_to_the_next() {
     });
     cluster.on("node1", "mount -t tmpfs -o size=4m none /var/lib/kubelet/pods").ok();
     let (large, _) = Layout::of_data(APP, 5 << 20);
-    let stream = format!("up {} --no-probe --node node1 --via stream", large.path().display());
+    let stream = format!("up {} --no-probe --node node1 --storage temporary", large.path().display());
     cluster.ociseed(&stream).fails(&["node1 has too little disk"]).never_says("Streaming");
     cluster.on("node1", "mount -t tmpfs -o size=100k none /var/lib/kubelet/pods").ok();
 

@@ -13,7 +13,7 @@ pub fn all() -> Vec<Trial> {
     tests![[Testbed] =>
         a_dry_run_changes_nothing, all_problems_are_reported_at_once, a_sites_policies_are_met_by_flags,
         a_confined_user_needs_only_the_documented_role, each_mode_needs_only_its_documented_role,
-        a_forced_pull_of_the_carrier_is_foreseen]
+        a_forced_pull_of_the_carrier_is_foreseen, an_earlier_releases_role_is_told_what_it_lacks]
 }
 
 fn a_dry_run_changes_nothing() {
@@ -106,7 +106,7 @@ fn a_confined_user_needs_only_the_documented_role() {
     let (mut site, layout) = (Site::new("confined", "restricted"), app("hello"));
     site.up(&layout, "--as confined").fails(&[
         "you lack the permission",
-        "create, update, delete deployments",
+        "create, patch, update, delete deployments",
         "--carrier",
     ]);
     grant(&mut site, &["seed"]);
@@ -122,7 +122,7 @@ fn a_confined_user_needs_only_the_documented_role() {
 fn each_mode_needs_only_its_documented_role() {
     let (mut site, layout) = (Site::new("modes", "privileged"), app("hello"));
     grant(&mut site, &["seed"]);
-    for role in ["survey", "namespace"] {
+    for role in ["survey", "namespace", "node-storage"] {
         site.cluster
             .kubectl(&format!("create clusterrolebinding modes-{role} --clusterrole ociseed-{role} --user modes"))
             .ok();
@@ -146,4 +146,23 @@ fn a_forced_pull_of_the_carrier_is_foreseen() {
     up("--dry-run").ok().says(&[&format!("will have to pull the carrier {PAUSE}"), "AlwaysPullImages"]);
     up("-n site").fails(&["node1: the node tried to pull the carrier", "ociseed bootstrap"]);
     cluster.assert_holds(&before, None);
+}
+
+fn an_earlier_releases_role_is_told_what_it_lacks() {
+    let (mut site, layout) = (Site::new("old-role", "restricted"), app("hello"));
+    site.kubectl("apply -f").arg(repository().join("tests/fixtures/seed-record-2/role.yaml")).ok();
+    site.kubectl("create rolebinding old --clusterrole released-2-seed --user old-role").ok();
+    site.take_as_found();
+    let (flags, words) =
+        (format!("--as old-role --carrier {PAUSE}"), ["patch deployments", "patch, update configmaps", "docs/rbac/"]);
+    site.up(&layout, &flags).fails(&words);
+    site.assert_as_found();
+
+    site.up(&layout, "--no-probe").ok();
+    let before = site.versions();
+    site.ociseed("status --as old-role").ok();
+    site.up(&app("new"), &flags).fails(&words);
+    site.ociseed("repair --as old-role").fails(&words);
+    assert_eq!(site.versions(), before);
+    site.down("--as old-role");
 }

@@ -1,13 +1,12 @@
-//! Seeds that the first release made, from the objects and the injector in `fixtures/seed-record-1`.
+//! Seeds that earlier releases made, from the objects and the injectors in `fixtures/seed-record-*`.
 
 use crate::mirror::files;
 use crate::site::{Site, name_of};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use libtest_mimic::Trial;
 use ociseed_registry::digest::Digest;
-use ociseed_registry::stream::Command;
 use ociseed_tests::cluster::Testbed;
-use ociseed_tests::layout::{Layout, scratch};
+use ociseed_tests::layout::{Layout, digest, scratch};
 use ociseed_tests::pool;
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::tests;
@@ -18,122 +17,202 @@ use std::io::Read;
 use std::path::PathBuf;
 
 pub fn all() -> Vec<Trial> {
-    tests![[Testbed, Machine("amd64")] =>
-        a_released_seed_in_configmaps_is_taken_over, a_released_seed_in_secrets_is_taken_over,
-        a_released_stream_is_taken_over, a_released_mirror_is_taken_over_and_removed]
+    tests![[Testbed, Machine("amd64")] => configmaps_of_the_first_release, secrets_of_the_first_release, a_stream_of_the_first_release, configmaps_of_the_second_release,
+        secrets_of_the_second_release, a_stream_of_the_second_release, a_mirror_of_either_release]
 }
 
 fn fixture(name: &str) -> PathBuf {
     repository().join("tests/fixtures").join(name)
 }
 
-fn read_json(name: &str) -> Value {
-    serde_json::from_slice(&fs::read(fixture("seed-record-1").join(name)).unwrap()).unwrap()
+/// One of the fixtures.
+#[derive(Clone, Copy)]
+struct Released {
+    release: u16,
+    kind: &'static str,
 }
 
-/// Creates the objects of `kind` in the namespace `released-KIND`, and gives the status of the seed once it is healthy.
-fn restore(cluster: &Testbed, kind: &str) -> Value {
-    let mut injector = Vec::new();
-    let packed = fs::File::open(fixture("seed-record-1/injector-amd64.gz")).unwrap();
-    flate2::read::GzDecoder::new(packed).read_to_end(&mut injector).unwrap();
-    let mut list = read_json(&format!("{kind}.json"));
-    for object in list["items"].as_array_mut().unwrap().iter_mut().filter(|own| name_of(own).contains("-injector-")) {
-        object["binaryData"]["ociseed-injector"] = STANDARD.encode(&injector).into();
+impl Released {
+    fn namespace(self) -> String {
+        format!("released-{}{}", if self.release == 1 { "" } else { "2-" }, self.kind)
     }
-    cluster.kubectl("create -f -").ok_with_input(&list.to_string());
-    let namespace = format!("released-{kind}");
-    if kind == "stream" {
-        stream_payload(cluster, &namespace);
-    }
-    let status =
-        || Some(cluster.ociseed(&format!("status -n {namespace} -o json")).outcome()).filter(|own| own.is_ok());
-    eventually("the released seed to be healthy", status).json()
-}
 
-fn stream_payload(cluster: &Testbed, namespace: &str) {
-    let (folder, mut stream) = (scratch(), Vec::new());
-    shell(folder.path(), &format!("cat {}/chunk-* | tar -xz", fixture("payload-format-1").display())).ok();
-    for file in fs::read_dir(folder.path().join("blobs/sha256")).unwrap() {
-        let blob = fs::read(file.unwrap().path()).unwrap();
-        stream.extend(
-            Command::Blob { digest: Digest::of(&blob), offset: 0, size: blob.len() as u64 }.to_string().bytes(),
+    fn read(self, name: &str) -> Vec<u8> {
+        fs::read(fixture(&format!("seed-record-{}/{name}", self.release))).unwrap()
+    }
+
+    fn is_stream(self) -> bool {
+        self.kind == "stream" || (self.kind, self.release) == ("mirror", 2)
+    }
+
+    /// Creates its objects, and gives the seed's status once it has settled.
+    fn restore(self, cluster: &Testbed) -> Value {
+        let mut injector = Vec::new();
+        flate2::read::GzDecoder::new(&self.read("injector-amd64.gz")[..]).read_to_end(&mut injector).unwrap();
+        let mut list: Value = serde_json::from_slice(&self.read(&format!("{}.json", self.kind))).unwrap();
+        for object in list["items"].as_array_mut().unwrap().iter_mut().filter(|own| name_of(own).contains("-injector-"))
+        {
+            object["binaryData"]["ociseed-injector"] = STANDARD.encode(&injector).into();
+        }
+        cluster.kubectl("create --field-manager ociseed -f -").ok_with_input(&list.to_string());
+        if self.is_stream() {
+            self.stream_payload(cluster);
+        }
+        let status = eventually("the released seed to settle", || {
+            let status = cluster.ociseed(&format!("status -n {} -o json", self.namespace())).outcome().json();
+            (status["problems"].as_array()?.len() == usize::from(self.is_stream())).then_some(status)
+        });
+        if self.is_stream() {
+            assert!(status["problems"].to_string().contains("not on lasting storage"), "{status}");
+            assert_eq!(status["problems"][0]["command"], format!("ociseed repair -n {}", self.namespace()));
+        }
+        status
+    }
+
+    /// In that release's own protocol.
+    fn stream_payload(self, cluster: &Testbed) {
+        let (folder, mut stream) = (scratch(), Vec::new());
+        shell(folder.path(), &format!("cat {}/chunk-* | tar -xz", fixture("payload-format-1").display())).ok();
+        let mut send = |head: String, content: &[u8]| stream.extend([head.as_bytes(), b"\n", content].concat());
+        let blob_line = |blob: &[u8]| format!("blob {} 0 {}", Digest::of(blob), blob.len());
+        for file in fs::read_dir(folder.path().join("blobs/sha256")).unwrap() {
+            let blob = fs::read(file.unwrap().path()).unwrap();
+            send(blob_line(&blob), &blob);
+        }
+        let index = fs::read(folder.path().join("index.json")).unwrap();
+        if self.release == 1 {
+            send(format!("commit {} {}", Digest::of(&index), index.len()), &index);
+        } else {
+            send(blob_line(&index), &index);
+            send(format!("serve {} 1", Digest::of(&index)), b"");
+        }
+        fs::write(folder.path().join("stream"), stream).unwrap();
+        let (namespace, replicas) = (self.namespace(), usize::from(self.release));
+        let running = format!(
+            "pods -n {namespace} -l app.kubernetes.io/component=registry --field-selector status.phase=Running"
         );
-        stream.extend(blob);
+        for pod in eventually("the pods to run", || Some(cluster.items(&running)).filter(|pods| pods.len() == replicas))
+        {
+            let receive = format!(
+                "kubectl -n {namespace} exec -i {} -- /seed/bin/ociseed-injector receive <stream",
+                name_of(&pod)
+            );
+            assert!(cluster.aim(shell(folder.path(), &receive)).ok().stdout.ends_with("done\n"));
+        }
     }
-    let index = fs::read(folder.path().join("index.json")).unwrap();
-    stream.extend(
-        Command::Commit { digest: Digest::of(&index), size: index.len() as u64 }.to_string().bytes().chain(index),
-    );
-    fs::write(folder.path().join("stream"), stream).unwrap();
-    let pod = cluster.seed_pod(namespace);
-    let receive =
-        format!("kubectl -n {namespace} exec -i {} -- /seed/bin/ociseed-injector receive <stream", name_of(&pod));
-    assert!(cluster.aim(shell(folder.path(), &receive)).ok().stdout.ends_with("done\n"));
+
+    fn up(self, cluster: &Testbed, flags: &str) -> std::process::Command {
+        cluster.ociseed(&format!(
+            "up {} --any-platform -n {} {flags}",
+            fixture("payload-format-1").display(),
+            self.namespace()
+        ))
+    }
+
+    /// Runs `command` while a node pulls, and checks that it leaves the seed in today's form.
+    fn assert_moves(self, cluster: &Testbed, found: &Value, mut command: std::process::Command) -> Value {
+        let (registry, pull) = found["images"][0]["pull"].as_str().unwrap().split_once('/').unwrap();
+        let path = format!("/v2/{}/manifests/{}", pull.rsplit_once(':').unwrap().0, digest(&found["images"][0]));
+        let port = found["registry"].as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap();
+        let path = if found["registry"] == registry { path } else { format!("{path}?ns={registry}") };
+        let pulls = || {
+            cluster
+                .on("node1", &format!("curl -fsS -m 2 --noproxy '*' http://127.0.0.1:{port}{path}"))
+                .outcome()
+                .is_ok()
+        };
+        eventually("a route to the seed", || pulls().then_some(()));
+        let mut result = Value::Null;
+        cluster.while_pulling("node1", port, &path, || {
+            result = command.words("-o json").ok().never_says("went away").json()
+        });
+        let now = cluster.ociseed(&format!("status -n {} -o json", self.namespace())).ok().json();
+        let (storage, replicas) = if self.is_stream() { ("node", 2) } else { ("api", 1) };
+        assert_eq!(
+            (&now["registry"], &now["storage"], &now["replicas"]["full"]),
+            (&found["registry"], &json!(storage), &json!(replicas))
+        );
+        assert_eq!(now["images"].as_array().unwrap()[..3], found["images"].as_array().unwrap()[..]);
+        assert!(cluster.item(&format!("configmaps -n {}", self.namespace()), "seed-record").is_some());
+        result
+    }
 }
 
-fn up(cluster: &Testbed, kind: &str, flags: &str) -> std::process::Command {
-    cluster.ociseed(&format!("up {} --any-platform -n released-{kind} {flags}", fixture("payload-format-1").display()))
-}
-
-fn is_taken_over(namespace: &'static str, port: u16) {
-    let (site, via) = (Site::new(namespace, "restricted"), namespace.trim_start_matches("released-"));
-    let found = restore(&site.cluster, via);
-    assert_eq!((&found["via"], &found["registry"]), (&json!(via), &json!(format!("127.0.0.1:{port}"))));
+fn is_taken_over(release: u16, kind: &'static str, port: u16) {
+    let released = Released { release, kind };
+    let site = Site::new(released.namespace().leak(), "restricted");
+    let (cluster, found) = (&site.cluster, released.restore(&site.cluster));
+    assert_eq!((&found["via"], &found["registry"]), (&json!(kind), &json!(format!("127.0.0.1:{port}"))));
     assert_eq!(found["images"].as_array().unwrap().len(), 3);
-
-    up(&site.cluster, via, "--carrier a.io/absent:1").fails(&["The old seed goes on serving"]);
-    assert_eq!(site.ociseed("status -o json").ok().json(), found);
-    up(&site.cluster, via, "").ok().never_says("went away");
-    let (now, replicas) = (site.ociseed("status -o json").ok().json(), json!(if via == "stream" { 2 } else { 1 }));
-    assert_eq!(
-        (&now["images"], &now["registry"], &now["replicas"]["full"]),
-        (&found["images"], &found["registry"], &replicas)
-    );
+    released.up(cluster, "--carrier a.io/absent:1").fails(&["The old seed goes on serving"]);
+    assert_eq!(site.ociseed("status -o json").outcome().json(), found);
     site.down("");
 
-    restore(&site.cluster, via);
-    if via != "secret" {
-        let repaired = site.ociseed("repair -o json").ok().json();
-        assert_eq!((&repaired["images"], &repaired["replicas"]["full"]), (&found["images"], &replicas));
+    let (new, _) = Layout::of_data("z.io/new:1", 1000);
+    let labelled = if release == 2 { "--label team=a" } else { "" };
+    for command in [released.up(cluster, labelled), site.ociseed("repair")] {
+        released.assert_moves(cluster, &released.restore(cluster), command);
         site.down("");
-        restore(&site.cluster, via);
     }
-    let added = site.ociseed("add -o json").arg(Layout::of_data("z.io/new:1", 1000).0.path()).ok().json();
-    assert_eq!(added["images"].as_array().unwrap()[..3], found["images"].as_array().unwrap()[..]);
-    assert_eq!((&added["changes"]["added"], &added["via"]), (&json!(["z.io/new:1"]), &json!(via)));
+    let added = released.assert_moves(
+        cluster,
+        &released.restore(cluster),
+        site.ociseed(&format!("add {}", new.path().display())),
+    );
+    assert_eq!((&added["changes"]["added"], &added["via"]), (&json!(["z.io/new:1"]), &json!(kind)));
     site.down("");
 }
 
-fn a_released_seed_in_configmaps_is_taken_over() {
-    is_taken_over("released-configmap", 31001);
+fn configmaps_of_the_first_release() {
+    is_taken_over(1, "configmap", 31001);
 }
 
-fn a_released_seed_in_secrets_is_taken_over() {
-    is_taken_over("released-secret", 31002);
+fn secrets_of_the_first_release() {
+    is_taken_over(1, "secret", 31002);
 }
 
-fn a_released_stream_is_taken_over() {
-    is_taken_over("released-stream", 31003);
+fn a_stream_of_the_first_release() {
+    is_taken_over(1, "stream", 31003);
 }
 
-fn a_released_mirror_is_taken_over_and_removed() {
-    let (cluster, namespace) = (pool::borrow(), "released-mirror");
-    cluster.add_namespace(namespace, "privileged");
-    let (before, files_before) = (cluster.objects(Some(namespace)), files(&cluster));
-    for is_taken_over in [false, true] {
-        for (host, text) in read_json("hosts-files.json").as_object().unwrap() {
-            for node in ["node1", "node2"] {
-                let write = format!("cd /etc/containerd/certs.d; mkdir {host}; cat >{host}/hosts.toml");
-                cluster.on(node, &write).ok_with_input(text.as_str().unwrap());
+fn configmaps_of_the_second_release() {
+    is_taken_over(2, "configmap", 31011);
+}
+
+fn secrets_of_the_second_release() {
+    is_taken_over(2, "secret", 31012);
+}
+
+fn a_stream_of_the_second_release() {
+    is_taken_over(2, "stream", 31013);
+}
+
+fn a_mirror_of_either_release() {
+    let cluster = pool::borrow();
+    for released in [1, 2].map(|release| Released { release, kind: "mirror" }) {
+        let namespace = &released.namespace();
+        cluster.add_namespace(namespace, "privileged");
+        let (before, files_before) = (cluster.objects(Some(namespace)), files(&cluster));
+        let texts: Value = serde_json::from_slice(&released.read("hosts-files.json")).unwrap();
+        for is_moved in [false, true] {
+            for (host, text) in texts.as_object().unwrap() {
+                for node in ["node1", "node2"] {
+                    let write = format!("cd /etc/containerd/certs.d; mkdir {host}; cat >{host}/hosts.toml");
+                    cluster.on(node, &write).ok_with_input(text.as_str().unwrap());
+                }
             }
+            let (found, mirrored) = (released.restore(&cluster), files(&cluster));
+            assert_eq!(
+                found["mirror"],
+                json!({"registry": "127.0.0.1:5051", "hosts": ["docker.io", "example.com:5000"]})
+            );
+            if is_moved {
+                let repaired =
+                    released.assert_moves(&cluster, &found, cluster.ociseed(&format!("repair -n {namespace}")));
+                assert_eq!((&repaired["mirror"], files(&cluster)), (&found["mirror"], mirrored));
+            }
+            cluster.down_to(&before, Some(namespace), "");
+            assert_eq!(files(&cluster), files_before);
         }
-        let (found, mirrored) = (restore(&cluster, "mirror"), files(&cluster));
-        assert_eq!(found["mirror"], json!({"registry": "127.0.0.1:5051", "hosts": ["docker.io", "example.com:5000"]}));
-        if is_taken_over {
-            assert_eq!(up(&cluster, "mirror", "--mirror -o json").ok().json()["mirror"], found["mirror"]);
-            assert_eq!(files(&cluster), mirrored);
-        }
-        cluster.down_to(&before, Some(namespace), "");
-        assert_eq!(files(&cluster), files_before);
     }
 }

@@ -23,14 +23,10 @@ fn up_again_changes_only_what_changed() {
     let result = site.up(&first, "-o json").ok().json();
     assert_ne!(result["proved"][0], site.seed_pod()["spec"]["nodeName"]);
 
-    let versions = || {
-        let objects = site.items("configmaps,services,serviceaccounts,networkpolicies,deployments,pods");
-        objects.iter().map(|object| object["metadata"]["resourceVersion"].clone()).collect::<Vec<_>>()
-    };
-    let before = versions();
+    let before = site.versions();
     // With no --port, the address stays.
     let again = api.route(site.ociseed(&format!("up {} -o json", first.path().display()))).ok().json();
-    assert_eq!((&again["images"], versions()), (&result["images"], before));
+    assert_eq!((&again["images"], site.versions()), (&result["images"], before));
     assert!(api.proxy.uploaded() < 50_000, "{}", api.proxy.uploaded());
 
     api.proxy.pass_all();
@@ -40,7 +36,9 @@ fn up_again_changes_only_what_changed() {
     assert_eq!(site.run_app(), "second");
     let mounted = site.seed_pod()["spec"]["volumes"].to_string();
     assert!(
-        site.items("configmaps -l app.kubernetes.io/instance=seed").iter().all(|map| mounted.contains(name_of(map)))
+        site.items("configmaps -l app.kubernetes.io/instance=seed,app.kubernetes.io/component!=record")
+            .iter()
+            .all(|map| mounted.contains(name_of(map)))
     );
     site.down("");
 }
@@ -59,7 +57,7 @@ fn a_failed_replacement_leaves_the_old_seed() {
 
 fn a_stream_outlasts_an_interrupt_and_a_kill_and_stays_a_stream() {
     let (site, new) = (Site::new("chosen", "restricted"), app("new"));
-    site.up(&app("old"), "--via stream").ok();
+    site.up(&app("old"), "--storage temporary").ok();
     let pod = site.seed_pod();
     // A label calls for a new pod. Without one, the pod that serves gets the stream.
     for flags in ["--label x=y", ""] {
@@ -87,9 +85,9 @@ fn a_stream_outlasts_an_interrupt_and_a_kill_and_stays_a_stream() {
 fn a_newer_releases_seed_is_left_alone() {
     let (site, layout) = (Site::new("newer", "restricted"), app("hello"));
     site.up(&layout, "--no-probe --name mine").ok();
-    let record = site.items("deployments")[0]["metadata"]["annotations"]["ociseed/record"].take();
-    let newer = record.as_str().unwrap().replace(r#""via":"configmap""#, r#""via":"volume""#);
-    site.kubectl("annotate deployment mine --overwrite").arg(format!("ociseed/record={newer}")).ok();
+    let record = site.cluster.item("configmaps -n newer", "mine-record").unwrap();
+    let newer = record["data"]["record.json"].as_str().unwrap().replace(r#""via":"configmap""#, r#""via":"volume""#);
+    site.cluster.api().merge(&site.cluster.api().path_of(&record), &json!({"data": {"record.json": newer}})).unwrap();
     let api = site.cluster.proxy("");
     for command in ["status".into(), "load".into(), format!("up {}", layout.path().display()), "down".into()] {
         api.route(site.ociseed(&format!("{command} --name mine --context test"))).fails(&[

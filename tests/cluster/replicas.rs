@@ -14,7 +14,7 @@ use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed] => replicas_refill_each_other_and_repair_restores_the_rest, repair_brings_back_a_seed_in_configmaps,
-        the_released_roles_and_a_quota_of_one_pod_suffice]
+        a_tenants_roles_and_a_quota_of_one_pod_suffice]
 }
 
 /// As `docker save` writes it, with 16 MiB of text.
@@ -29,7 +29,7 @@ fn raw_app(message: &str) -> Layout {
 fn replicas_refill_each_other_and_repair_restores_the_rest() {
     let site = Site::new("replicas", "restricted");
     let api = site.cluster.proxy("");
-    let up = api.route(site.up(&raw_app("hello"), "--via stream -o json")).ok().json();
+    let up = api.route(site.up(&raw_app("hello"), "--storage temporary -o json")).ok().json();
     assert_eq!(up["replicas"], json!({"wanted": 2, "full": 2}));
     assert!(api.proxy.uploaded() < 6 << 20, "it travels once, and compressed: {}", api.proxy.uploaded());
     let pods = site.cluster.seed_pods(site.namespace);
@@ -69,12 +69,7 @@ fn replicas_refill_each_other_and_repair_restores_the_rest() {
     assert!(site.ociseed("status").ok().stdout.contains("2 of 2 full"));
 
     let whole = site.items("deployments,services,configmaps,poddisruptionbudgets,networkpolicies").len();
-    let wanted = site.items("configmaps -l app.kubernetes.io/component=registry").remove(0);
-    site.kubectl(&format!(
-        "delete service/seed poddisruptionbudget/seed networkpolicy/seed configmap/{}",
-        name_of(&wanted)
-    ))
-    .ok();
+    site.kubectl("delete service/seed poddisruptionbudget/seed networkpolicy/seed configmap/seed-record").ok();
     // This one's successor has nowhere to copy from.
     site.kubectl(&format!("delete pod {}", name_of(&site.seed_pod()))).ok();
     let broken = site.ociseed("status --nodes -o json").fails(&["objects are gone", "cannot pull"]).json();
@@ -111,10 +106,12 @@ fn repair_brings_back_a_seed_in_configmaps() {
     site.down("");
 }
 
-fn the_released_roles_and_a_quota_of_one_pod_suffice() {
+fn a_tenants_roles_and_a_quota_of_one_pod_suffice() {
     let mut site = Site::new("narrow", "restricted");
     grant(&mut site, &["seed", "via-stream"]);
-    let confined = format!("--as narrow --carrier {PAUSE} --via stream -o json");
+    let confined = format!("--as narrow --carrier {PAUSE} --storage temporary -o json");
+    let refusal = ["no lasting storage", "persistentvolumes", "no default StorageClass", "--storage temporary"];
+    site.up(&app("hello"), &format!("--as narrow --carrier {PAUSE} --via stream")).fails(&refusal);
     for message in ["first", "second"] {
         let up = site.up(&app(message), &confined).ok().says(&["no PodDisruptionBudget"]).json();
         assert_eq!(up["replicas"]["full"], 2);

@@ -51,6 +51,12 @@ impl Site {
         self.cluster.objects(Some(self.namespace))
     }
 
+    /// Each write to an object of the seed changes these.
+    pub fn versions(&self) -> Vec<Value> {
+        let objects = self.items("configmaps,services,serviceaccounts,networkpolicies,deployments,pods");
+        objects.iter().map(|object| object["metadata"]["resourceVersion"].clone()).collect()
+    }
+
     pub fn ociseed(&self, line: &str) -> Command {
         self.cluster.ociseed(&format!("{line} -n {}", self.namespace))
     }

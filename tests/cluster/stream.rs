@@ -13,7 +13,7 @@ use ociseed_tests::tools::Need::*;
 const LARGE: usize = 70 << 20;
 
 pub fn all() -> Vec<Trial> {
-    tests![[Testbed] => a_stream_resumes_and_sends_only_changes, a_streamed_seed_survives_a_restart_but_not_its_pod, auto_falls_back_to_configmaps]
+    tests![[Testbed] => a_stream_resumes_and_sends_only_changes, a_temporary_seed_survives_a_restart_but_not_its_pod, auto_falls_back_to_configmaps]
 }
 
 fn a_stream_resumes_and_sends_only_changes() {
@@ -35,7 +35,7 @@ fn a_stream_resumes_and_sends_only_changes() {
     assert_eq!(
         site.items("configmaps,secrets -l app.kubernetes.io/instance=seed").len(),
         2,
-        "the injector, and the digest"
+        "the injector, and the record"
     );
     assert_eq!(site.run_app(), "first");
 
@@ -51,19 +51,18 @@ fn a_stream_resumes_and_sends_only_changes() {
     api.route(site.up(&Layout::of_app(APP, "second", LARGE).0, "")).ok();
     assert!(api.proxy.uploaded() < LARGE as u64 / 100, "{}", api.proxy.uploaded());
     assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("second", name_of(&pod)));
-    let volume = format!("/var/lib/kubelet/pods/{}/volumes/*empty-dir/data", pod["metadata"]["uid"].as_str().unwrap());
-    let blobs = site
-        .cluster
-        .on(pod["spec"]["nodeName"].as_str().unwrap(), &format!("find {volume}/blobs -type f | wc -l"))
-        .ok()
-        .stdout;
-    assert_eq!(blobs.trim(), "5", "three layers, a config and a manifest");
+    assert_eq!(
+        site.cluster.blobs_on("node1", site.namespace).unwrap().len(),
+        5,
+        "three layers, a config and a manifest"
+    );
     site.down("");
 }
 
-fn a_streamed_seed_survives_a_restart_but_not_its_pod() {
+fn a_temporary_seed_survives_a_restart_but_not_its_pod() {
     let (site, layout) = (Site::new("restart", "restricted"), app("hello"));
-    site.up(&layout, "--via stream --no-probe --replicas 1").ok();
+    // On any other node, its successor could start in time to copy from it.
+    site.up(&layout, "--storage temporary --no-probe --replicas 1 --node node1").ok();
     let pod = site.seed_pod();
     let container =
         pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap().trim_start_matches("containerd://");

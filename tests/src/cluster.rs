@@ -14,6 +14,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub const PAUSE: &str = "registry.k8s.io/pause:3.10";
+/// Where seeds have their folders on a node.
+pub const FOLDERS: &str = "/var/lib/kubelet/ociseed";
 
 /// Dropping it ends every host, and deletes their state.
 pub struct Testbed {
@@ -228,11 +230,14 @@ impl Testbed {
         self.seed_pods(namespace).remove(0)
     }
 
-    /// Its pods, once there are as many as its Deployment asks for and all are ready.
+    /// Its pods, once there are as many as its workloads ask for and all are ready.
     pub fn seed_pods(&self, namespace: &str) -> Vec<Value> {
         eventually("the seed's pods to be ready", || {
-            let all = self.items(&format!("deployments,pods -n {namespace} -l app.kubernetes.io/component=registry"));
-            let (deployment, pods) = all.split_first()?;
+            let all = self.items(&format!(
+                "deployments,statefulsets,pods -n {namespace} -l app.kubernetes.io/component=registry"
+            ));
+            let (pods, workloads): (Vec<_>, Vec<_>) = all.into_iter().partition(|own| own["kind"] == "Pod");
+            let wanted: u64 = workloads.iter().filter_map(|own| own["spec"]["replicas"].as_u64()).sum();
             let is_ready = |pod: &Value| {
                 pod["status"]["conditions"]
                     .as_array()
@@ -241,15 +246,24 @@ impl Testbed {
                     .any(|own| own["type"] == "Ready" && own["status"] == "True")
                     && pod["metadata"]["deletionTimestamp"].is_null()
             };
-            (deployment["spec"]["replicas"] == pods.len() && pods.iter().all(is_ready)).then(|| pods.into())
+            (wanted > 0 && wanted == pods.len() as u64 && pods.iter().all(is_ready)).then_some(pods)
         })
     }
 
-    /// Deletes each pod of the seed in turn, and waits for another to fill itself. No first pod is left then.
+    /// The blobs that the folder of the seed in `namespace` holds on `node`, or `None` if there is no such folder.
+    pub fn blobs_on(&self, node: &str, namespace: &str) -> Option<BTreeSet<String>> {
+        let listed = self
+            .on(node, &format!("find {FOLDERS}/{namespace}_seed -path '*/blobs/*' -type f -printf '%f\\n'"))
+            .outcome();
+        listed.is_ok().then(|| listed.stdout.lines().map(String::from).collect())
+    }
+
+    /// Deletes each pod of the seed in turn, with its images, and waits for another to fill itself.
     pub fn replace_each_replica(&self, namespace: &str) {
         let first = self.seed_pods(namespace);
         assert_eq!(first.len(), 2);
         for pod in first {
+            self.on(pod["spec"]["nodeName"].as_str().unwrap(), &format!("rm -rf {FOLDERS}/{namespace}_seed/*")).ok();
             self.kubectl(&format!("-n {namespace} delete pod {}", pod["metadata"]["name"].as_str().unwrap())).ok();
             self.seed_pods(namespace);
         }
@@ -306,6 +320,9 @@ impl Testbed {
     #[track_caller]
     pub fn assert_holds(&self, objects: &BTreeSet<String>, namespace: Option<&str>) {
         assert_eq!(self.objects(namespace).symmetric_difference(objects).collect::<Vec<_>>(), [""; 0]);
+        if let Some(name) = namespace {
+            assert_eq!(self.items(&format!("persistentvolumes -l ociseed/namespace={name}")), [Value::Null; 0]);
+        }
     }
 }
 

@@ -8,6 +8,7 @@ pub mod http;
 pub mod layout;
 pub mod pool;
 pub mod process;
+pub mod provisioner;
 pub mod proxy;
 pub mod replica;
 pub mod server;

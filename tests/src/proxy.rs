@@ -33,6 +33,11 @@ impl Request {
             && !self.path.contains("dryRun")
     }
 
+    /// Whether it is a server-side apply of an object of `resource`.
+    pub fn applies(&self, resource: &str) -> bool {
+        self.method == "PATCH" && self.path.contains(&format!("/{resource}/")) && self.path.contains("force=true")
+    }
+
     pub fn mentions(&self, text: &str) -> bool {
         String::from_utf8_lossy(&self.body).contains(text)
     }

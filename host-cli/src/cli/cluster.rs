@@ -2,14 +2,18 @@
 
 use super::shared::MirrorFiles;
 use super::values::{
-    MAX_REPLICAS, Replicas, annotation, duration, image, label, mirror_port, namespace, replicas, resource, seed_name,
+    MAX_REPLICAS, Replicas, annotation, class_name, duration, image, label, mirror_port, namespace, node_path,
+    replicas, resource, seed_name, storage_size,
 };
 use super::{InjectorFiles, Sources};
 use crate::cluster::api::Connection;
 use crate::cluster::k8s::selector::Selector;
-use crate::cluster::model::options::{Expose, MirrorConfig, MirrorOptions, Options, Policy, Probe, Selection, Via};
-use crate::cluster::model::seed::{self, Seed};
+use crate::cluster::model::{
+    Command, Expose, MirrorConfig, MirrorOptions, OCISEED, Options, Policy, Probe, Request, Seed, Selection,
+    StorageChoice, Via,
+};
 use crate::injectors::Arch;
+use crate::problem::WrongCall;
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -72,7 +76,7 @@ impl Login {
 #[command(next_help_heading = "Seed")]
 pub struct Identity {
     /// Created if absent. An existing one is never changed or deleted
-    #[arg(short, long, value_name = "NAME", default_value = seed::OCISEED, value_parser = namespace)]
+    #[arg(short, long, value_name = "NAME", default_value = OCISEED, value_parser = namespace)]
     namespace: String,
     /// Tells apart seeds that share a namespace
     #[arg(long, default_value = "seed", value_parser = seed_name)]
@@ -162,7 +166,7 @@ struct PolicyFlags {
 impl Shape {
     pub fn options(&self) -> Options {
         let (flags, map) = (&self.policy, |pairs: &[(String, String)]| pairs.iter().cloned().collect());
-        Options {
+        let request = Request {
             via: match self.via {
                 ViaFlag::Auto => None,
                 ViaFlag::Configmap => Some(Via::ConfigMap),
@@ -184,8 +188,62 @@ impl Shape {
                 limits: map(&flags.limits),
                 pod_security: flags.pod_security.clone(),
             },
-            ..Options::new(self.identity.seed())
+            ..Default::default()
+        };
+        Options { request, ..Options::new(self.identity.seed()) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum StorageFlag {
+    /// The default StorageClass where nodes get replaced or you may not make volumes, and otherwise node
+    Auto,
+    /// A folder on each replica's node
+    Node,
+    /// In the pod itself, and lost with it
+    Temporary,
+}
+
+/// Where a stream's images lie.
+#[derive(Args)]
+#[command(next_help_heading = "Storage")]
+struct StorageFlags {
+    /// What holds a stream's images. Naming one chooses --via stream [default: the running seed's, or auto]
+    #[arg(long, value_name = "KIND")]
+    storage: Option<StorageFlag>,
+    /// The folder of each node in which the seed gets its own. It implies --storage node [default: /var/lib/kubelet/ociseed]
+    #[arg(long, value_name = "DIR", value_parser = node_path)]
+    storage_path: Option<String>,
+    /// Give each replica a claim of this StorageClass
+    #[arg(long, value_name = "NAME", conflicts_with = "storage_path", value_parser = class_name)]
+    storage_class: Option<String>,
+    /// The size of each such claim, such as 50Gi [default: twice the images, and 1Gi more]
+    #[arg(long, value_name = "SIZE", conflicts_with = "storage_path", value_parser = storage_size)]
+    storage_size: Option<u64>,
+}
+
+impl StorageFlags {
+    fn added_to(&self, request: Request) -> Result<Request, WrongCall> {
+        let is_of_a_class = self.storage_class.is_some() || self.storage_size.is_some();
+        let storage = match (self.storage, &self.storage_path, &self.storage_class) {
+            (Some(StorageFlag::Node | StorageFlag::Temporary), ..) if is_of_a_class => {
+                return Err(WrongCall(
+                    "--storage-class and --storage-size are for a StorageClass, so leave out --storage".into(),
+                ));
+            }
+            (Some(StorageFlag::Temporary), Some(_), _) => {
+                return Err(WrongCall("--storage-path is for --storage node".into()));
+            }
+            (Some(StorageFlag::Temporary), ..) => Some(StorageChoice::Temporary),
+            (_, _, Some(class)) => Some(StorageChoice::Class(class.clone())),
+            (Some(StorageFlag::Node), path, _) | (_, path @ Some(_), _) => Some(StorageChoice::Node(path.clone())),
+            (flag, ..) => flag.map(|_| StorageChoice::Auto),
+        };
+        let request = Request { storage, storage_size: self.storage_size, ..request };
+        if (request.names_a_storage() || is_of_a_class) && request.via.is_some_and(|via| via != Via::Stream) {
+            return Err(WrongCall("only a stream has a storage, so leave out --via or the --storage flags".into()));
         }
+        Ok(request)
     }
 }
 
@@ -195,6 +253,8 @@ pub struct Up {
     pub sources: Sources,
     #[command(flatten)]
     pub shape: Shape,
+    #[command(flatten)]
+    storage: StorageFlags,
     #[command(flatten)]
     pub run: Run,
     #[command(flatten)]
@@ -224,7 +284,7 @@ pub struct Run {
 }
 
 impl Up {
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> Result<Options, WrongCall> {
         let probe = if self.run.no_probe { Probe::None } else { self.run.probe };
         let Mirror { files, mirror_port: port, mirror_config: config } = &self.mirror;
         let mirror = (files.mirror || config.is_some()).then(|| MirrorOptions {
@@ -233,7 +293,9 @@ impl Up {
             folder: files.mirror_dir.clone(),
         });
         let Run { keep_on_failure, dry_run, any_platform, .. } = self.run;
-        self.access.added_to(Options { probe, mirror, keep_on_failure, dry_run, any_platform, ..self.shape.options() })
+        let options = self.shape.options();
+        let request = self.storage.added_to(Request { mirror, ..options.request })?;
+        Ok(self.access.added_to(Options { request, probe, keep_on_failure, dry_run, any_platform, ..options }))
     }
 }
 
@@ -308,14 +370,23 @@ pub struct Repair {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    storage: StorageFlags,
+    #[command(flatten)]
     pub injectors: InjectorFiles,
     #[command(flatten)]
     pub existing: Existing,
 }
 
 impl Repair {
-    pub fn options(&self) -> Options {
-        Options { replicas: self.replicas, probe: self.probe, dry_run: self.dry_run, ..self.existing.options() }
+    pub fn options(&self) -> Result<Options, WrongCall> {
+        let request = self.storage.added_to(Request { replicas: self.replicas, ..Default::default() })?;
+        Ok(Options {
+            command: Command::Repair,
+            request,
+            probe: self.probe,
+            dry_run: self.dry_run,
+            ..self.existing.options()
+        })
     }
 }
 
@@ -351,7 +422,7 @@ impl Rm {
 
 /// What follows `seed://`.
 pub fn seed_source(written: &str, login: &Login) -> Result<Seed, String> {
-    let (space, name) = written.split_once('/').unwrap_or((seed::OCISEED, written));
+    let (space, name) = written.split_once('/').unwrap_or((OCISEED, written));
     let wrong = |why: &str| format!("seed://{written} is not like seed://[NAMESPACE/]NAME: {why}");
     let (namespace, name) = (namespace(space).map_err(wrong)?, seed_name(name).map_err(|why| wrong(&why))?);
     Ok(Seed { name, namespace, login_flags: login.flags() })

@@ -2,7 +2,7 @@
 
 use super::Login;
 use super::shared::{ChartValues, Patterns, RegistryAccess};
-use crate::cluster::model::options::DEFAULT_PORT;
+use crate::cluster::model::DEFAULT_PORT;
 use crate::manifests::Address;
 use clap::Args;
 use std::ffi::OsString;

@@ -1,11 +1,12 @@
 //! Parsers of single values. Each error says what was expected.
 
 use crate::cluster::k8s::selector;
-use crate::cluster::model::seed;
+use crate::cluster::model::{COMPONENT, INSTANCE, MANAGED_BY};
 use crate::injectors::Arch;
 use crate::pack::MAX_CHUNK_MIB;
 use clap::ValueEnum;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
+use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -97,7 +98,7 @@ pub fn annotation(text: &str) -> Result<(String, String), &'static str> {
         .split_once('=')
         .filter(|(key, _)| selector::is_key(key))
         .ok_or("expected KEY=VALUE, with a key such as example.com/team")?;
-    let is_reserved = key.starts_with("ociseed/") || [seed::MANAGED_BY, seed::INSTANCE, seed::COMPONENT].contains(&key);
+    let is_reserved = key.starts_with("ociseed/") || [MANAGED_BY, INSTANCE, COMPONENT].contains(&key);
     if is_reserved { Err("ociseed finds its objects by that key") } else { Ok((key.into(), value.into())) }
 }
 
@@ -118,4 +119,18 @@ pub fn resource(text: &str) -> Result<(String, String), &'static str> {
         .filter(is_valid)
         .ok_or("expected cpu, memory or ephemeral-storage and an amount, as in memory=128Mi")?;
     Ok((name.into(), amount.into()))
+}
+
+pub fn class_name(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.len() <= 253 && text.split('.').all(selector::is_dns_label);
+    is_valid
+        .then(|| text.into())
+        .ok_or("expected the name of a StorageClass, as `kubectl get storageclasses` lists them")
+}
+
+/// In bytes, as a whole number of MiB.
+pub fn storage_size(text: &str) -> Result<u64, &'static str> {
+    let bytes = crate::cluster::k8s::quantity::thousandths(text).and_then(|amount| u64::try_from(amount / 1000).ok());
+    let fitting = bytes.filter(|bytes| (1 << 20..=1 << 50).contains(bytes));
+    fitting.map(|bytes| bytes.next_multiple_of(1 << 20)).ok_or("expected a size from 1Mi to 1Pi, such as 50Gi")
 }

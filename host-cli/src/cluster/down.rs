@@ -1,17 +1,18 @@
 //! `down`: removes everything that a seed made, and nothing else.
 
-use super::k8s::{Key, Kind};
-use super::model::options::{Policy, Via};
-use super::model::{Exposure, Failure, Fault, NamespaceState, OwnPod, Result, Running, Unreadable};
-use super::objects::Settings;
-use super::plan::{self, mirror, mirror::Failures};
-use super::session::Session;
-use super::steps::writers::Writers;
-use super::steps::{Payload, wait};
+use super::k8s::{Key, Kind, PodState};
+use super::mirror::{self, Failures, Writers};
+use super::model::{
+    Exposure, Failure, Fault, NamespaceState, Node, OwnPod, Policy, Result, Running, SeedSpec, Unreadable, Via,
+};
+use super::pods::{self, Settings};
+use super::run::{Session, wait};
+use super::seed::{finish, objects};
+use super::storage::{self, Cleaner, Folder};
 use super::survey;
-use crate::images::Images;
 use crate::injectors::Injectors;
 use crate::problem::{Problem, count};
+use std::collections::BTreeSet;
 
 #[derive(Default)]
 pub struct Removed {
@@ -20,6 +21,8 @@ pub struct Removed {
     pub still_used_by: Vec<String>,
     /// Only with `force`: the nodes that may still hold the mirror's block.
     pub unrestored: Failures,
+    /// The nodes' folders that could not be emptied.
+    pub uncleared: Option<Problem>,
 }
 
 /// What [`down`] would remove.
@@ -27,7 +30,7 @@ pub async fn preview(session: &Session, force: bool) -> Result<Removed> {
     let preview = async {
         let running = read(session, force).await?;
         let still_used_by = survey::users(&session.api, &running).await?;
-        Ok(Removed { objects: running.inventory.objects.into_keys().collect(), still_used_by, ..Default::default() })
+        Ok(Removed { objects: keys(&running), still_used_by, ..Default::default() })
     };
     session.guard(Box::pin(preview)).await
 }
@@ -35,15 +38,22 @@ pub async fn preview(session: &Session, force: bool) -> Result<Removed> {
 /// With `force`, nothing that is wrong with the seed or a node keeps the seed in the cluster.
 pub async fn down(session: &Session, injectors: Injectors, force: bool) -> Result<Removed> {
     let outcome = async {
-        let Some(removed) = session.guard(Box::pin(release_nodes(session, injectors, force))).await? else {
+        let Some((running, nodes)) = session.guard(Box::pin(open(session, force))).await? else {
             return Ok(Removed::default());
         };
+        let mut removed =
+            session.guard(Box::pin(release_nodes(session, &injectors, &running, nodes.as_deref(), force))).await?;
         // An interrupt does not stop this, since half a seed is of no use.
+        let cleaner = Cleaner { session, injectors: &injectors, nodes: nodes.as_deref() };
+        removed.uncleared = Box::pin(clear_folders(cleaner, &running, force)).await?;
         remove_objects(session, removed.objects.len()).await?;
         session.delete_namespace().await?;
         let stopped = wait::gone(session, |pod| pod.name().starts_with(&session.seed.name), force);
         let hint = format!("or delete them by force with {}", session.seed.command("down --force"));
         session.unless_interrupted(stopped).await.unwrap_or(Ok(())).map_err(|failure| failure.hint(hint))?;
+        if session.log.has_deleted_storage() {
+            session.unless_interrupted(storage::await_removal(session)).await.unwrap_or(Ok(()))?;
+        }
         Ok(removed)
     };
     let (outcome, closed): (Result<Removed>, _) = (outcome.await, session.close().await);
@@ -59,20 +69,27 @@ async fn read(session: &Session, force: bool) -> Result<Running> {
     }
 }
 
-/// Takes the lock, and the mirror's blocks off the nodes. Gives `None` if there is not even a namespace.
-async fn release_nodes(session: &Session, injectors: Injectors, force: bool) -> Result<Option<Removed>> {
-    let Session { api, seed, events, .. } = session;
+fn keys(running: &Running) -> Vec<Key> {
+    running.inventory.objects.keys().cloned().chain(running.volumes.iter().map(Key::of)).collect()
+}
+
+/// Takes the lock, and reads the seed and the nodes. Gives `None` if there is neither a namespace nor a volume.
+async fn open(session: &Session, force: bool) -> Result<Option<(Running, Option<Vec<Node>>)>> {
+    let Session { api, seed, .. } = session;
     if matches!(survey::namespace(api).await?, NamespaceState::Absent) {
-        return Ok(None);
-    }
-    match session.lock().await {
-        // The lock only orders runs. A policy or a full etcd that refuses it must not keep a seed in the cluster.
-        Ok(()) | Err(Failure { fault: Fault::Refused(_) | Fault::EtcdFull | Fault::NotFound, .. }) => {}
-        Err(failure) => return Err(failure),
+        // The pods that empty the nodes' folders need a namespace, which then goes again.
+        let Some(folder) = survey::volumes(api, seed).await?.iter().find_map(Folder::of) else { return Ok(None) };
+        session.open(true, &folder.policy).await?;
+    } else {
+        match session.lock().await {
+            // The lock only orders runs. A policy or a full etcd that refuses it must not keep a seed in the cluster.
+            Ok(()) | Err(Failure { fault: Fault::Refused(_) | Fault::EtcdFull | Fault::NotFound, .. }) => {}
+            Err(failure) => return Err(failure),
+        }
     }
     let (running, nodes) = tokio::try_join!(read(session, force), survey::nodes(api))?;
     let hidden = Vec::from_iter(
-        running.inventory.hidden.iter().filter(|kind| may_have(**kind, &running)).map(|kind| kind.resource().1),
+        running.inventory.hidden.iter().filter(|kind| may_have(**kind, &running)).map(|kind| kind.resource().plural),
     );
     if !hidden.is_empty() {
         let message = format!(
@@ -85,16 +102,34 @@ async fn release_nodes(session: &Session, injectors: Injectors, force: bool) -> 
     session.log.begin(&running.inventory);
     session.mark_those_down(nodes.as_deref().unwrap_or_default());
 
+    let gone = running
+        .pods
+        .iter()
+        .filter_map(|pod| pod.node())
+        .filter(|name| nodes.as_ref().is_some_and(|all| all.iter().all(|node| node.name != *name)));
+    gone.chain(running.pods.iter().filter(|pod| pod.has_lost_its_node()).filter_map(|pod| pod.node()))
+        .for_each(|node| session.mark_dead(node));
+    Ok(Some((running, nodes)))
+}
+
+/// Takes the mirror's blocks off the nodes.
+async fn release_nodes(
+    session: &Session,
+    injectors: &Injectors,
+    running: &Running,
+    nodes: Option<&[Node]>,
+    force: bool,
+) -> Result<Removed> {
+    let Session { api, seed, events, .. } = session;
     let restore = async {
-        let (payload, policy) = (Payload::new(Images::default(), injectors, None, events).await?, Policy::default());
-        let settings =
-            Settings { injectors: &plan::injector_ids(&payload.injectors), ..Settings::without_pods(seed, &policy) };
-        match (Writers { session, payload: &payload, settings, nodes: nodes.as_deref() }).set(None).await {
+        let (ids, policy) = (pods::injector_ids(injectors), Policy::default());
+        let settings = Settings { injectors: &ids, ..Settings::without_pods(seed, &policy) };
+        match (Writers { session, injectors, settings, nodes }).set(None).await {
             Err(failure) if force => Ok(Failures::from([("every node".into(), *failure.problem)])),
             outcome => Ok(outcome?.unrestored),
         }
     };
-    let (still_used_by, unrestored) = tokio::try_join!(survey::users(api, &running), restore)?;
+    let (still_used_by, unrestored) = tokio::try_join!(survey::users(api, running), restore)?;
     if running.ledger.as_ref().is_some_and(|ledger| ledger.is_manual) {
         events.warning(mirror::REMOVE_SETTINGS);
     }
@@ -107,7 +142,27 @@ async fn release_nodes(session: &Session, injectors: Injectors, force: bool) -> 
         .hint("or remove the seed all the same with --force");
         return Err(problem.into());
     }
-    Ok(Some(Removed { objects: running.inventory.objects.into_keys().collect(), still_used_by, unrestored }))
+    Ok(Removed { objects: keys(running), still_used_by, unrestored, uncleared: None })
+}
+
+/// Gives the folders that could not be emptied. Their volumes stay for the next `down`, unless it is by `force`.
+async fn clear_folders(cleaner: Cleaner<'_>, running: &Running, force: bool) -> Result<Option<Problem>> {
+    let (session, folders) = (
+        cleaner.session,
+        Folder::all_of(&running.volumes, running.spec().map(storage::folders_of).unwrap_or_default()),
+    );
+    let seed = &session.seed;
+    storage::warn_of_retained(session, running).await;
+    if folders.is_empty() {
+        return Ok(None);
+    }
+    finish::sweep_workloads(session, &BTreeSet::new()).await?;
+    let left = storage::uncleared(seed, cleaner.clear(&folders, |_| force).await?);
+    Ok(left.map(|problem| match force {
+        true => problem.hint("delete them there by hand"),
+        false => problem
+            .hint(format!("run {} again when those nodes are back, or have left the cluster", seed.command("down"))),
+    }))
 }
 
 async fn remove_objects(session: &Session, objects: usize) -> Result<()> {
@@ -131,7 +186,11 @@ fn may_have(kind: Kind, running: &Running) -> bool {
                 || running.spec().is_some_and(|spec| spec.exposure != Exposure::NodePort || spec.keep.is_some())
         }
         Kind::NetworkPolicy => false,
-        Kind::PodDisruptionBudget => running.spec().is_some_and(|spec| spec.replicas > 1 && spec.may_have_budget),
+        Kind::PodDisruptionBudget => {
+            running.spec().is_some_and(|spec| objects::needs_budget(spec) && spec.may_have_budget)
+        }
+        Kind::StatefulSet | Kind::PersistentVolumeClaim => running.spec().is_some_and(SeedSpec::has_volumes),
+        Kind::PersistentVolume => running.spec().is_some_and(|spec| spec.folders().is_some()),
         _ => true,
     }
 }

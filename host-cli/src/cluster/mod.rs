@@ -1,17 +1,22 @@
-//! Everything that knows of Kubernetes. `CONTRIBUTING.md` lists its layers, and `tests/layers.rs` holds the imports to them.
+//! Everything that knows of Kubernetes. `CONTRIBUTING.md` lists its folders, and `tests/layers.rs` holds the imports to them.
 
+pub mod access;
 pub mod api;
-mod attempts;
+pub mod chunks;
 pub mod down;
 pub mod k8s;
+pub mod keep;
 pub mod load;
+pub mod mirror;
 pub mod model;
-pub mod objects;
-pub mod plan;
+pub mod placement;
+pub mod pods;
 pub mod render;
 pub mod repair;
-pub mod session;
+pub mod run;
+pub mod seed;
 pub mod status;
-mod steps;
+pub mod storage;
+pub mod stream;
 pub mod survey;
 pub mod up;

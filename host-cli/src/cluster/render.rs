@@ -1,9 +1,9 @@
 //! `render`: a whole seed as a list of objects, for somebody else to apply.
 
-use super::model::options::Via;
-use super::model::{Facts, Inputs, Options, Result, Running, SeedSpec};
-use super::plan::{self, Tried, limits};
-use super::steps::Payload;
+use super::chunks::Payload;
+use super::model::{Facts, Inputs, Options, Result, Running, SeedSpec, Via};
+use super::placement::{Tried, limits};
+use super::{pods, seed};
 use crate::events::Events;
 use crate::images::Images;
 use crate::injectors::Injectors;
@@ -17,14 +17,22 @@ pub async fn spec(
     is_openshift: bool,
     events: &Events,
 ) -> Result<(SeedSpec, Payload)> {
-    let is_via_chosen = options.via.is_some();
-    let mut payload = Payload::new(images, injectors, Some(*options.via.get_or_insert(Via::ConfigMap)), events).await?;
-    let (injectors, facts) = (plan::injector_ids(&payload.injectors), Facts { is_openshift, ..Facts::default() });
+    let request = options.request.clone();
+    let mut payload =
+        Payload::new(images, injectors, Some(*options.request.via.get_or_insert(Via::ConfigMap)), events).await?;
+    let (injectors, facts) = (pods::injector_ids(&payload.injectors), Facts { is_openshift, ..Facts::default() });
     let (inputs, tried) = (
-        Inputs { options, injectors, content: payload.content(), facts, running: Running::default() },
+        Inputs {
+            options,
+            injectors,
+            content: payload.content(),
+            facts,
+            running: Running::default(),
+            new_id: String::new(),
+        },
         Tried::default(),
     );
-    let spec = payload.attach(plan::resolve(&inputs, &tried)?, &inputs, &tried, events).await?;
+    let spec = payload.attach(seed::resolve(&inputs, &tried)?, &inputs, &tried, events).await?;
     refuse_for(limits::problems(&spec, &inputs.content.blob_sizes))?;
-    Ok((SeedSpec { is_via_chosen, ..spec }, payload))
+    Ok((SeedSpec { request, is_rendered: true, ..spec }, payload))
 }

@@ -1,15 +1,12 @@
 //! `repair`: makes the cluster match the stored spec again, with no sources. It is an `up` whose flags and images are
 //! those of the running seed.
 
-use super::attempts::{Proof, bring_up};
+use super::chunks::Payload;
 use super::k8s::Key;
-use super::model::options::Via;
-use super::model::{Content, Failure, Fault, Inputs, Options, Result, SeedSpec};
-use super::objects::objects;
-use super::plan::{self, health};
-use super::session::Session;
-use super::steps::{Payload, open};
-use super::{survey, up};
+use super::model::{Content, Failure, Fault, Inputs, Options, Result, SeedSpec, Via};
+use super::run::Session;
+use super::seed::{Converge, Proof, bring_up, health, inspect, objects, open};
+use super::up;
 use crate::images::Images;
 use crate::injectors::Injectors;
 use crate::problem::Problem;
@@ -17,20 +14,20 @@ use crate::problem::Problem;
 pub async fn repair(session: &Session, given: &Options, injectors: Injectors) -> Result<up::Outcome> {
     let (mut inputs, mut payload) = session.guard(Box::pin(survey(session, given, injectors))).await?;
     let attempted = session.guard(Box::pin(restore(session, &mut inputs, &mut payload))).await;
-    up::conclude(session, &inputs, &payload, attempted).await
+    up::conclude(Converge { session, inputs: &inputs, payload: &payload }, attempted).await
 }
 
 /// Gives the inputs that would make the running seed again. It changes nothing.
 pub(super) async fn survey(session: &Session, given: &Options, injectors: Injectors) -> Result<(Inputs, Payload)> {
-    let (seed, status) = (&session.seed, survey::status(&session.api, &session.seed).await?);
-    let (old, options) = (&status.spec, plan::stored_options(&status.spec, status.mirror.as_ref(), given));
+    let (seed, status) = (&session.seed, inspect::status(&session.api, &session.seed).await?);
+    let (old, options) = (&status.spec, given.continuing(&status.spec.request));
     let (mut inputs, payload) = open::survey(session, &options, Images::default(), injectors).await?;
     let again = format!("run {}", seed.command("up SOURCE…"));
     let unfinished = Problem::new("no run has finished this seed, so there is nothing to repair").hint(again);
     let index = inputs.running.finished().filter(|own| own.spec == *old).and(old.index.clone()).ok_or(unfinished)?;
     // Images share layers, so only the largest tells for certain how much disk a node needs.
     let blob_sizes = Vec::from_iter(status.images.iter().map(|image| image.size).max());
-    inputs.content = Content { index, images: status.images, blob_sizes, is_small: old.via != Via::Stream };
+    inputs.content = Content { index, images: status.images, blob_sizes, unheld: 0, is_small: old.via != Via::Stream };
     Ok((inputs, payload))
 }
 
@@ -44,10 +41,10 @@ pub(super) async fn restore(
     let gone = chunks.iter().map(|file| file.object.key()).filter(|key| !running.inventory.objects.contains_key(key));
     let gone = Vec::from_iter(gone.take(5).map(|key: Key| format!("{key} is gone")));
     if !gone.is_empty() {
-        return Err(health::no_copy(seed, running).details(gone).into());
+        return Err(health::no_copy(seed, inputs).details(gone).into());
     }
     match bring_up(session, inputs, payload).await {
-        Err(Failure { fault: Fault::NoCopy, .. }) => Err(health::no_copy(seed, &inputs.running).into()),
+        Err(Failure { fault: Fault::NoCopy, .. }) => Err(health::no_copy(seed, inputs).into()),
         outcome => outcome,
     }
 }

@@ -1,18 +1,15 @@
 //! What only a pull can tell of a seed.
 
-use super::k8s::Object;
-use super::model::{Failure, Fault, Ledger, Node, Result};
-use super::objects::Settings;
-use super::plan::health::{self, NodeCheck};
-use super::session::Session;
-use super::steps::nodes;
-use super::survey::{self, Status};
+use super::model::{Failure, Fault, Node, Result};
+use super::run::Session;
+use super::seed::{NodeCheck, Status, health, inspect, reach};
+use super::{mirror, survey};
 use crate::problem::Problem;
 use std::collections::BTreeSet;
 
 /// Has nodes pull: `every_node`, or only those on which a mirror waits for its first pull.
 pub async fn status(session: &Session, every_node: bool) -> Result<Status> {
-    let read = async || session.guard(Box::pin(survey::status(&session.api, &session.seed))).await;
+    let read = async || session.guard(Box::pin(inspect::status(&session.api, &session.seed))).await;
     let mut status = read().await?;
     let unproved = status.mirror.as_ref().map(|ledger| ledger.unproved.clone()).unwrap_or_default();
     if !every_node && unproved.is_empty() {
@@ -29,7 +26,7 @@ pub async fn status(session: &Session, every_node: bool) -> Result<Status> {
     } else {
         "Trying the mirror with a pull"
     });
-    let checks = match nodes::check(session, &status.spec, status.mirror.as_ref(), &known).await {
+    let checks = match reach::check(session, &status.spec, status.mirror.as_ref(), &known).await {
         // A user who may only look is told that nothing is proved.
         Err(Failure { fault: Fault::Refused(_), .. }) if !every_node => return Ok(status),
         outcome => outcome?,
@@ -37,22 +34,11 @@ pub async fn status(session: &Session, every_node: bool) -> Result<Status> {
     let works = |check: &&NodeCheck| check.reach.is_ok() && matches!(check.mirror, Some(Ok(())));
     let proved = BTreeSet::from_iter(checks.iter().filter(works).map(|check| check.name.clone()));
     if let Some(ledger) = status.mirror.as_ref().filter(|_| !unproved.is_disjoint(&proved)) {
-        note_proved(session, ledger, &proved).await;
+        mirror::note_proved(session, ledger, &proved).await;
     }
     // These pulls have taken the place of what the ledger says.
     status.unproved = None;
     status.problems.extend(health::of_nodes(&session.seed, &checks));
     status.nodes = every_node.then_some(checks);
     Ok(status)
-}
-
-/// It takes no lock: the write fails if a run has changed the ledger meanwhile. The next `status` then pulls again.
-async fn note_proved(session: &Session, seen: &Ledger, proved: &BTreeSet<String>) -> Option<()> {
-    let Session { api, seed, .. } = session;
-    let live = api.get_object(&Ledger::key(seed)).await.ok()??;
-    let mut ledger = Ledger::parse(seed, serde_json::from_value(live.to_json()).ok()?).ok()??;
-    ledger.unproved.retain(|node| !proved.contains(node));
-    let object = Object::from(&Settings::without_pods(seed, &ledger.policy).ledger(&ledger));
-    let is_same_mirror = (ledger.port, &ledger.hosts) == (seen.port, &seen.hosts);
-    api.replace(&is_same_mirror.then(|| object.updating(&live, |_| false))?).await.ok().map(drop)
 }

@@ -1,15 +1,15 @@
 //! `up`: makes the seed serve exactly these images, or leaves it as it was.
 
-use super::attempts::{Proof, bring_up};
-use super::model::{Inputs, Ledger, Options, Result, SeedSpec};
-use super::plan::changes::{Changes, changes};
-use super::plan::manual::{self, Instructions};
-use super::plan::mirror;
-use super::session::{Phase, Session};
-use super::steps::{Payload, complete, finish, keep, open};
+use super::chunks::Payload;
+use super::k8s::{PodState, Refusal};
+use super::mirror::{self, Instructions, manual};
+use super::model::{Inputs, Ledger, Options, Result, SeedSpec, Via};
+use super::run::{Phase, Session};
+use super::seed::{Changes, Converge, Proof, Started, bring_up, changes, finish, objects, open, start};
 use crate::images::{Images, Summary};
 use crate::injectors::Injectors;
 use crate::interrupt::Interrupted;
+use crate::problem::count;
 
 pub struct Outcome {
     pub spec: SeedSpec,
@@ -20,43 +20,42 @@ pub struct Outcome {
     /// There was a seed before.
     pub has_replaced: bool,
     pub changes: Changes,
-    /// As [`Payload::bytes_for`] gives them.
-    pub bytes: Option<u64>,
+    /// How many bytes of images the run needs to send.
+    pub bytes: u64,
     pub images: Vec<Summary>,
     pub mirror: Option<Ledger>,
     /// What the operator is to apply, for a manual mirror.
     pub instructions: Vec<Instructions>,
 }
 
-pub async fn up(session: &Session, options: &Options, images: Images, injectors: Injectors) -> Result<Outcome> {
-    let (mut inputs, mut payload) = session.guard(Box::pin(open::survey(session, options, images, injectors))).await?;
-    let attempted = session.guard(Box::pin(bring_up(session, &mut inputs, &mut payload))).await;
-    Box::pin(conclude(session, &inputs, &payload, attempted)).await
+/// What the images were made from or compared with.
+pub struct Base<'a> {
+    /// For `add` and `rm`, this must still be the running seed.
+    pub spec: &'a SeedSpec,
+    /// The size of the blobs that it lacks.
+    pub unheld: u64,
 }
 
-/// An `up` whose `images` and `options` were made from the seed `base`, which must therefore still be the running one.
-pub async fn change(
+pub async fn up(
     session: &Session,
     options: &Options,
-    base: &SeedSpec,
     images: Images,
     injectors: Injectors,
+    base: Option<Base<'_>>,
 ) -> Result<Outcome> {
     let (mut inputs, mut payload) = session.guard(Box::pin(open::survey(session, options, images, injectors))).await?;
-    if inputs.running.spec() != Some(base) {
-        return Err(open::changed_meanwhile().into());
+    match base {
+        Some(base) if inputs.running.spec() == Some(base.spec) => inputs.content.unheld = base.unheld,
+        _ if options.continues() => return Err(open::changed_meanwhile().into()),
+        _ => {}
     }
     let attempted = session.guard(Box::pin(bring_up(session, &mut inputs, &mut payload))).await;
-    Box::pin(conclude(session, &inputs, &payload, attempted)).await
+    Box::pin(conclude(Converge { session, inputs: &inputs, payload: &payload }, attempted)).await
 }
 
 /// Ends a run that is to leave a seed: it completes the new one, or goes back to the old.
-pub(super) async fn conclude(
-    session: &Session,
-    inputs: &Inputs,
-    payload: &Payload,
-    attempted: Result<(SeedSpec, Proof)>,
-) -> Result<Outcome> {
+pub(super) async fn conclude(converge: Converge<'_>, attempted: Result<(SeedSpec, Proof)>) -> Result<Outcome> {
+    let Converge { session, inputs, payload } = converge;
     let (events, status) = (&session.events, session.seed.command("status"));
     if attempted.is_err() {
         events.failed();
@@ -64,9 +63,8 @@ pub(super) async fn conclude(
     let (outcome, failures) = match (attempted, session.phase()) {
         (Ok((spec, proof)), Phase::Reversible) => (Ok(outcome(inputs, payload, spec, proof)), Vec::new()),
         (Ok((mut spec, mut proof)), _) => {
-            let failures = finish::tidy(session, payload, &spec, inputs, proof.mirrored.unrestored.clone()).await;
-            let completed =
-                session.unless_interrupted(Box::pin(complete(session, inputs, payload, &mut spec, &mut proof))).await;
+            let failures = Box::pin(finish::tidy(converge, &spec, proof.mirrored.unrestored.clone())).await;
+            let completed = session.unless_interrupted(Box::pin(complete(converge, &mut spec, &mut proof))).await;
             let completed = completed.unwrap_or(Err(Interrupted::ByUser.into()));
             if completed.is_err() {
                 events.failed();
@@ -77,7 +75,7 @@ pub(super) async fn conclude(
             }
             (completed.map(|()| outcome(inputs, payload, spec, proof)), failures)
         }
-        (Err(failure), Phase::Reversible) => (Err(failure), finish::undo(session, payload, inputs, true).await),
+        (Err(failure), Phase::Reversible) => (Err(failure), Box::pin(finish::undo(converge, true)).await),
         (Err(failure), phase) => {
             events.warning(match phase {
                 Phase::Committed => format!("the new seed has replaced the old one, but is not proved; {status} shows it"),
@@ -90,16 +88,37 @@ pub(super) async fn conclude(
     outcome
 }
 
-async fn complete(
-    session: &Session,
-    inputs: &Inputs,
-    payload: &Payload,
-    spec: &mut SeedSpec,
-    proof: &mut Proof,
-) -> Result<()> {
-    proof.replicas.full = complete::replicas(session, spec, inputs, std::mem::take(&mut proof.replicas)).await?;
-    complete::guards(session, spec, inputs, proof.mirrored.ledger.as_ref()).await?;
-    keep::start(session, payload, spec, inputs).await
+async fn complete(converge: Converge<'_>, spec: &mut SeedSpec, proof: &mut Proof) -> Result<()> {
+    let (session, had_a_seed) = (converge.session, converge.inputs.running.finished().is_some());
+    converge.rest(spec, proof.mirrored.ledger.as_ref()).await?;
+    // The old pods have gone by now, and may have made room in a quota.
+    if had_a_seed
+        && proof.full < spec.replicas
+        && proof.obstacle.as_ref().is_some_and(|own| own.refusal() == Some(Refusal::OverQuota))
+    {
+        session.events.step(format!("Filling {}", count((spec.replicas - proof.full) as usize, "more replica")));
+        let Started { pods, obstacle } =
+            start::several(session, &objects(spec), spec.replicas, |_| true, |pod| pod.is_ready()).await?;
+        (proof.full, proof.obstacle) = (pods.len() as u32, obstacle);
+    }
+    if proof.full < spec.replicas {
+        session.events.warning(finish::too_few(spec, proof.full, proof.obstacle.as_ref()).to_string());
+    }
+    Ok(())
+}
+
+/// New replicas of a stream copy from the old ones where the run goes on from those.
+fn bytes_to_send(inputs: &Inputs, payload: &Payload, spec: &SeedSpec) -> u64 {
+    let old = inputs.running.finished().filter(|_| inputs.running.serving().next().is_some());
+    match old {
+        _ if spec.via != Via::Stream => payload.lacking_bytes(spec, inputs),
+        Some(old)
+            if inputs.options.continues() || old.spec.index == spec.index || old.revision == objects(spec).revision =>
+        {
+            inputs.content.unheld
+        }
+        _ => payload.images.size(),
+    }
 }
 
 fn outcome(inputs: &Inputs, payload: &Payload, spec: SeedSpec, proof: Proof) -> Outcome {
@@ -109,10 +128,10 @@ fn outcome(inputs: &Inputs, payload: &Payload, spec: SeedSpec, proof: Proof) -> 
         instructions: manual::instructions(&spec, planned.as_ref(), inputs.facts.known_nodes()),
         has_replaced: inputs.running.finished().is_some(),
         changes: changes(inputs, &spec),
-        bytes: payload.bytes_for(&spec, inputs),
+        bytes: bytes_to_send(inputs, payload, &spec),
         spec,
         proved: proof.nodes,
-        full: proof.replicas.full,
+        full: proof.full,
         images: inputs.content.images.clone(),
         mirror: proof.mirrored.ledger,
     }

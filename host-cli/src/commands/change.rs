@@ -4,24 +4,23 @@ use super::Context;
 use super::cluster::told;
 use super::open::{self, Base};
 use super::report::report;
-use crate::cli;
 use crate::cluster::api::Api;
-use crate::cluster::model::options::Via;
-use crate::cluster::model::{Options, Seed};
-use crate::cluster::plan::{self, removal};
-use crate::cluster::session::Session;
-use crate::cluster::{self, survey};
+use crate::cluster::model::{Command, Options, Seed, Via};
+use crate::cluster::run::Session;
+use crate::cluster::seed::removal;
+use crate::cluster::{survey, up};
 use crate::images::{Images, edit, omitted};
 use crate::injectors::Injectors;
 use crate::problem::Problem;
-use crate::sources;
+use crate::{cli, sources};
 use anyhow::{Result, bail};
 use futures::future::OptionFuture;
 
 const WORKLOADS_SHOWN: usize = 20;
 
 pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
-    let (options, injectors, login) = (arguments.options(), arguments.shape.injectors.load()?, &arguments.access.login);
+    let (options, injectors, login) =
+        (arguments.options()?, arguments.shape.injectors.load()?, &arguments.access.login);
     let (images, api) =
         tokio::join!(open::listed(&arguments.sources, login, context), context.connect(login, &options.seed.namespace));
     // A source that is not an image is reported before a cluster that is not there, whichever is found first.
@@ -42,12 +41,13 @@ pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     open::download(&mut images, &arguments.sources, context).await?;
     let unheld = complete(&mut images, base.as_ref(), context).await?;
     let session = Session::new(&api, &options, &context.events, &context.interrupt);
-    let outcome = cluster::up::up(&session, &options, images, injectors).await.map_err(told(&options.seed))?;
-    report(&outcome, &options, unheld, context)
+    let base = base.as_ref().map(|base| up::Base { spec: &base.spec, unheld });
+    let outcome = up::up(&session, &options, images, injectors, base).await.map_err(told(&options.seed))?;
+    report(&outcome, &options, context)
 }
 
 pub async fn add(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
-    let (given, injectors, login) = (arguments.options(), arguments.shape.injectors.load()?, &arguments.access.login);
+    let (given, injectors, login) = (arguments.options()?, arguments.shape.injectors.load()?, &arguments.access.login);
     let mut new = open::listed(&arguments.sources, login, context).await?;
     // An image must be known to be whole before it takes another's name.
     if arguments.sources.keep_going {
@@ -113,11 +113,11 @@ async fn change(
     injectors: Injectors,
     context: &Context<'_>,
 ) -> Result<()> {
-    let options = plan::changed_options(&base.spec, base.ledger.as_ref(), given);
+    let options = Options { command: Command::Change, ..given.continuing(&base.spec.request) };
     let unheld = complete(&mut images, Some(base), context).await?;
     let session = Session::new(api, &options, &context.events, &context.interrupt);
-    let outcome = cluster::up::change(&session, &options, &base.spec, images, injectors).await;
-    report(&outcome.map_err(told(&options.seed))?, &options, unheld, context)
+    let outcome = up::up(&session, &options, images, injectors, Some(up::Base { spec: &base.spec, unheld })).await;
+    report(&outcome.map_err(told(&options.seed))?, &options, context)
 }
 
 /// Afterwards each blob is local, or in a streamed `base`. Gives the size of those that `base` does not have.

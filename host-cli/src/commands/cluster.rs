@@ -3,12 +3,13 @@
 use super::Context;
 use crate::cli;
 use crate::cluster::api::{self, Api};
-use crate::cluster::model::options::Via;
-use crate::cluster::model::{Exposure, Failure, Fault, Ledger, Seed, SeedSpec};
-use crate::cluster::plan::manual::Instructions;
+use crate::cluster::mirror::Instructions;
+use crate::cluster::model::{Exposure, Failure, Fault, Ledger, Seed, SeedSpec, Storage, Via};
+use crate::cluster::storage;
 use crate::images::Summary;
 use crate::interrupt::Interrupted;
 use anyhow::Result;
+use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 impl Context<'_> {
@@ -62,9 +63,24 @@ pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summ
         "name": spec.seed.name,
         "registry": spec.registry(),
         "via": spec.via,
+        "storage": spec.medium(),
         "expose": spec.exposure.flag(),
         "carrier": spec.placement.carrier,
         "images": images,
         "mirror": mirror.map(|mirror| json!({"registry": mirror.address(), "hosts": mirror.hosts})),
+    })
+}
+
+/// Where a stream's images are.
+pub(super) fn storage_text(spec: &SeedSpec) -> Option<String> {
+    Some(match spec.storage.as_ref()? {
+        Storage::Node(folders) => format!(
+            "{} on each replica's node",
+            storage::folders_of(spec).first().map_or(folders.path.clone(), |own| own.full_path(&spec.seed))
+        ),
+        Storage::Class(claims) => {
+            format!("a claim of {} of the class {} for each replica", HumanBytes(claims.size), claims.class)
+        }
+        Storage::Temporary => "each replica's pod, and lost with the last of them".into(),
     })
 }

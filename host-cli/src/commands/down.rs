@@ -3,9 +3,10 @@
 use super::Context;
 use super::cluster::told;
 use crate::cli;
-use crate::cluster::{self, session::Session};
-use crate::problem::Problem;
-use anyhow::{Result, bail};
+use crate::cluster::down;
+use crate::cluster::run::Session;
+use crate::problem::{Problem, refuse_for};
+use anyhow::Result;
 use serde_json::json;
 
 pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {
@@ -14,11 +15,8 @@ pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {
     let (seed, events) = (&options.seed, &context.events);
     let api = context.connect(&existing.access.login, &seed.namespace).await?;
     let session = Session::new(&api, &options, events, &context.interrupt);
-    let removed = if dry_run {
-        cluster::down::preview(&session, force).await
-    } else {
-        cluster::down::down(&session, injectors, force).await
-    };
+    let removed =
+        if dry_run { down::preview(&session, force).await } else { down::down(&session, injectors, force).await };
     let removed = removed.map_err(told(seed))?;
     let text: String = removed.objects.iter().filter(|_| dry_run).map(|key| format!("{key}\n")).collect();
     context.terminal.finish();
@@ -29,14 +27,13 @@ pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {
     events.note(match removed.objects.len() {
         0 => format!("There is no seed {seed}: nothing to do"),
         _ if dry_run => format!("These objects of the seed {seed} would be removed:"),
+        _ if removed.uncleared.is_some() => format!("Removed the seed {seed}, but for some of its folders"),
         _ => format!("Removed the seed {seed}"),
     });
     let json = json!({"namespace": seed.namespace, "name": seed.name, "removed": removed.objects.len(), "stillUsedBy": removed.still_used_by, "dryRun": dry_run});
     context.terminal.result(&json, &text)?;
-    if !removed.unrestored.is_empty() {
-        let problem =
-            Problem::new("the registry files of these nodes could not be restored").including_each(removed.unrestored);
-        bail!(problem.hint("there, take out the lines from '# BEGIN ociseed' to '# END ociseed' by hand"));
-    }
-    Ok(())
+    let unrestored =
+        Problem::new("the registry files of these nodes could not be restored").including_each(removed.unrestored);
+    let unrestored = unrestored.hint("there, take out the lines from '# BEGIN ociseed' to '# END ociseed' by hand");
+    Ok(refuse_for([unrestored].into_iter().filter(|own| !own.details.is_empty()).chain(removed.uncleared).collect())?)
 }

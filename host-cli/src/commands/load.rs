@@ -4,9 +4,10 @@ use super::cluster::{seed_json, told};
 use super::output::table;
 use super::{Context, open};
 use crate::cli;
-use crate::cluster::model::options::{Load, Options};
-use crate::cluster::plan::load::{ImageLoad, NodeLoad, Outcome};
-use crate::cluster::session::Session;
+use crate::cluster::load::plan::Outcome;
+use crate::cluster::load::{ImageLoad, NodeLoad};
+use crate::cluster::model::{Command, Load, Options};
+use crate::cluster::run::Session;
 use crate::cluster::{self, survey};
 use crate::images::Images;
 use crate::problem::{Problem, WrongCall, count};
@@ -15,10 +16,10 @@ use serde_json::json;
 
 pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
     let (up, events) = (&arguments.up, &context.events);
-    let (mut options, injectors) = (up.options(), up.shape.injectors.load()?);
+    let (mut options, injectors) = (up.options()?, up.shape.injectors.load()?);
     // Here they say which nodes get the images. The seed may run on any.
     let load = Load {
-        nodes: std::mem::take(&mut options.nodes),
+        nodes: std::mem::take(&mut options.request.nodes),
         parallel: arguments.parallel.into(),
         has_sources: up.sources.has_any(),
         keeps: arguments.keep,
@@ -35,7 +36,7 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
     } else {
         Images::default()
     };
-    let options = Options { load: Some(load), ..options.clone() };
+    let options = Options { command: Command::Load(load), ..options.clone() };
     let session = Session::new(&api, &options, events, &context.interrupt);
     let outcome = cluster::load::load(&session, &options, images, injectors).await.map_err(told)?;
 

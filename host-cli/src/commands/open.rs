@@ -4,8 +4,8 @@ use super::Context;
 use super::cluster::told;
 use crate::cli::{self, Login, RegistryAccess, Sources};
 use crate::cluster::api::Api;
-use crate::cluster::model::{Ledger, Seed, SeedSpec};
-use crate::cluster::survey::{self, Export};
+use crate::cluster::model::{Seed, SeedSpec};
+use crate::cluster::seed::{self, Export};
 use crate::events::Events;
 use crate::images::{Images, omitted};
 use crate::manifests::{self, List, Values};
@@ -24,7 +24,7 @@ use std::sync::Arc;
 /// A running seed. Its layers are downloaded only if they are needed.
 pub struct Base {
     pub spec: SeedSpec,
-    pub ledger: Option<Ledger>,
+
     pub images: Images,
 }
 
@@ -133,16 +133,16 @@ async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Res
 
 pub async fn base(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Base> {
     let export = export(api, seed, context).await?;
-    let (spec, ledger) = (export.spec.clone(), export.ledger.clone());
+    let spec = export.spec.clone();
     let registries = Registries::new(Default::default(), &context.events).into();
     let mut request = Request::of(vec![Source::at(Location::Seed(String::new()))], registries);
     request.seeds.insert(String::new(), as_source(export));
     let opened = context.blocking(move |events| sources::open(&request, events)).await?;
-    Ok(Base { spec, ledger, images: opened.images })
+    Ok(Base { spec, images: opened.images })
 }
 
 async fn export(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Export> {
-    context.interrupt.unless(async { survey::export(api, seed, &context.events).await.map_err(told(seed)) }).await
+    context.interrupt.unless(async { seed::export(api, seed, &context.events).await.map_err(told(seed)) }).await
 }
 
 fn as_source(Export { spec, index, port, .. }: Export) -> OpenSeed {

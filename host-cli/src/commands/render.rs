@@ -2,11 +2,11 @@
 
 use super::cluster::{told, who_can_pull};
 use super::{Context, open, pull_names, pulled_from};
-use crate::cli;
-use crate::cluster::model::options::Via;
-use crate::cluster::{self, objects};
+use crate::cluster::model::Via;
+use crate::cluster::seed::objects;
 use crate::injectors::Arch;
 use crate::problem::{WrongCall, count};
+use crate::{cli, cluster};
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 
@@ -15,13 +15,13 @@ const ARGO_LIMIT_BYTES: u64 = 10_000_000;
 
 pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()> {
     let mut options = arguments.shape.options();
-    options.arch.get_or_insert(Arch::Amd64);
-    if options.carrier.is_none() {
+    options.request.arch.get_or_insert(Arch::Amd64);
+    if options.request.carrier.is_none() {
         bail!(WrongCall(
             "render has no cluster to ask, so it needs --carrier IMAGE: an image that the nodes already have".into()
         ));
     }
-    if options.via == Some(Via::Stream) {
+    if options.request.via == Some(Via::Stream) {
         bail!(WrongCall("a stream cannot be written as objects; use --via configmap or --via secret".into()));
     }
     let injectors = arguments.shape.injectors.load()?;

@@ -1,20 +1,19 @@
 //! Tells what `up`, `add` or `rm` has changed, or would.
 
-use super::cluster::{add_instructions, host_list, seed_json, who_can_pull};
+use super::cluster::{add_instructions, host_list, seed_json, storage_text, who_can_pull};
 use super::{Context, pull_names, pulled_from};
 use crate::cluster::model::Options;
-use crate::cluster::plan::changes::{Changes, Setting};
+use crate::cluster::seed::{Changes, Setting};
 use crate::cluster::up::Outcome;
 use crate::problem::Problem;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-/// `unheld` is the size of the blobs that the old seed did not have.
-pub fn report(outcome: &Outcome, options: &Options, unheld: u64, context: &Context<'_>) -> Result<()> {
+pub fn report(outcome: &Outcome, options: &Options, context: &Context<'_>) -> Result<()> {
     context.terminal.finish();
     let (spec, changes, events) = (&outcome.spec, &outcome.changes, &context.events);
-    let bytes = options.dry_run.then(|| outcome.bytes.unwrap_or(unheld));
+    let bytes = options.dry_run.then_some(outcome.bytes);
     if let Some(bytes) = bytes {
         let place = spec.placement.preferred.as_deref().unwrap_or("a node that the scheduler picks");
         events.note(format!(
@@ -27,8 +26,9 @@ pub fn report(outcome: &Outcome, options: &Options, unheld: u64, context: &Conte
     if outcome.has_replaced {
         events.note(listing(changes, options.dry_run));
     }
-    let losses = losses(changes, options).filter(|_| !options.is_change);
+    let losses = losses(changes, options).filter(|_| !options.continues());
     losses.into_iter().chain(stale_tags(changes, options)).for_each(|warning| events.warning(warning.to_string()));
+    storage_text(spec).into_iter().for_each(|place| events.note(format!("The images are in {place}.")));
     events.note(who_can_pull(spec));
     if let Some(mirror) = &outcome.mirror {
         let when = match (mirror.unproved.is_empty(), mirror.is_manual) {
@@ -96,7 +96,7 @@ fn stale_tags(changes: &Changes, options: &Options) -> Option<Problem> {
         (false, false) => "these tags move to another image",
         (false, true) => return None,
     };
-    let load = options.seed.command(if options.mirror.is_some() { "load --mirror" } else { "load" });
+    let load = options.seed.command(if options.request.mirror.is_some() { "load --mirror" } else { "load" });
     let message =
         format!("{which}, but under imagePullPolicy: IfNotPresent a node that has the old one goes on running it");
     let problem = Problem::new(message).details(changes.moved.clone());

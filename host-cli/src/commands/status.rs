@@ -1,15 +1,14 @@
 //! `status` and `repair`: how a seed is doing.
 
-use super::cluster::{add_instructions, host_list, seed_json, told};
+use super::cluster::{add_instructions, host_list, seed_json, storage_text, told};
 use super::output::{image_table, table};
 use super::{Context, pulled_from};
 use crate::cli;
-use crate::cluster;
 use crate::cluster::api::Api;
 use crate::cluster::model::{Distribution, Seed};
-use crate::cluster::plan::health::{NodeCheck, State, Trouble};
-use crate::cluster::session::Session;
-use crate::cluster::survey::{self, Status};
+use crate::cluster::run::Session;
+use crate::cluster::seed::{NodeCheck, State, Status, Trouble, inspect};
+use crate::cluster::{self, repair, survey};
 use crate::problem::{Problem, count};
 use anyhow::Result;
 use futures::{StreamExt, stream};
@@ -32,10 +31,10 @@ pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()>
 }
 
 pub async fn repair(arguments: cli::Repair, context: &Context<'_>) -> Result<()> {
-    let (options, injectors) = (arguments.options(), arguments.injectors.load()?);
+    let (options, injectors) = (arguments.options()?, arguments.injectors.load()?);
     let api = context.connect(&arguments.existing.access.login, &options.seed.namespace).await?;
     let session = Session::new(&api, &options, &context.events, &context.interrupt);
-    let outcome = cluster::repair::repair(&session, &options, injectors).await.map_err(told(&options.seed))?;
+    let outcome = repair::repair(&session, &options, injectors).await.map_err(told(&options.seed))?;
     context.terminal.finish();
     if options.dry_run {
         context.events.note("Nothing known is in the way of a repair");
@@ -43,7 +42,7 @@ pub async fn repair(arguments: cli::Repair, context: &Context<'_>) -> Result<()>
     // It says that the seed is healthy only once it has seen that.
     let session = Session::new(&api, &options, &context.events, &context.interrupt);
     let status = match options.dry_run {
-        true => session.guard(Box::pin(survey::status(&api, &options.seed))).await,
+        true => session.guard(Box::pin(inspect::status(&api, &options.seed))).await,
         false => cluster::status::status(&session, false).await,
     };
     let status = status.map_err(told(&options.seed))?;
@@ -56,7 +55,7 @@ pub async fn repair(arguments: cli::Repair, context: &Context<'_>) -> Result<()>
 async fn list(api: &Api, like: &Seed, context: &Context<'_>) -> Result<()> {
     let seeds = survey::all_seeds(api, like).await.map_err(told(like))?;
     let statuses =
-        stream::iter(&seeds).map(async |seed| survey::status(&api.in_namespace(&seed.namespace), seed).await);
+        stream::iter(&seeds).map(async |seed| inspect::status(&api.in_namespace(&seed.namespace), seed).await);
     let (mut entries, mut rows, mut troubles) = (Vec::new(), Vec::new(), Vec::new());
     for (seed, status) in seeds.iter().zip(statuses.buffered(SEEDS_AT_ONCE).collect::<Vec<_>>().await) {
         let (name, namespace) = (seed.name.clone(), seed.namespace.clone());
@@ -135,12 +134,13 @@ fn text(status: &Status) -> String {
         .iter()
         .map(|own| format!("{} {:?}", own.node.as_deref().unwrap_or("no node"), own.state).to_lowercase());
     let mut text = format!(
-        "Seed:      {}\nHealth:    {}\nRegistry:  {} ({}, via {})\nNode:      {}, in {}\nReplicas:  {} full ({})\nMirror of: {}\n\n{}",
+        "Seed:      {}\nHealth:    {}\nRegistry:  {} ({}, via {})\nStorage:   {}\nNode:      {}, in {}\nReplicas:  {} full ({})\nMirror of: {}\n\n{}",
         spec.seed,
         health(status),
         spec.registry(),
         spec.exposure,
         json!(spec.via).as_str().unwrap_or_default(),
+        storage_text(spec).map_or(spec.medium().to_string(), |place| format!("{} ({place})", spec.medium())),
         status.node.as_deref().unwrap_or("none"),
         spec.placement.carrier,
         replicas(status),

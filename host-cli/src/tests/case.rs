@@ -1,11 +1,12 @@
 //! Inputs for the tests: images, nodes, and a cluster with no seed yet.
 
-use crate::cluster::model::node::{Access, NodeImage, Taint};
-use crate::cluster::model::options::Via;
-use crate::cluster::model::spec::Chunks;
-use crate::cluster::model::{Content, Facts, Inputs, Node, Options, Record, Running, Seed, SeedSpec};
-use crate::cluster::objects::objects;
-use crate::cluster::plan::{Tried, resolve};
+use crate::cluster::model::{
+    Access, Chunks, Command, Content, Facts, Inputs, Load, Node, NodeImage, Options, Record, Running, Seed, SeedSpec,
+    Taint, Via,
+};
+use crate::cluster::placement::Tried;
+use crate::cluster::seed::{objects, resolve};
+use crate::cluster::storage;
 use crate::images::{Blob, Image, Images};
 use crate::injectors::Arch;
 use ociseed_registry::digest::Digest;
@@ -43,6 +44,7 @@ pub fn image(name: &str, access: Access) -> NodeImage {
 pub fn node(name: &str, change: impl FnOnce(&mut Node)) -> Node {
     let mut node = Node {
         name: name.into(),
+        labels: [("kubernetes.io/hostname".into(), name.into())].into(),
         os: "linux".into(),
         arch: "amd64".into(),
         addresses: vec!["192.0.2.1".parse().unwrap()],
@@ -65,10 +67,12 @@ pub fn inputs(nodes: impl Into<Vec<Node>>) -> Inputs {
             index: Digest::of(b""),
             images: images("a").summaries(),
             blob_sizes: vec![1000],
+            unheld: 1000,
             is_small: true,
         },
         facts: Facts { nodes: Some(nodes.into()), ..Default::default() },
         running: Running::default(),
+        new_id: "id".into(),
     }
 }
 
@@ -88,12 +92,22 @@ pub fn spec(inputs: &Inputs) -> SeedSpec {
     SeedSpec { chunks: (spec.via != Via::Stream).then_some(chunks), ..spec }
 }
 
-/// A finished seed of `spec`, with its pod running.
+/// A finished seed of `spec`, with its pods running.
 pub fn running(spec: &SeedSpec) -> Running {
-    let deployment = objects(spec).deployment;
-    let mut pod = json!(deployment.spec.as_ref().unwrap().template);
-    pod["spec"]["nodeName"] = json!(spec.placement.preferred);
-    pod["status"] = json!({"containerStatuses": [{"name": "injector", "state": {"running": {}}}]});
-    let record = Record::parse(&spec.seed, &deployment, &[]).unwrap();
-    Running { record: Some(record), pods: vec![from_value(pod).unwrap()], ..Default::default() }
+    let objects = objects(spec);
+    let pod = |name: String, node: Option<&str>| {
+        let mut pod = json!(objects.template());
+        (pod["metadata"]["name"], pod["spec"]["nodeName"]) =
+            (name.into(), json!(node.or(spec.placement.preferred.as_deref())));
+        pod["status"] = json!({"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [{"name": "injector", "state": {"running": {}}}]});
+        from_value(pod).unwrap()
+    };
+    let mut pods = Vec::from_iter(storage::slots(spec).iter().map(|slot| pod(slot.pod_name(), slot.node())));
+    pods.extend(pods.is_empty().then(|| pod("seed-a".into(), None)));
+    Running { record: Some(Record::finished(spec, &objects.revision)), pods, ..Default::default() }
+}
+
+/// A `load` of sources.
+pub fn load(keeps: bool) -> Command {
+    Command::Load(Load { has_sources: true, parallel: 10, keeps, ..Default::default() })
 }

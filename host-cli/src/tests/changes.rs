@@ -1,9 +1,8 @@
 //! What `add` and `rm` make of a seed's images and flags.
 
 use super::case::{images, running, seed, spec, two_nodes};
-use crate::cluster::model::Options;
-use crate::cluster::model::options::{MirrorOptions, Via};
-use crate::cluster::plan::{changed_options, changes::changes, removal};
+use crate::cluster::model::{MirrorOptions, Options, Via};
+use crate::cluster::seed::{changes, removal};
 use crate::images::{Images, edit};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::ImageName;
@@ -59,7 +58,7 @@ fn rm_takes_a_name_as_a_pod_writes_it_and_knows_each_way_to_pull_it() {
 #[test]
 fn add_keeps_each_setting_that_no_flag_changes() {
     let mut inputs = two_nodes();
-    let flags = &mut inputs.options;
+    let flags = &mut inputs.options.request;
     (flags.via, flags.port, flags.replicas) = (Some(Via::Secret), Some(30060), Some(2));
     flags.mirror = Some(MirrorOptions { config: None, port: Some(5060), folder: Some("/a/b".into()) });
     (flags.policy.labels, flags.policy.priority_class) = ([("a".into(), "b".into())].into(), Some("high".into()));
@@ -67,8 +66,9 @@ fn add_keeps_each_setting_that_no_flag_changes() {
     inputs.running = running(&old);
 
     let mut given = Options::new(seed());
-    (given.mirror, given.policy.labels) = (Some(MirrorOptions::default()), [("c".into(), "d".into())].into());
-    inputs.options = changed_options(&old, None, &given);
+    (given.request.mirror, given.request.policy.labels) =
+        (Some(MirrorOptions::default()), [("c".into(), "d".into())].into());
+    inputs.options = given.continuing(&old.request);
     assert_eq!(
         Vec::from_iter(changes(&inputs, &spec(&inputs)).settings.into_iter().map(|own| own.name)),
         ["--label c"]

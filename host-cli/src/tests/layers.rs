@@ -6,7 +6,22 @@ use std::path::Path;
 
 type Module = Vec<String>;
 
-const LAYERS: [&str; 9] = ["k8s", "model", "objects", "plan", "api", "survey", "session", "steps", "attempts"];
+const LAYERS: [&str; 14] = [
+    "k8s",
+    "api",
+    "model",
+    "pods",
+    "survey",
+    "run",
+    "placement",
+    "storage",
+    "chunks",
+    "stream",
+    "access",
+    "mirror",
+    "keep",
+    "seed",
+];
 
 /// Each module of the product, with its code.
 fn modules(folder: &Path, parent: &[String], all: &mut BTreeMap<Module, String>) {

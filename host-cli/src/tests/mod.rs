@@ -3,6 +3,7 @@
 mod case;
 mod changes;
 mod layers;
+mod mishaps;
 mod objects;
 mod plan;
 mod replicas;
@@ -10,4 +11,5 @@ mod run;
 mod runs;
 mod scripted;
 mod sites;
+mod storage;
 mod stored;

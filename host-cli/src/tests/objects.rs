@@ -2,11 +2,9 @@
 
 use super::case::{image, inputs, node, spec, taint, two_nodes};
 use crate::cluster::k8s::selector::Selector;
-use crate::cluster::model::node::{Access, Taint};
-use crate::cluster::model::options::{Expose, MirrorOptions, Via};
-use crate::cluster::model::{Health, Inputs, SeedSpec};
-use crate::cluster::objects::objects;
-use crate::cluster::objects::short_lived::{Target, probe};
+use crate::cluster::model::{Access, Expose, Health, Inputs, MirrorOptions, SeedSpec, StorageChoice, Taint, Via};
+use crate::cluster::pods::{Target, probe};
+use crate::cluster::seed::objects;
 use serde_json::{Value, json};
 
 type Change = fn(&mut Inputs);
@@ -18,17 +16,18 @@ fn changed(change: Change) -> SeedSpec {
 }
 
 fn template(spec: &SeedSpec) -> Value {
-    json!(objects(spec).deployment)["spec"]["template"].take()
+    json!(objects(spec).template())
 }
 
 #[test]
 fn each_kind_of_seed_has_its_objects() {
-    let always = ["ConfigMap seed-injector-amd64-0123", "Deployment seed", "ServiceAccount seed"];
+    let always = ["ConfigMap seed-injector-amd64-0123", "ConfigMap seed-record", "ServiceAccount seed"];
     let table: [(Change, &[&str]); 5] = [
         (
             |_| {},
             &[
                 "Service seed",
+                "Deployment seed",
                 "NetworkPolicy seed",
                 "ConfigMap seed-chunk-1",
                 "ConfigMap seed-chunk-2",
@@ -36,9 +35,10 @@ fn each_kind_of_seed_has_its_objects() {
             ],
         ),
         (
-            |inputs| inputs.options.via = Some(Via::Secret),
+            |inputs| inputs.options.request.via = Some(Via::Secret),
             &[
                 "Service seed",
+                "Deployment seed",
                 "NetworkPolicy seed",
                 "Secret seed-chunk-1",
                 "Secret seed-chunk-2",
@@ -46,13 +46,13 @@ fn each_kind_of_seed_has_its_objects() {
             ],
         ),
         (
-            |inputs| (inputs.content.is_small, inputs.options.expose) = (false, Expose::HostNetwork),
+            |inputs| (inputs.content.is_small, inputs.options.request.expose) = (false, Expose::HostNetwork),
             &[
                 "DaemonSet seed-relay-amd64-6f731803",
                 "Service seed",
+                "StatefulSet seed",
                 "NetworkPolicy seed",
                 "PodDisruptionBudget seed",
-                "ConfigMap seed-wanted-REVISION",
             ],
         ),
         (
@@ -60,30 +60,32 @@ fn each_kind_of_seed_has_its_objects() {
                 (inputs.content.is_small, inputs.facts.nodes) =
                     (false, Some(vec![node("a", |node| node.health = Health::NoPodNetwork)]))
             },
-            &["DaemonSet seed-relay-amd64-6f731803", "ConfigMap seed-wanted-REVISION"],
+            &["DaemonSet seed-relay-amd64-6f731803", "StatefulSet seed"],
         ),
         (
-            |inputs| (inputs.content.is_small, inputs.options.mirror) = (false, Some(MirrorOptions::default())),
+            |inputs| (inputs.content.is_small, inputs.options.request.mirror) = (false, Some(MirrorOptions::default())),
             &[
                 "DaemonSet seed-mirror-5051-amd64-6f731803",
                 "Service seed",
+                "StatefulSet seed",
                 "NetworkPolicy seed",
                 "PodDisruptionBudget seed",
                 "ConfigMap seed-mirror",
-                "ConfigMap seed-wanted-REVISION",
             ],
         ),
     ];
     for (change, own) in table {
         let objects = objects(&changed(change));
         let (common, rest): (Vec<_>, Vec<_>) = (objects.keys().iter())
-            .map(|key| key.to_string().replace(objects.revision(), "REVISION"))
+            .map(ToString::to_string)
+            .filter(|key| !key.starts_with("PersistentVolume"))
             .partition(|key| always.contains(&key.as_str()));
+        assert_eq!(objects.claims.len(), objects.volumes.len());
         assert_eq!((common.len(), &rest[..]), (always.len(), &Vec::from_iter(own.iter().map(ToString::to_string))[..]));
     }
 }
 
-/// A new revision is a new pod, and a streamed pod's images go with it.
+/// A new revision is a new pod, and a temporary replica's images go with it.
 #[test]
 fn only_what_the_pod_depends_on_changes_its_revision() {
     type Edit = fn(&mut SeedSpec);
@@ -93,14 +95,14 @@ fn only_what_the_pod_depends_on_changes_its_revision() {
         (|spec| spec.exposure = crate::cluster::model::Exposure::Relayed, true),
         (|spec| spec.service_ip = Some([10, 0, 0, 1].into()), true),
         (|spec| spec.exposure = crate::cluster::model::Exposure::Pinned, false),
-        (|spec| spec.policy.labels = [("x".into(), "y".into())].into(), false),
+        (|spec| spec.request.policy.labels = [("x".into(), "y".into())].into(), false),
         (|spec| spec.seed.namespace = "other".into(), false),
     ];
-    let old = changed(|inputs| inputs.content.is_small = false);
+    let old = changed(|inputs| inputs.options.request.storage = Some(StorageChoice::Temporary));
     for (number, (edit, is_same)) in table.into_iter().enumerate() {
         let mut new = old.clone();
         edit(&mut new);
-        assert_eq!(objects(&new).revision() == objects(&old).revision(), is_same, "row {number}");
+        assert_eq!(objects(&new).revision == objects(&old).revision, is_same, "row {number}");
     }
 }
 
@@ -114,16 +116,20 @@ fn the_seeds_pod_follows_the_spec() {
             "/spec/securityContext",
             json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}),
         ),
-        (|inputs| inputs.options.pull_secrets = vec!["key".into()], "/spec/imagePullSecrets", json!([{"name": "key"}])),
         (
-            |inputs| inputs.options.nodes.labels = Selector::parse("pool!=x").unwrap(),
+            |inputs| inputs.options.request.pull_secrets = vec!["key".into()],
+            "/spec/imagePullSecrets",
+            json!([{"name": "key"}]),
+        ),
+        (
+            |inputs| inputs.options.request.nodes.labels = Selector::parse("pool!=x").unwrap(),
             required,
             json!([{"matchExpressions": [{"key": "pool", "operator": "NotIn", "values": ["x"]}]}]),
         ),
         (|_| {}, "/spec/containers/0/lifecycle", Value::Null),
         (
             |_| {},
-            "/spec/volumes/2/projected/sources/2/configMap",
+            "/spec/volumes/1/projected/sources/2/configMap",
             json!({"name": "seed-chunk-1", "items": [{"key": "data", "path": "chunk-000002"}]}),
         ),
     ];
@@ -166,7 +172,7 @@ fn each_node_of_a_mixed_cluster_gets_one_relay_with_its_own_injector() {
         node("e", |node| node.os = "windows".into()),
         node("f", |node| node.images.clear()),
     ]);
-    inputs.options.expose = Expose::HostNetwork;
+    inputs.options.request.expose = Expose::HostNetwork;
     let spec = spec(&inputs);
     assert_eq!(spec.relays.as_ref().unwrap().uncovered, [("f".into(), "reports no images".into())].into());
     let expected = [("amd64", "In c"), ("amd64", "NotIn c NotIn f"), ("arm64", "NotIn f")];

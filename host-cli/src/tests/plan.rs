@@ -3,12 +3,10 @@
 use super::case::{PAUSE, image, inputs, node, running, spec, taint, two_nodes};
 use crate::cluster::k8s::Refusal;
 use crate::cluster::k8s::selector::Selector;
-use crate::cluster::model::node::Access;
-use crate::cluster::model::options::{Expose, Via};
-use crate::cluster::model::rights::Purpose;
-use crate::cluster::model::{Failure, Fault, Health, Inputs, Node, SeedSpec};
-use crate::cluster::plan::checks::plain_http_advice;
-use crate::cluster::plan::{Tried, hindrance, load, next, resolve};
+use crate::cluster::load;
+use crate::cluster::model::{Access, Expose, Failure, Fault, Health, Inputs, Node, Purpose, SeedSpec, Via};
+use crate::cluster::placement::{Tried, hindrance};
+use crate::cluster::seed::{next, plain_http_advice, resolve};
 use crate::injectors::Arch;
 use crate::problem::Problem;
 
@@ -41,9 +39,9 @@ fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
         (|_| {}, "ConfigMap NodePort 30050 a"),
         (|inputs| inputs.content.is_small = false, "Stream NodePort 30050 a"),
         (|inputs| (inputs.content.is_small, ()) = (false, forbid_exec(inputs)), "ConfigMap NodePort 30050 a"),
-        (|inputs| (inputs.options.via, ()) = (Some(Via::Stream), forbid_exec(inputs)), "cannot be streamed"),
+        (|inputs| (inputs.options.request.via, ()) = (Some(Via::Stream), forbid_exec(inputs)), "cannot be streamed"),
         (
-            |inputs| (inputs.options.expose, inputs.options.port) = (Expose::HostNetwork, Some(5000)),
+            |inputs| (inputs.options.request.expose, inputs.options.request.port) = (Expose::HostNetwork, Some(5000)),
             "ConfigMap Relayed 5000 a",
         ),
         (
@@ -53,14 +51,14 @@ fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
         (|inputs| each_node(inputs, |node| node.health = Health::NoPodNetwork), "ConfigMap Pinned 30050 a"),
         (
             |inputs| {
-                (inputs.options.expose, ()) =
+                (inputs.options.request.expose, ()) =
                     (Expose::NodePort, each_node(inputs, |node| node.health = Health::NoPodNetwork))
             },
             "try --expose host-network",
         ),
         (|inputs| inputs.facts.nodes = None, "no carrier can be chosen"),
         (
-            |inputs| (inputs.facts.nodes, inputs.options.carrier) = (None, Some("a.io/c:1".into())),
+            |inputs| (inputs.facts.nodes, inputs.options.request.carrier) = (None, Some("a.io/c:1".into())),
             "ConfigMap NodePort 30050 anywhere in a.io/c:1",
         ),
     ];
@@ -77,30 +75,30 @@ fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
 #[test]
 fn resolve_keeps_what_the_running_seed_has_unless_it_is_asked_otherwise() {
     let table: [(Change, Change, &str); 9] = [
-        (|first| first.options.via = Some(Via::Stream), |_| {}, "Stream NodePort 30050 a"),
+        (|first| first.options.request.via = Some(Via::Stream), |_| {}, "Stream NodePort 30050 a"),
         (
-            |first| first.options.via = Some(Via::Secret),
+            |first| first.options.request.via = Some(Via::Secret),
             |then| then.content.is_small = false,
             "Secret NodePort 30050 a",
         ),
         (
-            |first| first.options.via = Some(Via::ConfigMap),
+            |first| first.options.request.via = Some(Via::ConfigMap),
             |then| then.content.is_small = false,
             "ConfigMap NodePort 30050 a",
         ),
         (
-            |first| first.options.via = Some(Via::Stream),
-            |then| then.options.via = Some(Via::Secret),
+            |first| first.options.request.via = Some(Via::Stream),
+            |then| then.options.request.via = Some(Via::Secret),
             "Secret NodePort 30050 a",
         ),
         (|first| first.content.is_small = false, |_| {}, "ConfigMap NodePort 30050 a"),
         (
-            |first| (first.options.expose, first.options.port) = (Expose::HostNetwork, Some(5000)),
+            |first| (first.options.request.expose, first.options.request.port) = (Expose::HostNetwork, Some(5000)),
             |_| {},
             "ConfigMap Relayed 5000 a",
         ),
-        (|first| first.options.nodes.names = vec!["b".into()], |_| {}, "ConfigMap NodePort 30050 b"),
-        (|_| {}, |then| then.options.nodes.names = vec!["b".into()], "ConfigMap NodePort 30050 b"),
+        (|first| first.options.request.nodes.names = vec!["b".into()], |_| {}, "ConfigMap NodePort 30050 b"),
+        (|_| {}, |then| then.options.request.nodes.names = vec!["b".into()], "ConfigMap NodePort 30050 b"),
         (
             |_| {},
             |then| then.facts.nodes.as_mut().unwrap()[0].health = Health::Down("silent".into()),
@@ -235,7 +233,7 @@ fn the_ranking_does_not_depend_on_the_order_of_nodes() {
     for (best, carrier) in expected.into_iter().enumerate() {
         for nodes in [ranked[best..].to_vec(), ranked[best..].iter().rev().cloned().collect()] {
             let mut inputs = inputs(nodes);
-            inputs.options.pull_secrets = vec!["key".into()];
+            inputs.options.request.pull_secrets = vec!["key".into()];
             let placement = spec(&inputs).placement;
             assert_eq!((placement.preferred.as_ref(), placement.carrier.as_str()), (Some(&ranked[best].name), carrier));
         }
@@ -253,9 +251,9 @@ fn taints_are_tolerated_only_where_every_node_has_some() {
 #[test]
 fn nodes_are_chosen_by_name_and_label() {
     let mut inputs = inputs([node("a", |_| {}), node("b", |node| node.labels = [("pool".into(), "x".into())].into())]);
-    inputs.options.nodes.labels = Selector::parse("pool=x").unwrap();
+    inputs.options.request.nodes.labels = Selector::parse("pool=x").unwrap();
     assert_eq!(spec(&inputs).placement.preferred.as_deref(), Some("b"));
-    inputs.options.nodes.names = vec!["b".into(), "typo".into()];
+    inputs.options.request.nodes.names = vec!["b".into(), "typo".into()];
     assert_eq!(resolve(&inputs, &Tried::default()).unwrap_err().details, ["typo: there is no such node"]);
 }
 
@@ -275,7 +273,7 @@ fn crio_from_1_35_gets_its_registries_entry() {
 
 #[test]
 fn each_node_loads_only_what_it_can_run() {
-    use load::Outcome::*;
+    use load::plan::Outcome::*;
     let nodes = [
         node("amd", |_| {}),
         node("arm", |node| node.arch = "arm64".into()),
@@ -293,7 +291,7 @@ fn each_node_loads_only_what_it_can_run() {
         served: String::new(),
     };
     let images = [image(&["linux/amd64", "linux/arm64/v8", "windows/amd64"]), image(&["linux/arm64"]), image(&[])];
-    let loads = load::plan(Some(&nodes), &Default::default(), &images, false);
+    let loads = load::plan::plan(Some(&nodes), &Default::default(), &images, false);
     let outcomes: Vec<Vec<_>> =
         loads.iter().map(|node| node.images.iter().map(|image| image.outcome).collect()).collect();
     assert_eq!(

@@ -1,15 +1,11 @@
 //! How many replicas a seed gets, and what becomes of them in the scripted cluster.
 
-use super::case::{images, inputs, node, running, seed, spec, taint};
+use super::case::{self, images, inputs, node, running, seed, spec, taint};
 use super::run::{LONE_STREAM, PLAIN, Run, STREAM, contents, count, seeded};
 use super::scripted::{Cluster, Verdict};
-use crate::cluster::model::options::{Load, Via};
-use crate::cluster::model::spec::Keep;
-use crate::cluster::model::{Health, Inputs};
-use crate::cluster::objects::{keepers, objects};
-use crate::cluster::plan::health::State;
-use crate::cluster::plan::{Tried, missing, replicas};
-use crate::cluster::{load, survey};
+use crate::cluster::model::{Health, Inputs, Keep, Via};
+use crate::cluster::seed::{State, inspect, missing, objects};
+use crate::cluster::{keep, load};
 use crate::images::Summary;
 use crate::injectors::Arch;
 use serde_json::json;
@@ -29,17 +25,17 @@ fn second(inputs: &mut Inputs) -> &mut crate::cluster::model::Node {
 
 #[test]
 fn the_number_follows_the_flag_the_transport_and_the_nodes() {
-    let load: Change = |inputs| inputs.options.load = Some(Load { has_sources: true, ..Default::default() });
+    let load: Change = |inputs| inputs.options.command = case::load(false);
     // The nodes, the change, the replicas that stay, and the pods while the run lasts.
     let table: [(usize, Change, u32, u32); 12] = [
         (1, |_| {}, 1, 1),
         (5, |_| {}, 2, 2),
         (5, |inputs| inputs.content.is_small = true, 1, 1),
-        (5, |inputs| (inputs.content.is_small, inputs.options.replicas) = (true, Some(3)), 3, 3),
-        (3, |inputs| inputs.options.replicas = Some(9), 3, 3),
+        (5, |inputs| (inputs.content.is_small, inputs.options.request.replicas) = (true, Some(3)), 3, 3),
+        (3, |inputs| inputs.options.request.replicas = Some(9), 3, 3),
         (2, |inputs| second(inputs).taints = vec![taint("a")], 1, 1),
         (2, |inputs| second(inputs).images.clear(), 1, 1),
-        (2, |inputs| inputs.options.nodes.names = vec!["n1".into()], 1, 1),
+        (2, |inputs| inputs.options.request.nodes.names = vec!["n1".into()], 1, 1),
         (2, |inputs| (inputs.running, second(inputs).is_cordoned) = (running(&spec(inputs)), true), 2, 2),
         (3, |inputs| inputs.facts.nodes.iter_mut().flatten().for_each(|node| node.health = Health::NoPodNetwork), 2, 2),
         (3, load, 1, 1),
@@ -48,12 +44,8 @@ fn the_number_follows_the_flag_the_transport_and_the_nodes() {
     for (row, (nodes, change, lasting, meanwhile)) in table.into_iter().enumerate() {
         let inputs = streamed(nodes, change);
         let spec = spec(&inputs);
-        let scale = replicas::scale(&spec, objects(&spec).revision(), &inputs, &Tried::default());
-        assert_eq!(
-            (spec.replicas, scale, objects(&spec).budget.is_some()),
-            (lasting, meanwhile, lasting > 1),
-            "row {row}"
-        );
+        let scale = spec.replicas + spec.spread.as_ref().map_or(0, |spread| spread.replicas);
+        assert_eq!((spec.replicas, scale), (lasting, meanwhile), "row {row}");
     }
 }
 
@@ -61,8 +53,8 @@ fn the_number_follows_the_flag_the_transport_and_the_nodes() {
 fn only_a_pod_with_nothing_to_lose_leaves_a_silent_node() {
     for (via, seconds) in [(Via::Stream, json!(null)), (Via::ConfigMap, json!(10))] {
         let mut inputs = streamed(2, |_| {});
-        inputs.options.via = Some(via);
-        let tolerations = json!(objects(&spec(&inputs)).deployment)["spec"]["template"]["spec"]["tolerations"].take();
+        inputs.options.request.via = Some(via);
+        let tolerations = json!(objects(&spec(&inputs)).template())["spec"]["tolerations"].take();
         for (own, key) in tolerations.as_array().unwrap().iter().zip(["unreachable", "not-ready"]) {
             assert_eq!(
                 (&own["key"], &own["tolerationSeconds"]),
@@ -78,15 +70,14 @@ fn the_memory_limit_grows_with_the_blobs() {
     for (blobs, limit) in [(1, "64Mi"), (8000, "64Mi"), (9000, "128Mi"), (50_000, "256Mi")] {
         let mut inputs = streamed(1, |_| {});
         inputs.content.blob_sizes = vec![1; blobs];
-        let template = json!(objects(&spec(&inputs)).deployment)["spec"]["template"].take();
+        let template = json!(objects(&spec(&inputs)).template());
         assert_eq!(template["spec"]["containers"][0]["resources"]["limits"]["memory"], limit);
     }
 }
 
 #[test]
 fn three_hundred_images_are_kept_by_ten_pods() {
-    let mut inputs =
-        streamed(1, |inputs| inputs.options.load = Some(Load { has_sources: true, keeps: true, ..Default::default() }));
+    let mut inputs = streamed(1, |inputs| inputs.options.command = case::load(true));
     let image = |number| Summary {
         pull: Some(format!("a.io/{number}")),
         platforms: vec!["linux/amd64".into()],
@@ -95,7 +86,7 @@ fn three_hundred_images_are_kept_by_ten_pods() {
     inputs.content.images = (0..300).map(image).collect();
     let spec = spec(&inputs);
     assert_eq!(spec.keep, Some(Keep { nodes: Default::default(), pods: [(Arch::Amd64, 10)].into() }));
-    let all = keepers::all(&spec, spec.keep.as_ref().unwrap(), &inputs.content.images, true);
+    let all = keep::keepers(&spec, spec.keep.as_ref().unwrap(), &inputs.content.images, true);
     let held = all
         .iter()
         .flat_map(|(_, own)| json!(own)["spec"]["template"]["spec"]["initContainers"].as_array().cloned().unwrap());
@@ -117,15 +108,13 @@ async fn a_load_is_sent_once_and_no_replica_feeds_more_than_log_n() {
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
     });
-    let run = Run::new(&cluster, |options| {
-        options.load = Some(Load { has_sources: true, parallel: 10, ..Default::default() })
-    });
+    let run = Run::new(&cluster, |options| options.command = case::load(false));
     load::load(&run.session, &run.options, images("new"), Run::injectors()).await.unwrap();
     assert_eq!((*most.lock().unwrap(), contents(&cluster).len()), ((31, 5), 0));
 }
 
 async fn states(cluster: &Cluster) -> Vec<(String, State)> {
-    let replicas = survey::status(&cluster.api("site"), &seed()).await.unwrap().replicas;
+    let replicas = inspect::status(&cluster.api("site"), &seed()).await.unwrap().replicas;
     let mut states = Vec::from_iter(replicas.into_iter().map(|own| (own.node.unwrap(), own.state)));
     states.sort_by(|one, other| one.0.cmp(&other.0));
     states
@@ -169,7 +158,7 @@ async fn another_number_of_replicas_keeps_the_pod_and_sends_nothing_again() {
     assert!(cluster.state().store.all("pods").iter().any(|pod| pod["metadata"]["uid"] == first));
 
     Run::new(&cluster, LONE_STREAM).up(images("old")).await.unwrap();
-    assert!(!contents(&cluster).contains(&"poddisruptionbudgets/seed".into()));
+    assert_eq!(Vec::from_iter(cluster.state().nodes.volumes.keys()), ["node1"]);
 }
 
 #[test]

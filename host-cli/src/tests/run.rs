@@ -2,14 +2,15 @@
 
 use super::case::{images, seed};
 use super::scripted::{Call, Cluster};
-use crate::cluster::model::options::{Expose, MirrorOptions, Via};
-use crate::cluster::model::{Options, Result};
-use crate::cluster::session::Session;
-use crate::cluster::{down, repair, up};
+use crate::cluster::model::{Command, Expose, MirrorOptions, Options, Result, StorageChoice, Via};
+use crate::cluster::run::Session;
+use crate::cluster::{down, repair, survey, up};
 use crate::events::{Event, Events};
 use crate::images::Images;
 use crate::injectors::{Arch, Injector, Injectors};
 use crate::interrupt::{Interrupt, Interrupted};
+use crate::problem::Problem;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 
@@ -40,13 +41,25 @@ impl Run {
     }
 
     pub async fn up(&self, images: Images) -> Result<up::Outcome> {
-        let outcome = up::up(&self.session, &self.options, images, Self::injectors()).await;
+        let outcome = up::up(&self.session, &self.options, images, Self::injectors(), None).await;
+        self.heard(outcome)
+    }
+
+    /// `add` or `rm`, which end with these images.
+    pub async fn change(&self, images: Images) -> Result<up::Outcome> {
+        let running = self.heard(survey::running(&self.session.api, &seed()).await)?;
+        let spec = self.heard(running.spec().ok_or(Problem::new("there is no seed").into()))?;
+        let options = Options { command: Command::Change, ..self.options.continuing(&spec.request) };
+        self.heard(up::up(&self.session, &options, images, Self::injectors(), Some(up::Base { spec, unheld: 0 })).await)
+    }
+
+    fn heard<T>(&self, outcome: Result<T>) -> Result<T> {
         outcome.inspect_err(|failure| *self.said.lock().unwrap() += &failure.problem.to_string())
     }
 
     pub async fn repair(&self) -> Result<up::Outcome> {
-        let outcome = repair::repair(&self.session, &self.options, Self::injectors()).await;
-        outcome.inspect_err(|failure| *self.said.lock().unwrap() += &failure.problem.to_string())
+        let options = Options { command: Command::Repair, ..self.options.clone() };
+        self.heard(repair::repair(&self.session, &options, Self::injectors()).await)
     }
 
     pub async fn down(&self, force: bool) -> Result<()> {
@@ -61,11 +74,12 @@ impl Run {
 pub type Flags = fn(&mut Options);
 
 pub const PLAIN: Flags = |_| {};
-pub const STREAM: Flags = |options| options.via = Some(Via::Stream);
-pub const LONE_STREAM: Flags = |options| (options.via, options.replicas) = (Some(Via::Stream), Some(1));
-pub const LABELLED: Flags = |options| options.policy.labels = [("x".into(), "y".into())].into();
-pub const RELAYED: Flags = |options| options.expose = Expose::HostNetwork;
-pub const MIRRORED: Flags = |options| options.mirror = Some(MirrorOptions::default());
+pub const STREAM: Flags = |options| options.request.via = Some(Via::Stream);
+pub const LONE_STREAM: Flags = |options| (options.request.via, options.request.replicas) = (Some(Via::Stream), Some(1));
+pub const TEMPORARY: Flags = |options| options.request.storage = Some(StorageChoice::Temporary);
+pub const LABELLED: Flags = |options| options.request.policy.labels = [("x".into(), "y".into())].into();
+pub const RELAYED: Flags = |options| options.request.expose = Expose::HostNetwork;
+pub const MIRRORED: Flags = |options| options.request.mirror = Some(MirrorOptions::default());
 
 pub async fn seeded(flags: Flags) -> Cluster {
     let cluster = Cluster::start();
@@ -78,11 +92,35 @@ pub fn count(cluster: &Cluster, matches: impl Fn(&Call) -> bool) -> usize {
 }
 
 pub fn is_change(call: &Call) -> bool {
-    ["POST", "PUT", "DELETE"].contains(&call.verb.as_str()) && !call.resource.starts_with("selfsubject")
+    ["POST", "PUT", "PATCH", "apply", "DELETE"].contains(&call.verb.as_str())
+        && !call.resource.starts_with("selfsubject")
 }
 
-/// The names of the cluster's objects, and the nodes with the mirror's block.
-pub fn contents(cluster: &Cluster) -> Vec<String> {
+/// The cluster's objects by content, the nodes with the mirror's block, and those whose folder holds images.
+pub fn contents(cluster: &Cluster) -> BTreeSet<String> {
     let state = cluster.state();
-    state.store.names().into_iter().chain(state.nodes.mirrored.clone()).collect()
+    let record = state
+        .store
+        .get("configmaps", "site", "seed-record")
+        .and_then(|map| map["data"]["record.json"].as_str()?.parse().ok());
+    let record: serde_json::Value = record.unwrap_or_default();
+    // A new seed's ID is random, its revision follows from that, and each unfinished run counts a generation.
+    let [id, revision] = [&record["spec"]["id"], &record["revision"]].map(|own| own.as_str().unwrap_or("(none)"));
+    let generation = &record["spec"]["generation"];
+    let varying = [
+        id.into(),
+        revision.into(),
+        format!("-{revision:.5}"),
+        format!("generation\\\":{generation}"),
+        format!("\"{generation} sha256"),
+    ];
+    let line = |(name, content)| varying.iter().fold(format!("{name} {content}"), |line, own| line.replace(own, "*"));
+    let filled = state.nodes.volumes.iter().filter(|(key, own)| key.starts_with("node") && !own.blobs.is_empty());
+    let on_nodes = state
+        .nodes
+        .mirrored
+        .iter()
+        .map(|node| format!("mirror on {node}"))
+        .chain(filled.map(|(node, _)| format!("images on {node}")));
+    state.store.contents().into_iter().map(line).chain(on_nodes).collect()
 }

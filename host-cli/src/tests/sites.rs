@@ -1,12 +1,11 @@
 //! Decisions about distributions, kubelets and webhooks that the testbed cannot show.
 
-use super::case::{PAUSE, image, inputs, node, seed, spec};
-use crate::cluster::model::kubelet::{Disk, Disks};
-use crate::cluster::model::node::Access;
-use crate::cluster::model::options::{Load, MirrorConfig, MirrorOptions};
-use crate::cluster::model::{Distribution, Fault};
-use crate::cluster::objects::objects;
-use crate::cluster::plan::{diagnose, hazards, manual, mirror};
+use super::case::{PAUSE, image, inputs, load, node, seed, spec};
+use crate::cluster::mirror::{self, manual};
+use crate::cluster::model::{Access, Command, Disk, Disks, Distribution, Fault, MirrorConfig, MirrorOptions};
+use crate::cluster::placement::hazards;
+use crate::cluster::pods::diagnose;
+use crate::cluster::seed::objects;
 use serde_json::{Value, from_value, json};
 
 #[test]
@@ -25,7 +24,8 @@ fn each_distributions_settings_parse_and_lead_to_the_mirror() {
         (K0s, "containerd", true, "/host/http:~1~1127.0.0.1:5051/capabilities/0", "pull"),
     ] {
         let mut inputs = inputs([node("a", |own| (own.distribution, own.runtime) = (distribution, runtime.into()))]);
-        inputs.options.mirror = Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
+        inputs.options.request.mirror =
+            Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
         let spec = spec(&inputs);
         let (ledger, _) = mirror::ledger(&spec, spec.mirror.as_ref().unwrap(), &inputs, |_| true);
         let text = manual::instructions(&spec, Some(&ledger), inputs.facts.known_nodes())[0].to_string();
@@ -60,7 +60,7 @@ fn a_load_counts_its_images_beside_the_seed() {
         let disk = Disk { available, collects_below: 2000, evicts_below: 1000 };
         let mut inputs = inputs([node("a", |own| own.disks = Some(Disks { pods: disk.clone(), images: disk }))]);
         (inputs.content.images[0].size, inputs.content.images[0].platforms) = (1000, vec!["linux/amd64".into()]);
-        inputs.options.load = is_load.then(|| Load { has_sources: true, ..Default::default() });
+        inputs.options.command = if is_load { load(false) } else { Command::Up };
         let warnings = hazards::warnings(&spec(&inputs), &inputs).concat();
         assert_eq!(["garbage", "eviction"].into_iter().find(|word| warnings.contains(word)), expected, "{warnings}");
     }
@@ -68,7 +68,7 @@ fn a_load_counts_its_images_beside_the_seed() {
 
 #[test]
 fn an_added_container_whose_pull_hangs_is_blamed_in_time() {
-    let mut pod = json!(objects(&spec(&inputs([node("a", |_| {})]))).deployment.spec.unwrap().template);
+    let mut pod = json!(objects(&spec(&inputs([node("a", |_| {})]))).template());
     pod["spec"]["initContainers"] = json!([{"name": "mesh", "image": "a.io/mesh:1"}]);
     pod["status"] =
         json!({"initContainerStatuses": [{"name": "mesh", "state": {"waiting": {"reason": "PodInitializing"}}}]});

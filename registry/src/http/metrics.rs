@@ -1,6 +1,10 @@
 //! Counts what a replica has done since it started, for `/metrics`.
 
+use crate::disk;
 use std::fmt::Write;
+use std::fs::File;
+use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Default)]
@@ -11,9 +15,15 @@ pub struct Metrics {
     misses: AtomicU64,
     copied_bytes: AtomicU64,
     failed_copies: AtomicU64,
+    /// The folder that holds the blobs.
+    data: OnceLock<File>,
 }
 
 impl Metrics {
+    pub fn report_disk_of(&self, data: &Path) {
+        let _ = File::open(data).map(|folder| self.data.set(folder));
+    }
+
     pub(super) fn count_reply(&self, has_failed: bool, bytes: usize) {
         self.requests.fetch_add(1, Relaxed);
         self.failures.fetch_add(has_failed.into(), Relaxed);
@@ -34,7 +44,7 @@ impl Metrics {
 
     /// In Prometheus's text format.
     pub(super) fn text(&self, is_full: bool) -> String {
-        let mut text = String::new();
+        let (mut text, (free, total)) = (String::new(), self.data.get().and_then(disk::space).unwrap_or_default());
         for (name, help, value) in [
             ("requests_total", "Requests to the registry.", &self.requests),
             ("request_failures_total", "Those answered with a status of 400 or more.", &self.failures),
@@ -43,6 +53,8 @@ impl Metrics {
             ("copied_bytes_total", "Bytes of blobs copied from other replicas.", &self.copied_bytes),
             ("copy_failures_total", "Tries to copy from another replica that failed.", &self.failed_copies),
             ("replica_full", "Whether this replica has all of the seed's images.", &AtomicU64::new(is_full.into())),
+            ("disk_free_bytes", "Free space on the disk that holds the images.", &AtomicU64::new(free)),
+            ("disk_size_bytes", "The size of that disk.", &AtomicU64::new(total)),
         ] {
             let (kind, value) = (if name.ends_with("_total") { "counter" } else { "gauge" }, value.load(Relaxed));
             let _ =

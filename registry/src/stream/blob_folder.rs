@@ -28,13 +28,15 @@ pub struct BlobFolder {
     pub data: PathBuf,
     /// Every blob that has been verified, whether or not an index needs it yet.
     pub store: Store,
+    /// The free bytes below which the node would evict pods, plus what is still to come.
+    pub reserve: u64,
     unflushed: Vec<PathBuf>,
 }
 
 impl BlobFolder {
     /// Verifies what an earlier start left in `data`.
     pub fn open(data: &Path) -> Result<Self> {
-        let mut folder = Self { data: data.into(), store: Store::default(), unflushed: Vec::new() };
+        let mut folder = Self { data: data.into(), store: Store::default(), reserve: 0, unflushed: Vec::new() };
         for path in folder.folders() {
             fs::create_dir_all(&path).map_err(|cause| write_failure(&path, 0, cause))?;
         }
@@ -113,7 +115,9 @@ impl BlobFolder {
         let path = self.data.join(PARTIAL);
         let file = File::options().read(true).write(true).create(true).truncate(true).open(&path).ok()?;
         fs::remove_file(path).ok()?;
-        disk::space(&file).is_none_or(|(free, total)| free.saturating_sub(total / 6) / 2 > size).then_some(file)
+        disk::space(&file)
+            .is_none_or(|(free, total)| free.saturating_sub(self.reserve.max(total / 6)) / 2 > size)
+            .then_some(file)
     }
 
     /// After this, a power cut loses no blob.

@@ -9,14 +9,15 @@ use std::net::SocketAddr;
 pub enum Command {
     /// The blob's bytes from `offset` to `size` follow.
     Blob { digest: Digest, offset: u64, size: u64 },
-    /// The new `index.json` follows. It is short for `Blob`, `Stage` and `Serve`.
-    Commit { digest: Digest, size: u64 },
+
     /// As `Blob`, but the bytes follow as gzip members.
     Gzip { digest: Digest, offset: u64, size: u64 },
     /// The index is a blob too. Make sure of it and of all that it reaches, and copy what is missing `from` a replica.
     Stage { index: Digest, from: Option<SocketAddr> },
     /// Serve this index in place of the old one.
     Serve { index: Digest, generation: u64 },
+    /// Keep this many bytes of the disk free of what the seed can do without.
+    Reserve(u64),
 }
 
 /// From the seed. It opens with what it holds and then `Disk`, and ends with `Done` or `Error`.
@@ -24,6 +25,8 @@ pub enum Command {
 pub enum Reply {
     Whole(Digest, u64),
     Part(Digest, u64),
+    /// The index that it serves. An empty replica leaves this line out.
+    Serving(Digest),
     Disk {
         free: u64,
         total: u64,
@@ -52,7 +55,7 @@ impl Command {
             ["serve", index, generation] => {
                 Some(Self::Serve { index: index.parse().ok()?, generation: generation.parse().ok()? })
             }
-            ["commit", digest, size] => Some(Self::Commit { digest: digest.parse().ok()?, size: size.parse().ok()? }),
+            ["reserve", bytes] => Some(Self::Reserve(bytes.parse().ok()?)),
             _ => None,
         }
     }
@@ -63,6 +66,7 @@ impl Reply {
         match line.trim_ascii_end().split(' ').collect::<Vec<_>>()[..] {
             ["whole", digest, size] => Some(Self::Whole(digest.parse().ok()?, size.parse().ok()?)),
             ["part", digest, size] => Some(Self::Part(digest.parse().ok()?, size.parse().ok()?)),
+            ["serving", index] => Some(Self::Serving(index.parse().ok()?)),
             ["disk", free, total] => Some(Self::Disk { free: free.parse().ok()?, total: total.parse().ok()? }),
             ["copied", bytes] => Some(Self::Copied(bytes.parse().ok()?)),
             ["staged"] => Some(Self::Staged),
@@ -78,7 +82,7 @@ impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Blob { digest, offset, size } => writeln!(f, "blob {digest} {offset} {size}"),
-            Self::Commit { digest, size } => writeln!(f, "commit {digest} {size}"),
+            Self::Reserve(bytes) => writeln!(f, "reserve {bytes}"),
             Self::Gzip { digest, offset, size } => writeln!(f, "gzip {digest} {offset} {size}"),
             Self::Stage { index, from: None } => writeln!(f, "stage {index}"),
             Self::Stage { index, from: Some(from) } => writeln!(f, "stage {index} {from}"),
@@ -93,6 +97,7 @@ impl fmt::Display for Reply {
         match self {
             Self::Whole(digest, size) => writeln!(f, "whole {digest} {size}"),
             Self::Part(digest, size) => writeln!(f, "part {digest} {size}"),
+            Self::Serving(index) => writeln!(f, "serving {index}"),
             Self::Disk { free, total } => writeln!(f, "disk {free} {total}"),
             Self::Copied(bytes) => writeln!(f, "copied {bytes}"),
             Self::Staged => writeln!(f, "staged"),

@@ -10,7 +10,7 @@ use crate::http::Replica;
 use crate::index::{self, Dialect};
 use crate::probe::Probe;
 use crate::store::Store;
-use crate::{Error, Result, limits};
+use crate::{Error, Result};
 use bytes::Bytes;
 use std::fs::{self, File};
 use std::io::{BufRead, Read, Write};
@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const GENERATION_FILE: &str = "generation";
+const SEED_FILE: &str = "seed";
 const MAX_LINE_BYTES: u64 = 256;
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 
@@ -34,10 +35,21 @@ pub struct Receiver {
 
 impl Receiver {
     /// Verifies what an earlier start left in `data`. Also gives the catalog, if an index was committed and is whole.
-    pub fn open(data: &Path, probe: Probe) -> Result<(Self, Option<Catalog>)> {
+    ///
+    /// A volume may have outlived an earlier seed than `seed`. Its blobs are then kept for reuse, and its index is not.
+    pub fn open(data: &Path, probe: Probe, seed: Option<&str>) -> Result<(Self, Option<Catalog>)> {
+        let newcomer = seed.filter(|own| !fs::read(data.join(SEED_FILE)).is_ok_and(|last| last == own.as_bytes()));
+        for path in newcomer
+            .iter()
+            .flat_map(|_| [data.join(index::FILE), data.join(GENERATION_FILE)])
+            .filter(|own| own.exists())
+        {
+            fs::remove_file(&path).map_err(|cause| write_failure(&path, 0, cause))?;
+        }
         let generation = fs::read_to_string(data.join(GENERATION_FILE)).ok().and_then(|text| text.parse().ok());
         let (folder, generation) = (BlobFolder::open(data)?, generation.unwrap_or(0));
         let mut receiver = Self { folder, probe, served: None, generation, replica: Arc::default() };
+        newcomer.map_or(Ok(()), |seed| receiver.write(SEED_FILE, seed.as_bytes()))?;
         let catalog = fs::read(data.join(index::FILE)).ok().and_then(|index| receiver.catalog(index.into()).ok());
         receiver.served = catalog.as_ref().map(|catalog| (Digest::of(catalog.index()), catalog.index().clone()));
         Ok((receiver, catalog))
@@ -54,6 +66,9 @@ impl Receiver {
         for (digest, is_partial, path) in self.folder.files() {
             let size = fs::metadata(path).map_or(0, |metadata| metadata.len());
             greeting += &if is_partial { Reply::Part(digest, size) } else { Reply::Whole(digest, size) }.to_string();
+        }
+        if let Some((index, _)) = &self.served {
+            greeting += &Reply::Serving(index.clone()).to_string();
         }
         let (free, total) = File::open(&self.folder.data).ok().and_then(|own| disk::space(&own)).unwrap_or_default();
         greeting += &Reply::Disk { free, total }.to_string();
@@ -89,17 +104,7 @@ impl Receiver {
                     output.write_all(Reply::Staged.to_string().as_bytes()).map_err(broken)?;
                 }
                 Some(Command::Serve { index, generation }) => return self.serve(&index, generation, publish),
-                Some(Command::Commit { digest, size }) => {
-                    if size > limits::INDEX_BYTES {
-                        return Err(Error::TooLarge {
-                            what: index::FILE.into(),
-                            limit: limits::INDEX_BYTES,
-                            unit: "bytes",
-                        });
-                    }
-                    self.folder.take(&digest, Incoming { offset: 0, size, is_gzip: false, input }, &mut |_| true)?;
-                    return self.serve(&digest, self.generation, publish);
-                }
+                Some(Command::Reserve(bytes)) => self.folder.reserve = bytes,
                 None => return Err(Error::malformed("the stream", &"it ends, or has an unknown command")),
             }
         }
@@ -112,7 +117,7 @@ impl Receiver {
 
     fn lacks<'a>(&self, wanted: &'a Wanted) -> Option<&'a Digest> {
         let is_other =
-            |index| self.served.as_ref().is_none_or(|(own, _)| own != index && wanted.generation > self.generation);
+            |index| self.served.as_ref().is_none_or(|(own, _)| own != index && wanted.generation >= self.generation);
         wanted.index.as_ref().filter(|index| is_other(*index))
     }
 

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wanted {
-    /// Rises with each change. A kubelet updates a mounted file late, so a replica obeys only a higher one than its own.
+    /// Rises with each change. A kubelet updates a mounted file late, so a replica ignores a lower one than its own.
     pub generation: u64,
     /// `None` while a first run proves a seed that is still empty.
     pub index: Option<Digest>,

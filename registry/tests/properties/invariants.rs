@@ -67,7 +67,7 @@ pub fn payload(bytes: &[u8]) {
     if let Ok(store) = unpack(&Chunks::open(Arc::new(chunks), Some(Digest::of(&chunk))).unwrap(), &data) {
         let _ = Catalog::new(store, Dialect::Ociseed, &Probe::Absent);
     }
-    Receiver::open(&streamed, Probe::Absent).unwrap().0.receive(&mut &*bytes, &mut std::io::sink(), &drop);
+    Receiver::open(&streamed, Probe::Absent, None).unwrap().0.receive(&mut &*bytes, &mut std::io::sink(), &drop);
 
     assert_eq!(folder.path().read_dir().unwrap().count(), 3);
     for layout in [data, streamed] {
@@ -98,13 +98,10 @@ pub fn payload_samples() -> [Vec<u8>; 2] {
     for content in ["{}", &manifest, &index] {
         let (digest, size, mut header) = (Digest::of(content.as_bytes()), content.len(), tar::Header::new_gnu());
         header.set_size(size as u64);
-        let (path, line) = if content == index {
-            ("index.json".into(), format!("commit {digest}"))
-        } else {
-            (digest.layout_path(), format!("blob {digest} 0"))
-        };
+        let path = if content == index { "index.json".into() } else { digest.layout_path() };
         tar.append_data(&mut header, path, content.as_bytes()).unwrap();
-        stream += &format!("{line} {size}\n{content}");
+        stream += &format!("blob {digest} 0 {size}\n{content}");
     }
+    stream += &format!("reserve 1\nstage {0}\nserve {0} 1\n", Digest::of(index.as_bytes()));
     [tar.into_inner().unwrap(), stream.into()]
 }

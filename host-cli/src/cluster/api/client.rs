@@ -3,26 +3,31 @@
 use super::error::{ApiError, Cause};
 use super::protobuf;
 use super::tunnel::{Tunnels, WebSockets};
-use crate::cluster::k8s::{Key, Kind, Object, Typed};
+use crate::cluster::k8s::ownership::FIELD_MANAGER;
+use crate::cluster::k8s::{Key, Kind, Metadata, Object, Typed};
 use crate::events::Events;
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
-use http::{Method, header};
+use http::{HeaderName, HeaderValue, header};
 use http_body_util::BodyExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ListMeta, ObjectMeta, Preconditions};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::{ApiResource, DynamicObject, Request, Resource};
+use kube::discovery::{ApiCapabilities, Discovery};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
-const JSON: &str = "application/json";
-/// Spares the server from echoing a chunk, or listing all of them whole.
+/// Spares the server from echoing a chunk.
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-const ONLY_METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 /// How long the server may be silent. It is the API server's own limit for a request.
 const SILENCE: Duration = Duration::from_secs(60);
+/// For a failure that is unlikely to pass.
+const SHORT_PATIENCE: Duration = Duration::from_secs(4);
+const GONE: u16 = 410;
 /// Buffers hide how far an upload has got, so it gets the time that it would need at this rate.
 const SLOWEST_BYTES_A_SECOND: u64 = 4 << 10;
 
@@ -62,40 +67,40 @@ struct WithMetadata {
     metadata: ObjectMeta,
 }
 
-struct Call {
-    method: Method,
-    path: String,
-    accept: &'static str,
-    content_type: &'static str,
-    body: Bytes,
-    /// Nothing has answered at this address yet, so it gets less patience.
-    is_first: bool,
-    user: Option<&'static str>,
+type Built = std::result::Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+/// How a pod is deleted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Grace {
+    /// It gets the time that it asks for.
+    Given,
+    /// For a pod that has nothing to finish, or whose node will never answer.
+    Withheld,
 }
 
-impl Call {
-    fn get(path: String) -> Self {
-        Self {
-            method: Method::GET,
-            path,
-            accept: JSON,
-            content_type: JSON,
-            body: Bytes::new(),
-            is_first: false,
-            user: None,
-        }
-    }
-
-    fn with(method: Method, path: String, body: impl Serialize) -> Self {
-        Self { method, body: json!(body).to_string().into(), ..Self::get(path) }
-    }
+/// The objects of a resource: in `namespace`, or in all.
+pub fn collection(resource: &ApiResource, namespace: Option<&str>) -> Request {
+    Request::new(DynamicObject::url_path(resource, namespace))
 }
 
-/// The path of a collection: in `namespace`, or in all.
-pub fn collection_path((version, plural): (&str, &str), namespace: Option<&str>) -> String {
-    let root = if version.contains('/') { "apis" } else { "api" };
-    let scope = namespace.map(|namespace| format!("namespaces/{namespace}/")).unwrap_or_default();
-    format!("/{root}/{version}/{scope}{plural}")
+fn with_header(request: Built, name: HeaderName, value: &'static str) -> Built {
+    let mut request = request?;
+    request.headers_mut().insert(name, HeaderValue::from_static(value));
+    Ok(request)
+}
+
+fn get_path(path: &str) -> Built {
+    http::Request::get(path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest)
+}
+
+fn as_ourselves() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() }
+}
+
+fn backoff() -> ExponentialBuilder {
+    let delays =
+        ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(Duration::from_secs(3));
+    delays.with_max_times(10).with_jitter()
 }
 
 impl Api {
@@ -113,37 +118,48 @@ impl Api {
         self.client.default_namespace()
     }
 
-    /// Checks that an API server answers.
+    /// Checks that an API server answers. Nothing has answered at this address yet, so it gets less patience.
     pub async fn greet(&self) -> Result<()> {
-        self.send::<IgnoredAny>(Call { is_first: true, ..Call::get("/api".into()) }).await.map(drop)
+        let started = Instant::now();
+        let is_worth_retrying = |error: &ApiError| error.code.is_some() || started.elapsed() < SHORT_PATIENCE;
+        self.send_while::<IgnoredAny>(get_path("/api"), SILENCE / 4, is_worth_retrying).await.map(drop)
     }
 
-    pub fn collection(&self, kind: Kind) -> String {
-        collection_path(kind.resource(), kind.is_namespaced().then_some(&self.namespace))
-    }
-
-    fn path(&self, key: &Key) -> String {
-        format!("{}/{}", self.collection(key.kind), key.name)
+    pub fn collection(&self, kind: Kind) -> Request {
+        collection(&kind.resource(), kind.is_namespaced().then_some(&self.namespace))
     }
 
     pub async fn get<K: Typed>(&self, name: &str) -> Result<Option<K>> {
-        self.get_path(self.path(&Key::new(K::OF, name))).await
+        self.find(self.collection(K::OF).get(name, &Default::default())).await
     }
 
     pub async fn get_object(&self, key: &Key) -> Result<Option<Object>> {
-        Ok(self.get_path(self.path(key)).await?.map(|json| Object::from_json(key.kind, json)))
+        let found = self.find(self.collection(key.kind).get(&key.name, &Default::default())).await?;
+        Ok(found.map(|json| Object::from_json(key.kind, json)))
     }
 
-    pub async fn get_path<T: DeserializeOwned>(&self, path: String) -> Result<Option<T>> {
-        match self.send(Call::get(path)).await {
+    pub async fn has_group(&self, group: &str) -> Result<bool> {
+        Ok(self.find::<IgnoredAny>(get_path(&format!("/apis/{group}"))).await?.is_some())
+    }
+
+    async fn find<T: DeserializeOwned>(&self, request: Built) -> Result<Option<T>> {
+        match self.send(request).await {
             Err(error) if error.cause == Cause::NotFound => Ok(None),
             other => other.map(Some),
         }
     }
 
-    /// One try, for what we can do without.
-    pub async fn get_once<T: DeserializeOwned>(&self, path: String) -> Option<T> {
-        serde_json::from_slice(&self.send_once(&Call::get(path)).await.ok()?).ok()
+    /// Asks a node's kubelet, once.
+    pub async fn ask_kubelet(&self, node: &str, path: &str) -> Option<Value> {
+        let request = get_path(&format!("{}/{node}/proxy/{path}", self.collection(Kind::Node).url_path)).ok()?;
+        serde_json::from_slice(&self.send_once(request.map(Bytes::from), SILENCE).await.ok()?).ok()
+    }
+
+    /// Every resource that the cluster knows, custom ones included.
+    pub async fn discover(&self) -> Result<Vec<(ApiResource, ApiCapabilities)>> {
+        let run = async || Discovery::new(self.client.clone()).run().await.map_err(ApiError::from);
+        let found = run.retry(backoff().with_max_times(3)).when(|error| error.cause == Cause::Unavailable).await?;
+        Ok(found.groups_alphabetical().iter().flat_map(|group| group.resources_by_stability()).collect())
     }
 
     pub async fn list<K: Typed>(&self, filter: &Filter) -> Result<Vec<K>> {
@@ -153,22 +169,22 @@ impl Api {
     /// Keeps only what `reduce` makes of each item, since a large cluster's pods do not fit in memory.
     pub async fn list_map<T: DeserializeOwned, U>(
         &self,
-        collection: &str,
+        collection: &Request,
         filter: &Filter,
         reduce: impl Fn(T) -> Option<U>,
     ) -> Result<Vec<U>> {
-        self.pages(collection, filter, JSON, reduce).await
+        self.pages(|parameters| collection.list(parameters), filter, reduce).await
     }
 
-    pub async fn list_metadata(&self, collection: &str, filter: &Filter) -> Result<Vec<ObjectMeta>> {
-        self.pages(collection, filter, ONLY_METADATA_LIST, |item: WithMetadata| Some(item.metadata)).await
+    pub async fn list_metadata(&self, collection: &Request, filter: &Filter) -> Result<Vec<ObjectMeta>> {
+        self.pages(|parameters| collection.list_metadata(parameters), filter, |item: WithMetadata| Some(item.metadata))
+            .await
     }
 
     async fn pages<T: DeserializeOwned, U>(
         &self,
-        collection: &str,
+        request: impl Fn(&ListParams) -> Built,
         filter: &Filter,
-        accept: &'static str,
         reduce: impl Fn(T) -> Option<U>,
     ) -> Result<Vec<U>> {
         #[derive(Deserialize)]
@@ -177,20 +193,22 @@ impl Api {
             #[serde(default)]
             metadata: ListMeta,
         }
-        let (mut all, mut token) = (Vec::new(), String::new());
+        let given = |selector: &str| (!selector.is_empty()).then(|| selector.to_owned());
+        let mut parameters = ListParams::default().limit(500);
+        (parameters.label_selector, parameters.field_selector) = (given(&filter.labels), given(&filter.fields));
+        let (mut all, mut restarts) = (Vec::new(), 0..3);
         loop {
-            let pairs = [
-                ("limit", "500"),
-                ("labelSelector", &filter.labels),
-                ("fieldSelector", &filter.fields),
-                ("continue", &token),
-            ];
-            let given = pairs.iter().filter(|(_, value)| !value.is_empty());
-            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
-            let page: Page<T> = self.send(Call { accept, ..Call::get(format!("{collection}?{query}")) }).await?;
+            let page: Page<T> = match self.send(request(&parameters)).await {
+                // etcd has been compacted since the first page, so the list must begin again.
+                Err(error) if error.code == Some(GONE) && restarts.next().is_some() => {
+                    (all, parameters.continue_token) = (Vec::new(), None);
+                    continue;
+                }
+                outcome => outcome?,
+            };
             all.extend(page.items.into_iter().flatten().filter_map(&reduce));
-            token = page.metadata.continue_.unwrap_or_default();
-            if token.is_empty() {
+            parameters.continue_token = given(&page.metadata.continue_.unwrap_or_default());
+            if parameters.continue_token.is_none() {
                 return Ok(all);
             }
         }
@@ -198,21 +216,36 @@ impl Api {
 
     /// A name that is taken gives a conflict, whatever else the server objects to.
     pub async fn create(&self, object: &Object) -> Result<ObjectMeta> {
-        let (content_type, body) = match &object.file {
-            None => (JSON, object.to_json().to_string().into()),
-            Some((name, content)) => (protobuf::MEDIA_TYPE, protobuf::encode(object, name, content).into()),
+        let (key, collection) = (object.key(), self.collection(object.kind));
+        let request = match &object.file {
+            None => collection.create(&as_ourselves(), object.to_json().to_string().into()),
+            Some((name, content)) => {
+                let request = collection.create(&as_ourselves(), protobuf::encode(object, name, content));
+                with_header(request, header::CONTENT_TYPE, protobuf::MEDIA_TYPE)
+            }
         };
-        let (key, path) = (object.key(), format!("{}?fieldManager=ociseed", self.collection(object.kind)));
-        let call = Call { method: Method::POST, accept: ONLY_METADATA, content_type, body, ..Call::get(path) };
-        let lookup = Call { accept: ONLY_METADATA, ..Call::get(self.path(&key)) };
-        match self.send::<WithMetadata>(call).await {
-            // Quotas and NodePorts are checked before the name. So where an answer was lost, the next try is refused
-            // for what the first one's object has taken.
+        let lookup = collection.get_metadata(&key.name, &Default::default());
+        match self.send::<WithMetadata>(with_header(request, header::ACCEPT, ONLY_METADATA)).await {
+            // Quotas are checked before the name. So where an answer was lost, the next try is refused for what the
+            // first one's object has taken.
             Err(ApiError { cause: Cause::Refused(_), .. }) if self.send::<IgnoredAny>(lookup).await.is_ok() => {
                 Err(ApiError::new(Cause::Conflict, format!("{key} already exists")))
             }
             outcome => Ok(outcome?.metadata),
         }
+    }
+
+    /// A server-side apply, which takes back any field that somebody else has changed.
+    pub async fn apply(&self, object: &Object) -> Result<ObjectMeta> {
+        let (parameters, patch) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(object.to_json()));
+        let request = self.collection(object.kind).patch_metadata(object.metadata.name(), &parameters, &patch);
+        Ok(self.send::<WithMetadata>(request).await?.metadata)
+    }
+
+    pub async fn merge(&self, key: &Key, patch: Value) -> Result<ObjectMeta> {
+        let parameters = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+        let request = self.collection(key.kind).patch_metadata(&key.name, &parameters, &Patch::Merge(patch));
+        Ok(self.send::<WithMetadata>(request).await?.metadata)
     }
 
     /// Has admission judge the object. Nothing is stored.
@@ -223,49 +256,57 @@ impl Api {
     /// The same, as if another `user` asked.
     pub async fn dry_run_as<T: DeserializeOwned>(&self, user: Option<&'static str>, mut object: Object) -> Result<T> {
         object.metadata.namespace = object.kind.is_namespaced().then(|| self.namespace.clone());
-        let path = format!("{}?dryRun=All", self.collection(object.kind));
-        self.send(Call { user, ..Call::with(Method::POST, path, object.to_json()) }).await
+        let parameters = PostParams { dry_run: true, ..Default::default() };
+        let request = self.collection(object.kind).create(&parameters, object.to_json().to_string().into());
+        let as_user = |request, user| with_header(request, HeaderName::from_static("impersonate-user"), user);
+        self.send(user.into_iter().fold(request, as_user)).await
     }
 
     /// The object's metadata states the version that it replaces.
     pub async fn replace(&self, object: &Object) -> Result<ObjectMeta> {
-        let path = format!("{}?fieldManager=ociseed", self.path(&object.key()));
-        Ok(self.send::<WithMetadata>(Call::with(Method::PUT, path, object.to_json())).await?.metadata)
+        let body = object.to_json().to_string().into();
+        let request = self.collection(object.kind).replace(object.metadata.name(), &as_ourselves(), body);
+        Ok(self.send::<WithMetadata>(request).await?.metadata)
     }
 
-    /// With a `uid`, another object of the same name is safe. What is already gone counts as deleted. A pod gets no
-    /// grace period, so delete only one that has nothing to finish, or whose node will never answer.
-    pub async fn delete(&self, key: &Key, uid: Option<&str>) -> Result<()> {
-        let options = DeleteOptions {
-            propagation_policy: Some("Background".into()),
-            grace_period_seconds: (key.kind == Kind::Pod).then_some(0),
-            preconditions: Some(Preconditions { uid: uid.map(String::from), ..Default::default() }),
-            ..Default::default()
+    /// With a `uid`, another object of the same name is safe. What is already gone counts as deleted.
+    pub async fn delete(&self, key: &Key, uid: Option<&str>, grace: Grace) -> Result<()> {
+        let parameters = DeleteParams {
+            grace_period_seconds: (key.kind == Kind::Pod && grace == Grace::Withheld).then_some(0),
+            preconditions: Some(Preconditions { uid: uid.map(String::from), resource_version: None }),
+            ..DeleteParams::background()
         };
-        match self.send::<IgnoredAny>(Call::with(Method::DELETE, self.path(key), options)).await {
+        match self.send::<IgnoredAny>(self.collection(key.kind).delete(&key.name, &parameters)).await {
             Err(error) if matches!(error.cause, Cause::NotFound | Cause::Conflict) => Ok(()),
             other => other.map(drop),
         }
     }
 
     /// Asks the authorization API a question. The answer is in the result's status.
-    pub async fn review<K: k8s_openapi::Resource + Serialize + DeserializeOwned>(&self, question: K) -> Result<K> {
-        self.send(Call::with(Method::POST, collection_path((K::API_VERSION, K::URL_PATH_SEGMENT), None), question))
+    pub async fn review<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned>(&self, question: K) -> Result<K> {
+        self.send(Request::new(K::url_path(&(), None)).create(&Default::default(), json!(question).to_string().into()))
             .await
     }
 
-    async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
-        let backoff =
-            ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(Duration::from_secs(3));
+    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
         let started = Instant::now();
         let is_worth_retrying = |error: &ApiError| {
-            let has_answered = call.is_first && error.code.is_some();
-            let patience = if call.is_first || error.is_of_a_webhook() { Duration::from_secs(4) } else { SILENCE * 2 };
-            error.cause == Cause::Unavailable && (has_answered || started.elapsed() < patience)
+            error.code != Some(GONE)
+                && started.elapsed() < if error.is_of_a_webhook() { SHORT_PATIENCE } else { SILENCE * 2 }
         };
-        let body = (|| self.send_once(&call))
-            .retry(backoff.with_max_times(10).with_jitter())
-            .when(is_worth_retrying)
+        self.send_while(request, SILENCE, is_worth_retrying).await
+    }
+
+    async fn send_while<T: DeserializeOwned>(
+        &self,
+        request: Built,
+        silence: Duration,
+        is_worth_retrying: impl Fn(&ApiError) -> bool,
+    ) -> Result<T> {
+        let request = request.map_err(|cause| ApiError::new(Cause::Unusable, cause))?.map(Bytes::from);
+        let body = (|| self.send_once(request.clone(), silence))
+            .retry(backoff())
+            .when(|error| error.cause == Cause::Unavailable && is_worth_retrying(error))
             .adjust(|error, delay| Some(delay?.max(error.retry_after.unwrap_or_default().min(SILENCE))))
             .notify(|error, delay| self.events.detail(format!("{error}; trying again in {delay:.1?}")))
             .await?;
@@ -273,15 +314,11 @@ impl Api {
             .map_err(|cause| ApiError::new(Cause::Unusable, format!("the answer is not the Kubernetes API's: {cause}")))
     }
 
-    async fn send_once(&self, call: &Call) -> Result<Vec<u8>> {
-        self.events.detail(format!("{} {}", call.method, call.path));
-        let request = http::Request::builder().method(&call.method).uri(&call.path);
-        let request = request.header(header::ACCEPT, call.accept).header(header::CONTENT_TYPE, call.content_type);
-        let request = call.user.into_iter().fold(request, |request, user| request.header("impersonate-user", user));
-        let request = request.body(call.body.clone().into()).map_err(|cause| ApiError::new(Cause::Unusable, cause))?;
-        let silence = if call.is_first { SILENCE / 4 } else { SILENCE };
-        let upload = Duration::from_secs(call.body.len() as u64 / SLOWEST_BYTES_A_SECOND);
-        let answer = timeout(silence + upload, self.client.send(request)).await;
+    /// kube's own `request` would hide `Retry-After`, and wait for ever on a server that has gone silent.
+    async fn send_once(&self, request: http::Request<Bytes>, silence: Duration) -> Result<Vec<u8>> {
+        self.events.detail(format!("{} {}", request.method(), request.uri()));
+        let upload = Duration::from_secs(request.body().len() as u64 / SLOWEST_BYTES_A_SECOND);
+        let answer = timeout(silence + upload, self.client.send(request.map(Into::into))).await;
         let (response, mut frames) = answer.map_err(|_| ApiError::unanswered())??.into_parts();
         let mut body = Vec::new();
         while let Some(frame) = timeout(silence, frames.frame()).await.map_err(|_| ApiError::unanswered())? {

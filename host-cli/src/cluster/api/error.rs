@@ -40,6 +40,8 @@ impl ApiError {
     pub fn answered(code: u16, message: String) -> Self {
         let cause = match code {
             _ if message.contains("database space exceeded") => Cause::EtcdFull,
+            // An apply with a field that this version of Kubernetes does not have.
+            _ if message.contains("field not declared in schema") => Cause::Refused(Refusal::Other),
             400 | 403 | 422 => Cause::Refused(Refusal::of(&message)),
             404 => Cause::NotFound,
             409 => Cause::Conflict,

@@ -9,7 +9,7 @@ mod protobuf;
 mod tunnel;
 mod watch;
 
-pub use client::{Api, Filter, collection_path};
+pub use client::{Api, Filter, Grace, collection};
 pub use connect::connect;
 pub use error::{ApiError, Cause, unless_forbidden};
 pub use kubeconfig::Connection;

@@ -3,7 +3,9 @@
 use super::error::{ApiError, Cause};
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use futures::{AsyncBufReadExt, Sink, SinkExt, StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream};
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{AsyncBufReadExt, Sink, SinkExt, StreamExt, TryStreamExt};
 use http_body_util::{BodyExt, Empty, Limited};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;

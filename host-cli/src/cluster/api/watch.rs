@@ -2,34 +2,36 @@
 
 use super::client::{Api, Filter};
 use super::error::{ApiError, Cause};
-use futures::{StreamExt, stream::BoxStream};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Namespace;
+use kube::Resource;
 use kube::runtime::WatchStreamExt;
+use kube::runtime::reflector::{self, Store};
 use kube::runtime::watcher::{self, Error, Event};
-use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 /// A broken watch is tried again at least this often.
 const LONGEST_PAUSE: Duration = Duration::from_millis(3200);
 
-pub struct Watch<K> {
+pub struct Watch<K: Watchable> {
     stream: BoxStream<'static, watcher::Result<Event<K>>>,
-    objects: BTreeMap<String, K>,
-    /// Filled during a listing, and swapped in at its end.
-    incoming: BTreeMap<String, K>,
+    store: Store<K>,
+    /// What the store held after its last change, by name.
+    objects: Vec<Arc<K>>,
     is_listed: bool,
     /// The last failure since the last news, and its time.
     failure: Option<(ApiError, Instant)>,
 }
 
-pub trait Watchable: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
+pub trait Watchable: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static {}
 
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watchable for K {}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Watchable for K {}
 
 impl Watch<Namespace> {
     pub fn namespace(api: &Api) -> Self {
@@ -48,12 +50,13 @@ impl<K: Watchable> Watch<K> {
     fn of(api: kube::Api<K>, filter: &Filter) -> Self {
         // A short timeout also ends a connection that a proxy has silently dropped.
         let config = watcher::Config::default().labels(&filter.labels).fields(&filter.fields).timeout(30);
-        let stream = watcher::watcher(api, config).backoff(Backoff(0)).boxed();
-        Self { stream, objects: BTreeMap::new(), incoming: BTreeMap::new(), is_listed: false, failure: None }
+        let (store, writer) = reflector::store();
+        let stream = watcher::watcher(api, config).backoff(Backoff(0)).reflect(writer).boxed();
+        Self { stream, store, objects: Vec::new(), is_listed: false, failure: None }
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &K> + Clone {
-        self.objects.values()
+        self.objects.iter().map(Arc::as_ref)
     }
 
     pub fn is_listed(&self) -> bool {
@@ -64,20 +67,16 @@ impl<K: Watchable> Watch<K> {
     pub async fn changed(&mut self) -> Result<(), ApiError> {
         loop {
             match self.stream.next().await.ok_or(ApiError::new(Cause::Unavailable, "the watch ended"))? {
-                Ok(Event::Init) => self.incoming.clear(),
-                Ok(Event::InitApply(object)) => drop(self.incoming.insert(object.name_any(), object)),
-                Ok(Event::InitDone) => {
-                    break (self.objects, self.is_listed) = (std::mem::take(&mut self.incoming), true);
-                }
-                Ok(Event::Apply(object)) => break drop(self.objects.insert(object.name_any(), object)),
-                Ok(Event::Delete(object)) => break drop(self.objects.remove(&object.name_any())),
+                Ok(Event::Init | Event::InitApply(_)) => {}
+                Ok(_) => break,
                 Err(error) => match classify(error) {
                     error if error.cause == Cause::Unavailable => self.failure = Some((error, Instant::now())),
                     error => return Err(error),
                 },
             }
         }
-        self.failure = None;
+        (self.objects, self.is_listed, self.failure) = (self.store.state(), true, None);
+        self.objects.sort_by(|one, other| one.meta().name.cmp(&other.meta().name));
         Ok(())
     }
 

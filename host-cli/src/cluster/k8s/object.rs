@@ -1,17 +1,20 @@
 //! An object of any kind, for the code that sends and compares objects without knowing what they mean.
 
-use super::Labels;
-use base64::{Engine, engine::general_purpose::STANDARD};
+use super::subset::is_subset;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use k8s_openapi::Resource;
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{
-    ConfigMap, Event, Namespace, Node, Pod, ResourceQuota, Secret, Service, ServiceAccount,
+    ConfigMap, Event, Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, PodTemplateSpec, ResourceQuota,
+    Secret, Service, ServiceAccount,
 };
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -28,13 +31,12 @@ macro_rules! kinds {
         pub enum Kind { $($kind),* }
 
         impl Kind {
-            /// Its API group and version, and its name in paths and roles.
-            pub fn resource(self) -> (&'static str, &'static str) {
-                match self { $(Self::$kind => ($kind::API_VERSION, $kind::URL_PATH_SEGMENT)),* }
+            pub fn resource(self) -> ApiResource {
+                match self { $(Self::$kind => ApiResource::erase::<$kind>(&())),* }
             }
 
             pub fn is_namespaced(self) -> bool {
-                !matches!(self, Self::Namespace | Self::Node)
+                !matches!(self, Self::Namespace | Self::Node | Self::PersistentVolume | Self::StorageClass)
             }
         }
 
@@ -43,8 +45,8 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Pod, DaemonSet, Service, Deployment, NetworkPolicy, PodDisruptionBudget, ConfigMap, Secret, ServiceAccount, Lease,
-    Namespace, Node, ResourceQuota, Event
+    Pod, DaemonSet, Service, Deployment, StatefulSet, PersistentVolumeClaim, NetworkPolicy, PodDisruptionBudget, ConfigMap,
+    Secret, ServiceAccount, Lease, PersistentVolume, Namespace, Node, ResourceQuota, Event, StorageClass
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,10 +110,6 @@ pub struct Object {
     fields: Value,
     /// The name and content of the one file of an immutable ConfigMap or Secret.
     pub file: Option<(&'static str, Bytes)>,
-    /// Its pods hold data, so an update leaves a live pod template alone as long as that has our labels.
-    pub spares_pods: bool,
-    /// It is changed by deleting and creating it, for which the least role suffices.
-    pub is_recreated: bool,
 }
 
 impl<K: Typed> From<&K> for Object {
@@ -124,8 +122,10 @@ impl Object {
     pub fn from_json(kind: Kind, mut fields: Value) -> Self {
         let metadata = fields.as_object_mut().and_then(|fields| fields.remove("metadata")).unwrap_or_default();
         let metadata = ObjectMeta::deserialize(metadata).unwrap_or_default();
-        let fields = if fields.is_object() { fields } else { json!({}) };
-        Self { kind, metadata, fields, file: None, spares_pods: false, is_recreated: false }
+        let (mut fields, resource) = (if fields.is_object() { fields } else { json!({}) }, kind.resource());
+        // The items of a list lack these two.
+        (fields["apiVersion"], fields["kind"]) = (resource.api_version.into(), resource.kind.into());
+        Self { kind, metadata, fields, file: None }
     }
 
     pub fn key(&self) -> Key {
@@ -138,10 +138,17 @@ impl Object {
         Some(Pod { spec: Deserialize::deserialize(spec).ok(), ..Default::default() })
     }
 
-    /// A Deployment with another number of pods, and with its template untouched.
-    pub fn scaled(mut self, replicas: u32) -> Self {
-        self.fields["spec"]["replicas"] = replicas.into();
-        self
+    pub fn typed<K: Typed>(&self) -> Option<K> {
+        K::deserialize(self.to_json()).ok().filter(|_| self.kind == K::OF)
+    }
+
+    /// The template of a workload's pods.
+    pub fn template(&self) -> Option<PodTemplateSpec> {
+        Deserialize::deserialize(self.fields.pointer("/spec/template")?).ok()
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
     }
 
     pub fn to_json(&self) -> Value {
@@ -163,45 +170,10 @@ impl Object {
         }
     }
 
-    /// This object as an update of `live`. What others have added stays, except annotations that `is_ours`.
-    pub fn updating(&self, live: &Self, is_ours: impl Fn(&str) -> bool) -> Self {
-        let mut metadata = live.metadata.clone();
-        metadata.annotations.get_or_insert_default().retain(|key, _| !is_ours(key));
-        let add = |to: &mut Option<Labels>, from: &Option<Labels>| {
-            to.get_or_insert_default().extend(from.clone().unwrap_or_default());
-        };
-        add(&mut metadata.labels, &self.metadata.labels);
-        add(&mut metadata.annotations, &self.metadata.annotations);
-
-        let mut fields = self.fields.clone();
-        // A ServiceAccount's, which OpenShift fills in.
-        for field in ["secrets", "imagePullSecrets"].into_iter().filter(|field| live.fields.get(field).is_some()) {
-            fields[field] = live.fields[field].clone();
-        }
-        // Any change to a template replaces its pods, even dropping the mark that `kubectl rollout restart` leaves.
-        let compared = if self.spares_pods { "/spec/template/metadata/labels" } else { "/spec/template" };
-        if self.fields.pointer(compared).zip(live.fields.pointer(compared)).is_some_and(|(a, b)| is_subset(a, b)) {
-            fields["spec"]["template"] = live.fields["spec"]["template"].clone();
-        }
-        Self { metadata, fields, ..self.clone() }
-    }
-
     /// This earlier state of an object, as an update of `live` or, if that is gone, as a new object.
     pub fn restoring(&self, live: Option<&Self>) -> Self {
         let ObjectMeta { name, namespace, labels, annotations, .. } = self.metadata.clone();
         let rest = live.map(|live| live.metadata.clone()).unwrap_or_default();
         Self { metadata: ObjectMeta { name, namespace, labels, annotations, ..rest }, ..self.clone() }
-    }
-}
-
-/// The API server adds defaults, and leaves out what is false or empty.
-fn is_subset(wanted: &Value, live: &Value) -> bool {
-    match (wanted, live) {
-        (Value::Object(fields), _) => fields.iter().all(|(key, value)| is_subset(value, &live[key])),
-        (Value::Array(wanted), Value::Array(live)) => {
-            wanted.len() == live.len() && wanted.iter().zip(live).all(|(a, b)| is_subset(a, b))
-        }
-        (Value::Bool(false), Value::Null) => true,
-        _ => wanted == live,
     }
 }

@@ -10,6 +10,11 @@ pub trait PodState {
     /// Whether a kubelet has reported on it.
     fn is_acknowledged(&self) -> bool;
 
+    /// An eviction or a node's shutdown leaves such a pod behind.
+    fn has_ended(&self) -> bool {
+        matches!(self.phase(), Some("Failed" | "Succeeded"))
+    }
+
     fn is_ready(&self) -> bool {
         !self.is_terminating() && self.condition("Ready").is_some_and(|ready| ready.status == "True")
     }

@@ -1,10 +1,11 @@
 //! What the cluster and the images are like, and all that a decision may look at.
 
+use super::identity::Seed;
 use super::node::Node;
 use super::options::Options;
+use super::request::Request;
 use super::rights::Rights;
 use super::running::Running;
-use super::seed::Seed;
 use super::spec::InjectorIds;
 use crate::images::Summary;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -53,11 +54,33 @@ pub struct Facts {
     pub is_openshift: bool,
     pub rights: Rights,
     pub other_seeds: Vec<OtherSeed>,
+    pub classes: Classes,
+}
+
+/// The cluster's StorageClasses.
+#[derive(Clone, Debug, Default)]
+pub struct Classes {
+    pub default: Option<String>,
+    /// `None` if we may not list them.
+    pub all: Option<Vec<String>>,
 }
 
 impl Facts {
     pub fn known_nodes(&self) -> &[Node] {
         self.nodes.as_deref().unwrap_or_default()
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.known_nodes().iter().find(|node| node.name == name)
+    }
+
+    /// Whether the node is known to have left the cluster.
+    pub fn is_gone(&self, name: &str) -> bool {
+        self.nodes.is_some() && self.node(name).is_none()
+    }
+
+    pub fn replaces_nodes(&self) -> bool {
+        self.known_nodes().iter().any(|node| node.gets_replaced)
     }
 
     pub fn lacks_namespace(&self) -> bool {
@@ -71,6 +94,8 @@ pub struct Content {
     pub index: Digest,
     pub images: Vec<Summary>,
     pub blob_sizes: Vec<u64>,
+    /// The size of the blobs that the running seed is not known to have.
+    pub unheld: u64,
     /// Whether `--via auto` would put it into ConfigMaps.
     pub is_small: bool,
 }
@@ -82,4 +107,22 @@ pub struct Inputs {
     pub content: Content,
     pub facts: Facts,
     pub running: Running,
+    /// The ID for a seed that has none yet.
+    pub new_id: String,
+}
+
+impl Inputs {
+    /// The running seed's ID, or else the new one.
+    pub fn id(&self) -> &str {
+        self.running.spec().map(|old| &old.id).filter(|id| !id.is_empty()).unwrap_or(&self.new_id)
+    }
+
+    /// What the seed is to keep to, and what its record will store.
+    pub fn request(&self) -> Request {
+        let given = self.options.request.clone();
+        match self.running.finished() {
+            Some(old) => given.keeping_the_place_of(&old.spec.request),
+            None => given,
+        }
+    }
 }

@@ -40,6 +40,10 @@ pub enum Fault {
     TooLarge,
     /// A large request got no answer, which may be for its size too.
     UploadBroke,
+    /// The replicas cannot have this kind of volume.
+    Storage,
+    /// The StorageClass does not let a claim grow.
+    NoGrowth,
     /// No stream can be opened.
     NoStream,
     /// No replica that can be reached has the images, and there are no sources.

@@ -16,6 +16,14 @@ pub struct Disk {
     pub evicts_below: u64,
 }
 
+/// A filesystem, as a replica sees it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Space {
+    pub free: u64,
+    /// 0 for a filesystem that does not tell.
+    pub total: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disks {
     /// Where an emptyDir lies.

@@ -1,10 +1,10 @@
 //! Which nodes may hold a seed's block, and how to reach it there. It is stored before any node is touched, so that
 //! `down` finds them after a crash. Later releases must be able to read it.
 
-use super::fault::Fault;
+use super::fault::{Fault, Result};
+use super::identity::{Component, Seed, registry_address};
 use super::node::Node;
-use super::options::Policy;
-use super::seed::{Component, Seed, registry_address};
+use super::request::Policy;
 use super::stored::{self, Unreadable};
 use crate::cluster::k8s::{Key, Kind, Metadata, PodState};
 use crate::injectors::Arch;

@@ -1,31 +1,50 @@
 //! What a seed is, what was asked of it, what the cluster is like, and what can go wrong. No I/O.
 
 mod distribution;
+pub mod earlier_records;
 mod facts;
 mod fault;
-mod first_record;
+mod identity;
 pub mod kubelet;
 mod ledger;
 pub mod mutation;
-pub mod node;
-pub mod options;
+mod node;
+mod options;
 mod pod;
 pub mod record;
-pub mod rights;
+mod request;
+mod rights;
 mod running;
-pub mod seed;
-pub mod spec;
+mod spec;
 mod stored;
+mod volumes;
 
 pub use distribution::Distribution;
-pub use facts::{Content, Facts, Inputs, NamespaceState, OtherSeed, StandIn};
+pub use facts::{Classes, Content, Facts, Inputs, NamespaceState, OtherSeed, StandIn};
 pub use fault::{Failure, Fault, Result};
+pub use identity::{
+    COMPONENT, CREATED, Component, GROUP, INSTANCE, MANAGED_BY, NAMESPACE, OCISEED, POD_SECURITY, REVISION, Seed,
+    registry_address,
+};
+pub use kubelet::{Disk, Space};
 pub use ledger::{Entry, Ledger};
-pub use node::{Health, Node};
-pub use options::Options;
+pub use mutation::Mutation;
+pub use node::{Access, Health, Node, Taint, Tenant, combine, is_on_loopback};
+pub use options::{Command, Load, Options, Probe};
 pub use pod::{CONTAINER, OwnPod};
 pub use record::Record;
+pub use request::{
+    DEFAULT_MIRROR_PORT, DEFAULT_PORT, Expose, MirrorConfig, MirrorOptions, Policy, Request, Selection, StorageChoice,
+    Via,
+};
+pub use rights::{NEEDS, Purpose, Rights};
 pub use running::{Inventory, Running};
-pub use seed::{Component, Seed};
-pub use spec::{Exposure, SeedSpec};
+pub use spec::{
+    Chunks, Exposure, InjectorIds, Keep, Mirror, POD_PORT, Placement, RelayGroup, Relays, SeedSpec, Spread, cluster_ip,
+    node_port,
+};
 pub use stored::Unreadable;
+pub use volumes::{Claims, FolderSet, Folders, Host, Medium, Storage};
+
+#[cfg(test)]
+pub use {kubelet::Disks, node::NodeImage};

@@ -60,6 +60,11 @@ pub struct Node {
     /// Its kubelet has `KubeletEnsureSecretPulledImages` on.
     pub keeps_pull_records: bool,
     pub disks: Option<Disks>,
+    /// The size of its kubelet's filesystem, and how much of that pods may not use.
+    pub disk_size: u64,
+    pub disk_held_back: u64,
+    /// A cloud, Cluster API or Karpenter has made it, and will replace it with an empty one.
+    pub gets_replaced: bool,
     pub addresses: Vec<IpAddr>,
     pub health: Health,
     pub is_cordoned: bool,
@@ -119,13 +124,27 @@ impl Node {
         };
         let labels = node.metadata.labels.unwrap_or_default();
         let minor_version = info.kubelet_version.split('.').nth(1).and_then(|own| own.parse().ok()).unwrap_or(0);
+        let disk = |amounts: &Option<BTreeMap<String, Quantity>>| {
+            let bytes = amounts.as_ref().and_then(|amounts| thousandths(&amounts.get("ephemeral-storage")?.0));
+            bytes.map_or(0, |bytes| u64::try_from(bytes / 1000).unwrap_or(u64::MAX))
+        };
+        let (provider_id, annotations) =
+            (spec.provider_id.unwrap_or_default(), node.metadata.annotations.unwrap_or_default());
+        // These distributions give an ID to machines that nobody replaces.
+        let has_cloud =
+            provider_id.split_once("://").is_some_and(|(own, _)| !["k3s", "rke2", "kind", "talos"].contains(&own));
         Some(Self {
             name: node.metadata.name?,
+            gets_replaced: has_cloud
+                || annotations.contains_key("cluster.x-k8s.io/machine")
+                || labels.contains_key("karpenter.sh/nodepool"),
+            disk_size: disk(&status.capacity),
+            disk_held_back: disk(&status.capacity).saturating_sub(disk(&status.allocatable)),
             distribution: Distribution::of(Signs {
                 labels: &labels,
                 kubelet_version: &info.kubelet_version,
                 os_image: &info.os_image,
-                provider_id: &spec.provider_id.unwrap_or_default(),
+                provider_id: &provider_id,
             }),
             labels,
             os: info.operating_system,

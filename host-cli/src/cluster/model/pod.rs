@@ -1,6 +1,6 @@
 //! Plain questions about one of our own pods.
 
-use super::seed::REVISION;
+use super::identity::REVISION;
 use crate::cluster::k8s::{Metadata, PodState};
 use k8s_openapi::api::core::v1::{Container, ContainerState, ContainerStatus, Pod};
 use std::net::SocketAddr;

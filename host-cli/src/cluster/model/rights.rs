@@ -13,16 +13,21 @@ pub enum Purpose {
     Mirror,
     Secrets,
     Stream,
+    /// A StatefulSet and its claims.
+    Claims,
+    /// The volumes for nodes' folders.
+    Volumes,
     NetworkPolicy,
     Budget,
 }
 
-const MANAGE: &[&str] = &["get", "list", "create", "update", "delete"];
-const STORE: &[&str] = &["get", "list", "create", "delete"];
+/// A server-side apply is a `patch`, and an undo is an `update`.
+const MANAGE: &[&str] = &["get", "list", "create", "patch", "update", "delete"];
+const STORE: &[&str] = &["get", "list", "create", "patch", "delete"];
 /// With the subresource and the verbs.
-pub const NEEDS: [(Purpose, Kind, &str, &[&str]); 15] = [
+pub const NEEDS: [(Purpose, Kind, &str, &[&str]); 17] = [
     (Purpose::Always, Kind::ServiceAccount, "", MANAGE),
-    (Purpose::Always, Kind::ConfigMap, "", STORE),
+    (Purpose::Always, Kind::ConfigMap, "", MANAGE),
     (Purpose::Always, Kind::Deployment, "", MANAGE),
     (Purpose::Always, Kind::Service, "", MANAGE),
     (Purpose::Always, Kind::Lease, "", MANAGE),
@@ -30,12 +35,14 @@ pub const NEEDS: [(Purpose, Kind, &str, &[&str]); 15] = [
     (Purpose::NewNamespace, Kind::Namespace, "", &["create"]),
     (Purpose::Probe, Kind::Pod, "", &["get", "create"]),
     (Purpose::Relays, Kind::DaemonSet, "", MANAGE),
-    (Purpose::Mirror, Kind::ConfigMap, "", &["update"]),
     // Only an event tells that a node lacks the folder.
     (Purpose::Mirror, Kind::Event, "", &["list", "watch"]),
     (Purpose::Secrets, Kind::Secret, "", STORE),
     // A WebSocket starts as a GET, and from Kubernetes 1.35 needs both.
     (Purpose::Stream, Kind::Pod, "exec", &["get", "create"]),
+    (Purpose::Claims, Kind::StatefulSet, "", MANAGE),
+    (Purpose::Claims, Kind::PersistentVolumeClaim, "", STORE),
+    (Purpose::Volumes, Kind::PersistentVolume, "", STORE),
     (Purpose::NetworkPolicy, Kind::NetworkPolicy, "", MANAGE),
     (Purpose::Budget, Kind::PodDisruptionBudget, "", MANAGE),
 ];

@@ -1,25 +1,33 @@
 //! The seed as a run finds it.
 
+use super::fault::Result;
+use super::identity::{Component, Seed};
+use super::kubelet::Space;
 use super::ledger::Ledger;
 use super::pod::OwnPod;
-use super::record::{Progress, Record};
-use super::seed::{Component, Seed};
+use super::record::Record;
 use super::spec::SeedSpec;
 use super::stored::Unreadable;
-use crate::cluster::k8s::{Key, Kind, PodState};
+use crate::cluster::k8s::{Key, Kind, Object, PodState, Typed};
 use crate::images::Summary;
 use crate::problem::Problem;
-use k8s_openapi::api::core::v1::{Pod, Service};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::api::core::v1::{PersistentVolume, Pod, Service};
 use ociseed_registry::name::{ImageName, Reference};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The objects that a seed has. Those that controllers make of them, and the lock, are left out.
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
-    pub objects: BTreeMap<Key, ObjectMeta>,
+    /// Of pods, ConfigMaps and Secrets it has only the metadata, but for the record.
+    pub objects: BTreeMap<Key, Object>,
     /// The kinds that we may not list.
     pub hidden: Vec<Kind>,
+}
+
+impl Inventory {
+    pub fn all<K: Typed>(&self) -> impl Iterator<Item = K> {
+        self.objects.values().filter(|object| object.kind == K::OF).filter_map(Object::typed)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -30,12 +38,16 @@ pub struct Running {
     /// Why the record or the ledger is missing, although there is one.
     pub unreadable: Option<Unreadable>,
     pub service: Option<Service>,
+    /// The nodes' folders that a seed of this name has, or has left.
+    pub volumes: Vec<PersistentVolume>,
     /// Of all components.
     pub pods: Vec<Pod>,
     /// Those of its nodes that are known to be dead, whatever the API says of their pods.
     pub dead_nodes: BTreeSet<String>,
     /// What it serves, if it was asked and has answered.
     pub images: Option<Vec<Summary>>,
+    /// By node: what its replicas say of their disks, if they were asked.
+    pub disks: BTreeMap<String, Space>,
 }
 
 impl Running {
@@ -49,11 +61,13 @@ impl Running {
 
     /// The seed that a failed run must leave as it was.
     pub fn finished(&self) -> Option<&Record> {
-        self.record.as_ref().filter(|record| record.progress != Progress::Unfinished)
+        self.record.as_ref().filter(|record| record.is_finished)
     }
 
     pub fn pods_of(&self, component: Component) -> impl Iterator<Item = &Pod> + Clone {
-        self.pods.iter().filter(move |pod| component.includes(&pod.metadata) && !pod.is_terminating())
+        self.pods
+            .iter()
+            .filter(move |pod| component.includes(&pod.metadata) && !pod.is_terminating() && !pod.has_ended())
     }
 
     /// The pods that the record describes.
@@ -64,9 +78,18 @@ impl Running {
 
     /// The best of the replicas.
     pub fn pod(&self) -> Option<&Pod> {
-        let rank =
-            |pod: &&Pod| (!self.is_stranded(pod), pod.is_ready(), pod.is_running(), pod.phase() != Some("Failed"));
+        let rank = |pod: &&Pod| (!self.is_stranded(pod), pod.is_ready(), pod.is_running());
         self.replicas().max_by_key(rank)
+    }
+
+    /// The replicas that take pulls.
+    pub fn serving(&self) -> impl Iterator<Item = &Pod> + Clone {
+        self.replicas().filter(|pod| pod.is_ready() && !self.is_stranded(pod))
+    }
+
+    /// The replica that runs on `node`, whether or not it is full.
+    pub fn replica_on(&self, node: &str) -> Option<&Pod> {
+        self.replicas().find(|pod| pod.node() == Some(node) && pod.is_running() && !self.is_stranded(pod))
     }
 
     pub fn is_stranded(&self, pod: &Pod) -> bool {

@@ -1,9 +1,10 @@
-//! All that defines a seed. It is stored with the seed, so later releases must be able to read it: add fields with
-//! defaults, raise [`VERSION`], and never rename one.
+//! All that defines a seed. It is stored in the record, so later releases must be able to read it: add fields with
+//! defaults, raise the record's version, and never rename one.
 
+use super::identity::{Seed, registry_address};
 use super::node::{Node, Taint};
-use super::options::{Expose, Policy, Selection, Via};
-use super::seed::{Seed, registry_address};
+use super::request::{Expose, Request, Selection, Via};
+use super::volumes::{Claims, Folders, Medium, Storage};
 use crate::injectors::Arch;
 use k8s_openapi::api::core::v1::Service;
 use ociseed_registry::digest::Digest;
@@ -12,39 +13,45 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-pub const VERSION: u32 = 2;
 /// Where the injector listens in a pod of its own network.
 pub const POD_PORT: u16 = 5000;
 
 /// The start of each injector's checksum, which names its ConfigMap.
 pub type InjectorIds = BTreeMap<Arch, String>;
 
-/// Version 1 ends at `has_small_chunks`, and has no `version`.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SeedSpec {
     /// The object that stores the spec tells this.
     #[serde(skip)]
     pub seed: Seed,
-    pub version: u32,
+    /// Tells this seed from an earlier one of the same name, whose volumes may still be there.
+    #[serde(default)]
+    pub id: String,
+    #[serde(default)]
+    pub request: Request,
     pub via: Via,
     /// Stored under the name that version 1 gave it.
     #[serde(rename = "route")]
     pub exposure: Exposure,
     pub port: u16,
     pub placement: Placement,
-    /// Of the payload. Only version 1 has `None`, for a seed that never got one.
+    /// Of the payload. `None` for a seed that never got one.
     pub index: Option<Digest>,
     /// Left out where they would not fit in an annotation.
     pub names: Option<Vec<String>>,
     /// A proxy refused full chunks.
     #[serde(default)]
     pub has_small_chunks: bool,
-    /// The user chose the transport, so it stays under `--via auto`.
-    pub is_via_chosen: bool,
     /// `None` for a stream.
     #[serde(default)]
     pub chunks: Option<Chunks>,
+    /// `None` for chunks.
+    #[serde(default)]
+    pub storage: Option<Storage>,
+    /// Follows the seed's name in that of its Deployment. A new one starts beside the old, so it needs another name.
+    #[serde(default)]
+    pub deployment_suffix: String,
     #[serde(default)]
     pub injectors: InjectorIds,
     /// Where relays would run. `None` if neither the exposure nor a mirror needs them.
@@ -55,14 +62,15 @@ pub struct SeedSpec {
     pub service_ip: Option<IpAddr>,
     #[serde(default)]
     pub mirror: Option<Mirror>,
-    #[serde(default)]
-    pub policy: Policy,
     /// OpenShift gives each pod a UID from its namespace's range, and refuses any other.
     #[serde(default)]
     pub leaves_uid_open: bool,
     #[serde(default = "one")]
     pub replicas: u32,
-    /// Rises with each change of a stream's content. It is 0 where replicas do not copy from each other.
+    /// The temporary replicas that a `load` adds for its own run.
+    #[serde(skip)]
+    pub spread: Option<Spread>,
+    /// Rises with each change of the images.
     #[serde(default)]
     pub generation: u64,
     /// The least memory limit for this many blobs.
@@ -71,27 +79,31 @@ pub struct SeedSpec {
     /// The user may manage PodDisruptionBudgets.
     #[serde(default)]
     pub may_have_budget: bool,
+    /// The user may manage NetworkPolicies.
+    #[serde(default)]
+    pub may_have_network_policy: bool,
+    /// The cluster has a single node, so no drain could ever wait for another replica.
+    #[serde(default)]
+    pub has_one_node: bool,
     /// A node pulls from the replica that it has itself.
     #[serde(default)]
     pub prefers_own_node: bool,
     #[serde(default)]
     pub keep: Option<Keep>,
+    /// Somebody else applies and deletes its objects.
     #[serde(default)]
-    pub asked: Asked,
+    pub is_rendered: bool,
 }
 
 fn one() -> u32 {
     1
 }
 
-/// What the user has fixed. `repair` may choose the rest anew.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct Asked {
-    pub replicas: Option<u32>,
-    pub nodes: Selection,
-    pub carrier: Option<String>,
-    pub arch: Option<Arch>,
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spread {
+    pub replicas: u32,
+    /// The nodes that must get none.
+    pub avoided: Vec<String>,
 }
 
 /// Pods that hold the images on the nodes.
@@ -169,6 +181,9 @@ pub struct Mirror {
     pub hosts: BTreeSet<String>,
     #[serde(default, rename = "isManual")]
     pub is_manual: bool,
+    /// The nodes that are to have it. Only `load` leaves some out.
+    #[serde(default)]
+    pub nodes: Selection,
 }
 
 impl SeedSpec {
@@ -178,6 +193,28 @@ impl SeedSpec {
 
     pub fn is_pinned(&self) -> bool {
         self.exposure == Exposure::Pinned
+    }
+
+    pub fn folders(&self) -> Option<&Folders> {
+        if let Some(Storage::Node(folders)) = &self.storage { Some(folders) } else { None }
+    }
+
+    pub fn claims(&self) -> Option<&Claims> {
+        if let Some(Storage::Class(claims)) = &self.storage { Some(claims) } else { None }
+    }
+
+    /// Whether its images outlast its pods without being in etcd.
+    pub fn has_volumes(&self) -> bool {
+        self.folders().is_some() || self.claims().is_some()
+    }
+
+    pub fn medium(&self) -> Medium {
+        match self.storage {
+            Some(Storage::Node(_)) => Medium::Node,
+            Some(Storage::Class(_)) => Medium::Class,
+            Some(Storage::Temporary) => Medium::Temporary,
+            None => Medium::Api,
+        }
     }
 
     /// The port on which a replica itself listens.

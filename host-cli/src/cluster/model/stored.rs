@@ -1,6 +1,7 @@
 //! Reads what a release has stored in the cluster, and tells a later release's work from damage.
 
-use super::seed::Seed;
+use super::fault::Result;
+use super::identity::Seed;
 use crate::problem::Problem;
 use serde::de::DeserializeOwned;
 

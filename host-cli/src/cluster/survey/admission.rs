@@ -1,12 +1,13 @@
 //! Finds a namespace in which a dry run meets the webhooks and policies that a new one would.
 
 use super::edge::Doing;
-use crate::cluster::api::{Api, Cause, Filter, collection_path};
+use crate::cluster::api::{Api, Cause, Filter, collection};
 use crate::cluster::k8s::selector::Selector;
 use crate::cluster::k8s::{Kind, Labels, Metadata};
 use crate::cluster::model::{Result, StandIn};
-use crate::cluster::plan::admission::{self, NAME_LABEL};
+use crate::cluster::pods::{NAME_LABEL, admission};
 use futures::future::join_all;
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
 const KINDS: [&str; 6] = [
@@ -22,7 +23,8 @@ const KINDS: [&str; 6] = [
 pub async fn stand_in(api: &Api, mut labels: Labels) -> Result<StandIn> {
     labels.insert(NAME_LABEL.into(), api.namespace.clone());
     let list = async |kind: &str| {
-        let path = collection_path(("admissionregistration.k8s.io/v1", kind), None);
+        let version = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", "");
+        let path = collection(&ApiResource::from_gvk_with_plural(&version, kind), None);
         match api.list_map(&path, &Filter::default(), |object: Value| Some(selectors(kind, &object))).await {
             // Older clusters have no policies.
             Err(error) if error.cause == Cause::NotFound => Ok(Vec::new()),
@@ -47,7 +49,9 @@ fn selectors(kind: &str, object: &Value) -> Vec<(String, Selector)> {
     let of_policy = ["matchConstraints", "matchResources"].map(|key| &object["spec"][key]);
     let concerns_pods = |part: &&Value| {
         let rules = part["rules"].as_array().or(part["resourceRules"].as_array());
-        let is_ours = |own: &Value| matches!(own.as_str(), Some("*" | "*/*" | "pods" | "deployments" | "daemonsets"));
+        let is_ours = |own: &Value| {
+            matches!(own.as_str(), Some("*" | "*/*" | "pods" | "deployments" | "statefulsets" | "daemonsets"))
+        };
         rules.is_none_or(|rules| rules.iter().filter_map(|rule| rule["resources"].as_array()).flatten().any(is_ours))
     };
     let parts = object["webhooks"].as_array().into_iter().flatten().chain(of_policy).filter(concerns_pods);

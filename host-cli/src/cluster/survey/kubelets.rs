@@ -1,11 +1,10 @@
 //! Asks the kubelets what their Node objects do not tell. All of it is optional, so a failure is no error.
 
-use crate::cluster::api::{Api, Filter, collection_path};
+use crate::cluster::api::{Api, Filter, collection};
 use crate::cluster::k8s::{Kind, Metadata, PodState};
 use crate::cluster::model::{Node, kubelet};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Event, Pod};
-use serde_json::Value;
 use std::time::Duration;
 
 /// For all nodes together. A node that has just died would hold up the run.
@@ -15,8 +14,7 @@ const MOST_SUSPECTS: usize = 20;
 
 pub async fn add_settings(api: &Api, nodes: &mut [Node]) {
     let ask = async |node: &mut Node| {
-        let url = format!("{}/{}/proxy", api.collection(Kind::Node), node.name);
-        let get = async |path: &str| api.get_once::<Value>(format!("{url}/{path}")).await.unwrap_or_default();
+        let get = async |path: &str| api.ask_kubelet(&node.name, path).await.unwrap_or_default();
         let (config, summary) = tokio::join!(get("configz"), get("stats/summary"));
         node.keeps_pull_records = kubelet::keeps_pull_records(&config).unwrap_or(node.keeps_pull_records);
         node.disks = kubelet::disks(&config, &summary);
@@ -28,7 +26,7 @@ pub async fn add_settings(api: &Api, nodes: &mut [Node]) {
 /// Names another pod whose pull was under way on the node before that of `own`, and still is. A kubelet pulls one image
 /// at a time, and only its events tell which.
 pub async fn pull_ahead_of(api: &Api, own: &Pod) -> Option<String> {
-    let (pulling, everywhere) = (Filter::fields("reason=Pulling"), collection_path(Kind::Event.resource(), None));
+    let (pulling, everywhere) = (Filter::fields("reason=Pulling"), collection(&Kind::Event.resource(), None));
     let on_node = |event: Event| (event.source.as_ref()?.host.as_deref() == own.node()).then_some(event);
     let mut begun = match api.list_map(&everywhere, &pulling, on_node).await {
         Ok(all) => all,

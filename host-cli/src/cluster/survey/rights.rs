@@ -2,8 +2,7 @@
 
 use super::edge::Doing;
 use crate::cluster::api::Api;
-use crate::cluster::model::rights::{NEEDS, Purpose, Rights};
-use crate::cluster::model::{Result, Seed};
+use crate::cluster::model::{NEEDS, Purpose, Result, Rights, Seed};
 use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1 as authorization;
 
@@ -21,8 +20,8 @@ async fn in_namespace(api: &Api) -> Result<Rights> {
     let review = api.review(authorization::SelfSubjectRulesReview { spec, ..Default::default() }).await;
     let rules = &review.ok().and_then(|review| review.status).unwrap_or_default().resource_rules;
     let gaps = try_join_all(NEEDS.map(|(purpose, kind, subresource, verbs)| async move {
-        let (version, plural) = kind.resource();
-        let group = version.split_once('/').map_or("", |(group, _)| group);
+        let of_kind = kind.resource();
+        let (group, plural) = (of_kind.group.as_str(), of_kind.plural.as_str());
         let resource = if subresource.is_empty() { plural.into() } else { format!("{plural}/{subresource}") };
         let is_granted = |verb| kind.is_namespaced() && rules.iter().any(|rule| grants(rule, group, &resource, verb));
         let mut missing = Vec::new();

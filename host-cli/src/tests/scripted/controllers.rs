@@ -1,61 +1,13 @@
-//! What the controllers and kubelets of the scripted cluster do with a seed's objects.
+//! What the controllers and the scheduler of the scripted cluster do with a seed's objects.
 
-use super::store::{Store, text};
-use base64::{Engine, engine::general_purpose::STANDARD};
+use super::kubelets::{Nodes, REVISION, claims_of};
+use super::store::{Store, is_ready, is_terminating, text};
 use ociseed_registry::digest::Digest;
-use ociseed_registry::stream::Wanted;
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::sync::Arc;
 
-const REVISION: &str = "metadata labels ociseed/revision";
-
-#[derive(Clone, Default)]
-pub struct Nodes {
-    /// Their kubelets do nothing, and the API goes on calling them ready.
-    pub dead: BTreeSet<String>,
-    /// The scheduler passes these over, as it does with a dead node after about a minute.
-    pub unschedulable: BTreeSet<String>,
-    /// A NodePort does not answer on loopback, as under nftables.
-    pub lack_node_ports: bool,
-    /// Those whose registry files have the mirror's block.
-    pub mirrored: BTreeSet<String>,
-    /// What each of the seed's pods holds, by UID.
-    pub volumes: BTreeMap<String, Volume>,
-}
-
-#[derive(Clone, Default)]
-pub struct Volume {
-    pub blobs: BTreeMap<Digest, u64>,
-    pub index: Option<Vec<u8>>,
-    pub staged: Option<Vec<u8>>,
-    pub generation: u64,
-    /// How many others have copied from it.
-    pub feeds: usize,
-}
-
-impl Volume {
-    /// The index with this digest, whether it is served or staged.
-    pub fn find(&self, digest: &Digest) -> Option<Vec<u8>> {
-        [&self.index, &self.staged].into_iter().flatten().find(|index| Digest::of(index) == *digest).cloned()
-    }
-
-    pub fn serve(&mut self, index: Vec<u8>, generation: u64) {
-        self.blobs.retain(|digest, _| String::from_utf8_lossy(&index).contains(digest.as_str()));
-        (self.index, self.staged, self.generation) = (Some(index), None, generation);
-    }
-}
-
-impl Nodes {
-    pub fn index_of(&self, pod: &Value) -> Option<Vec<u8>> {
-        self.volumes.get(text(pod, "metadata uid"))?.index.clone()
-    }
-
-    pub fn is_alive(&self, pod: &Value) -> bool {
-        !self.dead.contains(text(pod, "spec nodeName"))
-    }
-}
+const CLAIMS: &str = "persistentvolumeclaims";
+const VOLUMES: &str = "persistentvolumes";
 
 pub fn add_nodes(store: &mut Store, count: usize) {
     for name in (1..=count).map(|number| format!("node{number}")) {
@@ -64,173 +16,180 @@ pub fn add_nodes(store: &mut Store, count: usize) {
             "addresses": [{"type": "InternalIP", "address": "192.0.2.1"}],
             "images": [{"names": ["registry.k8s.io/pause:3.10"]}],
             "nodeInfo": {"kubeletVersion": "v1.34.0", "operatingSystem": "linux", "architecture": "amd64", "containerRuntimeVersion": "containerd://2.0.0"}});
-        store.put("nodes", json!({"metadata": {"name": name}, "status": status}));
+        store.put(
+            "nodes",
+            json!({"metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}}, "status": status}),
+        );
     }
     store.put("namespaces", json!({"metadata": {"name": "site"}}));
 }
 
-pub fn reconcile(store: &mut Store, nodes: &mut Nodes) {
-    let needs_a_look = |pod: &Value| is_terminating(pod) || pod["status"]["phase"] != "Running";
-    for pod in Vec::from_iter(store.all("pods").into_iter().filter(|pod| nodes.is_alive(pod) && needs_a_look(pod))) {
-        run(store, nodes, &pod);
-    }
-    for pod in Vec::from_iter(store.all("pods").into_iter().filter(|pod| nodes.is_alive(pod) && !needs_a_look(pod))) {
-        follow(store, nodes, &pod);
-    }
-    let names = Vec::from_iter(store.all("nodes").iter().map(|node| text(node, "metadata name").to_owned()));
-    for (resource, owner_kind) in [("deployments", "ReplicaSet"), ("daemonsets", "DaemonSet")] {
-        let owned =
-            store.all("pods").into_iter().filter(|pod| text(pod, "metadata ownerReferences 0 kind") == owner_kind);
-        let mut unwanted = Vec::from_iter(owned.filter(|pod| !is_terminating(pod)));
+pub fn reconcile(store: &mut Store, nodes: &Nodes) {
+    bind(store);
+    let mut unwanted = store.all("pods");
+    unwanted.retain(|pod| pod["metadata"]["ownerReferences"].is_array() && !is_terminating(pod));
+    for (resource, kind) in
+        [("deployments", "ReplicaSet"), ("daemonsets", "DaemonSet"), ("statefulsets", "StatefulSet")]
+    {
         for workload in store.all(resource) {
-            let is_its = |pod: &Value| text(pod, "metadata ownerReferences 0 uid") == text(&workload, "metadata uid");
-            let template = &workload["spec"]["template"];
-            let mut current = Vec::from_iter(
-                unwanted.extract_if(.., |pod| is_its(pod) && text(pod, REVISION) == text(template, REVISION)),
-            );
-            let preferred = "spec affinity nodeAffinity preferredDuringSchedulingIgnoredDuringExecution 0 preference matchFields 0 values 0";
-            let count = workload["spec"]["replicas"].as_u64().map_or(names.len(), |count| count as usize);
-            current.sort_by_key(|pod| !is_ready(pod));
-            let surplus = current.split_off(count.min(current.len()));
-            let mut places = Vec::from_iter(
-                names.iter().filter(|node| current.iter().all(|pod| text(pod, "spec nodeName") != *node)),
-            );
-            places.retain(|node| owner_kind == "DaemonSet" || !nodes.unschedulable.contains(*node));
-            places.sort_by_key(|node| (*node != text(template, preferred), nodes.dead.contains(*node)));
-            for node in places.into_iter().take(count - current.len()) {
-                let (mut pod, own) = (template.clone(), &workload["metadata"]);
-                pod["metadata"]["name"] = format!("{}-{}", text(own, "name"), store.history.len()).into();
-                pod["metadata"]["ownerReferences"] =
-                    json!([{"apiVersion": "apps/v1", "kind": owner_kind, "name": own["name"], "uid": own["uid"]}]);
-                (pod["metadata"]["namespace"], pod["spec"]["nodeName"]) =
-                    (own["namespace"].clone(), node.as_str().into());
-                store.put("pods", pod);
-            }
-            // A Deployment keeps the revision of its oldest ready pod until a pod of its template is available.
-            let is_available = current.iter().any(|pod| is_ready(pod)) && workload["spec"]["minReadySeconds"].is_null();
-            let age = |pod: &Value| text(pod, "metadata uid")[4..].parse::<usize>().unwrap();
-            let oldest = unwanted.iter().filter(|pod| is_its(pod) && is_ready(pod)).min_by_key(|pod| age(pod)).cloned();
-            let is_old =
-                |pod: &Value| oldest.as_ref().is_some_and(|oldest| text(oldest, REVISION) == text(pod, REVISION));
-            unwanted.retain(|pod| owner_kind == "DaemonSet" || is_available || !is_old(pod));
-            unwanted.extend(surplus);
+            let is_its = |pod: &mut Arc<Value>| {
+                text(pod, "metadata ownerReferences 0 uid") == text(&workload, "metadata uid")
+                    && text(pod, REVISION) == text(&workload["spec"]["template"], REVISION)
+            };
+            let own = Vec::from_iter(unwanted.extract_if(.., is_its));
+            unwanted.extend(if kind == "StatefulSet" {
+                keep_ordinals(store, &workload, own)
+            } else {
+                keep_count(store, nodes, &workload, kind, own)
+            });
         }
-        for mut pod in unwanted.into_iter().map(Arc::unwrap_or_clone) {
-            pod["metadata"]["deletionTimestamp"] = "2000-01-01T00:00:00Z".into();
+    }
+    unwanted.iter().for_each(|pod| store.terminate("pods", pod));
+    for pod in store.all("pods") {
+        match text(&pod, "spec nodeName") {
+            "" if !is_terminating(&pod) => follow_the_claims(store, nodes, &pod),
+            node if store.get("nodes", "", node).is_none() => store.remove("pods", &pod),
+            _ => {}
+        }
+    }
+}
+
+fn new_pod(workload: &Value, kind: &str, suffix: impl std::fmt::Display) -> Value {
+    let (mut pod, own) = (workload["spec"]["template"].clone(), &workload["metadata"]);
+    (pod["metadata"]["name"], pod["metadata"]["namespace"]) =
+        (format!("{}-{suffix}", text(own, "name")).into(), own["namespace"].clone());
+    pod["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "apps/v1", "kind": kind, "name": own["name"], "uid": own["uid"]}]);
+    pod
+}
+
+/// For a Deployment or a DaemonSet. Gives the pods that are to go.
+fn keep_count(
+    store: &mut Store,
+    nodes: &Nodes,
+    workload: &Value,
+    kind: &str,
+    mut own: Vec<Arc<Value>>,
+) -> Vec<Arc<Value>> {
+    let (template, pods) = (&workload["spec"]["template"], store.all("pods"));
+    let count = workload["spec"]["replicas"].as_u64().map_or(store.all("nodes").len(), |count| count as usize);
+    own.sort_by_key(|pod| !is_ready(pod));
+    let surplus = own.split_off(count.min(own.len()));
+    let affinity = &template["spec"]["affinity"]["nodeAffinity"];
+    let allows = |term: &Value, node: &str| {
+        term["matchFields"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .all(|field| (field["operator"] == "In") == (field["values"][0] == node))
+    };
+    let fits = |node: &String| {
+        let terms = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"].as_array();
+        let is_alike = |pod: &Value| text(pod, REVISION) == text(template, REVISION) && !is_terminating(pod);
+        terms.is_none_or(|terms| terms.iter().any(|term| allows(term, node)))
+            && !pods.iter().any(|pod| text(pod, "spec nodeName") == node && is_alike(pod))
+            && (kind == "DaemonSet" || !nodes.unschedulable.contains(node))
+    };
+    let mut places =
+        Vec::from_iter(store.all("nodes").iter().map(|node| text(node, "metadata name").to_owned()).filter(fits));
+    let preferred =
+        text(affinity, "preferredDuringSchedulingIgnoredDuringExecution 0 preference matchFields 0 values 0");
+    places.sort_by_key(|node| (node != preferred, nodes.dead.contains(node)));
+    for node in places.into_iter().take(count - own.len()) {
+        let mut pod = new_pod(workload, kind, store.history.len());
+        pod["spec"]["nodeName"] = node.into();
+        store.put("pods", pod);
+    }
+    surplus
+}
+
+/// For a StatefulSet. Gives the pods that are to go.
+fn keep_ordinals(store: &mut Store, set: &Value, mut own: Vec<Arc<Value>>) -> Vec<Arc<Value>> {
+    let (spec, hash) = (&set["spec"], Digest::of(set["spec"]["template"].to_string().as_bytes()).hex()[..8].to_owned());
+    store.edit("statefulsets", set, |set| {
+        set["status"] =
+            json!({"replicas": 0, "observedGeneration": set["metadata"]["generation"], "updateRevision": hash})
+    });
+    let (start, count) = (spec["ordinals"]["start"].as_u64().unwrap_or(0), spec["replicas"].as_u64().unwrap());
+    let mut kept = Vec::new();
+    for ordinal in start..start + count {
+        let mut pod = new_pod(set, "StatefulSet", ordinal);
+        let name = text(&pod, "metadata name").to_owned();
+        kept.extend(own.extract_if(.., |pod| text(pod, "metadata name") == name));
+        if store.get("pods", "site", &name).is_some() {
+            continue;
+        }
+        let mut is_blocked = false;
+        for template in spec["volumeClaimTemplates"].as_array().unwrap() {
+            let claim = format!("{}-{name}", text(template, "metadata name"));
+            let metadata = json!({"name": claim, "namespace": "site", "labels": spec["selector"]["matchLabels"]});
+            let live = store.get(CLAIMS, "site", &claim);
+            is_blocked |= is_terminating(
+                &live.unwrap_or_else(|| store.put(CLAIMS, json!({"metadata": metadata, "spec": template["spec"]}))),
+            );
+            let volume = pod["spec"]["volumes"]
+                .as_array_mut()
+                .unwrap()
+                .iter_mut()
+                .find(|own| own["name"] == template["metadata"]["name"]);
+            volume.unwrap()["persistentVolumeClaim"]["claimName"] = claim.into();
+        }
+        pod["metadata"]["labels"]["controller-revision-hash"] = hash.as_str().into();
+        if !is_blocked {
             store.put("pods", pod);
         }
     }
+    let may_roll = kept.len() as u64 == count && kept.iter().all(|pod| is_ready(pod));
+    own.extend(kept.into_iter().rfind(|pod| may_roll && text(pod, "metadata labels controller-revision-hash") != hash));
+    own
 }
 
-/// The pods that the seed's Service leads to.
-pub fn endpoints(store: &Store, nodes: &Nodes) -> Vec<Arc<Value>> {
-    let Some(service) = store.get("services", "site", "seed") else { return Vec::new() };
-    let selector = service["spec"]["selector"].as_object().unwrap();
-    let is_selected = |pod: &Value| selector.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value);
-    store.all("pods").into_iter().filter(|pod| is_selected(pod) && is_ready(pod) && nodes.is_alive(pod)).collect()
-}
-
-fn is_terminating(pod: &Value) -> bool {
-    !pod["metadata"]["deletionTimestamp"].is_null()
-}
-
-fn is_ready(pod: &Value) -> bool {
-    pod["status"]["conditions"][0]["status"] == "True" && !is_terminating(pod)
-}
-
-/// What a streamed replica does by itself.
-fn follow(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
-    if text(pod, "spec volumes 2 name") != "wanted" {
-        return;
-    }
-    let file = store.get("configmaps", "site", text(pod, "spec volumes 2 configMap name"));
-    let (wanted, uid) = (file.and_then(|file| Wanted::parse(text(&file, "data wanted"))), text(pod, "metadata uid"));
-    let own = &nodes.volumes[uid];
-    let is_due = |wanted: &Wanted| own.index.is_none() || wanted.generation > own.generation;
-    let is_full = match wanted {
-        Some(ref wanted @ Wanted { index: Some(ref digest), generation, .. }) if is_due(wanted) => {
-            let peers = endpoints(store, nodes).into_iter().map(|peer| &nodes.volumes[text(&peer, "metadata uid")]);
-            let found = [own].into_iter().chain(peers).find_map(|volume| volume.find(digest));
-            found.map(|index| nodes.volumes.get_mut(uid).unwrap().serve(index, generation)).is_some()
-        }
-        wanted => wanted.is_some() || own.index.is_some(),
+/// Schedules a pod to the node of its volumes.
+fn follow_the_claims(store: &mut Store, nodes: &Nodes, pod: &Value) {
+    let node_of = |name: &&str| {
+        let claim = store.get(CLAIMS, "site", name).filter(|claim| !is_terminating(claim))?;
+        let volume = store.get(VOLUMES, "", text(&claim, "spec volumeName"))?;
+        Some(text(&volume, "spec nodeAffinity required nodeSelectorTerms 0 matchExpressions 0 values 0").to_owned())
     };
-    if is_full != is_ready(pod) {
-        let mut pod = pod.clone();
-        pod["status"]["conditions"][0]["status"] = if is_full { "True" } else { "False" }.into();
-        store.put("pods", pod);
-    }
+    let node = claims_of(pod).iter().map(node_of).collect::<Option<Vec<_>>>().and_then(|mut all| all.pop());
+    let node = node.filter(|node| !nodes.unschedulable.contains(node) && store.get("nodes", "", node).is_some());
+    let unplaced = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
+    store.edit("pods", pod, |pod| match node {
+        Some(node) => (pod["spec"]["nodeName"], pod["status"]) = (node.into(), json!({})),
+        None => pod["status"] = json!({"phase": "Pending", "conditions": unplaced}),
+    });
 }
 
-/// One look of a kubelet at a pod.
-fn run(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
-    let mut pod = pod.clone();
-    if is_terminating(&pod) && pod["metadata"]["finalizers"].is_null() {
-        nodes.volumes.remove(text(&pod, "metadata uid"));
-        return store.remove("pods", &pod);
-    }
-    if is_terminating(&pod) {
-        return;
-    }
-    let (container, node) = (pod["spec"]["containers"][0].clone(), text(&pod, "spec nodeName").to_owned());
-    let waiting = |reason| (json!({"waiting": {"reason": reason}}), "");
-    let (state, image_id) = match text(&pod, "metadata labels app.kubernetes.io/component") {
-        "pull" if can_pull(store, nodes, &node, text(&container, "image")) => {
-            (json!({"terminated": {"exitCode": 0}}), "id")
-        }
-        "pull" => waiting("ErrImagePull"),
-        "writer" => {
-            nodes.mirrored.remove(&node);
-            nodes.mirrored.extend(container["args"].get(4).map(|_| node.clone()));
-            (json!({"terminated": {"exitCode": 0}}), "id")
-        }
-        _ => match unpack(store, &pod) {
-            None => waiting("ContainerCreating"),
-            Some(index) => {
-                nodes.volumes.insert(text(&pod, "metadata uid").into(), Volume { index, ..Default::default() });
-                (json!({"running": {}}), "id")
+/// Binds each volume to the claim that it names, and holds either back from deletion while it is in use.
+fn bind(store: &mut Store) {
+    for volume in store.all(VOLUMES) {
+        let (reference, name) = (&volume["spec"]["claimRef"], text(&volume, "metadata name"));
+        let is_meant = |claim: &Arc<Value>| {
+            (reference["uid"].is_null() || reference["uid"] == claim["metadata"]["uid"])
+                && ["", name].contains(&text(claim, "spec volumeName"))
+        };
+        match store.get(CLAIMS, "site", text(reference, "name")).filter(is_meant) {
+            None if is_terminating(&volume) => store.remove(VOLUMES, &volume),
+            None => store.edit(VOLUMES, &volume, |own| {
+                own["status"]["phase"] = if reference["uid"].is_null() { "Available" } else { "Released" }.into()
+            }),
+            Some(claim) => {
+                store.edit(VOLUMES, &volume, |own| {
+                    (own["spec"]["claimRef"]["uid"], own["status"]["phase"]) =
+                        (claim["metadata"]["uid"].clone(), "Bound".into())
+                });
+                store.edit(CLAIMS, &claim, |own| {
+                    (own["spec"]["volumeName"], own["status"]["phase"]) = (name.into(), "Bound".into())
+                });
             }
-        },
-    };
-    let is_running = state["running"].is_object() && text(&pod, "spec volumes 2 name") != "wanted";
-    let address = std::net::Ipv4Addr::from_bits(text(&pod, "metadata uid")[4..].parse().unwrap());
-    pod["status"] = json!({
-        "phase": if state["waiting"]["reason"] == "ContainerCreating" { "Pending" } else { "Running" },
-        "podIP": address,
-        "startTime": "2000-01-01T00:00:00Z",
-        "conditions": [{"type": "Ready", "status": if is_running { "True" } else { "False" }}],
-        "containerStatuses": [{"name": container["name"], "state": state, "imageID": image_id}]});
-    store.put("pods", pod);
-}
-
-fn can_pull(store: &Store, nodes: &Nodes, node: &str, image: &str) -> bool {
-    let has = |infix: &str| store.all("daemonsets").iter().any(|own| text(own, "metadata name").contains(infix));
-    let is_node_port =
-        store.get("services", "site", "seed").is_some_and(|service| service["spec"]["type"] == "NodePort");
-    let is_routed = match image.starts_with("127.0.0.1:") {
-        true if is_node_port => !nodes.lack_node_ports,
-        true => has("-relay-"),
-        false => has("-mirror-") && nodes.mirrored.contains(node),
-    };
-    let tag = image.rsplit(':').next().unwrap();
-    is_routed && endpoints(store, nodes).iter().any(|pod| tag == "1" || tag == text(pod, REVISION))
-}
-
-/// `None` while a ConfigMap is missing, and otherwise the index in the pod's chunks, if it has any.
-fn unpack(store: &Store, pod: &Value) -> Option<Option<Vec<u8>>> {
-    let map = |source: &Value| store.get("configmaps", "site", text(source, "configMap name"));
-    map(&pod["spec"]["volumes"][0])?;
-    let Some([chunks @ .., _seed_file]) =
-        pod["spec"]["volumes"][2]["projected"]["sources"].as_array().map(Vec::as_slice)
-    else {
-        return Some(None);
-    };
-    let mut joined = Vec::new();
-    for source in chunks {
-        joined.extend(STANDARD.decode(text(&*map(source)?, "binaryData data")).unwrap());
+        }
     }
-    let (mut archive, mut index) = (tar::Archive::new(flate2::read::MultiGzDecoder::new(&joined[..])), Vec::new());
-    let mut entry = archive.entries().unwrap().flatten().find(|entry| *entry.path_bytes() == *b"index.json").unwrap();
-    entry.read_to_end(&mut index).unwrap();
-    Some(Some(index))
+    for claim in store.all(CLAIMS).into_iter().filter(|claim| is_terminating(claim)) {
+        let uses = |pod: &Arc<Value>| {
+            pod["spec"]["nodeName"].is_string() && claims_of(pod).contains(&text(&claim, "metadata name"))
+        };
+        if !store.all("pods").iter().any(uses) {
+            store.remove(CLAIMS, &claim);
+        }
+    }
 }

@@ -1,11 +1,12 @@
 //! A cluster in memory, on tokio's paused clock. A test's rule sees each request, and can make it fail.
 
 mod controllers;
+mod kubelets;
 mod server;
 mod store;
 mod tunnels;
 
-pub use controllers::Nodes;
+pub use kubelets::Nodes;
 pub use store::Store;
 
 use crate::cluster::api::Api;
@@ -76,6 +77,7 @@ impl Cluster {
                 changes.mark_unchanged();
                 {
                     let State { store, nodes, .. } = &mut *own.state();
+                    kubelets::reconcile(store, nodes);
                     controllers::reconcile(store, nodes);
                 }
                 changes.changed().await.unwrap();
@@ -106,9 +108,16 @@ impl Cluster {
     /// The index that a pull through the seed's Service gets.
     pub fn served(&self) -> Option<Vec<u8>> {
         let State { store, nodes, .. } = &*self.state();
-        let indexes = Vec::from_iter(controllers::endpoints(store, nodes).iter().map(|pod| nodes.index_of(pod)));
+        let indexes = Vec::from_iter(kubelets::endpoints(store, nodes).iter().map(|pod| nodes.index_of(pod)));
         assert!(indexes.iter().all(|own| *own == indexes[0]), "the Service leads to pods with different images");
         indexes.into_iter().next()?
+    }
+
+    /// As `kubectl delete` would.
+    pub fn delete(&self, resource: &str, name: &str) {
+        let store = &mut self.state().store;
+        let object = store.all(resource).into_iter().find(|own| own["metadata"]["name"] == name).unwrap();
+        store.remove(resource, &object);
     }
 
     fn judge(&self, verb: &str, resource: &str, name: &str) -> Verdict {

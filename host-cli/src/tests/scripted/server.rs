@@ -47,7 +47,7 @@ pub async fn answer(cluster: Cluster, request: http::Request<kube::client::Body>
         query: form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect(),
     };
     let special = ["watch", "dryRun"].into_iter().find(|key| target.query.contains_key(*key));
-    let verb = special.unwrap_or(head.method.as_str());
+    let verb = special.or(target.query.get("force").map(|_| "apply")).unwrap_or(head.method.as_str());
     let response = match cluster.judge(verb, &target.resource, &target.name) {
         Verdict::Status(code) => respond(status(code)),
         Verdict::LoseAnswer => {
@@ -73,11 +73,13 @@ async fn travel(cluster: &Cluster, bytes: usize) {
 fn act(store: &mut Store, verb: &str, target: &Target, mut object: Value) -> (u16, String) {
     let (resource, live) = (target.resource.as_str(), store.get(&target.resource, &target.namespace, &target.name));
     let differs = |given: &str, live: &Value, field: &str| !given.is_empty() && given != text(live, field);
-    if resource == "services" && ["POST", "PUT"].contains(&verb) {
+    if resource == "services" && ["POST", "PUT", "apply"].contains(&verb) {
         if object["spec"]["ports"][0]["nodePort"].as_u64().is_some_and(|port| port < 30000) {
             return status(422);
         }
-        object["spec"]["clusterIP"] = "10.0.0.1".into();
+        object["spec"]["clusterIP"] = live
+            .as_ref()
+            .map_or(json!(format!("10.0.0.{}", store.service_number)), |live| live["spec"]["clusterIP"].clone());
     }
     match (verb, live) {
         ("POST", _) if resource.starts_with("selfsubject") => {
@@ -94,19 +96,47 @@ fn act(store: &mut Store, verb: &str, target: &Target, mut object: Value) -> (u1
         }
         ("POST" | "dryRun", Some(_)) => status(409),
         ("dryRun", None) => (201, object.to_string()),
-        ("POST", None) => (201, store.put(resource, object).to_string()),
-        ("PUT", Some(live))
+        ("POST" | "apply", None) => (201, store.put(resource, object).to_string()),
+        ("PUT" | "PATCH", Some(live))
             if differs(text(&object, "metadata resourceVersion"), &live, "metadata resourceVersion") =>
         {
             status(409)
         }
-        ("PUT", Some(_)) => (200, store.put(resource, object).to_string()),
+        ("PUT" | "apply", Some(live)) => {
+            // Nobody but the controllers and ociseed writes here, so an apply replaces all but what those own.
+            for (parent, key) in
+                [("", "status"), ("/metadata", "deletionTimestamp"), ("/spec", "volumeName"), ("/spec/claimRef", "uid")]
+            {
+                if let Some((own, kept)) = object.pointer_mut(parent).zip(live.pointer(&format!("{parent}/{key}"))) {
+                    own[key] = kept.clone();
+                }
+            }
+            (200, store.put(resource, object).to_string())
+        }
+        ("PATCH", Some(live)) => {
+            let mut merged = (*live).clone();
+            merge(&mut merged, object);
+            (200, store.put(resource, merged).to_string())
+        }
         ("DELETE", Some(live)) if differs(text(&object, "preconditions uid"), &live, "metadata uid") => status(409),
         ("DELETE", Some(live)) => {
-            store.remove(resource, &live);
+            match resource.starts_with("persistent") || (resource == "pods" && object["gracePeriodSeconds"] != 0) {
+                true => store.terminate(resource, &live),
+                false => store.remove(resource, &live),
+            }
             (200, live.to_string())
         }
         (_, live) => live.map_or(status(404), |live| (200, live.to_string())),
+    }
+}
+
+fn merge(object: &mut Value, patch: Value) {
+    let Value::Object(fields) = patch else { return *object = patch };
+    for (key, value) in fields {
+        match value {
+            Value::Null => drop(object.as_object_mut().map(|own| own.remove(&key))),
+            value => merge(&mut object[key], value),
+        }
     }
 }
 

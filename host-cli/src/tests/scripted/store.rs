@@ -12,6 +12,8 @@ pub struct Store {
     /// Each change's resource, type and object. An object's version is its place in here, from 1.
     pub history: Vec<(String, &'static str, Arc<Value>)>,
     changes: watch::Sender<()>,
+    /// The last byte of the address that the next Service gets.
+    pub service_number: u8,
 }
 
 /// `path` has keys and indexes, with spaces between them.
@@ -42,30 +44,54 @@ impl Store {
         self.objects.iter().filter(|((own, ..), _)| own == resource).map(|(_, object)| object.clone()).collect()
     }
 
-    /// Of everything in a namespace. A pod stands as its component, since its name is random.
-    pub fn names(&self) -> Vec<String> {
-        let namespaced = self.objects.iter().filter(|((_, namespace, _), _)| !namespace.is_empty());
-        let name = |((resource, _, name), object): (&(String, String, String), &Arc<Value>)| match resource.as_str() {
-            "pods" => format!("pods/{}", text(object, "metadata labels app.kubernetes.io/component")),
-            _ => format!("{resource}/{name}"),
-        };
-        let mut names = Vec::from_iter(namespaced.map(name));
-        names.sort();
-        names
-    }
-
     pub fn put(&mut self, resource: &str, mut object: Value) -> Arc<Value> {
         let (version, old) = (self.history.len() + 1, self.objects.get(&key(resource, &object)));
+        let generation = old
+            .and_then(|old| Some(old["metadata"]["generation"].as_u64()? + u64::from(old["spec"] != object["spec"])));
+        object["metadata"]["generation"] = generation.unwrap_or(1).into();
+        object["metadata"]["uid"] = old.map_or(json!(format!("uid-{version}")), |old| old["metadata"]["uid"].clone());
+        object["metadata"]["resourceVersion"] = json!(old.map(|old| &old["metadata"]["resourceVersion"]));
         if let Some(same) = old.filter(|old| ***old == object) {
             return same.clone();
         }
-        object["metadata"]["uid"] = old.map_or(json!(format!("uid-{version}")), |old| old["metadata"]["uid"].clone());
         object["metadata"]["resourceVersion"] = version.to_string().into();
         let object = Arc::new(object);
         self.history.push((resource.into(), if old.is_some() { "MODIFIED" } else { "ADDED" }, object.clone()));
         self.objects.insert(key(resource, &object), object.clone());
         self.changes.send_replace(());
         object
+    }
+
+    /// Changes a copy of `object`, and stores that.
+    pub fn edit(&mut self, resource: &str, object: &Value, change: impl FnOnce(&mut Value)) {
+        let mut object = object.clone();
+        change(&mut object);
+        self.put(resource, object);
+    }
+
+    /// A controller removes it once nothing holds it.
+    pub fn terminate(&mut self, resource: &str, object: &Value) {
+        self.edit(resource, object, |own| own["metadata"]["deletionTimestamp"] = "2000-01-01T00:00:00Z".into());
+    }
+
+    /// All that a run may have made, as `RESOURCE/NAME` with what it states. A pod stands as its component and node.
+    pub fn contents(&self) -> BTreeMap<String, Value> {
+        let made =
+            self.objects.iter().filter(|((resource, ..), _)| !["nodes", "namespaces"].contains(&resource.as_str()));
+        let entry = |((resource, _, name), object): (&(String, String, String), &Arc<Value>)| {
+            if resource == "pods" {
+                let name = format!(
+                    "pods/{} on {}",
+                    text(object, "metadata labels app.kubernetes.io/component"),
+                    text(object, "spec nodeName")
+                );
+                return (name, object["metadata"]["labels"]["x"].clone());
+            }
+            let (metadata, mut spec) = (&object["metadata"], object["spec"].clone());
+            spec.pointer_mut("/claimRef/uid").map(Value::take);
+            (format!("{resource}/{name}"), json!([metadata["labels"], metadata["annotations"], spec, object["data"]]))
+        };
+        made.map(entry).collect()
     }
 
     pub fn remove(&mut self, resource: &str, object: &Value) {
@@ -75,4 +101,12 @@ impl Store {
             self.changes.send_replace(());
         }
     }
+}
+
+pub fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+pub fn is_ready(pod: &Value) -> bool {
+    pod["status"]["conditions"][0]["status"] == "True" && !is_terminating(pod)
 }

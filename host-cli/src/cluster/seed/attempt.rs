@@ -1,0 +1,209 @@
+//! One try of one spec. Every seed takes the same steps: run the pods, stage the images, prove, commit, switch.
+
+use super::converge::Converge;
+use super::finish;
+use super::objects;
+use super::objects::Objects;
+use super::start::{self, Started};
+use crate::cluster::access::prove;
+use crate::cluster::api::Filter;
+use crate::cluster::k8s::{PodState, Refusal};
+use crate::cluster::mirror::{self, Mirrored};
+use crate::cluster::model::{
+    Component, Failure, Fault, Medium, OwnPod, Probe, REVISION, Record, Result, SeedSpec, Via,
+};
+use crate::cluster::placement::Tried;
+use crate::cluster::run::Session;
+use crate::cluster::storage;
+use crate::cluster::stream::{Allowance, Delivery, Fill, Goal};
+use crate::cluster::survey::Doing;
+use crate::interrupt::Interrupted;
+use crate::problem::Problem;
+use k8s_openapi::api::core::v1::Pod;
+use std::cell::Cell;
+
+/// What has been seen to work. A dry run has seen nothing.
+#[derive(Default)]
+pub struct Proof {
+    /// The nodes that have pulled from the seed.
+    pub nodes: Vec<String>,
+    pub mirrored: Mirrored,
+    /// How many replicas are full, and why the others are not.
+    pub full: u32,
+    pub obstacle: Option<Failure>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Attempt<'a> {
+    pub converge: Converge<'a>,
+    pub tried: &'a Tried,
+    pub allowance: &'a Allowance,
+}
+
+impl Attempt<'_> {
+    pub async fn run(&self, spec: &mut SeedSpec) -> Result<Proof> {
+        let Self { converge, tried, allowance } = *self;
+        let (Converge { session, inputs, payload }, objects) = (converge, objects(spec));
+        let (old, has_sources) = (inputs.running.finished(), inputs.options.has_sources());
+        if !has_sources && spec.medium() == Medium::Temporary && inputs.running.serving().next().is_none() {
+            return Err(Failure::new(Fault::NoCopy, Problem::new("no replica is full")));
+        }
+
+        Box::pin(converge.pods(spec)).await?;
+        let Started { mut pods, obstacle } = Box::pin(start::replicas(session, spec, inputs, tried, &objects)).await?;
+        if spec.claims().is_some() {
+            storage::await_growth(session, &pods).await?;
+        }
+
+        let index = spec.index.clone().ok_or(Problem::new("the seed has no images"))?;
+        let images = has_sources.then_some(&*payload.images);
+        let delivery =
+            Delivery { session, index, generation: spec.generation, images, allowance, has_opened: Cell::new(false) };
+        let streamed = if spec.via == Via::Stream { std::mem::take(&mut pods) } else { Vec::new() };
+        let mut fill = Box::pin(Fill::open(&delivery, spec, inputs, streamed)).await?;
+        // A first run's replicas take pulls while they are empty, so that a wrong node or exposure costs little upload.
+        let is_blank = inputs.running.record.is_none() && !spec.is_pinned();
+        pods.extend(if is_blank { fill.pods() } else { fill.serving(old.and_then(|old| old.spec.index.as_ref())) });
+        let is_filled_first = pods.is_empty();
+        if is_filled_first {
+            // No pull can prove replicas that serve nothing, and no pull can be disturbed there either.
+            allowance.lift();
+            Box::pin(fill.spread(Goal::Served)).await?;
+            pods = fill.pods();
+        }
+
+        start::ready(session, &pods).await?;
+        let has_predecessor = converge.predecessor(&objects.revision).is_some();
+        if has_predecessor {
+            converge.route(spec, &objects.revision).await?;
+        }
+        let node = pods.first().and_then(|pod| pod.node());
+        let stage = async { if is_filled_first { Ok(()) } else { fill.spread(Goal::Staged).await } };
+        let (proof, ()) =
+            tokio::try_join!(Box::pin(self.prove(spec, &objects.revision, node, has_predecessor)), Box::pin(stage))?;
+
+        let full = if spec.via == Via::Stream { fill.pods() } else { pods.clone() };
+        lower_the_count(session, spec, old, &full, obstacle.as_ref());
+        converge.record(spec).await?;
+        // From here on each replica switches by itself within a minute or so. Telling it is only quicker.
+        Box::pin(fill.switch()).await?;
+        if is_blank && spec.via == Via::Stream {
+            self.replace_the_empty(&objects.revision, &full).await?;
+        }
+        start::ready(session, &full).await?;
+
+        let proof = if let Some(proof) = proof { proof } else { self.prove_alone(spec, &objects, node).await? };
+        Ok(Proof { full: spec.replicas.min(full.len() as u32), obstacle, ..proof })
+    }
+
+    /// A pod that has missed a first run's stream counts as ready until its kubelet shows it the new record. Its successor
+    /// is ready only once it has filled itself.
+    async fn replace_the_empty(&self, revision: &str, full: &[Pod]) -> Result<()> {
+        let session = self.converge.session;
+        let filter = Filter::labels(format!("{},{REVISION}={revision}", session.seed.selector_of(Component::Registry)));
+        for pod in session.api.list::<Pod>(&filter).await.doing("list the seed's pods")? {
+            if pod.is_acknowledged() && full.iter().all(|own| own.metadata.uid != pod.metadata.uid) {
+                session.discard(&pod).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts what leads from the nodes to the replicas, and has a node pull through it. `node` is that of one replica.
+    /// Gives `None` if a quota has no room for that while there are `old_pods`.
+    async fn prove(
+        &self,
+        spec: &SeedSpec,
+        revision: &str,
+        node: Option<&str>,
+        old_pods: bool,
+    ) -> Result<Option<Proof>> {
+        let events = &self.converge.session.events;
+        let options = &self.converge.inputs.options;
+        let is_optional = spec.replicas == 1 && options.probe == Probe::One && options.load().is_none();
+        let outcome = match self.have_a_node_pull(spec, revision, node, is_optional && !old_pods).await {
+            Err(failure) if old_pods && failure.refusal() == Some(Refusal::OverQuota) => {
+                events.failed();
+                events.note("The quota has no room for the proof beside the old pod, so that goes first");
+                None
+            }
+            outcome => Some(outcome?),
+        };
+        self.allowance.lift();
+        Ok(outcome)
+    }
+
+    /// Where a quota has no room for the pull beside a single replica, the seed `may_go_unproved`.
+    async fn have_a_node_pull(
+        &self,
+        spec: &SeedSpec,
+        revision: &str,
+        node: Option<&str>,
+        may_go_unproved: bool,
+    ) -> Result<Proof> {
+        let Converge { session, inputs, payload } = self.converge;
+        self.converge.relays(spec).await?;
+        let prove = async |may_mend| prove::prove(session, spec, inputs, self.tried, revision, node, may_mend).await;
+        let start_mirror = async || Box::pin(mirror::start(session, &payload.injectors, spec, inputs)).await;
+        let (mut mirrored, mut proved) = (None, prove(spec.mirror.is_some()).await);
+        // A mirror's settings also let the runtime reach the seed's own address.
+        if spec.mirror.is_some() && proved.as_ref().is_err_and(|failure| failure.fault == Fault::Runtime) {
+            session.events.failed();
+            let started = mirrored.insert(start_mirror().await?);
+            proved = if started.ledger.as_ref().is_some_and(|ledger| !ledger.unproved.is_empty()) {
+                session
+                    .events
+                    .warning("no node has pulled from the seed yet, since its runtime needs the new settings first");
+                Ok(Vec::new())
+            } else {
+                prove(false).await
+            };
+        }
+        let nodes = match proved {
+            Err(failure) if may_go_unproved && failure.refusal() == Some(Refusal::OverQuota) => {
+                session.events.failed();
+                let why = failure.problem.message;
+                session
+                    .events
+                    .warning(format!("no node has pulled from the seed, since there is no room for the proof: {why}"));
+                Vec::new()
+            }
+            outcome => outcome?,
+        };
+        let mirrored = if let Some(own) = mirrored { own } else { start_mirror().await? };
+        Ok(Proof { nodes, mirrored, ..Default::default() })
+    }
+
+    /// For where the proof cannot come before the commit. If it fails, the new seed stays.
+    async fn prove_alone(&self, spec: &SeedSpec, objects: &Objects, node: Option<&str>) -> Result<Proof> {
+        let session = self.converge.session;
+        let prove = async {
+            finish::retire_workloads(session, objects).await?;
+            self.prove(spec, &objects.revision, node, false).await?.ok_or(Problem::new("the seed is not proved").into())
+        };
+        session.unless_interrupted(Box::pin(prove)).await.unwrap_or(Err(Interrupted::ByUser.into()))
+    }
+}
+
+/// Lowers the number of replicas in `spec` to what could be had, but not below what the seed had before.
+fn lower_the_count(
+    session: &Session,
+    spec: &mut SeedSpec,
+    old: Option<&Record>,
+    full: &[Pod],
+    obstacle: Option<&Failure>,
+) {
+    let least = (full.len() as u32).max(old.map_or(1, |old| old.spec.replicas));
+    // A StatefulSet that shrinks keeps its first pods, whichever are full.
+    let has_a_full_one_after = storage::slots(spec)
+        .iter()
+        .skip(least as usize)
+        .any(|slot| full.iter().any(|pod| pod.name() == slot.pod_name()));
+    if let Some(obstacle) =
+        obstacle.filter(|_| least < spec.replicas && !has_a_full_one_after && spec.folders().is_none())
+    {
+        session.events.failed();
+        session.events.warning(finish::too_few(spec, least, Some(obstacle)).to_string());
+        spec.replicas = least;
+    }
+}

@@ -1,0 +1,103 @@
+//! Brings a seed up, for `up`, `repair` and `load`: preflight, and then one spec after another until a node has pulled.
+
+use super::attempt::{Attempt, Proof};
+use super::converge::Converge;
+use super::preflight::Preflight;
+use super::{checks, claim, next, open, resolve, workloads};
+use crate::cluster::chunks::{Payload, transport};
+use crate::cluster::model::{Inputs, Result, SeedSpec};
+use crate::cluster::placement::{Tried, hazards, limits, replicas};
+use crate::cluster::run::{Phase, Rehearsal, Session};
+use crate::cluster::stream::Allowance;
+use crate::cluster::{mirror, storage};
+use crate::problem::{Problem, refuse_for};
+
+/// A plain `load` does not pass the point of no return. It leaves its seed unfinished, to be undone.
+pub async fn bring_up(session: &Session, inputs: &mut Inputs, payload: &mut Payload) -> Result<(SeedSpec, Proof)> {
+    let (events, mut tried) = (&session.events, Tried::default());
+    let problems = open::open(session, inputs, &mut tried).await?;
+    checks::warnings(inputs).into_iter().for_each(|warning| events.warning(warning));
+    let mut spec = preflight(session, inputs, payload, &mut tried, problems).await?;
+    transport::outgrowth(&spec, inputs).into_iter().for_each(|note| events.note(note));
+    hazards::warnings(&spec, inputs).into_iter().for_each(|warning| events.warning(warning));
+    if inputs.options.dry_run {
+        replicas::shortfall(&spec, inputs, &tried).into_iter().for_each(|why| events.warning(why));
+        return Ok((spec, Proof::default()));
+    }
+    mirror::refuse_a_node_port(session, &spec, inputs.running.ledger.as_ref()).await?;
+
+    let (allowance, mut admitted) = (Allowance::new(&payload.images), spec.exposure);
+    loop {
+        let refusal =
+            if spec.exposure == admitted { None } else { Preflight::new(session, inputs, &spec).exposure().await? };
+        let failure = match refusal {
+            Some(refusal) => refusal,
+            None => {
+                admitted = spec.exposure;
+                let attempt =
+                    Attempt { converge: Converge { session, inputs, payload }, tried: &tried, allowance: &allowance };
+                match Box::pin(attempt.run(&mut spec)).await {
+                    Ok(proof) => {
+                        replicas::shortfall(&spec, inputs, &tried).into_iter().for_each(|why| events.warning(why));
+                        return Ok((spec, proof));
+                    }
+                    Err(failure) if session.phase() != Phase::Reversible => return Err(failure),
+                    Err(failure) => failure,
+                }
+            }
+        };
+        events.failed();
+        let remark = next::remark(&spec, &failure).filter(|_| spec.exposure == admitted);
+        let next = next::next(&spec, failure, inputs, &mut tried)?;
+        remark.into_iter().for_each(|remark| events.note(remark));
+        spec = resolve::with_deployment_name(payload.attach(next, inputs, &tried, events).await?, inputs);
+    }
+}
+
+/// Fails with `problems` and all others that it can find, or gives the first spec that admission allows.
+async fn preflight(
+    session: &Session,
+    inputs: &Inputs,
+    payload: &mut Payload,
+    tried: &mut Tried,
+    mut problems: Vec<Problem>,
+) -> Result<SeedSpec> {
+    let first = match first_spec(session, inputs, payload, tried).await {
+        Ok(spec) => spec,
+        Err(failure) => return Err(Problem::all(problems, *failure.problem).into()),
+    };
+    problems.extend(limits::problems(&first, &inputs.content.blob_sizes));
+    let claimed = async { if session.log.has_begun() { claim::claim(session, &first).await } else { Ok(None) } };
+    let admitted = async {
+        let mut spec = first.clone();
+        while let Some(refusal) = Preflight::new(session, inputs, &spec).exposure().await? {
+            match next::next(&spec, refusal, inputs, tried) {
+                Ok(next) => spec = resolve::with_deployment_name(SeedSpec { chunks: spec.chunks, ..next }, inputs),
+                Err(none_left) => return Ok(Err(*none_left.problem)),
+            }
+        }
+        Ok(Ok(spec))
+    };
+    let (checks, rehearsal) = (Preflight::new(session, inputs, &first), Rehearsal { session, inputs, spec: &first });
+    let (clash, common, of_mirror, admitted) =
+        tokio::try_join!(claimed, checks.common(), mirror::obstacles(&rehearsal), admitted)?;
+    problems.extend(clash.into_iter().chain(common).chain(of_mirror));
+    let spec = admitted.map_err(|none_left| Problem::all(problems.clone(), none_left))?;
+    refuse_for(problems)?;
+    Ok(spec)
+}
+
+/// The first spec whose storage admission allows, and whose nodes are not known to lack the disk.
+async fn first_spec(session: &Session, inputs: &Inputs, payload: &mut Payload, tried: &mut Tried) -> Result<SeedSpec> {
+    let mut next = resolve::resolve(inputs, tried)?;
+    loop {
+        let spec = resolve::with_deployment_name(payload.attach(next, inputs, tried, &session.events).await?, inputs);
+        let is_in_place = inputs.running.finished().is_some_and(|old| old.revision == workloads::revision(&spec));
+        let failure = match storage::foreseen_shortage(&spec, inputs, is_in_place) {
+            Some(shortage) => shortage,
+            None if let Some(refusal) = Preflight::new(session, inputs, &spec).storage().await? => refusal,
+            None => return Ok(spec),
+        };
+        next = next::next(&spec, failure, inputs, tried)?;
+    }
+}

@@ -1,0 +1,194 @@
+//! Makes the cluster match `objects(spec)`. Every command that changes a seed goes through these phases, in this order:
+//! `pods`, `route`, `relays`, `record`, and after that commit `rest`. What is left over goes in `finish`.
+
+use super::objects;
+use super::objects::Objects;
+use super::{inspect, start};
+use crate::cluster::access::{self, RelaySets, relays, route};
+use crate::cluster::chunks::{self, Payload};
+use crate::cluster::k8s::{Key, Kind, Metadata, Object, PodState, ownership};
+use crate::cluster::model::{Failure, Fault, GROUP, Inputs, Ledger, REVISION, Record, Result, SeedSpec};
+use crate::cluster::pods::{File, Settings};
+use crate::cluster::run::{self, Session, wait};
+use crate::cluster::survey::Doing;
+use crate::cluster::{keep, mirror, storage};
+use k8s_openapi::api::core::v1::Pod;
+use ociseed_registry::stream::Wanted;
+
+#[derive(Clone, Copy)]
+pub struct Converge<'a> {
+    pub session: &'a Session,
+    pub inputs: &'a Inputs,
+    pub payload: &'a Payload,
+}
+
+impl<'a> Converge<'a> {
+    /// The seed whose own pods go on taking pulls while those of `revision` start beside them.
+    pub fn predecessor(&self, revision: &str) -> Option<&'a Record> {
+        let running = &self.inputs.running;
+        running.finished().filter(|old| old.revision != revision && running.serving().next().is_some())
+    }
+
+    /// All that the replicas need, and then their workloads. It does not wait for new pods.
+    pub async fn pods(&self, spec: &mut SeedSpec) -> Result<()> {
+        let (Self { session, inputs, payload }, objects) = (*self, objects(spec));
+        let (log, old) = (&session.log, inputs.running.finished());
+        let old_workloads = old.map(|old| super::objects(&old.spec).workloads).unwrap_or_default();
+        self.remove_strays(spec, &objects, &old_workloads).await?;
+        if old.is_none() {
+            log.apply(&objects::unfinished_record(spec, &objects.revision, Wanted::default())).await?;
+        }
+        match self.predecessor(&objects.revision) {
+            Some(old) => route::keep_on_old(session, old).await?,
+            None => self.route(spec, &objects.revision).await?,
+        }
+        // New replicas copy from the old ones as soon as they run.
+        if let Some(policy) = &objects.network_policy {
+            log.apply(policy).await.map_err(Failure::of_exposure)?;
+        }
+        run::upload_injectors(session, &payload.injectors, Settings::of(spec), objects::replica_arches(spec)).await?;
+        chunks::upload(session, payload, &objects.payload).await?;
+
+        if spec.has_volumes() && old.is_some_and(|old| old.revision == objects.revision) {
+            storage::try_out(session, spec, inputs, &old_workloads, &objects.workloads).await?;
+        }
+        storage::bind(session, spec).await?;
+        for workload in objects.workloads.iter().chain(&objects.spread) {
+            let may_have_pods = workload.kind == Kind::StatefulSet && log.exists(&workload.key());
+            log.apply(workload).await.map_err(Failure::of_exposure)?;
+            if may_have_pods {
+                storage::restart(session, workload.metadata.name()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What a killed run or a failed attempt has left, and that would count against a quota or hold a name.
+    async fn remove_strays(&self, spec: &SeedSpec, objects: &Objects, old_workloads: &[Object]) -> Result<()> {
+        let Session { api, seed, log, .. } = self.session;
+        let is_short_lived = |key: &Key| {
+            ["-probe-", "-pull-", "-helper-"].iter().any(|infix| key.name[seed.name.len()..].starts_with(infix))
+        };
+        for key in log.existing(Kind::Pod).into_iter().filter(is_short_lived) {
+            log.discard(&key, None).await?;
+        }
+        let is_among = |key: &Key, workloads: &[Object]| workloads.iter().any(|own| own.key() == *key);
+        for key in [Kind::Deployment, Kind::StatefulSet].into_iter().flat_map(|kind| log.existing(kind)) {
+            // A StatefulSet's claims cannot be changed, so one for other volumes is of no use even under the right name.
+            let is_for_other_volumes = async || {
+                let live = api.get_object(&key).await.doing(format!("read {key}"))?;
+                Ok::<_, Failure>(
+                    live.and_then(|own| own.template()?.metadata)
+                        .is_some_and(|own| own.label(REVISION) != Some(&objects.revision)),
+                )
+            };
+            let is_wanted =
+                is_among(&key, &objects.workloads) && !(spec.has_volumes() && is_for_other_volumes().await?);
+            if !is_wanted && !is_among(&key, old_workloads) {
+                log.remove(&key).await?;
+                wait::gone(self.session, |pod| pod.metadata.owner() == Some(("StatefulSet", &key.name)), false).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets pulls reach the replicas of `revision`.
+    pub async fn route(&self, spec: &mut SeedSpec, revision: &str) -> Result<()> {
+        route::switch(self.session, spec, revision).await
+    }
+
+    /// Those on the seed's own port. The mirror starts its own.
+    pub async fn relays(&self, spec: &SeedSpec) -> Result<()> {
+        let wanted =
+            RelaySets { relays: &access::own_relays(spec), prefix: access::relay_prefix(&spec.seed), title: "relays" };
+        relays::start(self.session, &self.payload.injectors, spec, self.inputs.facts.nodes.as_deref(), wanted)
+            .await
+            .map(drop)
+    }
+
+    /// The commit: one request makes `spec` the seed. A plain `load` only tells its replicas what to serve.
+    pub async fn record(&self, spec: &SeedSpec) -> Result<()> {
+        let (session, Objects { record, revision, .. }) = (self.session, objects(spec));
+        if !self.inputs.options.is_lasting() {
+            return session
+                .log
+                .apply(&objects::unfinished_record(spec, &revision, objects::wanted(spec)))
+                .await
+                .map(drop);
+        }
+        let has_happened = async {
+            Some(session.api.get_object(&record.key()).await.ok()?.is_some_and(|live| record.is_met_by(&live)))
+        };
+        session.commit(async { session.log.apply(&record).await.map(drop) }, has_happened).await
+    }
+
+    /// What looks after the seed with no CLI running. `ledger` is its mirror's.
+    pub async fn rest(&self, spec: &mut SeedSpec, ledger: Option<&Ledger>) -> Result<()> {
+        let (Self { session, inputs, payload }, objects) = (*self, objects(spec));
+        let Session { api, seed, log, events, .. } = session;
+        // Their number may have been lowered to what could be had.
+        for workload in &objects.workloads {
+            log.apply(workload).await?;
+        }
+        for File { object, .. } in objects.injectors.iter().chain(&objects.payload) {
+            let live = inputs.running.inventory.objects.get(&object.key());
+            if let Some(patch) = live.and_then(|live| ownership::patch_to_relabel(&object.metadata, &live.metadata)) {
+                log.merge(&object.key(), patch).await?;
+            }
+        }
+        self.budget(spec, objects.budget).await?;
+        for joiner in ledger.map(|ledger| mirror::joiners(spec, ledger, inputs.facts.known_nodes())).unwrap_or_default()
+        {
+            log.apply(&Object::from(&joiner))
+                .await
+                .map_err(|failure| failure.about("nodes that join later will not get the mirror"))?;
+        }
+        if !spec.may_have_network_policy && !spec.is_pinned() {
+            events.warning("you may not manage NetworkPolicies, so one that denies by default would block pulls");
+        }
+        let images = match &inputs.content.images[..] {
+            [] if spec.keep.is_some() => inspect::status(api, seed).await?.images,
+            known => known.into(),
+        };
+        keep::start(session, &payload.injectors, spec, inputs, &images).await
+    }
+
+    /// A seed does without one that it may not have, and its record then says so.
+    async fn budget(&self, spec: &mut SeedSpec, budget: Option<Object>) -> Result<()> {
+        let Session { log, events, .. } = self.session;
+        let loss = "the seed has no PodDisruptionBudget, so a drain does not wait for its last full replica";
+        let Some(budget) = budget else {
+            objects::needs_budget(spec)
+                .then(|| events.warning(format!("{loss}: you may not manage one; docs/rbac/ has the role")));
+            return Ok(());
+        };
+        match log.apply(&budget).await {
+            Err(Failure { fault: Fault::Refused(_), problem, .. }) => {
+                events.warning(format!("{loss}: {}", problem.message))
+            }
+            outcome => return outcome.map(drop),
+        }
+        spec.may_have_budget = false;
+        let Objects { record, account, .. } = objects(spec);
+        log.apply(&record).await?;
+        log.apply(&account).await.map(drop)
+    }
+
+    /// Gives the running seed the temporary replicas of a `load`. The undo log takes them back.
+    pub async fn spread(&self, spec: &SeedSpec) -> Result<()> {
+        let Some((old, spread)) = self.inputs.running.finished().zip(spec.spread.as_ref()) else { return Ok(()) };
+        let (all, near) = (
+            spread.replicas + spec.replicas,
+            SeedSpec { spread: spec.spread.clone(), prefers_own_node: spec.prefers_own_node, ..old.spec.clone() },
+        );
+        self.session.events.step(format!("Spreading the seed over {all} nodes"));
+        let objects = objects(&near);
+        run::upload_injectors(self.session, &self.payload.injectors, Settings::of(&near), [near.placement.arch])
+            .await?;
+        for object in objects.service.iter().chain(&objects.spread) {
+            self.session.log.apply(object).await?;
+        }
+        let is_added = |pod: &Pod| pod.metadata.label(GROUP) == objects.spread.as_ref().map(|own| own.metadata.name());
+        start::several(self.session, &objects, spread.replicas, is_added, |pod| pod.is_ready()).await.map(drop)
+    }
+}

@@ -1,0 +1,106 @@
+//! Where a seed's objects in the cluster differ from its record.
+
+use super::objects::objects;
+use crate::cluster::k8s::{Key, Kind, Object, PodState, ownership};
+use crate::cluster::model::{self, Component, Exposure, OwnPod, REVISION, Record, Running, node_port};
+use crate::cluster::pods::diagnose;
+use crate::problem::Problem;
+use std::collections::{BTreeMap, BTreeSet};
+
+const MAX_LISTED: usize = 5;
+
+/// How the cluster differs from the objects of a record.
+#[derive(Default)]
+pub struct Drift {
+    pub missing: Vec<Key>,
+    /// They lack something that we state, have a label that we have dropped, or are being deleted.
+    pub changed: Vec<Key>,
+    pub left_over: Vec<Key>,
+}
+
+/// Another release would make other objects of the same spec, so its seed is compared only by their names.
+pub fn drift(record: &Record, running: &Running) -> Drift {
+    let (objects, inventory) = (objects(&record.spec), &running.inventory);
+    let volumes = BTreeMap::from_iter(running.volumes.iter().map(|own| (Key::of(own), Object::from(own))));
+    let live = |key: &Key| inventory.objects.get(key).or(volumes.get(key));
+    let is_unseen = |key: &Key| {
+        inventory.hidden.contains(&key.kind) || (record.is_of_an_earlier_release() && *key == objects.record.key())
+    };
+    let keys = objects.keys();
+    let mut drift = Drift {
+        missing: keys.iter().filter(|key| !is_unseen(key) && live(key).is_none()).cloned().collect(),
+        ..Default::default()
+    };
+    if record.is_of_an_earlier_release() {
+        return drift;
+    }
+    for (wanted, file) in objects.in_order() {
+        let Some(live) = live(&wanted.key()) else { continue };
+        let has_other_address = live
+            .typed()
+            .is_some_and(|own| record.spec.service_ip.is_some_and(|known| model::cluster_ip(&own) != Some(known)));
+        let is_met = (file.is_some() || wanted.is_met_by(live))
+            && ownership::patch_to_relabel(&wanted.metadata, &live.metadata).is_none();
+        drift.changed.extend((!is_met || live.is_terminating() || has_other_address).then(|| wanted.key()));
+    }
+    // Pods and Leases belong to a run that may be under way, and the joiners follow the ledger.
+    let is_left_over = |own: &&Object| {
+        !matches!(own.kind, Kind::Pod | Kind::Lease)
+            && !Component::Joiner.includes(&own.metadata)
+            && !own.is_terminating()
+            && !keys.contains(&own.key())
+    };
+    // Whoever applies a rendered seed may keep its older chunks.
+    drift.left_over =
+        inventory.objects.values().filter(is_left_over).filter(|_| !record.spec.is_rendered).map(Object::key).collect();
+    drift
+}
+
+impl Drift {
+    pub fn problems(&self) -> Vec<Problem> {
+        let all = [
+            (
+                if let [Key { kind: Kind::Service, .. }] = &self.missing[..] {
+                    "its Service is gone"
+                } else {
+                    "some of its objects are gone"
+                },
+                &self.missing,
+            ),
+            ("some of its objects were changed, or are being deleted", &self.changed),
+            ("it has objects of a run that is under way, or was cut short", &self.left_over),
+        ];
+        let problem = |(message, keys): (&str, &Vec<Key>)| {
+            Problem::new(message).details(keys.iter().take(MAX_LISTED).map(Key::to_string))
+        };
+        all.into_iter().map(problem).filter(|problem| !problem.details.is_empty()).collect()
+    }
+}
+
+/// Whether all that leads from the nodes to the record's pods is there.
+pub fn leads_to_the_replicas(record: &Record, running: &Running) -> bool {
+    let relays = broken_pods(record, running, &[Component::Relay, Component::Mirror], "");
+    let is_on_the_way = |key: &Key| matches!(key.kind, Kind::Service | Kind::DaemonSet);
+    !leads_elsewhere(record, running) && !drift(record, running).missing.iter().any(is_on_the_way) && relays.is_none()
+}
+
+/// Whether a run has pointed the Service at another pod or port.
+pub fn leads_elsewhere(record: &Record, running: &Running) -> bool {
+    let Some(service) = &running.service else { return false };
+    let revision = service.spec.as_ref().and_then(|spec| spec.selector.as_ref()?.get(REVISION));
+    let is_moved = node_port(service) != (record.spec.exposure == Exposure::NodePort).then_some(record.spec.port);
+    revision.is_some_and(|own| *own != record.revision) || is_moved
+}
+
+pub fn broken_pods(record: &Record, running: &Running, components: &[Component], message: &str) -> Option<Problem> {
+    let pods = components.iter().flat_map(|component| running.pods_of(*component));
+    if components.contains(&Component::Relay) && record.spec.exposure != Exposure::NodePort && pods.clone().count() == 0
+    {
+        return Some(Problem::new("its relays are gone"));
+    }
+    let broken = pods.filter(|pod| !pod.is_ready()).map(|pod| {
+        let stuck = diagnose::pod(&record.spec.seed, pod, &[]).map(|stuck| stuck.failure.problem.message);
+        format!("{}: {}", pod.node().unwrap_or(pod.name()), stuck.unwrap_or("it is not ready".into()))
+    });
+    Some(Problem::new(message).details(BTreeSet::from_iter(broken))).filter(|problem| !problem.details.is_empty())
+}

@@ -1,0 +1,121 @@
+//! How a seed is doing, by its own word.
+
+use super::health::{Findings, NodeCheck, Replica, Trouble};
+use super::missing::Missing;
+use crate::cluster::api::{Api, Filter, unless_forbidden};
+use crate::cluster::k8s::{Kind, PodState};
+use crate::cluster::mirror::{Instructions, manual};
+use crate::cluster::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedSpec};
+use crate::cluster::storage::Folder;
+use crate::cluster::survey::{Doing, Served, ask, nodes, running};
+use crate::images::Summary;
+use crate::problem::Problem;
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod};
+use ociseed_registry::http::{MAX_MISSING_NAMES, MISSING_PATH};
+use std::time::Duration;
+
+const ANSWER_PATIENCE: Duration = Duration::from_secs(15);
+const PODS_AT_ONCE: usize = 16;
+
+pub struct Status {
+    pub spec: SeedSpec,
+    pub mirror: Option<Ledger>,
+    /// That of the best replica.
+    pub node: Option<String>,
+    /// What it serves now. Empty if it does not answer.
+    pub images: Vec<Summary>,
+    pub replicas: Vec<Replica>,
+    /// The names that were asked for and that it does not have, the most wanted first.
+    pub missing: Vec<Missing>,
+    /// Only where each node was asked to pull.
+    pub nodes: Option<Vec<NodeCheck>>,
+    /// What the operator is to apply, for a manual mirror.
+    pub instructions: Vec<Instructions>,
+    /// A mirror waits for its first pull.
+    pub unproved: Option<Trouble>,
+    /// All others.
+    pub problems: Vec<Trouble>,
+}
+
+impl Status {
+    /// None if it is healthy.
+    pub fn troubles(&self) -> Vec<&Trouble> {
+        self.problems.iter().chain(&self.unproved).collect()
+    }
+
+    /// All problems as one error.
+    pub fn trouble(&self) -> Option<Problem> {
+        let mut all = Vec::from_iter(self.troubles().into_iter().map(Trouble::with_hint));
+        let problem = all.pop().map(|last| Problem::all(all, last))?;
+        Some(Problem { message: format!("the seed {} is unhealthy: {}", self.spec.seed, problem.message), ..problem })
+    }
+}
+
+pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
+    let running = running(api, seed).await?.readable(seed)?;
+    // The survey does without what is forbidden, so ask again for the API server's own words.
+    if running.inventory.hidden.contains(&Kind::ConfigMap) {
+        api.get::<ConfigMap>(&Record::key(seed).name).await.doing("read the seed")?;
+    }
+    let record = running.record.as_ref().ok_or_else(|| no_seed(seed, &running))?;
+    if running.inventory.hidden.contains(&Kind::Pod) {
+        api.list::<Pod>(&Filter::labels(seed.selector())).await.doing("list the seed's pods")?;
+    }
+    let (spec, pods) = (&record.spec, Vec::from_iter(running.replicas()));
+    let answers = stream::iter(&pods).map(async |pod| match pod.is_running() && !running.is_stranded(pod) {
+        true => {
+            let served = ask(api, pod, spec, ANSWER_PATIENCE).await?;
+            Ok(Served { missing: ask_missing(api, pod, spec).await, ..served })
+        }
+        false => Err(String::new()),
+    });
+    let answers: Vec<_> = answers.buffered(PODS_AT_ONCE).collect().await;
+    let events = match pods.iter().filter(|pod| pod.is_ready()).count() < spec.replicas as usize {
+        true => unless_forbidden(api.list::<Event>(&Filter::fields("type=Warning")).await).doing("list the events")?,
+        false => None,
+    };
+    let nodes = if running.ledger.is_some() || spec.folders().is_some() || !running.volumes.is_empty() {
+        nodes(api).await?
+    } else {
+        None
+    };
+    let findings = Findings {
+        record,
+        running: &running,
+        answers: Vec::from_iter(pods.into_iter().zip(answers)),
+        events: Vec::from_iter(events.iter().flatten()),
+        nodes: &nodes.unwrap_or_default(),
+    };
+    let (node, images) = findings.best().map(|(pod, served)| (pod, served.images.clone())).unzip();
+    Ok(Status {
+        spec: spec.clone(),
+        node: node.or(running.pod()).and_then(|pod| pod.node()).map(String::from),
+        mirror: running.ledger.clone(),
+        images: images.unwrap_or_default(),
+        replicas: findings.replicas(),
+        missing: findings.missing(),
+        nodes: None,
+        instructions: manual::instructions(spec, running.ledger.as_ref(), findings.nodes),
+        unproved: findings.unproved(),
+        problems: findings.problems(),
+    })
+}
+
+pub fn no_seed(seed: &Seed, running: &Running) -> Problem {
+    let (problem, up) = (Problem::new(format!("there is no seed {seed}")), seed.command("up SOURCE…"));
+    let folders = Folder::all_of(&running.volumes, Vec::new());
+    if folders.is_empty() {
+        return problem.hint(format!("start one with {up}, or name it with -n and --name"));
+    }
+    let left =
+        folders.iter().map(|own| format!("an earlier one has left {} on {}", own.full_path(seed), own.host.node));
+    problem.details(left).hint(format!("{up} reuses what is there, and {} empties it", seed.command("down")))
+}
+
+/// The first release's pods keep no such list.
+async fn ask_missing(api: &Api, pod: &Pod, spec: &SeedSpec) -> String {
+    let request = api.tunnels.get(pod.name(), spec.pod_port(), MISSING_PATH, MAX_MISSING_NAMES << 10);
+    let text = tokio::time::timeout(ANSWER_PATIENCE, request).await.ok().and_then(Result::ok).unwrap_or_default();
+    String::from_utf8_lossy(&text).into_owned()
+}

@@ -1,0 +1,12 @@
+//! A payload that travels through `exec`: the replicas that take it, and how they pass it on.
+
+mod allowance;
+mod delivery;
+mod fill;
+mod frames;
+mod holdings;
+mod resume;
+
+pub use allowance::Allowance;
+pub use delivery::{Delivery, Goal};
+pub use fill::Fill;

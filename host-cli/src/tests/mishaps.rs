@@ -1,0 +1,236 @@
+//! Each mishap strikes each step of each command, in the scripted cluster.
+
+use super::case::{images, seed};
+use super::run::{Flags, LABELLED, MIRRORED, PLAIN, RELAYED, Run, STREAM, TEMPORARY, contents, is_change, seeded};
+use super::scripted::{Call, Cluster, Verdict};
+use crate::cluster::model::{Fault, Result};
+use crate::cluster::seed::inspect;
+use crate::images::{Images, edit};
+use crate::interrupt::Interrupted;
+use ociseed_registry::name::ImageName;
+use std::collections::BTreeSet;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+#[derive(Clone, Copy)]
+enum Job {
+    Up(Flags),
+    Add,
+    Rm,
+    Repair,
+}
+
+impl Job {
+    /// What the seed is to serve afterwards.
+    fn images(self) -> Images {
+        let mut other = images("other");
+        other.named[0].name = ImageName::full("a.io/other:1").unwrap();
+        match self {
+            Self::Up(_) => images("new"),
+            Self::Add => edit::merge(images("old"), other),
+            Self::Rm | Self::Repair => images("old"),
+        }
+    }
+
+    fn start(self, cluster: &Cluster) -> Run {
+        Run::new(cluster, if let Self::Up(flags) = self { flags } else { PLAIN })
+    }
+
+    async fn perform(self, run: &Run) -> Result<()> {
+        match self {
+            Self::Up(_) => run.up(self.images()).await,
+            Self::Add | Self::Rm => run.change(self.images()).await,
+            Self::Repair => run.repair().await,
+        }
+        .map(drop)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Mishap {
+    Refusal,
+    LostAnswer,
+    /// The step has its effect, and then the API server is gone for the rest of the run.
+    Outage,
+    Interrupt,
+    Kill,
+}
+
+/// `setting` gives the cluster as the job finds it.
+fn survives_every_mishap(setting: impl Future<Output = Cluster>, job: Job) {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let (start, steps, whole) = runtime().block_on(async {
+        let cluster = setting.await;
+        sleep(Duration::from_secs(2)).await;
+        let start = cluster.snapshot();
+        cluster.set_rule(|_, _| Verdict::Pass);
+        job.perform(&job.start(&cluster)).await.unwrap();
+        let steps = cluster.state().calls.clone();
+        sleep(Duration::from_secs(2)).await;
+        (start, steps, contents(&cluster))
+    });
+    assert!(steps.len() > 50, "{steps:?}");
+    for mishap in [Mishap::Refusal, Mishap::LostAnswer, Mishap::Outage, Mishap::Interrupt, Mishap::Kill] {
+        // A read leaves the cluster as it was, so to be cut off there is the same as at the next change.
+        let is_telling = |call: &Call| mishap == Mishap::Refusal || is_change(call) || call.resource == "exec";
+        for step in (0..steps.len()).filter(|step| is_telling(&steps[*step])) {
+            runtime().block_on(async { survives(Cluster::start_from(start.clone()), job, mishap, step, &whole).await });
+        }
+    }
+}
+
+/// `whole` is what the cluster holds after the same run with no mishap.
+async fn survives(cluster: Cluster, job: Job, mishap: Mishap, step: usize, whole: &BTreeSet<String>) {
+    let (before, old_index, new_index) = (contents(&cluster), cluster.served(), Some(job.images().index()));
+    let (run, (kill, mut killed), mut seen) = (job.start(&cluster), watch::channel(()), 0..);
+    let interrupt = run.interrupt.clone();
+    cluster.set_rule(move |_, _| match (seen.next().unwrap().cmp(&step), mishap) {
+        (std::cmp::Ordering::Greater, Mishap::Outage) => Verdict::Status(503),
+        (std::cmp::Ordering::Equal, Mishap::Refusal) => Verdict::Status(403),
+        (std::cmp::Ordering::Equal, Mishap::LostAnswer | Mishap::Outage) => Verdict::LoseAnswer,
+        (std::cmp::Ordering::Equal, Mishap::Interrupt) => {
+            (interrupt.send_replace(Some(Interrupted::ByUser)), Verdict::Pass).1
+        }
+        (std::cmp::Ordering::Equal, Mishap::Kill) => (kill.send_replace(()), Verdict::Pass).1,
+        _ => Verdict::Pass,
+    });
+    let outcome = tokio::select! {
+        biased;
+        _ = killed.changed() => None,
+        outcome = job.perform(&run) => Some(outcome.map_err(|failure| failure.fault)),
+    };
+    let (said, call) = (run.said(), cluster.state().calls.get(step).cloned());
+    drop(run);
+    cluster.set_rule(|_, _| Verdict::Pass);
+    sleep(Duration::from_secs(2)).await;
+
+    let case = format!("{mishap:?} at step {step}, {call:?}, gave {outcome:?}:\n{said}");
+    let (served, left) = (cluster.served(), contents(&cluster));
+    let is_clean = !said.contains("not everything could be cleaned up");
+    match &outcome {
+        Some(Ok(())) => assert!(
+            served == new_index && (left == *whole || !is_clean || mishap == Mishap::Refusal),
+            "{case}\n{:#?}",
+            left.symmetric_difference(whole)
+        ),
+        Some(Err(_)) if said.contains("the new seed serves") || said.contains("has replaced the old one") => {
+            assert!(served == new_index, "{case}")
+        }
+        Some(Err(_)) if is_clean && !said.contains("either the old or the new") => {
+            assert!(served == old_index && left == before, "{case}\n{:#?}", left.symmetric_difference(&before))
+        }
+        // The run could not end in order. Pulls get one whole seed, and the old pod is there unless the new seed is.
+        _ => {
+            assert!(old_index.is_none() || served == old_index || served == new_index, "{case}");
+            let is_new = inspect::status(&cluster.api("site"), &seed()).await.is_ok_and(|status| {
+                status.node.is_some()
+                    && status.spec.index == new_index.as_deref().map(ociseed_registry::digest::Digest::of)
+            }) && served == new_index;
+            let has_old = cluster.state().nodes.volumes.values().any(|volume| volume.index == old_index);
+            let is_in_doubt = outcome.is_none() || said.contains("either the old or the new");
+            assert!(old_index.is_none() || has_old || (is_new && is_in_doubt), "{case}");
+        }
+    }
+    assert!(!said.contains("goes on serving") || served == old_index, "{case}");
+    match mishap {
+        Mishap::LostAnswer => assert!(outcome == Some(Ok(())) && is_clean, "{case}"),
+        Mishap::Interrupt => assert!(matches!(outcome, Some(Ok(()) | Err(Fault::Interrupted))) && is_clean, "{case}"),
+        _ => {}
+    }
+
+    if is_clean && outcome.is_some() && ["either the old", "the new seed"].iter().all(|words| !said.contains(words)) {
+        return;
+    }
+    // Wherever a run was killed, the seed comes back from its volumes or chunks, and can be repaired with no sources.
+    let lasts = before.iter().any(|own| own.starts_with("images on") || own.contains("-chunk-"));
+    if mishap == Mishap::Kill && lasts {
+        let pods = cluster.state().store.all("pods");
+        pods.iter().for_each(|pod| cluster.state().store.remove("pods", pod));
+        sleep(Duration::from_secs(2)).await;
+        let repair = Job::Repair.start(&cluster);
+        assert!(repair.repair().await.is_ok(), "{case}\nand a repair:\n{}", repair.said());
+        let trouble = inspect::status(&cluster.api("site"), &seed()).await.unwrap().trouble();
+        assert!(trouble.is_none() && [&old_index, &new_index].contains(&&cluster.served()), "{case}\n{trouble:?}");
+    }
+    let again = job.start(&cluster);
+    assert!(job.perform(&again).await.is_ok(), "{case}\nand then:\n{}", again.said());
+    sleep(Duration::from_secs(2)).await;
+    // A refusal can rule out an exposure, and the seed then keeps the next.
+    let is_whole = contents(&cluster) == *whole || (mishap == Mishap::Refusal && outcome == Some(Ok(())));
+    assert!(
+        cluster.served() == new_index && is_whole,
+        "{case}\nand then:\n{:#?}",
+        contents(&cluster).symmetric_difference(whole)
+    );
+}
+
+#[test]
+fn a_first_up_with_configmaps_survives_every_mishap() {
+    survives_every_mishap(async { Cluster::start() }, Job::Up(PLAIN));
+}
+
+#[test]
+fn a_first_up_with_a_stream_and_a_mirror_survives_every_mishap() {
+    survives_every_mishap(
+        async { Cluster::start() },
+        Job::Up(|options| [STREAM, MIRRORED].iter().for_each(|flags| flags(options))),
+    );
+}
+
+#[test]
+fn a_replacement_with_another_exposure_survives_every_mishap() {
+    survives_every_mishap(seeded(PLAIN), Job::Up(RELAYED));
+}
+
+#[test]
+fn a_stream_to_the_pod_that_serves_survives_every_mishap() {
+    survives_every_mishap(seeded(STREAM), Job::Up(MIRRORED));
+}
+
+#[test]
+fn a_stream_to_a_new_pod_survives_every_mishap() {
+    survives_every_mishap(seeded(STREAM), Job::Up(LABELLED));
+    survives_every_mishap(seeded(TEMPORARY), Job::Up(LABELLED));
+}
+
+#[test]
+fn a_move_from_temporary_storage_to_the_nodes_survives_every_mishap() {
+    survives_every_mishap(
+        seeded(TEMPORARY),
+        Job::Up(|options| options.request.storage = Some(crate::cluster::model::StorageChoice::Auto)),
+    );
+}
+
+#[test]
+fn add_survives_every_mishap() {
+    [PLAIN, STREAM].into_iter().for_each(|flags| survives_every_mishap(seeded(flags), Job::Add));
+}
+
+#[test]
+fn rm_survives_every_mishap() {
+    for flags in [PLAIN, STREAM] {
+        let with_two = async {
+            let cluster = seeded(flags).await;
+            Job::Add.perform(&Job::Add.start(&cluster)).await.unwrap();
+            cluster
+        };
+        survives_every_mishap(with_two, Job::Rm);
+    }
+}
+
+#[test]
+fn repair_survives_every_mishap() {
+    for (flags, resource, name) in
+        [(PLAIN, "deployments", "seed"), (STREAM, "configmaps", "seed-record"), (STREAM, "nodes", "node2")]
+    {
+        let damaged = async {
+            let cluster = Cluster::of(3);
+            Run::new(&cluster, flags).up(images("old")).await.unwrap();
+            cluster.delete(resource, name);
+            cluster.state().nodes.volumes.retain(|node, _| node != name);
+            cluster
+        };
+        survives_every_mishap(damaged, Job::Repair);
+    }
+}
