@@ -64,7 +64,8 @@ fn a_seed_outlives_a_drain_and_power_cuts() {
         status()["problems"].to_string().contains("no longer needs").then_some(())
     });
     cluster.seed_pods("ociseed");
-    cluster.ociseed("repair").ok();
+    // A kubelet that has just booted may take back its first word that it is ready.
+    eventually("a repair to reach that node", || cluster.ociseed("repair").outcome().is_ok().then_some(()));
     assert_eq!(cluster.blobs_on(&dead, "ociseed"), Some([].into()));
     eventually("the seed to be whole", || (status()["healthy"] == true).then_some(()));
     assert_eq!((cluster.run_after_move(&dead, &image).as_str(), pods()), ("streamed", before));

@@ -2,13 +2,13 @@
 
 use super::case::{images, seed};
 use super::run::{Flags, LABELLED, MIRRORED, PLAIN, RELAYED, Run, STREAM, TEMPORARY, contents, is_change, seeded};
-use super::scripted::{Call, Cluster, Verdict};
+use super::scripted::{Cluster, Verdict};
 use crate::cluster::model::{Fault, Result};
 use crate::cluster::seed::inspect;
 use crate::images::{Images, edit};
 use crate::interrupt::Interrupted;
 use ociseed_registry::name::ImageName;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -50,6 +50,7 @@ impl Job {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mishap {
     Refusal,
+    /// It strikes the first try of every change in one run.
     LostAnswer,
     /// The step has its effect, and then the API server is gone for the rest of the run.
     Outage,
@@ -71,24 +72,48 @@ fn survives_every_mishap(setting: impl Future<Output = Cluster>, job: Job) {
         (start, steps, contents(&cluster))
     });
     assert!(steps.len() > 50, "{steps:?}");
-    for mishap in [Mishap::Refusal, Mishap::LostAnswer, Mishap::Outage, Mishap::Interrupt, Mishap::Kill] {
-        // A read leaves the cluster as it was, so to be cut off there is the same as at the next change.
-        let is_telling = |call: &Call| mishap == Mishap::Refusal || is_change(call) || call.resource == "exec";
-        for step in (0..steps.len()).filter(|step| is_telling(&steps[*step])) {
-            runtime().block_on(async { survives(Cluster::start_from(start.clone()), job, mishap, step, &whole).await });
+    let (mut met, mut mended) = (BTreeMap::<_, usize>::new(), BTreeSet::new());
+    let mut strike = |mishap, step| {
+        runtime().block_on(async {
+            survives(Cluster::start_from(start.clone()), job, mishap, step, &whole, &mut mended).await
+        })
+    };
+    strike(Mishap::LostAnswer, 0);
+    for (step, call) in steps.iter().enumerate() {
+        let times = met.entry((&call.verb, &call.resource, &call.name)).and_modify(|times| *times += 1).or_default();
+        if is_change(call) || call.resource == "exec" {
+            [Mishap::Refusal, Mishap::Outage, Mishap::Interrupt, Mishap::Kill]
+                .into_iter()
+                .for_each(|mishap| strike(mishap, step));
+        } else if *times == 0 {
+            // A read leaves the cluster as it was, so to be cut off there is the same as at the next change.
+            strike(Mishap::Refusal, step);
         }
     }
 }
 
-/// `whole` is what the cluster holds after the same run with no mishap.
-async fn survives(cluster: Cluster, job: Job, mishap: Mishap, step: usize, whole: &BTreeSet<String>) {
+/// `whole` is what the cluster holds after the same run with no mishap. `mended` are the states that a later run has overcome.
+async fn survives(
+    cluster: Cluster,
+    job: Job,
+    mishap: Mishap,
+    step: usize,
+    whole: &BTreeSet<String>,
+    mended: &mut BTreeSet<BTreeSet<String>>,
+) {
     let (before, old_index, new_index) = (contents(&cluster), cluster.served(), Some(job.images().index()));
     let (run, (kill, mut killed), mut seen) = (job.start(&cluster), watch::channel(()), 0..);
     let interrupt = run.interrupt.clone();
-    cluster.set_rule(move |_, _| match (seen.next().unwrap().cmp(&step), mishap) {
+    let mut tried = BTreeSet::new();
+    cluster.set_rule(move |call, _| match (seen.next().unwrap().cmp(&step), mishap) {
+        (_, Mishap::LostAnswer)
+            if (is_change(call) || call.resource == "exec") && tried.insert(format!("{call:?}")) =>
+        {
+            Verdict::LoseAnswer
+        }
         (std::cmp::Ordering::Greater, Mishap::Outage) => Verdict::Status(503),
         (std::cmp::Ordering::Equal, Mishap::Refusal) => Verdict::Status(403),
-        (std::cmp::Ordering::Equal, Mishap::LostAnswer | Mishap::Outage) => Verdict::LoseAnswer,
+        (std::cmp::Ordering::Equal, Mishap::Outage) => Verdict::LoseAnswer,
         (std::cmp::Ordering::Equal, Mishap::Interrupt) => {
             (interrupt.send_replace(Some(Interrupted::ByUser)), Verdict::Pass).1
         }
@@ -142,9 +167,12 @@ async fn survives(cluster: Cluster, job: Job, mishap: Mishap, step: usize, whole
     if is_clean && outcome.is_some() && ["either the old", "the new seed"].iter().all(|words| !said.contains(words)) {
         return;
     }
-    // Wherever a run was killed, the seed comes back from its volumes or chunks, and can be repaired with no sources.
+    if !mended.insert(left) {
+        return;
+    }
+    // Wherever a run was cut off, the seed comes back from its volumes or chunks, and can be repaired with no sources.
     let lasts = before.iter().any(|own| own.starts_with("images on") || own.contains("-chunk-"));
-    if mishap == Mishap::Kill && lasts {
+    if matches!(mishap, Mishap::Kill | Mishap::Outage) && lasts {
         let pods = cluster.state().store.all("pods");
         pods.iter().for_each(|pod| cluster.state().store.remove("pods", pod));
         sleep(Duration::from_secs(2)).await;
