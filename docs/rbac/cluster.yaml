@@ -7,14 +7,13 @@ rules:
   # Optional: tells free capacity, and which images need a pull secret.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
-# `rm` refuses unless it can see that no workload names the image.
+# `rm`, `prune` and `down` stop unless they can see what needs an image. That takes in every custom resource, and Helm keeps
+# its releases in Secrets. So this role reads all Secrets: give it to admins only.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: ociseed-workloads}
 rules:
-  - {apiGroups: [""], resources: [pods, replicationcontrollers], verbs: [list]}
-  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [list]}
-  - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list]}
+  - {apiGroups: ["*"], resources: ["*"], verbs: [list]}
 ---
 # `down` deletes the namespace only if it may also list everything in it, and so can tell that it is empty.
 apiVersion: rbac.authorization.k8s.io/v1

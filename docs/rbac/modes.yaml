@@ -1,12 +1,6 @@
 # What each mode adds to ociseed-seed. Bind these in the seed's namespace too.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: ociseed-via-secret}
-rules:
-  - {apiGroups: [""], resources: [secrets], verbs: [get, list, create, patch, delete]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
 metadata: {name: ociseed-via-stream}
 rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}

@@ -3,13 +3,13 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: ociseed-seed}
 rules:
-  - {apiGroups: [""], resources: [configmaps, serviceaccounts, services], verbs: [get, list, create, patch, update, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [""], resources: [configmaps, secrets, serviceaccounts, services], verbs: [get, list, create, patch, update, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, create, patch, update, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch, update, delete]}
   # For `status`. With it, `up` also sees at once that a running seed's node is alive.
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
-  # Optional: lets pulls into a namespace that denies by default.
+  # Optional: lets the nodes' pulls into a namespace that denies by default.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, create, patch, update, delete]}
   # Optional: explains more of the ways in which a seed gets stuck, and sooner.
   - {apiGroups: [""], resources: [events, resourcequotas], verbs: [list, watch]}

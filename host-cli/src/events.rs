@@ -1,8 +1,9 @@
 //! What the stages report while they work. Only the command layer decides how it is shown.
 
-use crate::problem::Failures;
+use crate::problem::{Failures, Problem};
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
+use tokio::sync::oneshot;
 
 #[derive(Debug)]
 pub enum Event {
@@ -17,6 +18,8 @@ pub enum Event {
     Warning(String),
     /// `--keep-going` goes on without these. The run then fails at its end.
     LeftOut(Failures),
+    /// Something is about to be lost. The answer is dropped if there is nobody to ask.
+    Question(String, oneshot::Sender<bool>),
     /// Shown with `--verbose`.
     Detail(String),
 }
@@ -64,6 +67,26 @@ impl Events {
 
     pub fn warning(&self, text: impl Into<String>) {
         self.0(Event::Warning(text.into()));
+    }
+
+    /// Returns if the `loss` has no details, `is_confirmed` by a flag, or the user agrees to it.
+    pub async fn confirm(&self, loss: Problem, is_confirmed: bool) -> Result<(), Problem> {
+        if loss.details.is_empty() {
+            return Ok(());
+        }
+        if is_confirmed {
+            self.warning(Problem { hints: Vec::new(), ..loss }.to_string());
+            return Ok(());
+        }
+        let (sender, answer) = oneshot::channel();
+        self.0(Event::Question(loss.to_string(), sender));
+        match answer.await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Problem::new("nothing was changed")),
+            Err(_) => {
+                Err(loss.hint("nothing was changed, since there is no terminal to ask on; --yes goes on all the same"))
+            }
+        }
     }
 
     pub fn left_out(&self, failures: Failures) {

@@ -17,6 +17,7 @@ mod interrupt;
 mod loopback;
 mod manifests;
 mod pack;
+mod private_socket;
 mod problem;
 mod remote;
 mod runtime;

@@ -8,11 +8,14 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 use tempfile::TempDir;
 
+const PARTIAL: &str = ".ociseed-partial-";
 const NAMES_SHOWN: usize = 10;
 
 /// Dropping it removes what was written.
 pub struct Staging<'a> {
     folder: TempDir,
+    /// Its lock tells other runs that this one is alive.
+    _lock: Option<fs::File>,
     target: Target<'a>,
     made_parents: MadeParents,
 }
@@ -56,9 +59,11 @@ impl<'a> Staging<'a> {
         let made_parents =
             MadeParents(parent.ancestors().take_while(|folder| !folder.exists()).map(Into::into).collect());
         fs::create_dir_all(parent).with_context(unwritable)?;
-        let folder =
-            tempfile::Builder::new().prefix(".ociseed-partial-").tempdir_in(parent).with_context(unwritable)?;
-        Ok(Self { folder, target, made_parents })
+        // No other run may look at the new folder before it is locked.
+        let _turn = fs::File::open(parent).and_then(|own| own.lock().map(|()| own));
+        remove_abandoned(parent);
+        let folder = tempfile::Builder::new().prefix(PARTIAL).tempdir_in(parent).with_context(unwritable)?;
+        Ok(Self { _lock: locked(folder.path()), folder, target, made_parents })
     }
 
     pub fn path(&self) -> &Path {
@@ -94,6 +99,20 @@ impl Target<'_> {
             bail!(problem.details(foreign.iter().take(NAMES_SHOWN).map(|name| format!("it has {name}")).chain(more)));
         }
         Ok(true)
+    }
+}
+
+fn locked(folder: &Path) -> Option<fs::File> {
+    fs::File::open(folder).ok().filter(|own| own.try_lock().is_ok())
+}
+
+/// What killed runs have left. A folder that `replace` has put aside is whole, and may be the only copy.
+fn remove_abandoned(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let is_partial = entry.file_name().to_string_lossy().starts_with(PARTIAL) && entry.path().extension().is_none();
+        if is_partial && entry.file_type().is_ok_and(|kind| kind.is_dir()) && locked(&entry.path()).is_some() {
+            drop(fs::remove_dir_all(entry.path()));
+        }
     }
 }
 

@@ -39,6 +39,7 @@ pub enum Command {
     Relay {
         listen: SocketAddr,
         seeds: Vec<SocketAddr>,
+        access: Option<PathBuf>,
     },
     Sleep,
     Receive {
@@ -65,6 +66,8 @@ pub struct Serve {
     pub probe: Probe,
     /// It has other replicas, to which pulls move when it stops.
     pub lingers: bool,
+    /// The file that says who may read. Without one, everybody may.
+    pub access: Option<PathBuf>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -94,6 +97,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
     let (mut chunks, mut data, mut sha256, mut listen, mut wanted) = (None, None, None, None, None);
     let (mut quiet, mut stream, mut holds_back, mut probe) = (false, false, false, Probe::Absent);
     let (mut lingers, mut socket, mut seed, mut words) = (false, None, None, Vec::new());
+    let mut access = None;
     while let Some(argument) = parser.next().map_err(describe)? {
         match argument {
             Arg::Short('h') | Arg::Long("help") => return Ok(Command::Help),
@@ -103,6 +107,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
             Arg::Long("stream") => stream = true,
             Arg::Long("hold-back") => holds_back = true,
             Arg::Long("wanted") => wanted = Some(parser.value().map_err(describe)?.into()),
+            Arg::Long("access") => access = Some(parser.value().map_err(describe)?.into()),
             Arg::Long("socket") => socket = Some(parser.value().map_err(describe)?.into()),
             Arg::Long("seed") => seed = Some(parser.value().map_err(describe)?.to_string_lossy().into_owned()),
             Arg::Long("linger") => lingers = true,
@@ -136,6 +141,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
             };
             return Ok(Command::Relay {
                 listen: address(listen)?,
+                access,
                 seeds: hosts.split(',').map(seed).collect::<Result<_, _>>()?,
             });
         }
@@ -158,7 +164,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
         }
         [] => return Err("expected 'serve' or a sha256".into()),
     };
-    Ok(Command::Serve(Serve { payload, listen, quiet, probe, lingers }))
+    Ok(Command::Serve(Serve { payload, listen, quiet, probe, lingers, access }))
 }
 
 /// `rest` is the mirror's address, the hosts to mirror and some settings, or nothing.
@@ -221,7 +227,7 @@ mod tests {
         let payload = Payload::Ours { chunks: "/seed/chunks".into(), data: "/seed/data".into(), sha256: None };
         assert_eq!(
             serve("serve", &|_| None),
-            Ok(Serve { payload, listen: None, quiet: false, probe: Probe::Absent, lingers: false })
+            Ok(Serve { payload, listen: None, quiet: false, probe: Probe::Absent, lingers: false, access: None })
         );
     }
 

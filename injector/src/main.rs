@@ -1,5 +1,6 @@
 //! The injector: verifies a payload, unpacks it and serves it. Runs as PID 1 in an image that has nothing for it.
 
+mod access;
 mod arguments;
 mod ask;
 mod content;
@@ -26,7 +27,7 @@ fn main() -> ExitCode {
         Ok(Command::Help) => print(arguments::HELP),
         Ok(Command::Version) => print(concat!("ociseed-injector ", env!("CARGO_PKG_VERSION"), "\n")),
         Ok(Command::Serve(options)) => serve::run(options),
-        Ok(Command::Relay { listen, seeds }) => relay::run(listen, seeds),
+        Ok(Command::Relay { listen, seeds, access }) => relay::run(listen, seeds, access),
         Ok(Command::Sleep) => loop {
             std::thread::park();
         },

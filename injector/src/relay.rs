@@ -1,8 +1,11 @@
 //! Forwards a node's loopback port to the seed.
 
+use crate::access;
 use crate::pump::{pump, spawn};
 use ociseed_registry::{http, log};
+use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,21 +17,22 @@ const CONNECT_TRIES: usize = 5;
 /// The seed hangs up on an idle client long before this, unless its node has died.
 const SILENCE: Duration = Duration::from_secs(90);
 
-/// Connections go to each of `seeds` in turn.
-pub fn run(listen: SocketAddr, seeds: Vec<SocketAddr>) -> Result<(), String> {
+/// Connections go to each of `seeds` in turn. `access` is the file with the password.
+pub fn run(listen: SocketAddr, seeds: Vec<SocketAddr>, access: Option<PathBuf>) -> Result<(), String> {
     let listener = http::listen(listen, false).map_err(|cause| format!("cannot listen on {listen}: {cause}"))?;
     seeds.iter().for_each(|seed| log::line(&format!("relaying {listen} to {seed}")));
-    let (places, mut turn) = (Arc::new(seeds), 0);
+    let (places, mut turn, mut login) = (Arc::new(seeds), 0, String::new());
     loop {
         let accepted = (Arc::strong_count(&places) <= MAX_CONNECTIONS).then(|| listener.accept().ok()).flatten();
         let Some((client, _)) = accepted else {
             std::thread::sleep(Duration::from_millis(50));
             continue;
         };
-        let seeds = places.clone();
+        login = access.as_deref().and_then(access::read).map_or(login, |own| own.headers());
+        let (seeds, login) = (places.clone(), login.clone());
         turn = (turn + 1) % seeds.len();
         let _ = spawn(Box::new(move || {
-            if let Err(cause) = connect(&seeds, turn).and_then(|seed| forward(client, seed)) {
+            if let Err(cause) = connect(&seeds, turn).and_then(|seed| forward(client, seed, &login)) {
                 log::line(&format!("cannot reach the seed: {cause}"));
             }
         }));
@@ -43,7 +47,7 @@ fn connect(seeds: &[SocketAddr], turn: usize) -> std::io::Result<TcpStream> {
     outcome
 }
 
-fn forward(client: TcpStream, seed: TcpStream) -> std::io::Result<()> {
+fn forward(client: TcpStream, seed: TcpStream, login: &str) -> std::io::Result<()> {
     let ends = Arc::new([client, seed]);
     for end in ends.iter() {
         end.set_nodelay(true)?;
@@ -51,6 +55,9 @@ fn forward(client: TcpStream, seed: TcpStream) -> std::io::Result<()> {
     }
     let [client, seed] = &*ends;
     seed.set_read_timeout(Some(SILENCE))?;
+    if !login.is_empty() {
+        log_in(seed, login)?;
+    }
     let requests = ends.clone();
     spawn(Box::new(move || {
         let [client, seed] = &*requests;
@@ -59,5 +66,17 @@ fn forward(client: TcpStream, seed: TcpStream) -> std::io::Result<()> {
     }))?;
     pump(&mut &*seed, &mut &*client, 128 << 10);
     ends.iter().for_each(|end| drop(end.shutdown(Shutdown::Both)));
+    Ok(())
+}
+
+/// The answer does not matter. An earlier release's replica needs no login, and any other tells the client if it has failed.
+fn log_in(mut seed: &TcpStream, headers: &str) -> std::io::Result<()> {
+    seed.write_all(["HEAD ", http::LOGIN_PATH, " HTTP/1.1\r\nHost: seed\r\n", headers, "\r\n"].concat().as_bytes())?;
+    let (mut answer, mut size) = ([0; 1024], 0);
+    while !answer[..size].ends_with(b"\r\n\r\n") {
+        size += Some(seed.read(&mut answer[size..])?)
+            .filter(|count| *count > 0)
+            .ok_or(std::io::ErrorKind::UnexpectedEof)?;
+    }
     Ok(())
 }

@@ -1,13 +1,14 @@
 //! Gets the content, and only then listens.
 
 use crate::arguments::{DEFAULT_PORT, Payload, Serve, Streamed};
-use crate::{signals, stream};
+use crate::{access, signals, stream};
 use ociseed_registry::catalog::Catalog;
 use ociseed_registry::http::{self, Replica, Server};
 use ociseed_registry::index::Dialect;
 use ociseed_registry::log;
 use ociseed_registry::payload::{Chunks, unpack};
 use ociseed_registry::probe::Probe;
+use std::path::PathBuf;
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ pub fn run(options: Serve) -> Result<(), String> {
     let (Payload::Stream(Streamed { data, .. }) | Payload::Ours { data, .. } | Payload::Zarfs { data, .. }) =
         &options.payload;
     let data = data.clone();
-    let (catalog, replica) = load(options.payload, options.probe)?;
+    let (catalog, replica) = load(options.payload, options.probe, options.access)?;
     replica.metrics.report_disk_of(&data);
     let listener = match options.listen {
         Some(address) => {
@@ -38,9 +39,13 @@ pub fn run(options: Serve) -> Result<(), String> {
         .map_err(|cause| format!("cannot serve: {cause}"))
 }
 
-fn load(payload: Payload, probe: Probe) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
+fn load(
+    payload: Payload,
+    probe: Probe,
+    access: Option<PathBuf>,
+) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
     let (store, dialect) = match payload {
-        Payload::Stream(streamed) => return stream::listen(streamed, probe),
+        Payload::Stream(streamed) => return stream::listen(streamed, probe, access),
         Payload::Ours { chunks, data, sha256 } => {
             (Chunks::open(Arc::new(chunks), sha256).and_then(|chunks| unpack(&chunks, &data)), Dialect::Ociseed)
         }
@@ -49,5 +54,7 @@ fn load(payload: Payload, probe: Probe) -> Result<(Arc<RwLock<Catalog>>, Arc<Rep
         }
     };
     let catalog = store.and_then(|store| Catalog::new(store, dialect, &probe)).map_err(|cause| cause.to_string())?;
-    Ok((Arc::new(RwLock::new(catalog)), Arc::default()))
+    let replica = Arc::<Replica>::default();
+    access.map_or(Ok(()), |file| access::follow(replica.clone(), file))?;
+    Ok((Arc::new(RwLock::new(catalog)), replica))
 }

@@ -1,6 +1,7 @@
 //! Carries a stream from `exec` to the serving process, over a socket that only the pod can reach. The network port
 //! never takes a write.
 
+use crate::access;
 use crate::arguments::Streamed;
 use crate::content::Content;
 use crate::follow;
@@ -15,7 +16,7 @@ use ociseed_registry::stream::Receiver;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
@@ -25,7 +26,11 @@ const BUFFER_BYTES: usize = 256 << 10;
 const SILENCE: Duration = Duration::from_secs(300);
 
 /// Takes streams from now on. If it `holds_back`, it returns only once there is a payload to serve.
-pub fn listen(streamed: Streamed, probe: Probe) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
+pub fn listen(
+    streamed: Streamed,
+    probe: Probe,
+    access: Option<PathBuf>,
+) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
     let Streamed { data, socket, seed, holds_back, wanted } = streamed;
     volume::keep_private();
     let _ = std::fs::remove_file(&socket);
@@ -36,6 +41,7 @@ pub fn listen(streamed: Streamed, probe: Probe) -> Result<(Arc<RwLock<Catalog>>,
     let empty = Catalog::new(Store::default(), Dialect::Ociseed, &probe).ok().filter(|_| !holds_back);
     let (receiver, catalog) = Receiver::open(&data, probe, seed.as_deref()).map_err(|cause| cause.to_string())?;
     let content = Arc::new(Content::new(receiver));
+    access.map_or(Ok(()), |file| access::follow(content.replica.clone(), file))?;
     catalog.or(empty).map_or_else(|| ociseed_registry::log::line("waiting for a stream"), |own| content.publish(own));
     if let Some(file) = wanted {
         follow::start(content.clone(), file).map_err(failed)?;

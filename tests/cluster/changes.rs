@@ -25,7 +25,7 @@ fn a_stream_gets_only_what_is_new() {
     let run = |layout: &Layout, script: &str| site.cluster.aim(layout.shell(script));
     let export =
         "$OCISEED pack seed://monthly/seed --to backup; $OCISEED pack layout --alias short:1=a.io/kept:1 --to direct";
-    run(&old, &format!("{export}; diff -r backup direct")).ok();
+    run(&old, &format!("{export}; diff -r -x settings.json backup direct")).ok();
     assert_eq!(site.ociseed("status -o json").ok().json()["missing"], json!([]));
     drop(old);
 
@@ -72,20 +72,22 @@ fn a_stream_gets_only_what_is_new() {
         [false, false, true]
     );
 
-    run(&third, "$OCISEED up delta -n monthly").ok().says(&[
+    run(&third, "$OCISEED up delta -n monthly --yes").ok().says(&[
         "names and settings went away",
         APP,
         "--label a",
         "add SOURCE",
     ]);
 
-    // Of two at once, one that began from the same seed as the other must not undo that.
-    let layouts = ["a.io/one:1", "a.io/two:1"].map(|name| Layout::of_data(name, 1000).0);
-    let runs =
-        layouts.each_ref().map(|own| site.ociseed("add --no-probe").arg(own.path()).start()).map(|run| run.wait());
-    let names = site.ociseed("status").ok().stdout;
-    assert_eq!(["a.io/one:1", "a.io/two:1"].map(|name| names.contains(name)), runs.each_ref().map(|run| run.is_ok()));
-    assert!(runs.iter().any(|run| run.is_ok()));
+    let layouts = ["a.io/one:1", "a.io/two:1", "a.io/three:1"].map(|name| Layout::of_data(name, 1000).0);
+    for run in layouts.each_ref().map(|own| site.ociseed("add --no-probe").arg(own.path()).start()) {
+        run.wait().exits(0);
+    }
+    assert_eq!(
+        site.ociseed("status -o json").ok().json()["images"].as_array().unwrap().len(),
+        4,
+        "all that ran at once have landed"
+    );
     site.ociseed("rm third:1 --no-probe").ok();
     site.down("");
 }
@@ -111,7 +113,8 @@ fn a_seed_in_etcd_keeps_its_settings_and_may_outgrow_it() {
     assert_eq!(site.seed_pod()["metadata"]["annotations"]["a"], "b");
     assert_eq!(site.ociseed("rm a.io/large:1 -o json").ok().json()["via"], "stream");
 
-    let served = site.ociseed("up --via secret -o json").arg(app("secret").path()).ok().says(&["IfNotPresent"]).json();
+    let served =
+        site.ociseed("up --via secret --yes -o json").arg(app("secret").path()).ok().says(&["IfNotPresent"]).json();
     let pinned = format!("example.com/team/app@{}", digest(&served["images"][0]));
     site.kubectl(&format!("create deployment pinned --replicas 0 --image {pinned}")).ok();
     add(&app("moved"), "").arg(small.path()).ok().says(&["Deployment outgrown/pinned"]);

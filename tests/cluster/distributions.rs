@@ -125,7 +125,7 @@ fn a_runtimes_settings_are_mended_or_explained() {
     });
     let (objects, before) = (cluster.objects(Some("ociseed")), NODES.map(|node| site.files(node)));
     site.up("").fails(&["_default/hosts.toml", "pass --mirror", &own]).never_says("pinned");
-    assert_eq!(site.up("--mirror --probe all -o json").ok().json()["expose"], "node-port");
+    assert_eq!(site.up("--mirror --probe all -o json").ok().json()["expose"], "host-network");
     NODES.iter().for_each(|node| assert_eq!(cluster.run_on(node, &format!("127.0.0.1:30050/{APP}")), "hello"));
     cluster.down_to(&objects, Some("ociseed"), "");
     assert_eq!(NODES.map(|node| site.files(node)), before);

@@ -14,7 +14,7 @@ pub fn all() -> Vec<Trial> {
 }
 
 const KINDS: &str =
-    "statefulsets,services,configmaps,serviceaccounts,networkpolicies,poddisruptionbudgets,persistentvolumeclaims";
+    "statefulsets,services,configmaps,serviceaccounts,secrets,poddisruptionbudgets,persistentvolumeclaims";
 
 fn any_one_object_may_be_deleted() {
     let site = Site::new("any-object", "restricted");
@@ -32,7 +32,7 @@ fn any_one_object_may_be_deleted() {
         site.cluster.api().delete(&site.cluster.api().path_of(&object)).unwrap();
         let status = site.ociseed("status -o json").fails(&[name_of(&object)]).json();
         assert_eq!(status["problems"][0]["command"], "ociseed repair -n any-object");
-        assert_eq!(site.ociseed("repair --no-probe -o json").ok().json()["replicas"]["full"], 2);
+        assert_eq!(site.ociseed("repair --probe none -o json").ok().json()["replicas"]["full"], 2);
         assert_eq!(paths(), whole);
     }
     assert_eq!(site.run_moved_app(), "hello");
@@ -92,9 +92,8 @@ fn a_kept_mirror_stays_on_the_nodes_that_were_named() {
     );
     let is_settled =
         |set: &serde_json::Value| set["status"]["desiredNumberScheduled"] == 1 && set["status"]["numberReady"] == 1;
-    eventually("one pod of each DaemonSet", || {
-        cluster.items("daemonsets -n ociseed").iter().all(is_settled).then_some(())
-    });
+    let sets = "daemonsets -n ociseed -l app.kubernetes.io/component!=relay";
+    eventually("one pod of each DaemonSet", || cluster.items(sets).iter().all(is_settled).then_some(()));
     cluster.ociseed("repair").ok();
     assert_eq!(
         ["node1", "node2"].map(|node| cluster.on(node, "ls /etc/containerd/certs.d").ok().stdout),

@@ -27,10 +27,8 @@ fn a_permanent_registry_comes_into_an_empty_cluster() {
     let before = cluster.objects(None);
     let script =
         format!("tar -C layout -cf app.tar .; {}", script_of(include_str!("../../docs/permanent-registry.md")));
-    let outcome = cluster
-        .aim(layout.shell(&script))
-        .ok()
-        .says(&["still name the seed's address", "Deployment registry/registry"]);
+    let outcome =
+        cluster.aim(layout.shell(&script)).ok().says(&["these need the seed", "Deployment registry/registry"]);
 
     let pull = format!("127.0.0.1:30500/{APP}");
     assert!(outcome.stdout.contains(&pull), "{}", outcome.stdout);
@@ -60,7 +58,7 @@ fn the_monthly_update() {
     let (next, _) = Layout::of_app("example.com/team/app:2", "two", 2 << 20);
     let script = format!("tar -C layout -cf app-2.tar .; {}", script_of(include_str!("../../docs/monthly-update.md")));
     cluster.aim(next.shell(&script)).ok().says(&["leaves out 2 layers", "removed example.com/team/app:1"]);
-    cluster.aim(next.shell("$OCISEED pack layout --to direct; diff -r direct usb/backup")).ok();
+    cluster.aim(next.shell("$OCISEED pack layout --to direct; diff -r -x settings.json direct usb/backup")).ok();
     cluster.kubectl("rollout status deployment/app").ok();
     assert_eq!(cluster.kubectl("logs deployment/app").ok().stdout, "two\n");
 

@@ -28,8 +28,8 @@ fn a_seed_outlives_a_drain_and_power_cuts() {
     cluster.ociseed("up --via stream").arg(app("streamed").path()).ok();
 
     cluster.while_pulling("node2", 30050, "/v2/example.com/team/app/manifests/1", || {
-        cluster.kubectl("drain node1").ok();
-        cluster.kubectl("drain node2 --timeout 3s").fails(&["disruption budget"]);
+        cluster.kubectl("drain node1 --ignore-daemonsets").ok();
+        cluster.kubectl("drain node2 --ignore-daemonsets --timeout 3s").fails(&["disruption budget"]);
         cluster.kubectl("uncordon node1 node2").ok();
         cluster.seed_pods("ociseed");
     });

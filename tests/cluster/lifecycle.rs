@@ -23,7 +23,14 @@ fn seeds_a_restricted_namespace_end_to_end() {
     let (archive, pull) = (layout.folder().join("app.tar"), format!("127.0.0.1:{}/{APP}", site.port));
     let api = site.cluster.proxy("");
     let up = api.route(site.ociseed(&format!("up {} --port {}", archive.display(), site.port))).ok();
-    assert_eq!(up.says(&["open on every node address, without a password"]).stdout, format!("{pull}\n"));
+    assert_eq!(
+        up.says(&[
+            "Cluster: context test, at http://127.0.0.1:",
+            "Anybody else needs the password in the Secret seed-pull"
+        ])
+        .stdout,
+        format!("{pull}\n")
+    );
     for node in ["node1", "node2"] {
         assert_eq!(site.cluster.run_on(node, &pull), "hello");
     }
@@ -43,11 +50,12 @@ fn seeds_a_restricted_namespace_end_to_end() {
 
     let mut status = site.ociseed("status -o json").ok().json();
     assert!(status["images"][0]["size"].take().as_u64().unwrap() > 3 << 20);
-    let listed = json!({"name": APP, "digest": digest(&image), "platforms": [format!("linux/{HOST_ARCH}")], "pull": pull, "size": null});
+    let listed = json!({"name": APP, "digest": digest(&image), "platforms": [format!("linux/{HOST_ARCH}")], "pull": pull, "size": null, "usedBy": []});
     let expected = json!({
         "namespace": site.namespace, "name": "seed", "registry": format!("127.0.0.1:{}", site.port), "via": "configmap", "storage": "api",
         "expose": "node-port", "carrier": PAUSE, "node": spec["nodeName"], "healthy": true, "mirror": null, "images": [listed],
-        "keep": false, "missing": [], "problems": [],
+        "keep": false,
+        "service": "seed.end-to-end.svc:5000", "pullSecret": "seed-pull", "allowFrom": [], "notSearched": [], "missing": [], "problems": [],
         "replicas": {"wanted": 1, "full": 1, "pods": [{"node": spec["nodeName"], "pod": name_of(&pod), "state": "full"}]}});
     assert_eq!(status, expected);
 
@@ -66,7 +74,7 @@ fn seeds_a_restricted_namespace_end_to_end() {
 
 fn secrets_keep_the_images_out_of_configmaps() {
     let site = Site::new("secret", "restricted");
-    site.up(&app("first"), "--via secret --no-probe").ok().says(&["can still pull"]);
+    site.up(&app("first"), "--via secret --no-probe").ok();
     assert_eq!(site.up(&app("second"), "-o json").ok().json()["via"], "secret");
     let maps = site.items("configmaps -l app.kubernetes.io/instance=seed");
     assert!(
@@ -129,7 +137,7 @@ fn down_touches_nothing_else() {
         planned.contains("Deployment seed\n") && !planned.contains("second") && !planned.contains("notes"),
         "{planned}"
     );
-    site.ociseed("down").ok().says(&["CronJob neighbours/user", "Removed the seed"]);
+    site.ociseed("down --yes").ok().says(&["CronJob neighbours/user", "Removed the seed"]);
     assert_eq!(site.cluster.run_on("node1", &format!("127.0.0.1:{}/{APP}", site.port + 1)), "hello");
     site.down("--name second").never_says("CronJob");
 }

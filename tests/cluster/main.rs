@@ -1,5 +1,6 @@
 //! End-to-end tests on real clusters. Each ends by showing that no object is left.
 
+mod access;
 mod admission;
 mod changes;
 mod distributions;
@@ -13,6 +14,7 @@ mod lasting;
 mod lifecycle;
 mod limits;
 mod load;
+mod losses;
 mod mirror;
 mod nodes;
 mod preflight;
@@ -30,6 +32,8 @@ fn main() -> std::process::ExitCode {
         survival::all(),
         storage::all(),
         lasting::all(),
+        access::all(),
+        losses::all(),
         distributions::all(),
         kubelet::all(),
         mirror::all(),

@@ -64,7 +64,8 @@ fn original_names_work_and_the_files_come_back() {
     }
     up("--mirror -n site --port 30060").fails(&["ociseed/seed already mirrors", "kubectl label namespace site"]);
 
-    up("--no-probe").ok().says(&["no longer lead to the seed"]);
+    up("--no-probe").fails(&["the mirror of docker.io,example.com", "--yes"]);
+    up("--no-probe --yes").ok().says(&["no longer lead to the seed"]);
     assert_eq!(files(&cluster), files_before);
     up("--no-probe --mirror --mirror-port 5052").ok();
     assert_eq!(cluster.run_after_move("node2", "web:1"), "seeded");
@@ -72,7 +73,7 @@ fn original_names_work_and_the_files_come_back() {
         cluster.kubectl(&format!("create cronjob {name} --image {image} --schedule @yearly")).ok();
     }
     cluster.ociseed("down --dry-run").ok().says(&["CronJob default/mirrored"]).never_says("default/other");
-    assert_shape("down.txt", &cluster.down_to(&before, Some("ociseed"), "--as operator -o json").json());
+    assert_shape("down.txt", &cluster.down_to(&before, Some("ociseed"), "--as operator --yes -o json").json());
     assert_eq!(files(&cluster), files_before);
 }
 

@@ -30,7 +30,7 @@ fn a_seed_outlasts_taints_a_drain_and_a_dead_node() {
 
     let node_of_seed = || cluster.seed_pod("ociseed")["spec"]["nodeName"].as_str().unwrap().to_owned();
     let first = node_of_seed();
-    cluster.kubectl(&format!("drain {first} --delete-emptydir-data")).ok();
+    cluster.kubectl(&format!("drain {first} --delete-emptydir-data --ignore-daemonsets")).ok();
     let second = node_of_seed();
     assert_ne!(first, second);
     assert_eq!(cluster.run_after_move(&first, up.stdout.trim()), "hello");

@@ -111,12 +111,15 @@ fn a_confined_user_needs_only_the_documented_role() {
     ]);
     grant(&mut site, &["seed"]);
     site.up(&layout, "--as confined").fails(&["may not list nodes", "--carrier"]);
-    site.up(&layout, &format!("--as confined --carrier {PAUSE} --via secret")).fails(&["secrets"]);
+
     site.up(&layout, &format!("--as confined --carrier {PAUSE}")).ok();
     site.up(&app("second"), "--as confined").ok();
     site.ociseed("status --as confined").ok();
-    assert_eq!(site.run_app(), "second");
-    site.down("--as confined");
+    for node in ["node1", "node2"] {
+        assert_eq!(site.cluster.run_on(node, &format!("127.0.0.1:{}/{APP}", site.port)), "second");
+    }
+    site.ociseed("down --as confined").fails(&["you may not list", "deployments", "--yes"]);
+    site.down("--as confined --yes");
 }
 
 fn each_mode_needs_only_its_documented_role() {
@@ -127,13 +130,11 @@ fn each_mode_needs_only_its_documented_role() {
             .kubectl(&format!("create clusterrolebinding modes-{role} --clusterrole ociseed-{role} --user modes"))
             .ok();
     }
-    for (role, flags) in
-        [("via-secret", "--via secret"), ("via-stream", "--via stream"), ("relays", "--expose host-network")]
-    {
+    for (role, flags) in [("via-stream", "--via stream"), ("relays", "--expose host-network")] {
         site.up(&layout, &format!("--as modes {flags}")).fails(&["you lack the permission"]);
         grant(&mut site, &[role]);
         site.up(&layout, &format!("--as modes --no-probe {flags}")).ok();
-        site.down("--as modes");
+        site.down("--as modes --yes");
         site.kubectl(&format!("delete rolebinding {role}")).ok();
     }
 }
@@ -153,8 +154,10 @@ fn an_earlier_releases_role_is_told_what_it_lacks() {
     site.kubectl("apply -f").arg(repository().join("tests/fixtures/seed-record-2/role.yaml")).ok();
     site.kubectl("create rolebinding old --clusterrole released-2-seed --user old-role").ok();
     site.take_as_found();
-    let (flags, words) =
-        (format!("--as old-role --carrier {PAUSE}"), ["patch deployments", "patch, update configmaps", "docs/rbac/"]);
+    let (flags, words) = (
+        format!("--as old-role --carrier {PAUSE}"),
+        ["patch deployments", "patch, update configmaps", "secrets", "docs/rbac/"],
+    );
     site.up(&layout, &flags).fails(&words);
     site.assert_as_found();
 
@@ -164,5 +167,5 @@ fn an_earlier_releases_role_is_told_what_it_lacks() {
     site.up(&app("new"), &flags).fails(&words);
     site.ociseed("repair --as old-role").fails(&words);
     assert_eq!(site.versions(), before);
-    site.down("--as old-role");
+    site.down("");
 }

@@ -1,5 +1,6 @@
 //! Seeds that earlier releases made, from the objects and the injectors in `fixtures/seed-record-*`.
 
+use crate::access::status_of;
 use crate::mirror::files;
 use crate::site::{Site, name_of};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -60,12 +61,11 @@ impl Released {
         }
         let status = eventually("the released seed to settle", || {
             let status = cluster.ociseed(&format!("status -n {} -o json", self.namespace())).outcome().json();
-            (status["problems"].as_array()?.len() == usize::from(self.is_stream())).then_some(status)
+            (status["problems"].as_array()?.len() == 1 + usize::from(self.is_stream())).then_some(status)
         });
-        if self.is_stream() {
-            assert!(status["problems"].to_string().contains("not on lasting storage"), "{status}");
-            assert_eq!(status["problems"][0]["command"], format!("ociseed repair -n {}", self.namespace()));
-        }
+        let says = |words| status["problems"].to_string().contains(words);
+        assert_eq!((says("has no password"), says("not on lasting storage")), (true, self.is_stream()), "{status}");
+        assert_eq!(status["problems"][0]["command"], format!("ociseed repair -n {}", self.namespace()));
         status
     }
 
@@ -134,6 +134,14 @@ impl Released {
         );
         assert_eq!(now["images"].as_array().unwrap()[..3], found["images"].as_array().unwrap()[..]);
         assert!(cluster.item(&format!("configmaps -n {}", self.namespace()), "seed-record").is_some());
+        let pods = cluster.seed_pods(&self.namespace());
+        assert_eq!(
+            cluster
+                .on("hub", &status_of(&format!("{}:{port}", pods[0]["status"]["hostIP"].as_str().unwrap()), &path))
+                .ok()
+                .stdout,
+            if self.kind == "mirror" { "000" } else { "401" }
+        );
         result
     }
 }

@@ -31,7 +31,7 @@ fn up_again_changes_only_what_changed() {
 
     api.proxy.pass_all();
     let (second, _) = Layout::of_app(APP, "second", 5 << 20);
-    api.route(site.up(&second, "")).ok().says(&["went away", "a.io/dropped:1"]);
+    api.route(site.up(&second, "--yes")).ok().says(&["went away", "a.io/dropped:1"]);
     assert_eq!(api.proxy.count(|request| request.creates("configmaps")), 2, "the last chunk and seed.json");
     assert_eq!(site.run_app(), "second");
     let mounted = site.seed_pod()["spec"]["volumes"].to_string();
@@ -98,7 +98,7 @@ fn a_newer_releases_seed_is_left_alone() {
     }
     let is_harmless = |path: &str| ["selfsubject", "leases"].iter().any(|kind| path.contains(kind));
     assert_eq!(api.proxy.count(|request| request.method != "GET" && !is_harmless(&request.path)), 0);
-    site.down("--force --name mine");
+    site.down("--force --yes --name mine");
 }
 
 fn a_quota_with_no_room_for_the_proof_still_allows_a_replacement() {

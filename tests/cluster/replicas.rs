@@ -68,15 +68,15 @@ fn replicas_refill_each_other_and_repair_restores_the_rest() {
     );
     assert!(site.ociseed("status").ok().stdout.contains("2 of 2 full"));
 
-    let whole = site.items("deployments,services,configmaps,poddisruptionbudgets,networkpolicies").len();
-    site.kubectl("delete service/seed poddisruptionbudget/seed networkpolicy/seed configmap/seed-record").ok();
+    let whole = site.items("deployments,services,configmaps,poddisruptionbudgets").len();
+    site.kubectl("delete service/seed poddisruptionbudget/seed  configmap/seed-record").ok();
     // This one's successor has nowhere to copy from.
     site.kubectl(&format!("delete pod {}", name_of(&site.seed_pod()))).ok();
     let broken = site.ociseed("status --nodes -o json").fails(&["objects are gone", "cannot pull"]).json();
     assert_eq!(broken["problems"][0]["command"], "ociseed repair -n replicas");
     assert_shape("status.txt", &json!([status, broken["problems"]]));
     assert_eq!(site.ociseed("repair -o json").ok().json()["replicas"]["full"], 2);
-    assert_eq!(site.items("deployments,services,configmaps,poddisruptionbudgets,networkpolicies").len(), whole);
+    assert_eq!(site.items("deployments,services,configmaps,poddisruptionbudgets").len(), whole);
 
     site.kubectl("delete deployment seed --cascade=foreground").ok();
     assert_eq!(
@@ -102,6 +102,11 @@ fn repair_brings_back_a_seed_in_configmaps() {
     assert_eq!((site.run_app().as_str(), &site.seed_pod()["metadata"]["labels"]["team"]), ("hello", &json!("a")));
     let chunk = site.items("configmaps -l app.kubernetes.io/component=payload").remove(0);
     site.kubectl(&format!("delete configmap {}", name_of(&chunk))).ok();
+    site.ociseed("repair").fails(&["a pod still has the images", name_of(&chunk), "`ociseed add -n repaired`"]);
+    assert_eq!(site.ociseed("status -o json").fails(&[]).json()["problems"][0]["command"], "ociseed add -n repaired");
+    site.ociseed("add").ok();
+    site.ociseed("status").ok();
+    site.kubectl(&format!("delete configmap/{} deployment/seed --cascade=foreground", name_of(&chunk))).ok();
     site.ociseed("repair").fails(&["no whole copy", name_of(&chunk), "up SOURCE"]);
     site.down("");
 }
@@ -117,7 +122,7 @@ fn a_tenants_roles_and_a_quota_of_one_pod_suffice() {
         assert_eq!(up["replicas"]["full"], 2);
     }
     site.ociseed("status --as narrow").ok();
-    site.down("--as narrow");
+    site.down("--as narrow --yes");
 
     site.furnish(&[json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "one"}, "spec": {"hard": {"pods": "1"}}})]);
     eventually("the quota to count", || site.items("resourcequotas")[0]["status"]["used"].as_object().map(drop));

@@ -53,7 +53,7 @@ impl Site {
 
     /// Each write to an object of the seed changes these.
     pub fn versions(&self) -> Vec<Value> {
-        let objects = self.items("configmaps,services,serviceaccounts,networkpolicies,deployments,pods");
+        let objects = self.items("configmaps,services,serviceaccounts,secrets,deployments,pods");
         objects.iter().map(|object| object["metadata"]["resourceVersion"].clone()).collect()
     }
 

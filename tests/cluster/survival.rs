@@ -108,7 +108,7 @@ impl<'a> Seed<'a> {
     }
 
     fn drain(&self, node: &str) {
-        self.kubectl(&format!("drain {node} --timeout 2m"));
+        self.kubectl(&format!("drain {node} --ignore-daemonsets --timeout 2m"));
     }
 
     fn remove(&self, node: &str) {
@@ -203,7 +203,7 @@ fn every_node_is_replaced_in_turn() {
     cluster.control().words("join 3 3.11").ok();
     seed.drain("node1");
     seed.remove("node1");
-    cluster.kubectl("drain node2 --timeout 3s").fails(&["disruption budget"]);
+    cluster.kubectl("drain node2 --ignore-daemonsets --timeout 3s").fails(&["disruption budget"]);
     advice("a drain of node2 waits");
     cluster.ociseed("repair").ok();
     cluster.control().words("join 4 3.11").ok();

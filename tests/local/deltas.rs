@@ -16,7 +16,8 @@ const NEXT: &str = "example.com/team/next:1";
 pub fn all() -> Vec<Trial> {
     let mut trials = tests![[] =>
         a_delta_and_its_base_give_the_whole, an_inventory_is_read_as_it_was_saved, a_format_2_payload_is_read,
-        litter_is_harmless_and_other_files_are_named, each_payload_has_its_own_checksum];
+        litter_is_harmless_and_other_files_are_named, each_payload_has_its_own_checksum,
+        pack_keeps_what_its_result_needs_and_clears_what_a_killed_one_left];
     trials.extend(tests![[Tools("docker-registry crane")] => a_registry_sends_and_gets_only_what_is_missing]);
     trials.extend(tests![[Tools("strace")] => a_payload_is_flushed_before_it_is_called_done]);
     trials
@@ -164,4 +165,17 @@ fn each_payload_has_its_own_checksum() {
     inspect("old new $old $both").fails(&["new has the checksum", "none has the checksum"]);
     inspect("old $old $new").fails(&["none has the checksum"]);
     inspect("old new layout $old $new").fails(&["layout is not a payload"]);
+}
+
+fn pack_keeps_what_its_result_needs_and_clears_what_a_killed_one_left() {
+    let (layout, ..) = two_months();
+    layout.shell("cp -r old old-copy; cp -r new new-copy; $OCISEED inspect old --inventory site.txt").ok();
+    for line in ["new --since old --to old", "new --since old --to ./new/../old/", "new --since site.txt --to new"] {
+        layout.shell(&format!("$OCISEED pack {line}")).fails(&["--to would replace", "another folder"]);
+    }
+    layout.shell("diff -r old old-copy; diff -r new new-copy").ok();
+
+    let script = "mkdir -p stick/.ociseed-partial-x; echo half >stick/.ociseed-partial-x/chunk-000000
+        $OCISEED pack new --to stick/seed >/dev/null; ls -A stick";
+    assert_eq!(layout.shell(script).ok().stdout, "seed\n");
 }

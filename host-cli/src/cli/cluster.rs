@@ -2,8 +2,8 @@
 
 use super::shared::MirrorFiles;
 use super::values::{
-    MAX_REPLICAS, Replicas, annotation, class_name, duration, image, label, mirror_port, namespace, node_path,
-    replicas, resource, seed_name, storage_size,
+    MAX_REPLICAS, NOBODY, Replicas, address_range, annotation, class_name, duration, image, label, mirror_port,
+    namespace, node_path, replicas, resource, seed_name, storage_size,
 };
 use super::{InjectorFiles, Sources};
 use crate::cluster::api::Connection;
@@ -95,7 +95,7 @@ enum ViaFlag {
     Auto,
     /// Comes back by itself when its pod is lost
     Configmap,
-    /// The same, but not readable as ConfigMaps. Whoever reaches the port can still pull
+    /// The same, but not readable as ConfigMaps
     Secret,
     /// Any size, through pods/exec and past etcd
     Stream,
@@ -113,6 +113,9 @@ pub struct Shape {
     /// How each node's loopback leads to the seed
     #[arg(long, default_value = "auto")]
     expose: Expose,
+    /// Who may read without the password, beside the nodes: ranges, all or none
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = address_range)]
+    allow_from: Option<Vec<String>>,
     /// How many nodes hold the images. auto is two for a stream where two nodes fit, and otherwise one
     #[arg(long, value_name = "auto|N", default_value = "auto", value_parser = replicas)]
     replicas: Replicas,
@@ -174,6 +177,7 @@ impl Shape {
                 ViaFlag::Stream => Some(Via::Stream),
             },
             expose: self.expose,
+            allow_from: self.allow_from.as_ref().map(|all| all.iter().filter(|own| *own != NOBODY).cloned().collect()),
             replicas: self.replicas.0,
             port: self.port,
             carrier: self.carrier.clone(),
@@ -278,6 +282,9 @@ pub struct Run {
     /// Leave a failed run's objects in the cluster, to look at
     #[arg(long)]
     keep_on_failure: bool,
+    /// Do not ask before dropping what the running seed has
+    #[arg(short, long)]
+    yes: bool,
     /// Seed images that no node can run, too
     #[arg(long)]
     pub any_platform: bool,
@@ -292,11 +299,29 @@ impl Up {
             port: *port,
             folder: files.mirror_dir.clone(),
         });
-        let Run { keep_on_failure, dry_run, any_platform, .. } = self.run;
+        let Run { keep_on_failure, dry_run, any_platform, yes: is_confirmed, .. } = self.run;
         let options = self.shape.options();
         let request = self.storage.added_to(Request { mirror, ..options.request })?;
-        Ok(self.access.added_to(Options { request, probe, keep_on_failure, dry_run, any_platform, ..options }))
+        Ok(self.access.added_to(Options {
+            request,
+            probe,
+            keep_on_failure,
+            dry_run,
+            any_platform,
+            is_confirmed,
+            ..options
+        }))
     }
+}
+
+#[derive(Args)]
+#[command(mut_arg("sources", |sources| sources.required_unless_present(clap::builder::Resettable::Reset)))]
+pub struct Add {
+    /// Change the seed's password. The old one works until the next repair or other change
+    #[arg(long)]
+    pub new_password: bool,
+    #[command(flatten)]
+    pub up: Up,
 }
 
 #[derive(Args)]
@@ -337,6 +362,9 @@ pub struct Down {
     /// Remove the seed even if a node's registry files cannot be restored, a pod does not stop, or a newer release made it
     #[arg(long)]
     pub force: bool,
+    /// Do not ask, although something needs the seed
+    #[arg(short, long)]
+    pub yes: bool,
     /// List what would be removed, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -392,12 +420,34 @@ impl Repair {
 
 #[derive(Args)]
 pub struct Rm {
-    /// An image, with or without the seed's address. With no tag, all of the repository's tags
+    /// An image, with or without the seed's address. With no tag, all of the repository's tags. A glob matches full names
     #[arg(value_name = "NAME", required = true)]
     pub names: Vec<String>,
-    /// Remove them even if a workload names one
+    /// Remove them even if something needs one
     #[arg(long)]
     pub force: bool,
+    #[command(flatten)]
+    pub removal: Removal,
+}
+
+#[derive(Args)]
+pub struct Prune {
+    /// Also keep this many of each repository's last added images
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub keep: usize,
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Go on although you may not list all that could need an image
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub removal: Removal,
+}
+
+/// What `rm` and `prune` share.
+#[derive(Args)]
+pub struct Removal {
     /// List what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -413,7 +463,7 @@ pub struct Rm {
     pub existing: Existing,
 }
 
-impl Rm {
+impl Removal {
     pub fn options(&self) -> Options {
         let probe = if self.no_probe { Probe::None } else { self.probe };
         Options { probe, dry_run: self.dry_run, ..self.existing.options() }
@@ -450,6 +500,9 @@ pub struct Render {
     /// Leave out the Namespace, for a user who may not apply one
     #[arg(long)]
     pub no_namespace: bool,
+    /// A file with the seed's password, so that it stays the same each time [default: a random one]
+    #[arg(long, value_name = "FILE")]
+    pub password_file: Option<PathBuf>,
     /// Leave the UID to the namespace's range
     #[arg(long)]
     pub openshift: bool,

@@ -8,9 +8,9 @@ mod shared;
 mod values;
 
 pub use bootstrap::Bootstrap;
-pub use cluster::{Down, Load, Login, Render, Repair, Rm, Status, Up, seed_source};
+pub use cluster::{Add, Down, Load, Login, Prune, Removal, Render, Repair, Rm, Status, Up, seed_source};
 pub use manifests::{HelmPlugin, ImagesOf, Rewrite};
-pub use shared::{InjectorFiles, Output, OutputFormat, RegistryAccess, Sources, parse_sources};
+pub use shared::{InjectorFiles, Output, OutputFormat, RegistryAccess, Sources, parse_sources, paths_in};
 
 use crate::cluster::api::forward::ServiceAddress;
 use crate::injectors::Arch;
@@ -34,12 +34,15 @@ pub enum Command {
     /// Seed the cluster, prove it with a real pull, and print the names to pull
     #[command(before_help = "Example: ociseed up app.tar")]
     Up(Box<Up>),
-    /// Put more images into a running seed. It keeps its other images, and each setting that no flag changes
+    /// Put more images into a running seed. It keeps its other images, and each setting that no flag changes. With no SOURCE, it changes only settings
     #[command(before_help = "Example: ociseed add /mnt/usb/update")]
-    Add(Box<Up>),
-    /// Take images out of a running seed, unless a workload names them
+    Add(Box<Add>),
+    /// Take images out of a running seed, unless something needs them
     #[command(before_help = "Example: ociseed rm example.com/team/app:1")]
     Rm(Box<Rm>),
+    /// Take out of a running seed the images that nothing needs
+    #[command(before_help = "Example: ociseed prune --keep 2")]
+    Prune(Box<Prune>),
     /// Show a seed's images, address and health
     #[command(before_help = "Example: ociseed status -o json")]
     Status(Status),

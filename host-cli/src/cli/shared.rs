@@ -134,6 +134,11 @@ impl RegistryAccess {
     }
 }
 
+pub fn paths_in(arguments: &[OsString]) -> Result<Vec<PathBuf>, WrongCall> {
+    let path = |source: Source| if let sources::Location::Path(path) = source.location { Some(path) } else { None };
+    Ok(parse_sources(arguments)?.into_iter().filter_map(path).collect())
+}
+
 pub fn parse_sources(arguments: &[OsString]) -> Result<Vec<Source>, WrongCall> {
     let sources = arguments.iter().map(|own| Source::parse(own, &|path| path.exists()));
     sources.collect::<Result<_>>().map_err(|cause| WrongCall(format!("{cause:#}")))
@@ -179,6 +184,17 @@ impl Sources {
             keeps_going: self.keep_going,
             ..request
         })
+    }
+
+    /// The files and folders among them.
+    pub fn paths(&self) -> Result<Vec<PathBuf>, WrongCall> {
+        paths_in(&self.sources)
+    }
+
+    /// Whether any flag is given that chooses among a source's images, names them or checks them.
+    pub fn has_flags(&self) -> bool {
+        let Patterns { only, exclude } = &self.patterns;
+        [self.platform.len(), self.alias.len(), only.len(), exclude.len(), self.expect_sha256.len()] != [0; 5]
     }
 
     pub fn has_any(&self) -> bool {

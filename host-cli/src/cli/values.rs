@@ -1,10 +1,12 @@
 //! Parsers of single values. Each error says what was expected.
 
 use crate::cluster::k8s::selector;
+use crate::cluster::model::EVERYBODY;
 use crate::cluster::model::{COMPONENT, INSTANCE, MANAGED_BY};
 use crate::injectors::Arch;
 use crate::pack::MAX_CHUNK_MIB;
 use clap::ValueEnum;
+use ipnet::IpNet;
 use std::net::SocketAddr;
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
@@ -13,6 +15,8 @@ use std::time::Duration;
 /// Leaves room for the suffixes of the seed's objects.
 const MAX_NAME_LEN: usize = 30;
 
+/// For `--allow-from`.
+pub const NOBODY: &str = "none";
 /// The most nodes that Kubernetes supports.
 pub const MAX_REPLICAS: u32 = 5000;
 
@@ -133,4 +137,17 @@ pub fn storage_size(text: &str) -> Result<u64, &'static str> {
     let bytes = crate::cluster::k8s::quantity::thousandths(text).and_then(|amount| u64::try_from(amount / 1000).ok());
     let fitting = bytes.filter(|bytes| (1 << 20..=1 << 50).contains(bytes));
     fitting.map(|bytes| bytes.next_multiple_of(1 << 20)).ok_or("expected a size from 1Mi to 1Pi, such as 50Gi")
+}
+
+/// A range, one address, `all` or `none`.
+pub fn address_range(text: &str) -> Result<String, &'static str> {
+    let range = text
+        .trim()
+        .parse::<IpNet>()
+        .or_else(|_| text.trim().parse::<std::net::IpAddr>().map(IpNet::from))
+        .map(|own| own.trunc().to_string());
+    range
+        .ok()
+        .or([EVERYBODY, NOBODY].contains(&text).then(|| text.into()))
+        .ok_or("expected a range such as 10.0.0.0/24, an address, all or none")
 }

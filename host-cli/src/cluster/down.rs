@@ -5,6 +5,7 @@ use super::mirror::{self, Failures, Writers};
 use super::model::{
     Exposure, Failure, Fault, NamespaceState, Node, OwnPod, Policy, Result, Running, SeedSpec, Unreadable, Via,
 };
+use super::needs::{self, Needs};
 use super::pods::{self, Settings};
 use super::run::{Session, wait};
 use super::seed::{finish, objects};
@@ -29,20 +30,22 @@ pub struct Removed {
 pub async fn preview(session: &Session, force: bool) -> Result<Removed> {
     let preview = async {
         let running = read(session, force).await?;
-        let still_used_by = survey::users(&session.api, &running).await?;
+        let still_used_by = needs::search(&session.api, &session.seed).await.users(running.serves());
         Ok(Removed { objects: keys(&running), still_used_by, ..Default::default() })
     };
     session.guard(Box::pin(preview)).await
 }
 
 /// With `force`, nothing that is wrong with the seed or a node keeps the seed in the cluster.
-pub async fn down(session: &Session, injectors: Injectors, force: bool) -> Result<Removed> {
+pub async fn down(session: &Session, injectors: Injectors, force: bool, is_confirmed: bool) -> Result<Removed> {
     let outcome = async {
         let Some((running, nodes)) = session.guard(Box::pin(open(session, force))).await? else {
             return Ok(Removed::default());
         };
-        let mut removed =
+        let still_used_by = session.guard(Box::pin(confirm(session, &running, is_confirmed))).await?;
+        let unrestored =
             session.guard(Box::pin(release_nodes(session, &injectors, &running, nodes.as_deref(), force))).await?;
+        let mut removed = Removed { objects: keys(&running), still_used_by, unrestored, uncleared: None };
         // An interrupt does not stop this, since half a seed is of no use.
         let cleaner = Cleaner { session, injectors: &injectors, nodes: nodes.as_deref() };
         removed.uncleared = Box::pin(clear_folders(cleaner, &running, force)).await?;
@@ -112,24 +115,40 @@ async fn open(session: &Session, force: bool) -> Result<Option<(Running, Option<
     Ok(Some((running, nodes)))
 }
 
-/// Takes the mirror's blocks off the nodes.
+/// Asks first if anything may need the seed, and gives what is known to.
+async fn confirm(session: &Session, running: &Running, is_confirmed: bool) -> Result<Vec<String>> {
+    let heading = "these need the seed, and cannot pull on a node that lacks their image once it is gone:";
+    let (users, objection) = match running.finished() {
+        Some(_) => {
+            let needs = needs::search(&session.api, &session.seed).await;
+            let users = needs.users(running.serves());
+            (users.clone(), needs.objection(heading, users))
+        }
+        None if running.unreadable.is_some() => (
+            Vec::new(),
+            Needs::listing(heading, vec!["perhaps any workload, since the seed's record cannot be read".into()]),
+        ),
+        None => return Ok(Vec::new()),
+    };
+    session.events.confirm(objection, is_confirmed).await?;
+    Ok(users)
+}
+
+/// Takes the mirror's blocks off the nodes, and gives those on which that has failed.
 async fn release_nodes(
     session: &Session,
     injectors: &Injectors,
     running: &Running,
     nodes: Option<&[Node]>,
     force: bool,
-) -> Result<Removed> {
-    let Session { api, seed, events, .. } = session;
-    let restore = async {
-        let (ids, policy) = (pods::injector_ids(injectors), Policy::default());
-        let settings = Settings { injectors: &ids, ..Settings::without_pods(seed, &policy) };
-        match (Writers { session, injectors, settings, nodes }).set(None).await {
-            Err(failure) if force => Ok(Failures::from([("every node".into(), *failure.problem)])),
-            outcome => Ok(outcome?.unrestored),
-        }
+) -> Result<Failures> {
+    let Session { seed, events, .. } = session;
+    let (ids, policy) = (pods::injector_ids(injectors), Policy::default());
+    let settings = Settings { injectors: &ids, ..Settings::without_pods(seed, &policy) };
+    let unrestored = match (Writers { session, injectors, settings, nodes }).set(None).await {
+        Err(failure) if force => Failures::from([("every node".into(), *failure.problem)]),
+        outcome => outcome?.unrestored,
     };
-    let (still_used_by, unrestored) = tokio::try_join!(survey::users(api, running), restore)?;
     if running.ledger.as_ref().is_some_and(|ledger| ledger.is_manual) {
         events.warning(mirror::REMOVE_SETTINGS);
     }
@@ -142,7 +161,7 @@ async fn release_nodes(
         .hint("or remove the seed all the same with --force");
         return Err(problem.into());
     }
-    Ok(Removed { objects: keys(running), still_used_by, unrestored, uncleared: None })
+    Ok(unrestored)
 }
 
 /// Gives the folders that could not be emptied. Their volumes stay for the next `down`, unless it is by `force`.
@@ -180,7 +199,7 @@ async fn remove_objects(session: &Session, objects: usize) -> Result<()> {
 /// A user whose role leaves out a kind cannot have made one, unless the spec says that somebody did.
 fn may_have(kind: Kind, running: &Running) -> bool {
     match kind {
-        Kind::Secret => running.spec().is_some_and(|spec| spec.via == Via::Secret),
+        Kind::Secret => running.spec().is_some_and(|spec| spec.via == Via::Secret || spec.admission.is_some()),
         Kind::DaemonSet => {
             running.ledger.is_some()
                 || running.spec().is_some_and(|spec| spec.exposure != Exposure::NodePort || spec.keep.is_some())

@@ -9,6 +9,7 @@ pub mod keep;
 pub mod load;
 pub mod mirror;
 pub mod model;
+pub mod needs;
 pub mod placement;
 pub mod pods;
 pub mod render;

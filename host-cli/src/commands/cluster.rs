@@ -2,9 +2,10 @@
 
 use super::Context;
 use crate::cli;
+use crate::cluster::access::secret;
 use crate::cluster::api::{self, Api};
 use crate::cluster::mirror::Instructions;
-use crate::cluster::model::{Exposure, Failure, Fault, Ledger, Seed, SeedSpec, Storage, Via};
+use crate::cluster::model::{Exposure, Failure, Fault, Ledger, Seed, SeedSpec, Storage};
 use crate::cluster::storage;
 use crate::images::Summary;
 use crate::interrupt::Interrupted;
@@ -14,7 +15,8 @@ use serde_json::{Value, json};
 
 impl Context<'_> {
     pub(super) async fn connect(&self, login: &cli::Login, namespace: &str) -> Result<Api> {
-        self.interrupt.unless(api::connect(&login.connection(), namespace, &self.events)).await
+        let announce = |text| *self.announced.get_or_init(|| self.events.note(text));
+        self.interrupt.unless(api::connect(&login.connection(), namespace, &self.events, announce)).await
     }
 }
 
@@ -24,27 +26,27 @@ pub(super) fn told(seed: &Seed) -> impl Fn(Failure) -> anyhow::Error {
         Fault::Interrupted => Interrupted::ByUser.into(),
         Fault::EtcdFull => problem
             .hint("etcd is full, and refuses every write until you run `etcdctl compact`, `defrag` and `alarm disarm`")
-            .hint(format!("then run {}, and seed with --via stream, which passes etcd by", seed.command("down")))
+            .hint(format!(
+                "then seed with --via stream, which passes etcd by; {} moves a running seed",
+                seed.command("add --via stream")
+            ))
             .into(),
         _ => (*problem).into(),
     }
 }
 
 pub(super) fn who_can_pull(spec: &SeedSpec) -> String {
-    let port = spec.port;
-    let reach = match (spec.exposure, spec.placement.address) {
-        (Exposure::NodePort, _) => format!("The NodePort {port} is open on every node address, without a password."),
-        (Exposure::Pinned, Some(address)) => {
-            format!(
-                "The seed is open on {} and on every node's loopback, without a password.",
-                std::net::SocketAddr::new(address, port)
-            )
+    let (ranges, secret) = (spec.request.allowed().join(", "), secret::key(&spec.seed).name);
+    match spec.exposure {
+        _ if spec.admission.is_none() || spec.request.is_open() => {
+            "Whoever reaches the seed can pull, without a password.".into()
         }
-        _ => "The seed is open on every node's loopback and to every pod, without a password.".into(),
-    };
-    let secrets =
-        " Secrets only keep the images from readers of ConfigMaps: whoever reaches the port can still pull them.";
-    format!("{reach}{}", if spec.via == Via::Secret { secrets } else { "" })
+        exposure => {
+            let pods = if exposure == Exposure::NodePort { ", and pods through the NodePort" } else { "" };
+            let ranges = if ranges.is_empty() { ranges } else { format!(", and {ranges}") };
+            format!("Nodes can pull{pods}{ranges}. Anybody else needs the password in the Secret {secret}.")
+        }
+    }
 }
 
 pub(super) fn host_list(mirror: &Ledger) -> String {
@@ -65,6 +67,9 @@ pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summ
         "via": spec.via,
         "storage": spec.medium(),
         "expose": spec.exposure.flag(),
+        "service": spec.service_address(),
+        "pullSecret": spec.admission.as_ref().map(|_| secret::key(&spec.seed).name),
+        "allowFrom": spec.request.allowed(),
         "carrier": spec.placement.carrier,
         "images": images,
         "mirror": mirror.map(|mirror| json!({"registry": mirror.address(), "hosts": mirror.hosts})),

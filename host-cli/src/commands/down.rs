@@ -10,17 +10,17 @@ use anyhow::Result;
 use serde_json::json;
 
 pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {
-    let cli::Down { force, dry_run, injectors, existing } = arguments;
+    let cli::Down { force, yes, dry_run, injectors, existing } = arguments;
     let (options, injectors) = (existing.options(), injectors.load()?);
     let (seed, events) = (&options.seed, &context.events);
     let api = context.connect(&existing.access.login, &seed.namespace).await?;
     let session = Session::new(&api, &options, events, &context.interrupt);
     let removed =
-        if dry_run { down::preview(&session, force).await } else { down::down(&session, injectors, force).await };
+        if dry_run { down::preview(&session, force).await } else { down::down(&session, injectors, force, yes).await };
     let removed = removed.map_err(told(seed))?;
     let text: String = removed.objects.iter().filter(|_| dry_run).map(|key| format!("{key}\n")).collect();
     context.terminal.finish();
-    if !removed.still_used_by.is_empty() {
+    if dry_run && !removed.still_used_by.is_empty() {
         let message = "these still name the seed's address or an image that it mirrors, and cannot pull on a node that lacks their image:";
         events.warning(Problem::new(message).details(removed.still_used_by.clone()).to_string());
     }

@@ -29,13 +29,15 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
         bail!(WrongCall(format!("--verify-key checks a SOURCE; for the running seed, give seed://{}", options.seed)));
     }
     let api = context.connect(&up.access.login, &options.seed.namespace).await?;
-    let told = told(&options.seed);
+    let seed = options.seed.clone();
+    let told = told(&seed);
     let images = if load.has_sources {
         let platforms = context.interrupt.unless(async { survey::platforms(&api, &load.nodes).await.map_err(&told) });
         open::whole(&up.sources.or_for(platforms.await?), &up.access.login, context).await?
     } else {
         Images::default()
     };
+    options.request.verify_keys = open::key_texts(&up.sources)?;
     let options = Options { command: Command::Load(load), ..options.clone() };
     let session = Session::new(&api, &options, events, &context.interrupt);
     let outcome = cluster::load::load(&session, &options, images, injectors).await.map_err(told)?;
@@ -65,10 +67,10 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
         bail!(Problem::new(message).hint("when they are mended, load them with --node"));
     }
     if !outcome.is_clean {
-        bail!(
-            Problem::new("the images are loaded, but the seed was not removed whole")
-                .hint(format!("run {}", options.seed.command("down")))
-        );
+        bail!(Problem::new("the images are loaded, but the seed was not removed whole").hint(format!(
+            "run {}",
+            options.seed.command(if up.sources.has_any() && !arguments.keep { "down" } else { "repair" })
+        )));
     }
     Ok(())
 }

@@ -18,12 +18,13 @@ use ociseed_registry::probe::Probe;
 use serde_json::{Value, json};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     // Before a download that may take an hour.
     crate::pack::check_folder(&arguments.to)?;
+    refuse_to_replace(&arguments.to, cli::paths_in(&arguments.since)?, "--since")?;
     let site = inventory_of(&arguments, context).await?;
     let mut images = open::listed(&arguments.sources, &arguments.login, context).await?;
     if let Some(lack) = omitted::lack(&images, |digest| !site.0.contains_key(digest)) {
@@ -31,11 +32,21 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     }
     // Its signatures stay, so that --verify-key can check a delta alone.
     site.omit_from(&mut images, crate::signatures::is_signature);
+    if images.omitted().next().is_some() {
+        refuse_to_replace(&arguments.to, arguments.sources.paths()?, "the SOURCE")?;
+    }
     open::download(&mut images, &arguments.sources, context).await?;
     // An interrupt stops it from within, so that it takes its files with it.
     let proceed = || context.interrupt.check();
     let seed_file = tokio::task::block_in_place(|| {
-        crate::pack::write_folder(&images, &arguments.to, arguments.chunk_size, &context.events, &proceed)
+        crate::pack::write_folder(
+            &images,
+            context.seed_settings.get().unwrap_or(&Default::default()),
+            &arguments.to,
+            arguments.chunk_size,
+            &context.events,
+            &proceed,
+        )
     })?;
 
     let left_out = omissions(&images);
@@ -61,6 +72,16 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     }
     let json = json!({"sha256": sha256, "size": seed_file.size, "chunks": chunks, "images": images});
     context.terminal.result(&with_omissions(json, left_out), &format!("{sha256}\n"))
+}
+
+/// A delta must not take the place of a payload that has the layers which it leaves out.
+fn refuse_to_replace(to: &Path, inputs: Vec<PathBuf>, role: &str) -> Result<(), Problem> {
+    let is_inside = |input: &&PathBuf| {
+        input.canonicalize().and_then(|own| Ok(own.starts_with(to.canonicalize()?))).unwrap_or(false)
+    };
+    let Some(input) = inputs.iter().find(is_inside) else { return Ok(()) };
+    Err(Problem::new(format!("--to would replace {role} {} with a delta that needs it", input.display()))
+        .hint("name another folder with --to"))
 }
 
 /// What all the `--since` have together.

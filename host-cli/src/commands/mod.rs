@@ -31,15 +31,26 @@ struct Context<'a> {
     events: Events,
     interrupt: Interrupt,
     registries: OnceLock<Arc<Registries>>,
+    /// Set once the user has been told which cluster is meant.
+    announced: OnceLock<()>,
+    /// Those of the first seed that is a source.
+    seed_settings: OnceLock<crate::pack::Settings>,
 }
 
 pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
-    let context =
-        Context { terminal, events: terminal.events(), interrupt: Interrupt::listen()?, registries: OnceLock::new() };
+    let context = Context {
+        terminal,
+        events: terminal.events(),
+        interrupt: Interrupt::listen()?,
+        registries: OnceLock::new(),
+        announced: OnceLock::new(),
+        seed_settings: OnceLock::new(),
+    };
     match command {
         Command::Up(arguments) => change::up(*arguments, &context).await,
         Command::Add(arguments) => change::add(*arguments, &context).await,
         Command::Rm(arguments) => change::rm(*arguments, &context).await,
+        Command::Prune(arguments) => change::prune(*arguments, &context).await,
         Command::Status(arguments) => status::status(arguments, &context).await,
         Command::Repair(arguments) => status::repair(*arguments, &context).await,
         Command::Down(arguments) => down::down(*arguments, &context).await,

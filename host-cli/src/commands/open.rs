@@ -17,6 +17,7 @@ use crate::sources::checksums::{self, Verdict};
 use crate::sources::{self, Choice, Location, OpenSeed, Request, Source};
 use anyhow::{Context as _, Result, bail, ensure};
 use ociseed_registry::digest::Digest;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -60,14 +61,34 @@ pub async fn unchanged(
 
 /// Gives images whose layers may still be in a registry or a seed, or be left out by a delta.
 pub async fn listed(sources: &Sources, login: &Login, context: &Context<'_>) -> Result<Images> {
+    let keys = key_texts(sources)?;
+    signed(unchecked(sources, login, context).await?, &keys, sources, context).await
+}
+
+/// The same, whoever has signed them.
+pub async fn unchecked(sources: &Sources, login: &Login, context: &Context<'_>) -> Result<Images> {
     let (flags, registries) = (sources.clone(), context.registries(&sources.access));
-    let (keys, request) =
-        context.blocking(move |events| Ok((keys(&flags.verify_key)?, request(&flags, registries, events)?))).await?;
-    let images = with_checksums(read(request, login, context).await?, &sources.expect_sha256, context).await?;
+    let request = context.blocking(move |events| request(&flags, registries, events)).await?;
+    with_checksums(read(request, login, context).await?, &sources.expect_sha256, context).await
+}
+
+/// Refuses those of `images` that none of `keys` has signed, if there are any keys.
+pub async fn signed(
+    images: Images,
+    keys: &BTreeSet<String>,
+    sources: &Sources,
+    context: &Context<'_>,
+) -> Result<Images> {
     if keys.is_empty() {
         return Ok(images);
     }
+    let keys = keys.iter().map(|text| Key::from_base64(text)).collect::<Result<Vec<_>>>()?;
     context.interrupt.unless(signatures::verify(images, &keys, sources.keep_going, &context.events)).await
+}
+
+/// Those of `--verify-key`, as a seed remembers them.
+pub fn key_texts(sources: &Sources) -> Result<BTreeSet<String>> {
+    Ok(keys(&sources.verify_key)?.iter().map(Key::to_base64).collect())
 }
 
 fn keys(paths: &[PathBuf]) -> Result<Vec<Key>> {
@@ -125,7 +146,9 @@ async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Res
         if let Location::Seed(written) = &source.location {
             let seed = cli::seed_source(written, login).map_err(WrongCall)?;
             let api = context.connect(login, &seed.namespace).await?;
-            request.seeds.insert(written.clone(), as_source(export(&api, &seed, context).await?));
+            let export = export(&api, &seed, context).await?;
+            context.seed_settings.get_or_init(|| seed::settings(&export.spec, None));
+            request.seeds.insert(written.clone(), as_source(export));
         }
     }
     context.blocking(move |events| sources::open(&request, events)).await

@@ -2,12 +2,13 @@
 
 use super::cluster::{told, who_can_pull};
 use super::{Context, open, pull_names, pulled_from};
-use crate::cluster::model::Via;
+use crate::cluster::access::password;
+use crate::cluster::model::{Expose, Via};
 use crate::cluster::seed::objects;
 use crate::injectors::Arch;
 use crate::problem::{WrongCall, count};
 use crate::{cli, cluster};
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::HumanBytes;
 
 /// What Argo CD takes from one directory by default.
@@ -24,6 +25,15 @@ pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()>
     if options.request.via == Some(Via::Stream) {
         bail!(WrongCall("a stream cannot be written as objects; use --via configmap or --via secret".into()));
     }
+    if options.request.expose == Expose::NodePort && options.request.allowed().is_empty() {
+        bail!(WrongCall(
+            "render cannot ask for the nodes' addresses, so a NodePort needs their range: --allow-from CIDR".into()
+        ));
+    }
+    let password = match &arguments.password_file {
+        Some(path) => read_password(path).with_context(|| format!("--password-file {}", path.display()))?,
+        None => password::random().map_err(told(&options.seed))?,
+    };
     let injectors = arguments.shape.injectors.load()?;
     let images = open::whole(&arguments.sources, &arguments.login, context).await?;
     let (seed, events) = (options.seed.clone(), &context.events);
@@ -31,7 +41,7 @@ pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()>
         cluster::render::spec(options, images, injectors, arguments.openshift, events).await.map_err(told(&seed))
     };
     let (spec, payload) = context.interrupt.unless(planning).await?;
-    let objects = objects::rendered(&spec, !arguments.no_namespace);
+    let objects = objects::rendered(&spec, !arguments.no_namespace, password);
 
     let bodies = objects.iter().cloned().map(|(object, source)| match source {
         Some(source) => Ok(payload.fill(object, source)?.to_json()),
@@ -51,4 +61,13 @@ pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()>
     events.note(pull_names(&pulled_from(payload.images.summaries(), &spec.registry())));
     events.note(who_can_pull(&spec));
     Ok(())
+}
+
+fn read_password(path: &std::path::Path) -> Result<String> {
+    let password = encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.trim().to_owned();
+    ensure!(
+        (16..=256).contains(&password.len()) && !password.contains('\n'),
+        "it must hold one line of 16 to 256 characters"
+    );
+    Ok(password)
 }

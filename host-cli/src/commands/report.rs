@@ -30,6 +30,12 @@ pub fn report(outcome: &Outcome, options: &Options, context: &Context<'_>) -> Re
     losses.into_iter().chain(stale_tags(changes, options)).for_each(|warning| events.warning(warning.to_string()));
     storage_text(spec).into_iter().for_each(|place| events.note(format!("The images are in {place}.")));
     events.note(who_can_pull(spec));
+    if spec.admission.as_ref().is_some_and(|own| own.has_old_password) && !options.dry_run {
+        events.note(format!(
+            "The password is new. Update your copies of the Secret, and then end the old one with {}.",
+            spec.seed.command("repair")
+        ));
+    }
     if let Some(mirror) = &outcome.mirror {
         let when = match (mirror.unproved.is_empty(), mirror.is_manual) {
             (true, _) => "too".into(),

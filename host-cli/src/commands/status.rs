@@ -4,19 +4,24 @@ use super::cluster::{add_instructions, host_list, seed_json, storage_text, told}
 use super::output::{image_table, table};
 use super::{Context, pulled_from};
 use crate::cli;
+use crate::cluster::access::secret;
 use crate::cluster::api::Api;
 use crate::cluster::model::{Distribution, Seed};
+use crate::cluster::needs::{self, Needs};
 use crate::cluster::run::Session;
 use crate::cluster::seed::{NodeCheck, State, Status, Trouble, inspect};
 use crate::cluster::{self, repair, survey};
+use crate::images::Summary;
 use crate::problem::{Problem, count};
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 
 const SEEDS_AT_ONCE: usize = 8;
 /// The JSON has them all.
 const MISSING_SHOWN: usize = 20;
+const USERS_SHOWN: usize = 3;
 
 pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()> {
     let options = arguments.existing.options();
@@ -26,7 +31,11 @@ pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()>
     }
     let session = Session::new(&api, &options, &context.events, &context.interrupt);
     let status = cluster::status::status(&session, arguments.nodes).await.map_err(told(&options.seed))?;
-    context.terminal.result(&json(&status), &text(&status))?;
+    let needs = context.interrupt.unless(async { Ok(needs::search(&api, &options.seed).await) }).await?;
+    let (mut json, users) = (json(&status), needs::removal::users_of(&status.images, &needs, status.spec.port));
+    users.iter().enumerate().for_each(|(number, own)| json["images"][number]["usedBy"] = json!(own));
+    json["notSearched"] = json!(needs.unknown);
+    context.terminal.result(&json, &(text(&status) + &users_text(&status, &users, &needs)))?;
     status.trouble().map_or(Ok(()), |problem| Err(problem.into()))
 }
 
@@ -134,12 +143,15 @@ fn text(status: &Status) -> String {
         .iter()
         .map(|own| format!("{} {:?}", own.node.as_deref().unwrap_or("no node"), own.state).to_lowercase());
     let mut text = format!(
-        "Seed:      {}\nHealth:    {}\nRegistry:  {} ({}, via {})\nStorage:   {}\nNode:      {}, in {}\nReplicas:  {} full ({})\nMirror of: {}\n\n{}",
+        "Seed:      {}\nHealth:    {}\nRegistry:  {} ({}, via {})\nFor pods:  {}\nStorage:   {}\nNode:      {}, in {}\nReplicas:  {} full ({})\nMirror of: {}\n\n{}",
         spec.seed,
         health(status),
         spec.registry(),
         spec.exposure,
         json!(spec.via).as_str().unwrap_or_default(),
+        spec.service_address()
+            .zip(spec.admission.as_ref())
+            .map_or("-".into(), |(address, _)| format!("{address}, with the Secret {}", secret::key(&spec.seed).name)),
         storage_text(spec).map_or(spec.medium().to_string(), |place| format!("{} ({place})", spec.medium())),
         status.node.as_deref().unwrap_or("none"),
         spec.placement.carrier,
@@ -164,4 +176,19 @@ fn text(status: &Status) -> String {
     }
     text.extend(status.instructions.iter().map(|own| format!("\n{own}")));
     text
+}
+
+/// `users` has those of each image.
+fn users_text(status: &Status, users: &[BTreeSet<String>], needs: &Needs) -> String {
+    let row = |(image, users): (&Summary, &BTreeSet<String>)| {
+        let more = users.len().checked_sub(USERS_SHOWN).filter(|more| *more > 0).map(|more| format!("and {more} more"));
+        let named = Vec::from_iter(users.iter().take(USERS_SHOWN).cloned().chain(more)).join("; ");
+        [image.name.clone(), if users.is_empty() { "-".into() } else { named }]
+    };
+    let unknown = (!needs.unknown.is_empty()).then(|| format!("Not searched: {}\n", needs.unknown.join(", ")));
+    format!(
+        "\n{}{}",
+        table(["IMAGE", "USED BY"], status.images.iter().zip(users).map(row)),
+        unknown.unwrap_or_default()
+    )
 }

@@ -23,9 +23,10 @@ pub use rewrite::{Address, Plan, rewrite};
 use crate::events::Events;
 use crate::problem::{Problem, refuse_for};
 use anyhow::Result;
-use find::Mention;
+use find::{Finding, Mention};
 use input::Input;
 use list::Location;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use yaml::{Error, Lines};
 
@@ -53,6 +54,15 @@ pub fn search(paths: &[PathBuf], values: &Values, events: &Events) -> Result<Vec
     }
     refuse_for(problems)?;
     Ok(all)
+}
+
+/// All in `text` that is or may be the name of an image. `None` if it is not YAML.
+pub fn possible_images(text: &str) -> Option<BTreeSet<String>> {
+    let name = |mention: Mention| match mention.finding {
+        Finding::Image(name, _) | Finding::HostAndPath(name, _) => name.to_string(),
+        Finding::Doubt(text) => text,
+    };
+    Some(find::search(text).ok()?.mentions.into_iter().map(name).collect())
 }
 
 /// An empty pipe, or a list of names, must not pass for manifests that need nothing.

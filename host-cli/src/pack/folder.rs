@@ -12,18 +12,31 @@ use std::path::Path;
 /// A folder has 65,536 entries, and a name like a chunk's takes two.
 const FAT32_CHUNKS: usize = 32_760;
 
+/// Beside the chunks of a backup. The checksum does not cover it, so it is only ever shown and never applied.
+const SETTINGS_FILE: &str = "settings.json";
+
+/// Those of the seed that a payload was packed from, by the flag that sets each.
+pub type Settings = std::collections::BTreeMap<String, String>;
+
+/// Empty for anything but a backup.
+pub fn settings_in(folder: &Path) -> Settings {
+    let bytes = fs::read(folder.join(SETTINGS_FILE)).ok().filter(|_| folder.join(SeedFile::NAME).is_file());
+    bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+}
+
 /// Fails if [`write_folder`] would refuse `to`.
 pub fn check_folder(to: &Path) -> Result<()> {
     stage(to).map(drop)
 }
 
 fn stage(to: &Path) -> Result<Staging<'static>> {
-    Staging::beside(to, "a payload", &|folder| foreign_files(folder, &[]))
+    Staging::beside(to, "a payload", &|folder| foreign_files(folder, &[SETTINGS_FILE.into()]))
 }
 
 /// `proceed` is asked often, and can stop the work.
 pub fn write_folder(
     images: &Images,
+    settings: &Settings,
     to: &Path,
     chunk_bytes: usize,
     events: &Events,
@@ -37,6 +50,10 @@ pub fn write_folder(
     check_count((stored.sum::<u64>() / chunk_bytes as u64) as usize);
     let seed_file = write_files(images, staging.path(), chunk_bytes, events, proceed, &check_count)
         .with_context(|| format!("cannot pack {}", to.display()))?;
+    if !settings.is_empty() {
+        fs::write(staging.path().join(SETTINGS_FILE), format!("{:#}\n", serde_json::json!(settings)))
+            .with_context(|| format!("cannot pack {}", to.display()))?;
+    }
     events.step("Flushing to the disk");
     staging.commit()?;
     Ok(seed_file)

@@ -42,7 +42,7 @@ proptest! {
         let blobs: Vec<_> = shapes.iter().map(|&(seed, size, looks_compressed)| blob(seed, size, looks_compressed)).collect();
         let (images, folder) = (images_of(&blobs), tempfile::tempdir().unwrap());
         let payload = folder.path().join("payload");
-        let seed_file = write_folder(&images, &payload, CHUNK_BYTES, &Events::ignored(), &|| Ok(())).unwrap();
+        let seed_file = write_folder(&images, &Default::default(), &payload, CHUNK_BYTES, &Events::ignored(), &|| Ok(())).unwrap();
         prop_assert!(seed_file.chunks.iter().all(|chunk| (1..=CHUNK_BYTES as u64).contains(&chunk.size)));
 
         let store = unpack(&Chunks::open(Arc::new(payload), None).unwrap(), &folder.path().join("data")).unwrap();
@@ -74,8 +74,15 @@ fn a_corrupt_blob_leaves_no_folder() {
     let mut images = images_of(&[blob(1, 3_000_000, true)]);
     images.content.blobs.values_mut().for_each(|blob| blob.digest = Digest::of(b"another"));
     let folder = tempfile::tempdir().unwrap();
-    let error = write_folder(&images, &folder.path().join("a/b/payload"), CHUNK_BYTES, &Events::ignored(), &|| Ok(()))
-        .unwrap_err();
+    let error = write_folder(
+        &images,
+        &Default::default(),
+        &folder.path().join("a/b/payload"),
+        CHUNK_BYTES,
+        &Events::ignored(),
+        &|| Ok(()),
+    )
+    .unwrap_err();
     assert!(format!("{error:#}").contains("does not match its digest"), "{error:#}");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
@@ -99,8 +106,10 @@ fn a_payload_that_fat32_cannot_hold_is_warned_of_before_it_is_written() {
     for (chunk_bytes, warnings) in [(CHUNK_BYTES, 1), (16 << 20, 0)] {
         let (sender, heard) = std::sync::mpsc::channel();
         let events = Events::new(move |event| drop(sender.send(format!("{event:?}"))));
-        write_folder(&images, &folder.path().join("out"), chunk_bytes, &events, &|| anyhow::bail!("enough"))
-            .unwrap_err();
+        write_folder(&images, &Default::default(), &folder.path().join("out"), chunk_bytes, &events, &|| {
+            anyhow::bail!("enough")
+        })
+        .unwrap_err();
         assert_eq!(heard.try_iter().filter(|text| text.contains("--chunk-size 16Mi")).count(), warnings);
     }
 }

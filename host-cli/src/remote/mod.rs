@@ -14,7 +14,7 @@ pub use repository::{Fetched, Remote};
 
 use crate::cache::Cache;
 use crate::events::Events;
-use crate::loopback::Loopback;
+use crate::private_socket::PrivateSocket;
 use anyhow::{Result, anyhow};
 use client::{Credentials, Host};
 use ociseed_registry::name::{DOCKER_HUB, Repository};
@@ -53,8 +53,8 @@ impl Registries {
         Ok(Remote::for_pull(self.host(repository.host().unwrap_or(DOCKER_HUB))?, repository.path(), cache.clone()))
     }
 
-    /// To push to. `tunnel` is a local port that leads to the registry, which speaks plain HTTP there.
-    pub fn destination(&self, name: &str, tunnel: Option<Arc<Loopback>>) -> Result<Destination> {
+    /// To push to. `tunnel` is a local socket that leads to the registry, which speaks plain HTTP there.
+    pub fn destination(&self, name: &str, tunnel: Option<Arc<PrivateSocket>>) -> Result<Destination> {
         Ok(Destination(match tunnel {
             Some(tunnel) => Host::behind(tunnel, name, Some(self.credentials.clone()), &self.events)?.into(),
             None => self.host(name)?,
@@ -73,13 +73,12 @@ impl Registries {
 
 pub struct Destination(Arc<Host>);
 
-/// A seed as a registry. It has no password, and what it serves is not cached.
+/// A seed as a registry. A port-forward needs no password, and what it serves is not cached.
 pub struct SeedRegistry(Arc<Host>);
 
 impl SeedRegistry {
-    pub fn at(port: Arc<Loopback>, events: &Events) -> Result<Self> {
-        let name = port.address.to_string();
-        Ok(Self(Host::behind(port, &name, None, events)?.into()))
+    pub fn at(port: Arc<PrivateSocket>, events: &Events) -> Result<Self> {
+        Ok(Self(Host::behind(port, "seed", None, events)?.into()))
     }
 
     pub fn repository(&self, path: &str) -> Remote {

@@ -2,6 +2,7 @@
 
 use crate::problem::Problem;
 use anyhow::{Result, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use ed25519_dalek::{Digest, Sha512, Signature, VerifyingKey, pkcs8::DecodePublicKey};
 use rustls::pki_types::{SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, pem::PemObject};
 use webpki::{Error, RawPublicKeyEntity, ring};
@@ -40,6 +41,15 @@ impl Key {
             );
         }
         Ok(keys)
+    }
+
+    /// As a seed remembers it.
+    pub fn to_base64(&self) -> String {
+        BASE64_STANDARD.encode(&self.0)
+    }
+
+    pub fn from_base64(text: &str) -> Result<Self> {
+        Ok(Self(BASE64_STANDARD.decode(text)?.into()))
     }
 
     pub fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {

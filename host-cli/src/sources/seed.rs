@@ -5,7 +5,7 @@ use super::listing::{GivenName, Listing};
 use super::registry::{Search, Wanted, look_up};
 use crate::events::Events;
 use crate::images::platform::PlatformFilter;
-use crate::loopback::Loopback;
+use crate::private_socket::PrivateSocket;
 use crate::remote::SeedRegistry;
 use crate::spool::Spool;
 use anyhow::{Context, Result};
@@ -24,7 +24,7 @@ pub struct OpenSeed {
     /// As a SOURCE is written.
     pub label: String,
     pub index: Bytes,
-    pub port: Arc<Loopback>,
+    pub port: Arc<PrivateSocket>,
 }
 
 pub async fn list(seed: &OpenSeed, filter: &PlatformFilter, spool: &Spool, events: &Events) -> Result<Listing> {

@@ -2,7 +2,8 @@
 
 use super::case::{images, running, seed, spec, two_nodes};
 use crate::cluster::model::{MirrorOptions, Options, Via};
-use crate::cluster::seed::{changes, removal};
+use crate::cluster::needs::removal;
+use crate::cluster::seed::changes;
 use crate::images::{Images, edit};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::ImageName;
@@ -38,6 +39,8 @@ fn rm_takes_a_name_as_a_pod_writes_it_and_knows_each_way_to_pull_it() {
     let left = |name: &str| removal::without(&before, &[name.into()], 30050);
     for (name, count) in [
         ("web", 2),
+        ("*.io/b/c:*", 3),
+        ("docker.io/*", 2),
         ("web:2", 3),
         ("127.0.0.1:30050/library/web:2", 3),
         ("a.io:5000/b/c", 3),

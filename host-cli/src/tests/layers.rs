@@ -6,12 +6,13 @@ use std::path::Path;
 
 type Module = Vec<String>;
 
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "k8s",
     "api",
     "model",
     "pods",
     "survey",
+    "needs",
     "run",
     "placement",
     "storage",

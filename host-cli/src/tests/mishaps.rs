@@ -1,7 +1,9 @@
 //! Each mishap strikes each step of each command, in the scripted cluster.
 
 use super::case::{images, seed};
-use super::run::{Flags, LABELLED, MIRRORED, PLAIN, RELAYED, Run, STREAM, TEMPORARY, contents, is_change, seeded};
+use super::run::{
+    Flags, LABELLED, MIRRORED, NODE_PORT, PLAIN, RELAYED, Run, STREAM, TEMPORARY, contents, is_change, seeded,
+};
 use super::scripted::{Cluster, Verdict};
 use crate::cluster::model::{Fault, Result};
 use crate::cluster::seed::inspect;
@@ -137,13 +139,13 @@ async fn survives(
         Some(Ok(())) => assert!(
             served == new_index && (left == *whole || !is_clean || mishap == Mishap::Refusal),
             "{case}\n{:#?}",
-            left.symmetric_difference(whole)
+            &left ^ whole
         ),
         Some(Err(_)) if said.contains("the new seed serves") || said.contains("has replaced the old one") => {
             assert!(served == new_index, "{case}")
         }
         Some(Err(_)) if is_clean && !said.contains("either the old or the new") => {
-            assert!(served == old_index && left == before, "{case}\n{:#?}", left.symmetric_difference(&before))
+            assert!(served == old_index && left == before, "{case}\n{:#?}", &left ^ &before)
         }
         // The run could not end in order. Pulls get one whole seed, and the old pod is there unless the new seed is.
         _ => {
@@ -186,11 +188,7 @@ async fn survives(
     sleep(Duration::from_secs(2)).await;
     // A refusal can rule out an exposure, and the seed then keeps the next.
     let is_whole = contents(&cluster) == *whole || (mishap == Mishap::Refusal && outcome == Some(Ok(())));
-    assert!(
-        cluster.served() == new_index && is_whole,
-        "{case}\nand then:\n{:#?}",
-        contents(&cluster).symmetric_difference(whole)
-    );
+    assert!(cluster.served() == new_index && is_whole, "{case}\nand then:\n{:#?}", &contents(&cluster) ^ whole);
 }
 
 #[test]
@@ -208,7 +206,7 @@ fn a_first_up_with_a_stream_and_a_mirror_survives_every_mishap() {
 
 #[test]
 fn a_replacement_with_another_exposure_survives_every_mishap() {
-    survives_every_mishap(seeded(PLAIN), Job::Up(RELAYED));
+    survives_every_mishap(seeded(NODE_PORT), Job::Up(RELAYED));
 }
 
 #[test]
@@ -232,7 +230,7 @@ fn a_move_from_temporary_storage_to_the_nodes_survives_every_mishap() {
 
 #[test]
 fn add_survives_every_mishap() {
-    [PLAIN, STREAM].into_iter().for_each(|flags| survives_every_mishap(seeded(flags), Job::Add));
+    [NODE_PORT, STREAM].into_iter().for_each(|flags| survives_every_mishap(seeded(flags), Job::Add));
 }
 
 #[test]

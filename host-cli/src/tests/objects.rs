@@ -11,6 +11,7 @@ type Change = fn(&mut Inputs);
 
 fn changed(change: Change) -> SeedSpec {
     let mut inputs = two_nodes();
+    inputs.options.request.expose = Expose::NodePort;
     change(&mut inputs);
     spec(&inputs)
 }
@@ -21,14 +22,14 @@ fn template(spec: &SeedSpec) -> Value {
 
 #[test]
 fn each_kind_of_seed_has_its_objects() {
-    let always = ["ConfigMap seed-injector-amd64-0123", "ConfigMap seed-record", "ServiceAccount seed"];
+    let always =
+        ["ConfigMap seed-injector-amd64-0123", "ConfigMap seed-record", "Secret seed-pull", "ServiceAccount seed"];
     let table: [(Change, &[&str]); 5] = [
         (
             |_| {},
             &[
                 "Service seed",
                 "Deployment seed",
-                "NetworkPolicy seed",
                 "ConfigMap seed-chunk-1",
                 "ConfigMap seed-chunk-2",
                 "ConfigMap seed-payload-3",
@@ -36,29 +37,16 @@ fn each_kind_of_seed_has_its_objects() {
         ),
         (
             |inputs| inputs.options.request.via = Some(Via::Secret),
-            &[
-                "Service seed",
-                "Deployment seed",
-                "NetworkPolicy seed",
-                "Secret seed-chunk-1",
-                "Secret seed-chunk-2",
-                "Secret seed-payload-3",
-            ],
+            &["Service seed", "Deployment seed", "Secret seed-chunk-1", "Secret seed-chunk-2", "Secret seed-payload-3"],
         ),
         (
             |inputs| (inputs.content.is_small, inputs.options.request.expose) = (false, Expose::HostNetwork),
-            &[
-                "DaemonSet seed-relay-amd64-6f731803",
-                "Service seed",
-                "StatefulSet seed",
-                "NetworkPolicy seed",
-                "PodDisruptionBudget seed",
-            ],
+            &["DaemonSet seed-relay-amd64-6f731803", "Service seed", "StatefulSet seed", "PodDisruptionBudget seed"],
         ),
         (
             |inputs| {
-                (inputs.content.is_small, inputs.facts.nodes) =
-                    (false, Some(vec![node("a", |node| node.health = Health::NoPodNetwork)]))
+                (inputs.content.is_small, inputs.options.request.expose) = (false, Expose::Auto);
+                inputs.facts.nodes = Some(vec![node("a", |node| node.health = Health::NoPodNetwork)]);
             },
             &["DaemonSet seed-relay-amd64-6f731803", "StatefulSet seed"],
         ),
@@ -68,7 +56,6 @@ fn each_kind_of_seed_has_its_objects() {
                 "DaemonSet seed-mirror-5051-amd64-6f731803",
                 "Service seed",
                 "StatefulSet seed",
-                "NetworkPolicy seed",
                 "PodDisruptionBudget seed",
                 "ConfigMap seed-mirror",
             ],
@@ -129,7 +116,7 @@ fn the_seeds_pod_follows_the_spec() {
         (|_| {}, "/spec/containers/0/lifecycle", Value::Null),
         (
             |_| {},
-            "/spec/volumes/1/projected/sources/2/configMap",
+            "/spec/volumes/2/projected/sources/2/configMap",
             json!({"name": "seed-chunk-1", "items": [{"key": "data", "path": "chunk-000002"}]}),
         ),
     ];

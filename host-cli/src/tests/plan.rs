@@ -35,10 +35,10 @@ fn forbid_exec(inputs: &mut Inputs) {
 
 #[test]
 fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
-    let table: [(Change, &str); 10] = [
-        (|_| {}, "ConfigMap NodePort 30050 a"),
-        (|inputs| inputs.content.is_small = false, "Stream NodePort 30050 a"),
-        (|inputs| (inputs.content.is_small, ()) = (false, forbid_exec(inputs)), "ConfigMap NodePort 30050 a"),
+    let table: [(Change, &str); 12] = [
+        (|_| {}, "ConfigMap Relayed 30050 a"),
+        (|inputs| inputs.content.is_small = false, "Stream Relayed 30050 a"),
+        (|inputs| (inputs.content.is_small, ()) = (false, forbid_exec(inputs)), "ConfigMap Relayed 30050 a"),
         (|inputs| (inputs.options.request.via, ()) = (Some(Via::Stream), forbid_exec(inputs)), "cannot be streamed"),
         (
             |inputs| (inputs.options.request.expose, inputs.options.request.port) = (Expose::HostNetwork, Some(5000)),
@@ -56,10 +56,12 @@ fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
             },
             "try --expose host-network",
         ),
+        (|inputs| inputs.options.request.allow_from = Some(vec!["10.0.0.0/8".into()]), "ConfigMap NodePort 30050 a"),
+        (|inputs| inputs.facts.nodes.as_mut().unwrap()[1].arch = "s390x".into(), "ConfigMap NodePort 30050 a"),
         (|inputs| inputs.facts.nodes = None, "no carrier can be chosen"),
         (
             |inputs| (inputs.facts.nodes, inputs.options.request.carrier) = (None, Some("a.io/c:1".into())),
-            "ConfigMap NodePort 30050 anywhere in a.io/c:1",
+            "ConfigMap Relayed 30050 anywhere in a.io/c:1",
         ),
     ];
     for (change, expected) in table {
@@ -75,34 +77,34 @@ fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
 #[test]
 fn resolve_keeps_what_the_running_seed_has_unless_it_is_asked_otherwise() {
     let table: [(Change, Change, &str); 9] = [
-        (|first| first.options.request.via = Some(Via::Stream), |_| {}, "Stream NodePort 30050 a"),
+        (|first| first.options.request.via = Some(Via::Stream), |_| {}, "Stream Relayed 30050 a"),
         (
             |first| first.options.request.via = Some(Via::Secret),
             |then| then.content.is_small = false,
-            "Secret NodePort 30050 a",
+            "Secret Relayed 30050 a",
         ),
         (
             |first| first.options.request.via = Some(Via::ConfigMap),
             |then| then.content.is_small = false,
-            "ConfigMap NodePort 30050 a",
+            "ConfigMap Relayed 30050 a",
         ),
         (
             |first| first.options.request.via = Some(Via::Stream),
             |then| then.options.request.via = Some(Via::Secret),
-            "Secret NodePort 30050 a",
+            "Secret Relayed 30050 a",
         ),
-        (|first| first.content.is_small = false, |_| {}, "ConfigMap NodePort 30050 a"),
+        (|first| first.content.is_small = false, |_| {}, "ConfigMap Relayed 30050 a"),
         (
             |first| (first.options.request.expose, first.options.request.port) = (Expose::HostNetwork, Some(5000)),
             |_| {},
             "ConfigMap Relayed 5000 a",
         ),
-        (|first| first.options.request.nodes.names = vec!["b".into()], |_| {}, "ConfigMap NodePort 30050 b"),
-        (|_| {}, |then| then.options.request.nodes.names = vec!["b".into()], "ConfigMap NodePort 30050 b"),
+        (|first| first.options.request.nodes.names = vec!["b".into()], |_| {}, "ConfigMap Relayed 30050 b"),
+        (|_| {}, |then| then.options.request.nodes.names = vec!["b".into()], "ConfigMap Relayed 30050 b"),
         (
             |_| {},
             |then| then.facts.nodes.as_mut().unwrap()[0].health = Health::Down("silent".into()),
-            "ConfigMap NodePort 30050 b",
+            "ConfigMap Relayed 30050 b",
         ),
     ];
     for (change_first, change_then, expected) in table {
@@ -119,25 +121,26 @@ fn next_rules_out_one_thing_for_each_fault() {
     use Fault::*;
     let unrouted = || Exposure(None);
     let table = [
-        (vec![Carrier], "Stream NodePort 30050 b"),
-        (vec![Carrier, Carrier], "Stream NodePort 30050 a in a.io/other:1"),
-        (vec![Node], "Stream NodePort 30050 b"),
+        (vec![Carrier], "Stream Relayed 30050 b"),
+        (vec![Carrier, Carrier], "Stream Relayed 30050 a in a.io/other:1"),
+        (vec![Node], "Stream Relayed 30050 b"),
         (vec![SilentNode, Node], "no node can run the seed"),
-        (vec![Unschedulable { by_taint: false }], "Stream NodePort 30050 b"),
-        (vec![Node, unrouted()], "Stream Relayed 30050 b"),
+        (vec![Unschedulable { by_taint: false }], "Stream Relayed 30050 b"),
+        (vec![Node, unrouted()], "Stream NodePort 30050 b"),
         (vec![unrouted(), unrouted()], "Stream Pinned 30050 a"),
         (vec![unrouted(), unrouted(), unrouted()], "Stream Pinned failed"),
         (
             vec![unrouted(), Exposure(Some(Refusal::PodSecurity)), Exposure(Some(Refusal::PodSecurity))],
             "label namespace site",
         ),
+        (vec![Refused(Refusal::OverQuota)], "Stream NodePort 30050 a"),
         (vec![NoPodNetwork], "Stream Pinned 30050 a"),
-        (vec![NoStream], "ConfigMap NodePort 30050 a"),
-        (vec![NoStream, UploadBroke], "ConfigMap NodePort 30050 a small"),
+        (vec![NoStream], "ConfigMap Relayed 30050 a"),
+        (vec![NoStream, UploadBroke], "ConfigMap Relayed 30050 a small"),
         (vec![NoStream, TooLarge, TooLarge], "raise its limit"),
         (vec![Pod], "the seed cannot start on a"),
-        (vec![Refused(Refusal::PortTaken)], "Stream NodePort failed"),
-        (vec![Interrupted], "Stream NodePort failed"),
+        (vec![Refused(Refusal::PortTaken)], "Stream Relayed failed"),
+        (vec![Interrupted], "Stream Relayed failed"),
     ];
     for (faults, expected) in table {
         let (mut inputs, mut tried) = (two_nodes(), Tried::default());

@@ -150,7 +150,7 @@ async fn repair_never_deletes_the_last_copies() {
 #[tokio::test(start_paused = true)]
 async fn another_number_of_replicas_keeps_the_pod_and_sends_nothing_again() {
     let cluster = seeded(LONE_STREAM).await;
-    let first = cluster.state().store.all("pods")[0]["metadata"]["uid"].clone();
+    let first = cluster.state().store.get("pods", "site", "seed-0").unwrap()["metadata"]["uid"].clone();
     cluster.set_rule(|_, _| Verdict::Pass);
     assert_eq!(Run::new(&cluster, PLAIN).up(images("old")).await.unwrap().full, 2);
     // The index and its line, and then `stage` and `serve` for each pod.

@@ -26,6 +26,7 @@ impl Run {
     pub fn new(cluster: &Cluster, flags: impl FnOnce(&mut Options)) -> Self {
         let (mut options, said, (interrupt, listener)) =
             (Options::new(seed()), Arc::<Mutex<String>>::default(), Interrupt::by_hand());
+        options.is_confirmed = true;
         flags(&mut options);
         let heard = said.clone();
         let events = Events::new(move |event| {
@@ -63,7 +64,7 @@ impl Run {
     }
 
     pub async fn down(&self, force: bool) -> Result<()> {
-        down::down(&self.session, Self::injectors(), force).await.map(drop)
+        down::down(&self.session, Self::injectors(), force, false).await.map(drop)
     }
 
     pub fn said(&self) -> String {
@@ -78,6 +79,7 @@ pub const STREAM: Flags = |options| options.request.via = Some(Via::Stream);
 pub const LONE_STREAM: Flags = |options| (options.request.via, options.request.replicas) = (Some(Via::Stream), Some(1));
 pub const TEMPORARY: Flags = |options| options.request.storage = Some(StorageChoice::Temporary);
 pub const LABELLED: Flags = |options| options.request.policy.labels = [("x".into(), "y".into())].into();
+pub const NODE_PORT: Flags = |options| options.request.expose = Expose::NodePort;
 pub const RELAYED: Flags = |options| options.request.expose = Expose::HostNetwork;
 pub const MIRRORED: Flags = |options| options.request.mirror = Some(MirrorOptions::default());
 

@@ -1,7 +1,7 @@
 //! Whole runs against the scripted cluster: retries, undo and the lock.
 
 use super::case::{images, seed};
-use super::run::{LONE_STREAM, MIRRORED, PLAIN, RELAYED, Run, STREAM, contents, count, is_change, seeded};
+use super::run::{LONE_STREAM, MIRRORED, NODE_PORT, PLAIN, RELAYED, Run, STREAM, contents, count, is_change, seeded};
 use super::scripted::{Cluster, Store, Verdict};
 use crate::cluster::model::Exposure;
 use crate::cluster::seed::inspect;
@@ -13,10 +13,10 @@ use tokio::time::{Instant, sleep};
 async fn a_wrong_exposure_or_node_costs_no_second_upload() {
     for flags in [PLAIN, LONE_STREAM] {
         let cluster = Cluster::start();
-        cluster.state().nodes.lack_node_ports = true;
+        cluster.state().nodes.block_relays = true;
         cluster.state().nodes.dead.insert("node1".into());
         let spec = Run::new(&cluster, flags).up(images("new")).await.unwrap().spec;
-        assert_eq!((spec.exposure, spec.placement.preferred.as_deref()), (Exposure::Relayed, Some("node2")));
+        assert_eq!((spec.exposure, spec.placement.preferred.as_deref()), (Exposure::NodePort, Some("node2")));
         assert_eq!(cluster.served(), Some(images("new").index()));
         let chunks = spec.chunks.map_or(0, |chunks| chunks.ids.len());
         assert_eq!(count(&cluster, |call| call.verb == "POST" && call.name.contains("-chunk-")), chunks);
@@ -113,7 +113,7 @@ async fn a_watch_that_fails_is_reported_as_such() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pod_on_a_live_node_is_deleted_by_force_only_on_request() {
-    let cluster = seeded(PLAIN).await;
+    let cluster = seeded(NODE_PORT).await;
     let mut pod = (*cluster.state().store.all("pods")[0]).clone();
     pod["metadata"]["finalizers"] = json!(["a.io/slow"]);
     cluster.state().store.put("pods", pod);
@@ -161,9 +161,16 @@ async fn the_same_up_again_leaves_the_record_alone() {
 #[tokio::test(start_paused = true)]
 async fn the_network_policy_is_there_before_any_replica_copies() {
     let cluster = seeded(PLAIN).await;
+    let denial = json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"]});
+    cluster
+        .state()
+        .store
+        .put("networkpolicies", json!({"metadata": {"name": "deny", "namespace": "site"}, "spec": denial}));
     cluster.set_rule(|call, store| {
-        let policy = store.get("networkpolicies", "site", "seed").unwrap();
-        assert!(call.resource != "exec" || policy["spec"]["egress"].is_array());
+        assert!(
+            call.resource != "exec"
+                || store.get("networkpolicies", "site", "seed").unwrap()["spec"]["egress"].is_array()
+        );
         Verdict::Pass
     });
     Run::new(&cluster, STREAM).up(images("old")).await.unwrap();

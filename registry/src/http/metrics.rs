@@ -13,6 +13,7 @@ pub struct Metrics {
     failures: AtomicU64,
     bytes: AtomicU64,
     misses: AtomicU64,
+    refusals: AtomicU64,
     copied_bytes: AtomicU64,
     failed_copies: AtomicU64,
     /// The folder that holds the blobs.
@@ -28,6 +29,10 @@ impl Metrics {
         self.requests.fetch_add(1, Relaxed);
         self.failures.fetch_add(has_failed.into(), Relaxed);
         self.bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub(super) fn count_refusal(&self, is_refused: bool) {
+        self.refusals.fetch_add(is_refused.into(), Relaxed);
     }
 
     pub(super) fn count_miss(&self) {
@@ -48,6 +53,7 @@ impl Metrics {
         for (name, help, value) in [
             ("requests_total", "Requests to the registry.", &self.requests),
             ("request_failures_total", "Those answered with a status of 400 or more.", &self.failures),
+            ("refused_requests_total", "Requests that lacked the password.", &self.refusals),
             ("response_bytes_total", "Bytes in the bodies of the answers.", &self.bytes),
             ("missing_images_total", "Requests for a manifest that the seed does not have.", &self.misses),
             ("copied_bytes_total", "Bytes of blobs copied from other replicas.", &self.copied_bytes),

@@ -1,6 +1,8 @@
 //! The pull side of the OCI distribution specification 1.1, over HTTP/1.1.
 
+mod access;
 mod connection;
+mod guard;
 mod listener;
 mod metrics;
 mod missing;
@@ -10,6 +12,7 @@ mod respond;
 pub mod route;
 mod server;
 
+pub use access::Access;
 pub use listener::{listen, listen_everywhere};
 pub use missing::MAX_NAMES as MAX_MISSING_NAMES;
 pub use replica::Replica;
@@ -23,3 +26,9 @@ pub const READY_PATH: &str = "/v2/_ociseed/seed/ready";
 /// Lists the names that were asked for and not found.
 pub const MISSING_PATH: &str = "/v2/_ociseed/seed/missing";
 pub const METRICS_PATH: &str = "/metrics";
+/// A request with the password admits all later ones on its connection.
+pub const LOGIN_PATH: &str = "/v2/_ociseed/seed/login";
+/// Gives the version of the rules that the replica has and that of the relay's, and then a line for each caller.
+pub const ACCESS_PATH: &str = "/v2/_ociseed/seed/access";
+/// A replica notes who asks for such a tag of the probe image. That is how the CLI learns where a node's pulls come from.
+pub const CALLER_TAG: &str = "caller-";

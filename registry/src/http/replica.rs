@@ -1,5 +1,6 @@
 //! What a replica answers beyond its catalog: its state, and the content that is coming or has just gone.
 
+use super::guard::{Caller, Guard};
 use super::metrics::Metrics;
 use super::missing::Missing;
 use super::respond::{Reply, plain, respond};
@@ -8,6 +9,7 @@ use super::{METRICS_PATH, MISSING_PATH, READY_PATH};
 use crate::catalog::Catalog;
 use crate::digest::Digest;
 use crate::name::Reference;
+use crate::probe;
 use hyper::header::USER_AGENT;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
@@ -26,6 +28,7 @@ pub(super) type Feed = OnceLock<Arc<()>>;
 #[derive(Default)]
 pub struct Replica {
     pub metrics: Metrics,
+    pub guard: Guard,
     is_unready: AtomicBool,
     feeds: Arc<()>,
     state: Mutex<State>,
@@ -63,20 +66,33 @@ impl Replica {
         self.state().retired.take_if(|(_, used)| used.elapsed() > RETIRED_FOR);
     }
 
-    /// Answers a question about the replica itself. Such requests are neither counted nor logged.
+    /// Answers a question about the replica itself, which anybody may ask. Such requests are neither counted nor logged.
     pub(super) fn report(&self, catalog: &Catalog, request: &Parts) -> Option<Reply> {
         let is_ready = !self.is_unready.load(Relaxed);
         Some(match request.uri.path() {
             _ if request.method != Method::GET => return None,
+            // Two pods may share a port, and the kubelet asks for its own by the tag that only that one has.
+            READY_PATH if let Some(tag) = parameter(request.uri.query().unwrap_or_default(), "tag") => {
+                let is_own =
+                    catalog.repository(probe::REPOSITORY, None).is_ok_and(|view| view.tags().any(|own| own == tag));
+                plain(if is_own { StatusCode::OK } else { StatusCode::NOT_FOUND }, String::new())
+            }
             READY_PATH if is_ready => plain(StatusCode::OK, "ready\n".into()),
             READY_PATH => plain(StatusCode::SERVICE_UNAVAILABLE, "not full\n".into()),
             METRICS_PATH => plain(StatusCode::OK, self.metrics.text(is_ready && !catalog.index().is_empty())),
-            MISSING_PATH => plain(StatusCode::OK, self.state().missing.text()),
+
             _ => return None,
         })
     }
 
-    pub(super) fn respond(&self, catalog: &Catalog, request: &Parts, feed: &Feed) -> Reply {
+    pub(super) fn respond(&self, catalog: &Catalog, request: &Parts, caller: &Caller, feed: &Feed) -> Reply {
+        if let Some(reply) = self.guard.intercept(request, caller) {
+            self.metrics.count_refusal(reply.status() == StatusCode::UNAUTHORIZED);
+            return reply;
+        }
+        if request.uri.path() == MISSING_PATH {
+            return plain(StatusCode::OK, self.state().missing.text());
+        }
         let query = request.uri.query().unwrap_or_default();
         let copied = (request.uri.path() == super::INDEX_PATH).then(|| parameter(query, "digest")).flatten();
         let reply = match copied {

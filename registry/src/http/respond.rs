@@ -168,6 +168,13 @@ fn error(status: StatusCode, code: &str, message: &str) -> Reply {
     with_body(status, JSON, format!(r#"{{"errors":[{{"code":"{code}","message":"{message}"}}]}}"#).into())
 }
 
+pub(super) fn unauthorized() -> Reply {
+    let mut reply =
+        error(StatusCode::UNAUTHORIZED, "UNAUTHORIZED", "this seed needs the password from its pull secret");
+    set(&mut reply, header::WWW_AUTHENTICATE, r#"Basic realm="ociseed""#);
+    reply
+}
+
 /// The version is that of Prometheus's format.
 pub(super) fn plain(status: StatusCode, text: String) -> Reply {
     with_body(status, "text/plain; version=0.0.4", text.into())

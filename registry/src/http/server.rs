@@ -1,6 +1,7 @@
 //! Accepts connections on one thread, hangs up on those that get nowhere, and stops without cutting a download.
 
 use super::connection::{Activity, Socket};
+use super::guard::Caller;
 use super::replica::{Feed, Replica};
 use crate::catalog::Catalog;
 use crate::error::printable;
@@ -11,7 +12,7 @@ use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
@@ -123,9 +124,9 @@ impl Server {
         let mut socket = Socket::new(stream);
         let activity = socket.activity.clone();
         let task = tokio::spawn(async move {
-            let feed = Feed::new();
+            let (feed, caller) = (Feed::new(), Caller { address: peer.ip(), login: Default::default() });
             let service = service_fn(|request| {
-                std::future::ready(Ok::<_, Infallible>(self.handle(request, peer.ip(), &replica, &feed)))
+                std::future::ready(Ok::<_, Infallible>(self.handle(request, &caller, &replica, &feed)))
             });
             let mut http = http1::Builder::new();
             // With half_close, a client that has sent all it will still gets its reply.
@@ -141,7 +142,7 @@ impl Server {
     fn handle(
         &self,
         request: Request<Incoming>,
-        peer: IpAddr,
+        caller: &Caller,
         replica: &Replica,
         feed: &Feed,
     ) -> hyper::Response<Full<bytes::Bytes>> {
@@ -150,7 +151,7 @@ impl Server {
         if let Some(report) = replica.report(&catalog, &request) {
             return report.map(Full::new);
         }
-        let mut reply = replica.respond(&catalog, &request, feed);
+        let mut reply = replica.respond(&catalog, &request, caller, feed);
         if self.stopper.is_stopping() {
             reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
@@ -158,7 +159,7 @@ impl Server {
             let (method, path) = (printable(request.method.as_str()), printable(request.uri.path()));
             log::line(&format!(
                 "{} {method} {path} {} {}",
-                peer.to_canonical(),
+                caller.address.to_canonical(),
                 reply.status().as_u16(),
                 reply.body().len()
             ));

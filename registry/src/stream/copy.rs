@@ -9,10 +9,9 @@ use crate::index::{self, Dialect};
 use crate::manifest::{Descriptor, Manifest};
 use crate::{Result, http, limits};
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 
-pub fn copy(folder: &mut BlobFolder, index: &Digest, from: SocketAddr, progress: Progress) -> Result<()> {
-    let mut copy = Copy { folder, peer: Peer::connect(from)?, progress, seen: BTreeSet::new() };
+pub fn copy(folder: &mut BlobFolder, index: &Digest, peer: Peer, progress: Progress) -> Result<()> {
+    let mut copy = Copy { folder, peer, progress, seen: BTreeSet::new() };
     let found = copy.peer.document(&format!("{}?digest={index}", http::INDEX_PATH), limits::INDEX_BYTES)?;
     let found = found.filter(|bytes| Digest::with(index.algorithm(), bytes) == *index);
     let bytes = found.ok_or_else(|| copy.peer.error(&"it has other images, or none"))?;

@@ -13,6 +13,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 
 pub struct Peer {
     address: SocketAddr,
+    /// The header lines that carry the password.
+    login: String,
     /// Read each answer's body from here, to its end.
     pub input: BufReader<TcpStream>,
 }
@@ -25,16 +27,16 @@ pub struct Head {
 }
 
 impl Peer {
-    pub fn connect(address: SocketAddr) -> Result<Self> {
+    pub fn connect(address: SocketAddr, login: String) -> Result<Self> {
         let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)
             .and_then(|stream| stream.set_read_timeout(Some(SILENCE)).map(|()| stream))
             .map_err(|cause| Error::Peer { address, cause: cause.to_string() })?;
-        Ok(Self { address, input: BufReader::with_capacity(BUFFER_BYTES, stream) })
+        Ok(Self { address, login, input: BufReader::with_capacity(BUFFER_BYTES, stream) })
     }
 
     /// `headers` are whole lines.
     pub fn get(&mut self, path: &str, headers: &str) -> Result<Head> {
-        self.exchange(&format!("GET {path} HTTP/1.1\r\nHost: seed\r\n{headers}\r\n"))
+        self.exchange(&format!("GET {path} HTTP/1.1\r\nHost: seed\r\n{}{headers}\r\n", self.login))
             .map_err(|cause| self.error(&cause))
     }
 

@@ -2,6 +2,7 @@
 
 use super::blob_folder::{BlobFolder, Incoming, PARTIAL, Progress, broken};
 use super::copy::copy;
+use super::peer::Peer;
 use super::{Command, Reply, Wanted};
 use crate::catalog::Catalog;
 use crate::digest::Digest;
@@ -139,7 +140,9 @@ impl Receiver {
         let catalog = match (self.catalog_of(index), peer) {
             (Err(_), Some(peer)) => {
                 let metrics = &self.replica.metrics;
-                copy(&mut self.folder, index, peer, &mut |count| (metrics.count_copied(count), progress(count)).1)
+                let progress = &mut |count| (metrics.count_copied(count), progress(count)).1;
+                Peer::connect(peer, self.replica.guard.headers())
+                    .and_then(|peer| copy(&mut self.folder, index, peer, progress))
                     .and_then(|()| self.catalog_of(index))
                     .inspect_err(|_| metrics.count_failed_copy())?
             }

@@ -5,6 +5,7 @@ use crate::cluster::model::{
     Expose, Exposure, Failure, Fault, Health, Inputs, Node, Options, POD_SECURITY, Purpose, SeedSpec,
 };
 use crate::cluster::placement::Tried;
+use crate::cluster::placement::injector_for;
 use crate::problem::Problem;
 
 const POD_SECURITY_FAULT: Fault = Fault::Exposure(Some(Refusal::PodSecurity));
@@ -30,12 +31,23 @@ pub fn candidates(inputs: &Inputs, tried: &Tried) -> Vec<(Exposure, Option<Failu
         }
         Exposure::Relayed | Exposure::Pinned => unpermitted.clone(),
     };
-    let mut exposures = vec![Exposure::NodePort, Exposure::Relayed, Exposure::Pinned];
+    // Only a NodePort can be reached from outside, or from a node for which there is no injector.
+    let is_for_outsiders = !options.request.allowed().is_empty();
+    let lacks_injector = alive.iter().any(|node| injector_for(inputs, node).is_err());
+    let mut exposures = vec![Exposure::Relayed, Exposure::NodePort, Exposure::Pinned];
+    exposures.sort_by_key(|own| !(*own == Exposure::NodePort && (is_for_outsiders || lacks_injector)));
+    // An earlier release chose a NodePort where relays would keep pods out too.
+    let is_settled = |old: &&SeedSpec| match old.exposure {
+        Exposure::NodePort => old.admission.is_some() && (is_for_outsiders || old.request.allowed().is_empty()),
+        _ => !is_for_outsiders || !old.request.allowed().is_empty(),
+    };
+    let old = inputs.running.spec().filter(is_settled).map(|old| old.exposure);
     // `add` and `repair` keep the kind that the seed has, since the other would need other rights of the nodes' network.
-    let kept = inputs.running.spec().filter(|_| options.continues()).map(|old| old.exposure.flag());
-    let asked = Some(options.request.expose).filter(|own| *own != Expose::Auto).or(kept);
+    let asked = Some(options.request.expose)
+        .filter(|own| *own != Expose::Auto)
+        .or(old.filter(|_| options.continues()).map(Exposure::flag));
     exposures.retain(|exposure| asked.is_none_or(|own| own == exposure.flag()));
-    exposures.sort_by_key(|exposure| Some(*exposure) != inputs.running.spec().map(|old| old.exposure));
+    exposures.sort_by_key(|exposure| Some(*exposure) != old);
     let failure = |exposure| tried.exposures.get(&exposure).cloned().or(obstacle(exposure).map(Failure::from));
     exposures.into_iter().map(|exposure| (exposure, failure(exposure))).collect()
 }
@@ -61,6 +73,7 @@ pub fn none_left(mut failed: Vec<(Exposure, Failure)>, inputs: &Inputs) -> Probl
         return *no_place.problem.clone();
     }
     // Both kinds of host network usually fail alike.
+    failed.sort_by_key(|(exposure, _)| *exposure);
     failed.dedup_by(|(later, _), (earlier, why)| later.flag() == earlier.flag() && why.fault == POD_SECURITY_FAULT);
     let reasons = failed.into_iter().map(|(exposure, why)| (exposure, *why.problem));
     let problem = Problem::new("the nodes have no way to reach the seed").including_each(reasons);

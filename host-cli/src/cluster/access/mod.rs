@@ -1,11 +1,15 @@
-//! How nodes reach a seed: the Service, the relays, and the proof that a pull works.
+//! How nodes reach a seed: the Service, the relays, the password, and the proof that a pull works.
 
+pub mod admission;
 pub mod exposure;
 mod groups;
+pub mod learn;
 mod objects;
+pub mod password;
 pub mod prove;
 pub mod relays;
 pub mod route;
+pub mod secret;
 
 pub use exposure::{how_to_allow_the_host, new_namespace_refusal};
 pub use groups::groups;

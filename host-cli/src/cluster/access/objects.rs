@@ -1,13 +1,16 @@
 //! The Service, the NetworkPolicy, and the relays: one on each node's loopback, from a DaemonSet for each pair of
 //! architecture and carrier.
 
+use super::secret;
 use crate::cluster::model::{
     Component, Exposure, POD_PORT, RelayGroup, Relays, Seed, SeedSpec, Selection, Via, registry_address,
 };
 use crate::cluster::pods::{Draft, Settings, daemon_set, listed, of_revision, selecting, short_hash};
+use ipnet::IpNet;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{Probe, TCPSocketAction};
+use k8s_openapi::api::networking::v1::{IPBlock, NetworkPolicyPeer};
 use k8s_openapi::api::networking::v1::{
     NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyIngressRule, NetworkPolicyPort, NetworkPolicySpec,
 };
@@ -56,6 +59,7 @@ fn relay(
     };
     let arguments = ["relay", &registry_address(port), &hosts, &spec.pod_port().to_string()];
     let mut pod = Draft::injector(settings, group.arch, &group.carrier, &spec.placement.pull_secrets, &arguments);
+    secret::mount(&mut pod, seed, spec.admission.is_none());
     pod.spec.enable_service_links = Some(upstreams.is_empty());
     cover(&mut pod, spec.relays.as_ref()?, group, nodes, &[])?;
     let tcp_socket = Some(TCPSocketAction { host: Some("127.0.0.1".into()), port: IntOrString::Int(port.into()) });
@@ -93,6 +97,8 @@ pub fn service(spec: &SeedSpec, revision: &str) -> Option<core::Service> {
     let service_spec = core::ServiceSpec {
         // Nodes pull from 127.0.0.1, so a cluster that prefers IPv6 must route IPv4 too.
         ip_family_policy: Some("PreferDualStack".into()),
+        // Otherwise kube-proxy would give an outsider's connection the address of a node.
+        external_traffic_policy: spec.admits_nodes_by_address().then(|| "Local".into()),
         selector: Some(of_revision(&spec.seed, revision)),
         traffic_distribution: spec.prefers_own_node.then(|| "PreferSameNode".into()),
         ..listening((spec.exposure == Exposure::NodePort).then_some(spec.port))
@@ -119,18 +125,30 @@ fn listening(node_port: Option<u16>) -> core::ServiceSpec {
     core::ServiceSpec { type_: Some(type_.into()), ports: Some(vec![port]), ..Default::default() }
 }
 
-/// Lets pulls in where a namespace denies by default. They come from nodes, which no selector can name.
+/// Policies add up. So this one exists only where the site's own isolate the seed, and lets in only nodes, replicas and the
+/// ranges that were asked for.
 pub fn network_policy(spec: &SeedSpec) -> Option<NetworkPolicy> {
-    let port = NetworkPolicyPort { port: Some(Int(POD_PORT.into())), protocol: Some("TCP".into()), end_port: None };
-    // Replicas copy from each other.
-    let egress =
-        (spec.via == Via::Stream).then(|| vec![NetworkPolicyEgressRule { ports: Some(vec![port.clone()]), to: None }]);
-    let policy = NetworkPolicySpec {
-        pod_selector: selecting(spec.seed.labels(Component::Registry)).into(),
-        policy_types: listed(["Ingress".into()].into_iter().chain(egress.as_ref().map(|_| "Egress".into()))),
-        ingress: Some(vec![NetworkPolicyIngressRule { ports: Some(vec![port]), from: None }]),
-        egress,
-    };
-    let metadata = Settings::of(spec).metadata("", Component::Registry);
-    (!spec.is_pinned() && spec.may_have_network_policy).then_some(NetworkPolicy { metadata, spec: Some(policy) })
+    let admission = spec.admission.as_ref().filter(|_| !spec.is_pinned() && spec.may_have_network_policy)?;
+    let ports = Some(vec![NetworkPolicyPort {
+        port: Some(Int(POD_PORT.into())),
+        protocol: Some("TCP".into()),
+        end_port: None,
+    }]);
+    let replicas = selecting(spec.seed.labels(Component::Registry));
+    let block = |cidr| NetworkPolicyPeer { ip_block: Some(IPBlock { cidr, except: None }), ..Default::default() };
+    let nodes = admission.nodes.values().flatten().map(|address| IpNet::from(*address).to_string());
+    let others = nodes.chain(spec.request.allowed().iter().cloned()).map(block);
+    let from = listed(
+        [NetworkPolicyPeer { pod_selector: Some(replicas.clone()), ..Default::default() }].into_iter().chain(others),
+    );
+    let ingress = admission.isolation.ingress.then(|| {
+        vec![NetworkPolicyIngressRule { ports: ports.clone(), from: from.filter(|_| !spec.request.is_open()) }]
+    });
+    // Replicas copy from each other, by way of the Service's address.
+    let egress = (admission.isolation.egress && spec.via == Via::Stream)
+        .then(|| vec![NetworkPolicyEgressRule { ports, to: None }]);
+    let policy_types =
+        Some(listed(ingress.iter().map(|_| "Ingress".into()).chain(egress.iter().map(|_| "Egress".into())))?);
+    let policy = NetworkPolicySpec { pod_selector: replicas.into(), policy_types, ingress, egress };
+    Some(NetworkPolicy { metadata: Settings::of(spec).metadata("", Component::Registry), spec: Some(policy) })
 }

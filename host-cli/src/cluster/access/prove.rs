@@ -41,6 +41,7 @@ pub async fn prove(
     let is_first = inputs.running.finished().is_none();
     let patience_with = |error: &PullError| match error.obstacle {
         Some(Obstacle::WantsTls) => Duration::ZERO,
+        Some(Obstacle::Unauthorized) if spec.admits_nodes_by_address() => patience.min(DIVERTED_PATIENCE),
         Some(Obstacle::Diverted) if is_first => patience.min(DIVERTED_PATIENCE),
         _ => patience,
     };
@@ -81,12 +82,15 @@ pub async fn prove(
             events.warning("you may not list nodes, so only one is proved");
         }
     }
-    // containerd also reports a site's broken mirror where it is the NodePort that fails. A relay settles that.
-    let awaits_relays = spec.exposure == Exposure::NodePort && !is_last && !may_mend;
-    verdict(pulls, spec, inputs, awaits_relays)
+    // containerd also reports a site's broken mirror where it is the route that fails. The other exposure settles that.
+    let is_open = |(other, obstacle): &(Exposure, Option<Failure>)| {
+        ![spec.exposure, Exposure::Pinned].contains(other) && obstacle.is_none()
+    };
+    let awaits_another = exposure::candidates(inputs, tried).iter().any(is_open) && !may_mend;
+    verdict(pulls, spec, inputs, awaits_another)
 }
 
-fn verdict(pulls: Vec<(Pull, String)>, spec: &SeedSpec, inputs: &Inputs, awaits_relays: bool) -> Result<Vec<String>> {
+fn verdict(pulls: Vec<(Pull, String)>, spec: &SeedSpec, inputs: &Inputs, awaits_another: bool) -> Result<Vec<String>> {
     let mut problems = pulls.iter().filter_map(|(pull, node)| {
         let why = match pull {
             Pull::Done(_) => return None,
@@ -101,11 +105,14 @@ fn verdict(pulls: Vec<(Pull, String)>, spec: &SeedSpec, inputs: &Inputs, awaits_
     let problem = problems.fold(first, Problem::including);
     let is_of_runtime = |error: &PullError| match error.obstacle {
         Some(Obstacle::WantsTls) => true,
-        Some(Obstacle::Diverted) => !awaits_relays,
+        Some(Obstacle::Diverted) => !awaits_another,
         _ => false,
     };
     let errors = pulls.iter().filter_map(|(pull, _)| if let Pull::Failed(error) = pull { Some(error) } else { None });
+    let is_unadmitted =
+        spec.admits_nodes_by_address() && errors.clone().any(|own| own.obstacle == Some(Obstacle::Unauthorized));
     Err(match errors.map(is_of_runtime).max() {
+        _ if is_unadmitted => Failure::new(Fault::Unadmitted, problem),
         Some(true) => Failure::new(Fault::Runtime, problem),
         Some(false) => Failure::new(Fault::Exposure(None), problem),
         None => problem.hint("mend those nodes, or skip the proof with --no-probe").into(),

@@ -19,6 +19,24 @@ pub struct RelaySets<'a> {
     pub title: &'a str,
 }
 
+/// Asks for the relays, and does not wait for them. Gives false if they were there already.
+pub async fn apply(session: &Session, injectors: &Injectors, spec: &SeedSpec, wanted: &RelaySets<'_>) -> Result<bool> {
+    if wanted.relays.is_empty() {
+        return Ok(false);
+    }
+    if spec.upstreams().is_empty() {
+        return Err(Problem::new("the seed's Service has no cluster IP").into());
+    }
+    remove(session, &wanted.prefix, wanted.relays).await?;
+    run::upload_injectors(session, injectors, Settings::of(spec), wanted.relays.iter().map(|relay| relay.group.arch))
+        .await?;
+    let mut is_news = false;
+    for relay in wanted.relays {
+        is_news |= session.log.apply(&Object::from(&relay.daemon_set)).await.map_err(Failure::of_exposure)?;
+    }
+    Ok(is_news)
+}
+
 /// Gives the nodes on which one listens. `nodes` is `None` if we may not list them.
 pub async fn start(
     session: &Session,
@@ -28,15 +46,7 @@ pub async fn start(
     wanted: RelaySets<'_>,
 ) -> Result<BTreeSet<String>> {
     let Some(plan) = spec.relays.as_ref().filter(|_| !wanted.relays.is_empty()) else { return Ok(BTreeSet::new()) };
-    if spec.upstreams().is_empty() {
-        return Err(Problem::new("the seed's Service has no cluster IP").into());
-    }
-    remove(session, &wanted.prefix, wanted.relays).await?;
-    run::upload_injectors(session, injectors, Settings::of(spec), plan.groups.iter().map(|group| group.arch)).await?;
-    let mut is_news = false;
-    for relay in wanted.relays {
-        is_news |= session.log.apply(&Object::from(&relay.daemon_set)).await.map_err(Failure::of_exposure)?;
-    }
+    let is_news = apply(session, injectors, spec, &wanted).await?;
     let known = nodes.unwrap_or_default();
     let is_for = |relay: &Relay, node: &Node| plan.group_of(node) == Some(&relay.group) && relay.nodes.includes(node);
     if is_news {

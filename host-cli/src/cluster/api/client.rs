@@ -155,9 +155,16 @@ impl Api {
         serde_json::from_slice(&self.send_once(request.map(Bytes::from), SILENCE).await.ok()?).ok()
     }
 
-    /// Every resource that the cluster knows, custom ones included.
-    pub async fn discover(&self) -> Result<Vec<(ApiResource, ApiCapabilities)>> {
-        let run = async || Discovery::new(self.client.clone()).run().await.map_err(ApiError::from);
+    /// Every resource of `groups`, or else all that the cluster knows.
+    pub async fn discover(&self, groups: Option<&[&str]>) -> Result<Vec<(ApiResource, ApiCapabilities)>> {
+        let run = async || {
+            groups
+                .into_iter()
+                .fold(Discovery::new(self.client.clone()), Discovery::filter)
+                .run()
+                .await
+                .map_err(ApiError::from)
+        };
         let found = run.retry(backoff().with_max_times(3)).when(|error| error.cause == Cause::Unavailable).await?;
         Ok(found.groups_alphabetical().iter().flat_map(|group| group.resources_by_stability()).collect())
     }

@@ -17,8 +17,22 @@ use std::time::Duration;
 const THROUGH_KUBECTL: &str = "if kubectl works, run `kubectl proxy --reject-paths='^$'`, and use a kubeconfig \
                                whose server is http://127.0.0.1:8001";
 
-pub async fn connect(connection: &Connection, namespace: &str, events: &Events) -> Result<Api> {
-    let mut config = kubeconfig::load(connection)?;
+/// `announce` hears which context and server that is, before any request.
+pub async fn connect(
+    connection: &Connection,
+    namespace: &str,
+    events: &Events,
+    announce: impl FnOnce(String),
+) -> Result<Api> {
+    let (mut config, context) = kubeconfig::load(connection)?;
+    // The address may hold a password.
+    let (url, authority) = (&config.cluster_url, config.cluster_url.authority().map_or("", |own| own.as_str()));
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    announce(format!(
+        "Cluster: {context}, at {}://{host}{}",
+        url.scheme_str().unwrap_or_default(),
+        url.path().trim_end_matches('/')
+    ));
     // We back off ourselves, also on dropped connections.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));

@@ -1,16 +1,16 @@
-//! A port on this machine's loopback that leads to a pod of a Service, as `kubectl port-forward` makes one.
+//! A socket on this machine that leads to a pod of a Service, by a port-forward.
 
 use super::client::{Api, Filter};
 use super::tunnel::WebSockets;
 use crate::cluster::k8s::selector::is_dns_label;
 use crate::cluster::k8s::{Metadata, PodState};
 use crate::events::Events;
-use crate::loopback::Loopback;
+use crate::private_socket::PrivateSocket;
 use crate::problem::Problem;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use tokio::net::TcpStream;
+use tokio::net::UnixStream;
 
 /// `NAMESPACE/NAME:PORT`.
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ impl ServiceAddress {
 
 /// Dropping it closes the port.
 pub struct Forward {
-    pub local: Loopback,
+    pub local: PrivateSocket,
     /// What the cluster calls the Service: its NodePort on loopback, or else its DNS name.
     pub registry: String,
 }
@@ -78,10 +78,10 @@ impl Forward {
 }
 
 /// `pod` is in the namespace of `api`.
-pub async fn to_pod(api: &Api, pod: &str, port: u16, events: &Events) -> Result<Loopback> {
+pub async fn to_pod(api: &Api, pod: &str, port: u16, events: &Events) -> Result<PrivateSocket> {
     let sockets = WebSockets { client: api.client.clone(), namespace: api.namespace.clone() };
     let (pod, events) = (pod.to_owned(), events.clone());
-    Loopback::open(move |client| pass_on(client, sockets.clone(), pod.clone(), port, events.clone())).await
+    PrivateSocket::open(move |client| pass_on(client, sockets.clone(), pod.clone(), port, events.clone())).await
 }
 
 fn target_port(port: &ServicePort, pod: &Pod) -> Option<u16> {
@@ -96,7 +96,7 @@ fn target_port(port: &ServicePort, pod: &Pod) -> Option<u16> {
     number.try_into().ok()
 }
 
-async fn pass_on(mut client: TcpStream, sockets: WebSockets, pod: String, port: u16, events: Events) {
+async fn pass_on(mut client: UnixStream, sockets: WebSockets, pod: String, port: u16, events: Events) {
     match sockets.forward(&pod, port).await {
         Ok(mut stream) => {
             drop(tokio::io::copy_bidirectional_with_sizes(&mut client, &mut stream, 256 << 10, 64 << 10).await)

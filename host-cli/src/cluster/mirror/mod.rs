@@ -17,7 +17,7 @@ pub use manual::Instructions;
 pub use objects::{joiners, relays};
 pub use plan::{Failures, REMOVE_SETTINGS, asked, ledger, with_pull_names};
 pub use preflight::{obstacles, other_mirror};
-pub use setup::{Mirrored, note_proved, refuse_a_node_port, start};
+pub use setup::{Mirrored, note_proved, refuse_a_node_port, start, start_relays};
 pub use writers::Writers;
 
 #[cfg(test)]

@@ -46,6 +46,6 @@ pub async fn other_mirror(session: &Session, spec: &SeedSpec) -> Result<Option<P
     let mut others = survey::of_other_seeds(&session.api, &session.seed, Kind::ConfigMap, Component::Mirror).await?;
     Ok(others.pop().map(|(other, _)| {
         Problem::new(format!("the seed {other} already mirrors, and one seed mirrors at a time"))
-            .hint(format!("remove it with {}", other.command("down")))
+            .hint(format!("give the images to that one with {}", other.command("add SOURCE…")))
     }))
 }

@@ -6,6 +6,7 @@ use super::plan::{self, Failures, OTHER_PORT, RELOAD_CRIO};
 use super::writers::Writers;
 use crate::cluster::access::{NODES_AT_ONCE, PULL_PATIENCE, RelaySets, port_trial, relays, until_routed};
 use crate::cluster::k8s::{Key, Object, Refusal};
+use crate::cluster::model::Node;
 use crate::cluster::model::{Failure, Fault, Inputs, Ledger, Probe, Result, SeedSpec};
 use crate::cluster::pods::{Pull, Settings, Target};
 use crate::cluster::run::{ROUTING_PATIENCE, Session, pull};
@@ -43,16 +44,27 @@ pub async fn refuse_a_node_port(session: &Session, spec: &SeedSpec, old: Option<
     Err(Problem::new(message).hint(OTHER_PORT).into())
 }
 
-/// Does nothing for a spec without a mirror.
-pub async fn start(session: &Session, injectors: &Injectors, spec: &SeedSpec, inputs: &Inputs) -> Result<Mirrored> {
-    let Some(asked) = &spec.mirror else { return Ok(Mirrored::default()) };
-    let (nodes, is_load) = (inputs.facts.nodes.as_deref(), inputs.options.load().is_some());
+/// Gives the nodes on which one listens.
+pub async fn start_relays(
+    session: &Session,
+    injectors: &Injectors,
+    spec: &SeedSpec,
+    nodes: Option<&[Node]>,
+) -> Result<BTreeSet<String>> {
+    let Some(asked) = &spec.mirror else { return Ok(BTreeSet::new()) };
     let wanted = RelaySets {
         relays: &objects::relays(spec),
         prefix: mirror_prefix(&spec.seed, asked.port),
         title: "the mirror's relays",
     };
-    let relayed = relays::start(session, injectors, spec, nodes, wanted).await.map_err(Failure::for_any_exposure)?;
+    relays::start(session, injectors, spec, nodes, wanted).await.map_err(Failure::for_any_exposure)
+}
+
+/// Does nothing for a spec without a mirror.
+pub async fn start(session: &Session, injectors: &Injectors, spec: &SeedSpec, inputs: &Inputs) -> Result<Mirrored> {
+    let Some(asked) = &spec.mirror else { return Ok(Mirrored::default()) };
+    let (nodes, is_load) = (inputs.facts.nodes.as_deref(), inputs.options.load().is_some());
+    let relayed = start_relays(session, injectors, spec, nodes).await?;
 
     let (mut ledger, mut left_out) = plan::ledger(spec, asked, inputs, |node| relayed.contains(&node.name));
     let mut written = Vec::from_iter(ledger.nodes.keys().cloned());

@@ -1,5 +1,6 @@
 //! What the cluster and the images are like, and all that a decision may look at.
 
+use super::admission::Isolation;
 use super::identity::Seed;
 use super::node::Node;
 use super::options::Options;
@@ -55,6 +56,9 @@ pub struct Facts {
     pub rights: Rights,
     pub other_seeds: Vec<OtherSeed>,
     pub classes: Classes,
+    pub isolation: Isolation,
+    /// The namespace is known to have no ResourceQuota.
+    pub has_no_quota: bool,
 }
 
 /// The cluster's StorageClasses.

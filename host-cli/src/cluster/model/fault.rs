@@ -27,6 +27,8 @@ pub enum Fault {
     Webhook,
     /// A setting of a node's runtime keeps it from the seed, whichever the exposure.
     Runtime,
+    /// The seed does not know the address that a node's pull comes from.
+    Unadmitted,
     /// A pod would fail the same way anywhere.
     Pod,
     /// No node is left to try.

@@ -27,6 +27,8 @@ pub enum Component {
     Registry,
     /// The ConfigMap that says what the seed is.
     Record,
+    /// The pull secret.
+    Access,
     Injector,
     Payload,
     /// A replica's claims and volumes.

@@ -1,5 +1,6 @@
 //! What a seed is, what was asked of it, what the cluster is like, and what can go wrong. No I/O.
 
+mod admission;
 mod distribution;
 pub mod earlier_records;
 mod facts;
@@ -19,6 +20,7 @@ mod spec;
 mod stored;
 mod volumes;
 
+pub use admission::{Admission, EVERYBODY, Isolation, NodeAddresses};
 pub use distribution::Distribution;
 pub use facts::{Classes, Content, Facts, Inputs, NamespaceState, OtherSeed, StandIn};
 pub use fault::{Failure, Fault, Result};

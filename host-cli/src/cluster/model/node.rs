@@ -5,6 +5,7 @@ use super::kubelet::{Disks, PULL_RECORDS_SINCE};
 use crate::cluster::k8s::Labels;
 use crate::cluster::k8s::quantity::thousandths;
 use crate::injectors::Arch;
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use ociseed_registry::manifest::Platform;
@@ -12,6 +13,12 @@ use ociseed_registry::name::ImageName;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+
+const CALICO_TUNNELS: [&str; 3] = [
+    "projectcalico.org/IPv4IPIPTunnelAddr",
+    "projectcalico.org/IPv4VXLANTunnelAddr",
+    "projectcalico.org/IPv4WireguardInterfaceAddr",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Health {
@@ -66,6 +73,8 @@ pub struct Node {
     /// A cloud, Cluster API or Karpenter has made it, and will replace it with an empty one.
     pub gets_replaced: bool,
     pub addresses: Vec<IpAddr>,
+    /// Where its connections to another node's pods may come from instead, in an overlay network.
+    pub tunnel_addresses: Vec<IpAddr>,
     pub health: Health,
     pub is_cordoned: bool,
     /// Those that keep pods away.
@@ -133,8 +142,17 @@ impl Node {
         // These distributions give an ID to machines that nobody replaces.
         let has_cloud =
             provider_id.split_once("://").is_some_and(|(own, _)| !["k3s", "rke2", "kind", "talos"].contains(&own));
+        // flannel has the first address of the node's pod range, and a bridge the second.
+        let ranges = spec.pod_cidrs.iter().flatten().filter_map(|range| range.parse::<IpNet>().ok());
+        let of_calico = CALICO_TUNNELS.iter().filter_map(|key| annotations.get(*key)?.parse().ok());
         Some(Self {
             name: node.metadata.name?,
+            tunnel_addresses: ranges
+                .flat_map(|range| {
+                    [range.network()].into_iter().chain(range.hosts().find(|own| *own != range.network()))
+                })
+                .chain(of_calico)
+                .collect(),
             gets_replaced: has_cloud
                 || annotations.contains_key("cluster.x-k8s.io/machine")
                 || labels.contains_key("karpenter.sh/nodepool"),
@@ -175,6 +193,10 @@ impl Node {
                 None => self.images.push(NodeImage { names: vec![name.clone()], size: None, access }),
             }
         }
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses.iter().chain(&self.tunnel_addresses).copied()
     }
 
     pub fn platform(&self) -> Platform {

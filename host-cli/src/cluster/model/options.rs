@@ -50,6 +50,9 @@ pub struct Options {
     pub keep_on_failure: bool,
     pub dry_run: bool,
     pub any_platform: bool,
+    /// `--yes`.
+    pub is_confirmed: bool,
+    pub changes_password: bool,
 }
 
 impl Options {
@@ -63,6 +66,8 @@ impl Options {
             keep_on_failure: false,
             dry_run: false,
             any_platform: false,
+            is_confirmed: false,
+            changes_password: false,
         }
     }
 

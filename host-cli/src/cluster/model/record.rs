@@ -64,7 +64,8 @@ impl Record {
         if whole.len() <= MAX_BYTES {
             return whole;
         }
-        json!(Self { spec: SeedSpec { names: None, ..self.spec.clone() }, ..self.clone() }).to_string()
+        json!(Self { spec: SeedSpec { names: None, added: Vec::new(), ..self.spec.clone() }, ..self.clone() })
+            .to_string()
     }
 }
 

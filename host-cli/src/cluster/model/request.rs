@@ -1,11 +1,13 @@
 //! What the user asked of a seed. It is stored with the seed, so that `add` and `repair` keep to it.
 
+use super::admission::EVERYBODY;
 use super::node::Node;
 use crate::cluster::k8s::Labels;
 use crate::cluster::k8s::selector::Selector;
 use crate::injectors::Arch;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 /// In the band that Kubernetes assigns last.
 pub const DEFAULT_PORT: u16 = 30050;
@@ -29,15 +31,20 @@ pub struct Request {
     pub policy: Policy,
     pub mirror: Option<MirrorOptions>,
     pub replicas: Option<u32>,
+    /// The ranges that need no password, or [`EVERYBODY`].
+    pub allow_from: Option<Vec<String>>,
+    /// Each new image must be signed by one of these. They are the base64 of a PEM file.
+    pub verify_keys: BTreeSet<String>,
 }
 
 impl Request {
-    /// For `up`. Where the images are kept stays as it was `stored`, unless this request says otherwise.
+    /// For `up`. The port and where the images are kept stay as they were `stored`, unless this request says otherwise.
     pub fn keeping_the_place_of(self, stored: &Self) -> Self {
+        let port = self.port.or(stored.port);
         let via = self.via.or(stored.via.filter(|via| *via == Via::Stream || !self.names_a_storage()));
         let stored = Some(stored).filter(|_| self.via.is_none_or(|via| via == Via::Stream));
         let storage = self.storage.or(stored.and_then(|own| own.storage.clone()));
-        Self { via, storage, storage_size: self.storage_size.or(stored.and_then(|own| own.storage_size)), ..self }
+        Self { port, via, storage, storage_size: self.storage_size.or(stored.and_then(|own| own.storage_size)), ..self }
     }
 
     /// For `add`, `rm` and `repair`. All that was `stored` stays, unless this request says otherwise.
@@ -68,6 +75,8 @@ impl Request {
             nodes: if given.nodes == Selection::default() { stored.nodes } else { given.nodes },
             pull_secrets: if given.pull_secrets.is_empty() { stored.pull_secrets } else { given.pull_secrets },
             replicas: given.replicas.or(stored.replicas),
+            allow_from: given.allow_from.or(stored.allow_from),
+            verify_keys: &given.verify_keys | &stored.verify_keys,
             policy,
             mirror,
             ..given
@@ -77,6 +86,14 @@ impl Request {
     /// The transport that the user has chosen. Only a stream has a storage, so naming one chooses that.
     pub fn chosen_via(&self) -> Option<Via> {
         self.via.or(self.names_a_storage().then_some(Via::Stream))
+    }
+
+    pub fn allowed(&self) -> &[String] {
+        self.allow_from.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.allowed().iter().any(|own| own == EVERYBODY)
     }
 
     pub fn names_a_storage(&self) -> bool {
@@ -105,7 +122,7 @@ pub enum Via {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Expose {
-    /// The first of the others that admission allows and a pull proves
+    /// Relays, or else a NodePort: the first that admission allows and a pull proves
     #[default]
     Auto,
     /// A NodePort Service

@@ -11,7 +11,6 @@ pub enum Purpose {
     Probe,
     Relays,
     Mirror,
-    Secrets,
     Stream,
     /// A StatefulSet and its claims.
     Claims,
@@ -31,13 +30,14 @@ pub const NEEDS: [(Purpose, Kind, &str, &[&str]); 17] = [
     (Purpose::Always, Kind::Deployment, "", MANAGE),
     (Purpose::Always, Kind::Service, "", MANAGE),
     (Purpose::Always, Kind::Lease, "", MANAGE),
-    (Purpose::Always, Kind::Pod, "", &["list", "watch", "delete"]),
+    // A kubelet updates a mounted Secret at once only when the pod changes.
+    (Purpose::Always, Kind::Pod, "", &["list", "watch", "patch", "delete"]),
     (Purpose::NewNamespace, Kind::Namespace, "", &["create"]),
     (Purpose::Probe, Kind::Pod, "", &["get", "create"]),
     (Purpose::Relays, Kind::DaemonSet, "", MANAGE),
     // Only an event tells that a node lacks the folder.
     (Purpose::Mirror, Kind::Event, "", &["list", "watch"]),
-    (Purpose::Secrets, Kind::Secret, "", STORE),
+    (Purpose::Always, Kind::Secret, "", MANAGE),
     // A WebSocket starts as a GET, and from Kubernetes 1.35 needs both.
     (Purpose::Stream, Kind::Pod, "exec", &["get", "create"]),
     (Purpose::Claims, Kind::StatefulSet, "", MANAGE),

@@ -1,6 +1,7 @@
 //! All that defines a seed. It is stored in the record, so later releases must be able to read it: add fields with
 //! defaults, raise the record's version, and never rename one.
 
+use super::admission::Admission;
 use super::identity::{Seed, registry_address};
 use super::node::{Node, Taint};
 use super::request::{Expose, Request, Selection, Via};
@@ -40,6 +41,9 @@ pub struct SeedSpec {
     pub index: Option<Digest>,
     /// Left out where they would not fit in an annotation.
     pub names: Option<Vec<String>>,
+    /// The generation in which each of `names` came. An earlier release did not note that.
+    #[serde(default)]
+    pub added: Vec<u64>,
     /// A proxy refused full chunks.
     #[serde(default)]
     pub has_small_chunks: bool,
@@ -60,6 +64,9 @@ pub struct SeedSpec {
     /// The cluster IP that Kubernetes gave the Service, once it is known.
     #[serde(default)]
     pub service_ip: Option<IpAddr>,
+    /// `None` for an earlier release's seed, which has no password.
+    #[serde(default)]
+    pub admission: Option<Admission>,
     #[serde(default)]
     pub mirror: Option<Mirror>,
     /// OpenShift gives each pod a UID from its namespace's range, and refuses any other.
@@ -193,6 +200,33 @@ impl SeedSpec {
 
     pub fn is_pinned(&self) -> bool {
         self.exposure == Exposure::Pinned
+    }
+
+    /// Whether nodes have no password, and get in by their addresses.
+    pub fn admits_nodes_by_address(&self) -> bool {
+        self.admission.is_some() && self.exposure == Exposure::NodePort && !self.request.is_open()
+    }
+
+    /// Whether the replicas or our NetworkPolicy must know the nodes' addresses.
+    pub fn needs_node_addresses(&self) -> bool {
+        let is_isolated =
+            self.admission.as_ref().is_some_and(|own| own.isolation.ingress) && self.may_have_network_policy;
+        self.admits_nodes_by_address() || (is_isolated && !self.is_pinned() && !self.request.is_open())
+    }
+
+    /// Where a pod reaches it. A pinned seed has no Service.
+    pub fn service_address(&self) -> Option<String> {
+        (!self.is_pinned()).then(|| format!("{}.{}.svc:{POD_PORT}", self.seed.name, self.seed.namespace))
+    }
+
+    /// By name: the generation in which it came.
+    pub fn generations(&self) -> BTreeMap<&str, u64> {
+        self.names
+            .iter()
+            .flatten()
+            .map(String::as_str)
+            .zip(self.added.iter().copied().chain(std::iter::repeat(0)))
+            .collect()
     }
 
     pub fn folders(&self) -> Option<&Folders> {

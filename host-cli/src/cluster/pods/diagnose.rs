@@ -270,7 +270,10 @@ fn from_words(seed: &Seed, words: &str, carrier: &str) -> Stuck {
         Some(own) => stuck(
             Fault::Pod,
             own,
-            &format!("the payload in the cluster is damaged: run {}, then `up` again", seed.command("down")),
+            &format!(
+                "if that names a chunk, delete its ConfigMap or Secret; then run {} with all of the seed's sources",
+                seed.command("up SOURCE…")
+            ),
         ),
         None if says("exec format error") => stuck(
             Fault::Node,

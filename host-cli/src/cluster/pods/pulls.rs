@@ -13,6 +13,8 @@ pub enum Obstacle {
     WantsTls,
     /// It asked another registry for a name on loopback.
     Diverted,
+    /// The seed, or another registry in its place, has asked it for a password.
+    Unauthorized,
     /// The pull has not ended, so its cause is unknown.
     Stalled,
 }
@@ -73,7 +75,13 @@ impl PullError {
         let port = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
         // containerd adds `ns` only for another host than the name's, and the seed gives none of those answers.
         let of_another = ["?ns=", ": not found", "unexpected status", "status code", "authorization failed"];
+        // containerd passes on only the status, and names the host that gave it.
+        let is_from_loopback = !message.contains("?ns=")
+            && ["host 127.0.0.1:", "to http://127.0.0.1:"].iter().any(|own| message.contains(own));
+        let is_unauthorized = (is_from_loopback && message.contains("401 Unauthorized"))
+            || ["no basic auth credentials", "needs the password"].iter().any(|own| message.contains(own));
         let obstacle = match message.contains("HTTP response to HTTPS client") {
+            _ if is_unauthorized => Some(Obstacle::Unauthorized),
             _ if of_another.iter().any(|sign| message.contains(sign)) => Some(Obstacle::Diverted),
             wants_tls => wants_tls.then_some(Obstacle::WantsTls),
         };
@@ -122,6 +130,10 @@ pub fn explain(PullError { cause, obstacle, .. }: &PullError, node: Option<&Node
                 None => "--mirror-config manual prints the settings that exempt the seed".into(),
             })
         }
+        Some(Obstacle::Unauthorized) => {
+            Problem::new(format!("it is asked for a password, so the seed does not know it as a node ({cause})"))
+                .hint("`repair --probe all` learns each node's address, and --allow-from admits a range")
+        }
         _ => Problem::new(cause),
     }
 }
@@ -133,6 +145,18 @@ mod tests {
     #[test]
     fn a_runtimes_words_show_its_setting() {
         for (message, expected) in [
+            (
+                "pulling from host 127.0.0.1:30050 failed with status code [manifests 1]: 401 Unauthorized",
+                Some(Obstacle::Unauthorized),
+            ),
+            (
+                "unexpected status from HEAD request to http://127.0.0.1:30050/v2/b/manifests/1: 401 Unauthorized",
+                Some(Obstacle::Unauthorized),
+            ),
+            (
+                "pulling from host a.test failed with status code [manifests 1]: 401 Unauthorized",
+                Some(Obstacle::Diverted),
+            ),
             (r#"Head "https://a.test/v2/b/manifests/1?ns=%5BREDACTED%5D": EOF"#, Some(Obstacle::Diverted)),
             (
                 r#"pinging container registry 127.0.0.1:30050: Get "https://127.0.0.1:30050/v2/": http: server gave HTTP response to HTTPS client"#,

@@ -74,6 +74,17 @@ pub fn probe(spec: &SeedSpec, tag: &str, target: Option<Target>) -> core::Pod {
     pod(settings, "probe", finish(&draft, Component::Pull))
 }
 
+/// Pulls the probe image on any node but the `avoided`. If it `tolerates`, no taint keeps it away.
+pub fn scout(spec: &SeedSpec, avoided: &[String], tolerates: bool) -> core::Pod {
+    let mut draft = Draft::new(Settings::of(spec), &format!("{}/{}", spec.registry(), probe::IMAGE));
+    draft.spec.restart_policy = Some("Never".into());
+    draft.choose_nodes(&Default::default(), avoided, None);
+    if tolerates {
+        draft.tolerate_everything();
+    }
+    pod(Settings::of(spec), "probe", finish(&draft, Component::Pull))
+}
+
 /// Pulls `images`, and runs nothing of theirs. If it `asks_nothing`, it drops our default requests, so that a full
 /// node takes it too.
 ///

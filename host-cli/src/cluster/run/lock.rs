@@ -65,8 +65,11 @@ impl Lock {
 
     /// From then on it is renewed in the background, until it is released or dropped.
     pub async fn acquire(self: &Arc<Self>, events: &Events) -> Result<()> {
+        if matches!(*self.state.borrow(), State::Renewed(_)) {
+            return Ok(());
+        }
         self.state.send_replace(State::Asked);
-        let deadline = Instant::now() + self.patience;
+        let mut deadline = Instant::now() + self.patience;
         let (mut replaced, mut last_change): (_, Option<(Lease, Instant)>) = (None, None);
         while !self.write(replaced.take()).await? {
             while let Some(held) = self.read().await? {
@@ -81,6 +84,10 @@ impl Lock {
                 {
                     replaced = Some(held);
                     break;
+                }
+                // Each of several runs that take turns gets the whole time.
+                if last_change.as_ref().is_some_and(|(seen, _)| holder_of(seen) != holder) {
+                    deadline = Instant::now() + self.patience;
                 }
                 if Instant::now() > deadline {
                     let message = format!("another run is changing the seed {}: {holder}", self.seed);

@@ -85,7 +85,7 @@ async fn other_contents(api: &Api, seed: &Seed) -> Result<Vec<String>, ApiError>
             && resource.plural != "events"
             && ["list", "delete"].iter().all(|verb| can.supports_operation(verb))
     };
-    let listings = api.discover().await?.into_iter().filter(is_stored).map(|(resource, _)| async move {
+    let listings = api.discover(None).await?.into_iter().filter(is_stored).map(|(resource, _)| async move {
         let objects = api.list_metadata(&collection(&resource, Some(&api.namespace)), &Filter::default()).await?;
         let others = objects.into_iter().filter(|object| !is_disposable(&resource.plural, object, seed));
         Ok::<Vec<_>, ApiError>(

@@ -6,9 +6,11 @@ use super::objects;
 use super::objects::Objects;
 use super::start::{self, Started};
 use crate::cluster::access::prove;
+use crate::cluster::access::{admission, learn};
 use crate::cluster::api::Filter;
 use crate::cluster::k8s::{PodState, Refusal};
 use crate::cluster::mirror::{self, Mirrored};
+use crate::cluster::model::NodeAddresses;
 use crate::cluster::model::{
     Component, Failure, Fault, Medium, OwnPod, Probe, REVISION, Record, Result, SeedSpec, Via,
 };
@@ -28,6 +30,8 @@ pub struct Proof {
     /// The nodes that have pulled from the seed.
     pub nodes: Vec<String>,
     pub mirrored: Mirrored,
+    /// Where nodes' pulls come from, if that had to be found out.
+    pub learned: NodeAddresses,
     /// How many replicas are full, and why the others are not.
     pub full: u32,
     pub obstacle: Option<Failure>,
@@ -73,17 +77,20 @@ impl Attempt<'_> {
         }
 
         start::ready(session, &pods).await?;
-        let has_predecessor = converge.predecessor(&objects.revision).is_some();
-        if has_predecessor {
-            converge.route(spec, &objects.revision).await?;
+        let predecessor = converge.predecessor(&objects.revision);
+        if let Some(old) = predecessor {
+            Box::pin(converge.take_over(spec, &objects.revision, &old.spec)).await?;
         }
         let node = pods.first().and_then(|pod| pod.node());
         let stage = async { if is_filled_first { Ok(()) } else { fill.spread(Goal::Staged).await } };
-        let (proof, ()) =
-            tokio::try_join!(Box::pin(self.prove(spec, &objects.revision, node, has_predecessor)), Box::pin(stage))?;
+        let (proof, ()) = tokio::try_join!(
+            Box::pin(self.prove(spec, &objects.revision, node, predecessor.is_some())),
+            Box::pin(stage)
+        )?;
 
         let full = if spec.via == Via::Stream { fill.pods() } else { pods.clone() };
         lower_the_count(session, spec, old, &full, obstacle.as_ref());
+        admission::add_learned(spec, proof.as_ref().map(|own| own.learned.clone()).unwrap_or_default());
         converge.record(spec).await?;
         // From here on each replica switches by itself within a minute or so. Telling it is only quicker.
         Box::pin(fill.switch()).await?;
@@ -93,6 +100,7 @@ impl Attempt<'_> {
         start::ready(session, &full).await?;
 
         let proof = if let Some(proof) = proof { proof } else { self.prove_alone(spec, &objects, node).await? };
+        admission::add_learned(spec, proof.learned.clone());
         Ok(Proof { full: spec.replicas.min(full.len() as u32), obstacle, ..proof })
     }
 
@@ -145,7 +153,14 @@ impl Attempt<'_> {
         self.converge.relays(spec).await?;
         let prove = async |may_mend| prove::prove(session, spec, inputs, self.tried, revision, node, may_mend).await;
         let start_mirror = async || Box::pin(mirror::start(session, &payload.injectors, spec, inputs)).await;
+        let learn = async || Box::pin(learn::admit_all(session, spec, inputs)).await;
+        let mut learned = if learn::is_due(spec, inputs) { learn().await? } else { NodeAddresses::new() };
         let (mut mirrored, mut proved) = (None, prove(spec.mirror.is_some()).await);
+        if learned.is_empty() && proved.as_ref().is_err_and(|failure| failure.fault == Fault::Unadmitted) {
+            session.events.failed();
+            learned = learn().await?;
+            proved = prove(spec.mirror.is_some()).await;
+        }
         // A mirror's settings also let the runtime reach the seed's own address.
         if spec.mirror.is_some() && proved.as_ref().is_err_and(|failure| failure.fault == Fault::Runtime) {
             session.events.failed();
@@ -171,7 +186,7 @@ impl Attempt<'_> {
             outcome => outcome?,
         };
         let mirrored = if let Some(own) = mirrored { own } else { start_mirror().await? };
-        Ok(Proof { nodes, mirrored, ..Default::default() })
+        Ok(Proof { nodes, mirrored, learned, ..Default::default() })
     }
 
     /// For where the proof cannot come before the commit. If it fails, the new seed stays.

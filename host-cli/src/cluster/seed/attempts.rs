@@ -1,6 +1,7 @@
 //! Brings a seed up, for `up`, `repair` and `load`: preflight, and then one spec after another until a node has pulled.
 
 use super::attempt::{Attempt, Proof};
+use super::changes;
 use super::converge::Converge;
 use super::preflight::Preflight;
 use super::{checks, claim, next, open, resolve, workloads};
@@ -24,6 +25,14 @@ pub async fn bring_up(session: &Session, inputs: &mut Inputs, payload: &mut Payl
         replicas::shortfall(&spec, inputs, &tried).into_iter().for_each(|why| events.warning(why));
         return Ok((spec, Proof::default()));
     }
+    let losses = Problem::new("`up` seeds exactly what it is given, so the running seed would lose:")
+        .details(changes::losses(inputs, &spec));
+    events
+        .confirm(
+            losses.hint(format!("{} keeps all that", session.seed.command("add SOURCE…"))),
+            inputs.options.is_confirmed,
+        )
+        .await?;
     mirror::refuse_a_node_port(session, &spec, inputs.running.ledger.as_ref()).await?;
 
     let (allowance, mut admitted) = (Allowance::new(&payload.images), spec.exposure);

@@ -1,6 +1,8 @@
 //! What a run changes of a seed: its names and its settings.
 
+use crate::cluster::model::{Command, Medium, Via};
 use crate::cluster::model::{Inputs, Ledger, MirrorConfig, Request, SeedSpec};
+use crate::cluster::pods::short_hash;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -62,8 +64,8 @@ pub fn changes(inputs: &Inputs, spec: &SeedSpec) -> Changes {
 }
 
 /// By the flag that sets each.
-fn settings(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, String> {
-    let Request { nodes, policy, mirror, carrier, arch, pull_secrets, .. } = spec.request.clone();
+pub fn settings(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, String> {
+    let Request { nodes, policy, mirror, carrier, arch, pull_secrets, verify_keys, .. } = spec.request.clone();
     let word = |value: serde_json::Value| value.as_str().map(String::from);
     let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(","));
     let hosts = ledger.map(|ledger| &ledger.hosts).or(spec.mirror.as_ref().map(|mirror| &mirror.hosts));
@@ -76,6 +78,7 @@ fn settings(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, String
         ("--expose", word(serde_json::json!(spec.exposure.flag()))),
         ("--port", Some(spec.port.to_string())),
         ("--replicas", Some(spec.replicas.to_string())),
+        ("--allow-from", list(spec.request.allowed().to_vec())),
         ("--carrier", carrier),
         ("--arch", arch.map(|arch| arch.to_string())),
         ("--node", list(nodes.names)),
@@ -105,5 +108,36 @@ fn settings(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, String
     let keyed = maps
         .into_iter()
         .flat_map(|(flag, map)| map.into_iter().map(move |(key, value)| (format!("{flag} {key}"), value)));
-    single.into_iter().filter_map(|(flag, value)| Some((flag.into(), value?))).chain(keyed).collect()
+    single
+        .into_iter()
+        .filter_map(|(flag, value)| Some((flag.into(), value?)))
+        .chain(keyed)
+        .chain(verify_keys.iter().map(|key| (format!("--verify-key {}", short_hash(key)), "required".into())))
+        .collect()
+}
+
+/// What `up` would take from the running seed, and nothing brings back by itself.
+pub fn losses(inputs: &Inputs, spec: &SeedSpec) -> Vec<String> {
+    let Some(old) =
+        inputs.running.finished().map(|old| &old.spec).filter(|_| matches!(inputs.options.command, Command::Up))
+    else {
+        return Vec::new();
+    };
+    let (changes, is_unknown) =
+        (changes(inputs, spec), old.names.is_none() && inputs.running.images.is_none() && old.index != spec.index);
+    let mut lost = Vec::from_iter(changes.removed.iter().map(|name| format!("the image {name}")));
+    lost.extend(is_unknown.then(|| "perhaps some images, since the seed does not tell what it has".into()));
+    for Setting { name, from, .. } in changes.dropped() {
+        lost.extend((name == "--mirror").then(|| format!("the mirror of {}", from.as_deref().unwrap_or_default())));
+        lost.extend(
+            name.strip_prefix("--verify-key ").map(|key| format!("the key {key}, by which new images must be signed")),
+        );
+    }
+    // A seed in ConfigMaps has one replica unless it is given more, and needs no second copy.
+    let is_shrinking = spec.replicas < old.replicas && (spec.via == Via::Stream || old.request.replicas.is_some());
+    lost.extend(is_shrinking.then(|| format!("{} of its {} replicas", old.replicas - spec.replicas, old.replicas)));
+    lost.extend(
+        (old.medium() != Medium::Temporary && spec.medium() == Medium::Temporary).then(|| "its lasting storage".into()),
+    );
+    lost
 }

@@ -29,7 +29,6 @@ pub fn problems(inputs: &Inputs) -> Vec<Problem> {
         (Purpose::NewNamespace, is_changing && facts.lacks_namespace()),
         (Purpose::Probe, options.probe != Probe::None || options.load().is_some()),
         (Purpose::Relays, options.load().is_some_and(|load| load.keeps)),
-        (Purpose::Secrets, is_changing && transport::chosen(inputs) == Some(Via::Secret)),
         (Purpose::Stream, is_changing && transport::chosen(inputs) == Some(Via::Stream)),
         // Even a seed that leaves its volumes must be able to remove them.
         (Purpose::Claims, is_changing && inputs.running.spec().is_some_and(SeedSpec::has_volumes)),
@@ -138,9 +137,9 @@ pub fn object_quota(quotas: &[ResourceQuota], kind: Kind, needed: usize) -> Opti
 }
 
 fn never_replaces(seed: &Seed) -> Problem {
-    let [load, down] = ["load", "down"].map(|words| seed.command(words));
+    let [load, add] = ["load", "add SOURCE…"].map(|words| seed.command(words));
     Problem::new(format!("the seed {seed} is already running, and `load` never replaces one")).hint(format!(
-        "load its images with {load}, remove it with {down}, or use a second seed with --name and --port"
+        "load its images with {load}, give it more with {add}, or use a second seed with --name and --port"
     ))
 }
 

@@ -35,7 +35,7 @@ pub async fn claim(session: &Session, spec: &SeedSpec) -> Result<Option<Problem>
         let what = claim.metadata.annotation(CLAIMS)?.split(',').find(|what| wanted.iter().any(|own| own == what))?;
         let problem = Problem::new(format!("{what} is already taken by the seed {other}, whose run is under way"));
         let problem = if what == wanted[0] { problem.hint(checks::OTHER_PORT) } else { problem };
-        Some(problem.hint(format!("if that run was killed, remove what it left with {}", other.command("down"))))
+        Some(problem.hint(format!("if that run was killed, {} tells what is left of it", other.command("status"))))
     });
     if clash.is_some() {
         return Ok(clash);

@@ -7,11 +7,13 @@ use super::{inspect, start};
 use crate::cluster::access::{self, RelaySets, relays, route};
 use crate::cluster::chunks::{self, Payload};
 use crate::cluster::k8s::{Key, Kind, Metadata, Object, PodState, ownership};
+use crate::cluster::model::Exposure;
 use crate::cluster::model::{Failure, Fault, GROUP, Inputs, Ledger, REVISION, Record, Result, SeedSpec};
 use crate::cluster::pods::{File, Settings};
 use crate::cluster::run::{self, Session, wait};
 use crate::cluster::survey::Doing;
 use crate::cluster::{keep, mirror, storage};
+use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_registry::stream::Wanted;
 
@@ -42,6 +44,7 @@ impl<'a> Converge<'a> {
             Some(old) => route::keep_on_old(session, old).await?,
             None => self.route(spec, &objects.revision).await?,
         }
+        access::password::apply(session, spec).await?;
         // New replicas copy from the old ones as soon as they run.
         if let Some(policy) = &objects.network_policy {
             log.apply(policy).await.map_err(Failure::of_exposure)?;
@@ -57,8 +60,12 @@ impl<'a> Converge<'a> {
             let may_have_pods = workload.kind == Kind::StatefulSet && log.exists(&workload.key());
             log.apply(workload).await.map_err(Failure::of_exposure)?;
             if may_have_pods {
-                storage::restart(session, workload.metadata.name()).await?;
+                storage::restart(session, workload.metadata.name(), old.is_some()).await?;
             }
+        }
+        // Relays then start beside the replicas. Under a quota they could take the room that those need.
+        if old.is_none() && inputs.facts.has_no_quota {
+            relays::apply(session, &payload.injectors, spec, &own_relays(spec, &access::own_relays(spec))).await?;
         }
         Ok(())
     }
@@ -99,11 +106,30 @@ impl<'a> Converge<'a> {
 
     /// Those on the seed's own port. The mirror starts its own.
     pub async fn relays(&self, spec: &SeedSpec) -> Result<()> {
-        let wanted =
-            RelaySets { relays: &access::own_relays(spec), prefix: access::relay_prefix(&spec.seed), title: "relays" };
-        relays::start(self.session, &self.payload.injectors, spec, self.inputs.facts.nodes.as_deref(), wanted)
-            .await
-            .map(drop)
+        let (relays, nodes) = (access::own_relays(spec), self.inputs.facts.nodes.as_deref());
+        relays::start(self.session, &self.payload.injectors, spec, nodes, own_relays(spec, &relays)).await.map(drop)
+    }
+
+    /// Moves the pulls from the `old` seed's pods to those of `revision`.
+    pub async fn take_over(&self, spec: &mut SeedSpec, revision: &str, old: &SeedSpec) -> Result<()> {
+        // The old relays may have no password, or a NodePort is about to go. New relays work with either seed.
+        if spec.upstreams() == old.upstreams()
+            && (old.admission.is_none() || (old.exposure == Exposure::NodePort && self.inputs.facts.has_no_quota))
+        {
+            self.relays(spec).await?;
+            if self
+                .inputs
+                .running
+                .ledger
+                .as_ref()
+                .zip(spec.mirror.as_ref())
+                .is_some_and(|(old, new)| old.port == new.port)
+            {
+                mirror::start_relays(self.session, &self.payload.injectors, spec, self.inputs.facts.nodes.as_deref())
+                    .await?;
+            }
+        }
+        self.route(spec, revision).await
     }
 
     /// The commit: one request makes `spec` the seed. A plain `load` only tells its replicas what to serve.
@@ -126,10 +152,12 @@ impl<'a> Converge<'a> {
     pub async fn rest(&self, spec: &mut SeedSpec, ledger: Option<&Ledger>) -> Result<()> {
         let (Self { session, inputs, payload }, objects) = (*self, objects(spec));
         let Session { api, seed, log, events, .. } = session;
-        // Their number may have been lowered to what could be had.
-        for workload in &objects.workloads {
-            log.apply(workload).await?;
+        // The number of replicas may have been lowered to what could be had, and a late proof may have learned addresses.
+        for object in objects.workloads.iter().chain([&objects.record]) {
+            log.apply(object).await?;
         }
+        // No undo can restore these, so they get their new labels only now.
+        try_join_all(objects.volumes.iter().chain(&objects.claims).map(|object| log.apply(object))).await?;
         for File { object, .. } in objects.injectors.iter().chain(&objects.payload) {
             let live = inputs.running.inventory.objects.get(&object.key());
             if let Some(patch) = live.and_then(|live| ownership::patch_to_relabel(&object.metadata, &live.metadata)) {
@@ -137,6 +165,7 @@ impl<'a> Converge<'a> {
             }
         }
         self.budget(spec, objects.budget).await?;
+        access::password::rotate(session, spec).await?;
         for joiner in ledger.map(|ledger| mirror::joiners(spec, ledger, inputs.facts.known_nodes())).unwrap_or_default()
         {
             log.apply(&Object::from(&joiner))
@@ -191,4 +220,8 @@ impl<'a> Converge<'a> {
         let is_added = |pod: &Pod| pod.metadata.label(GROUP) == objects.spread.as_ref().map(|own| own.metadata.name());
         start::several(self.session, &objects, spread.replicas, is_added, |pod| pod.is_ready()).await.map(drop)
     }
+}
+
+fn own_relays<'a>(spec: &SeedSpec, relays: &'a [access::Relay]) -> RelaySets<'a> {
+    RelaySets { relays, prefix: access::relay_prefix(&spec.seed), title: "relays" }
 }

@@ -3,6 +3,7 @@
 use super::objects::objects;
 use crate::cluster::k8s::{Key, Kind, Object, PodState, ownership};
 use crate::cluster::model::{self, Component, Exposure, OwnPod, REVISION, Record, Running, node_port};
+use crate::cluster::model::{Node, SeedSpec};
 use crate::cluster::pods::diagnose;
 use crate::problem::Problem;
 use std::collections::{BTreeMap, BTreeSet};
@@ -103,4 +104,14 @@ pub fn broken_pods(record: &Record, running: &Running, components: &[Component],
         format!("{}: {}", pod.node().unwrap_or(pod.name()), stuck.unwrap_or("it is not ready".into()))
     });
     Some(Problem::new(message).details(BTreeSet::from_iter(broken))).filter(|problem| !problem.details.is_empty())
+}
+
+/// The live nodes that have no relay, and have got an image to run one in since.
+pub fn uncovered(spec: &SeedSpec, nodes: &[Node]) -> Option<Problem> {
+    let uncovered = &spec.relays.as_ref().filter(|_| spec.exposure != Exposure::NodePort)?.uncovered;
+    let lacking = nodes
+        .iter()
+        .filter(|node| uncovered.contains_key(&node.name) && node.can_run_the_probe() && !node.images.is_empty());
+    Some(Problem::new("some nodes have no relay, and cannot pull").details(lacking.map(|node| node.name.clone())))
+        .filter(|own| !own.details.is_empty())
 }

@@ -5,7 +5,7 @@ use crate::cluster::api::{Api, forward};
 use crate::cluster::model::{OwnPod, Result, Seed, SeedSpec};
 use crate::cluster::survey::running;
 use crate::events::Events;
-use crate::loopback::Loopback;
+use crate::private_socket::PrivateSocket;
 use anyhow::Context;
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Pod;
@@ -25,7 +25,7 @@ pub struct Export {
     /// It has the digest that the spec gives.
     pub index: Bytes,
     /// Leads to a replica that serves that index.
-    pub port: Loopback,
+    pub port: PrivateSocket,
 }
 
 pub async fn export(api: &Api, seed: &Seed, events: &Events) -> Result<Export> {

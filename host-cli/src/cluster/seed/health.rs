@@ -3,7 +3,9 @@
 use super::drift;
 use super::missing::{self, Missing};
 use super::objects::objects;
+use crate::cluster::access::admission;
 use crate::cluster::k8s::PodState;
+use crate::cluster::model::Isolation;
 use crate::cluster::model::{
     Component, Distribution, Folders, Inputs, Node, OwnPod, Record, Result, Running, Seed, SeedSpec, Via,
 };
@@ -18,6 +20,7 @@ use std::collections::BTreeSet;
 const LOST: &str = "its pod is empty, and no other has the images";
 const CUT_SHORT: &str = "a run is under way, or was cut short";
 const UP: &str = "up SOURCE…";
+const ADD: &str = "add";
 const REPAIR: &str = "repair";
 
 #[derive(Clone, Debug)]
@@ -66,6 +69,7 @@ pub struct Findings<'a> {
     pub answers: Vec<(&'a Pod, Result<Served, String>)>,
     pub events: Vec<&'a Event>,
     pub nodes: &'a [Node],
+    pub isolation: Isolation,
 }
 
 impl Trouble {
@@ -154,7 +158,12 @@ impl<'a> Findings<'a> {
         let Self { record, running, nodes, .. } = *self;
         let (spec, is_lost, drift) = (&record.spec, self.is_lost(), drift::drift(record, running));
         let lacks_chunks = objects(spec).payload.iter().any(|file| drift.missing.contains(&file.object.key()));
-        let mend = if is_lost || lacks_chunks || !record.is_finished { UP } else { REPAIR };
+        let mend = match record.is_finished && !is_lost {
+            true if !lacks_chunks => REPAIR,
+            // It reads the images back from the pod, and cuts the chunks anew.
+            true if running.serving().next().is_some() => ADD,
+            _ => UP,
+        };
         let has_other_images = self.answers.iter().any(|(pod, answer)| {
             answer.as_ref().is_ok_and(|own| pod.is_ready() && !own.images.is_empty() && !self.is_full(pod, own))
         });
@@ -168,6 +177,8 @@ impl<'a> Findings<'a> {
                     .then(|| Problem::new(CUT_SHORT)),
             );
             all.extend(storage::problems(record, running, nodes));
+            all.extend(admission::problems(spec, nodes, self.isolation));
+            all.extend(drift::uncovered(spec, nodes));
             let on_nodes = [
                 drift::broken_pods(
                     record,
@@ -237,7 +248,7 @@ pub fn of_nodes(seed: &Seed, checks: &[NodeCheck]) -> Vec<Trouble> {
         failed("some nodes cannot pull from the seed", |check| check.reach.as_ref().err()),
         failed("the original names do not work on some nodes", |check| check.mirror.as_ref()?.as_ref().err()),
     ];
-    all.into_iter().flatten().map(|problem| Trouble::new(problem, seed, REPAIR)).collect()
+    all.into_iter().flatten().map(|problem| Trouble::new(problem, seed, "repair --probe all")).collect()
 }
 
 /// For a `repair` that finds nothing to copy from.
@@ -258,6 +269,10 @@ pub fn no_copy(seed: &Seed, inputs: &Inputs) -> Problem {
         true if running.replicas().any(|pod| !pod.is_ready() && pod.has_restarted()) => {
             Problem::new("no replica is full, but one has restarted and may still be verifying its images")
                 .hint(format!("wait for that, or {restore}"))
+        }
+        true if spec.is_none() && running.serving().next().is_some() => {
+            Problem::new("some of the seed's chunks are gone, but a pod still has the images")
+                .hint(format!("run {} before that pod ends", seed.command(ADD)))
         }
         true => Problem::new("no whole copy of the seed's images is left in the cluster").hint(restore),
         false => Problem::new(format!(

@@ -6,7 +6,9 @@ use crate::cluster::api::{Api, Filter, unless_forbidden};
 use crate::cluster::k8s::{Kind, PodState};
 use crate::cluster::mirror::{Instructions, manual};
 use crate::cluster::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedSpec};
+use crate::cluster::pods::Settings;
 use crate::cluster::storage::Folder;
+use crate::cluster::survey::isolation;
 use crate::cluster::survey::{Doing, Served, ask, nodes, running};
 use crate::images::Summary;
 use crate::problem::Problem;
@@ -75,17 +77,14 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
         true => unless_forbidden(api.list::<Event>(&Filter::fields("type=Warning")).await).doing("list the events")?,
         false => None,
     };
-    let nodes = if running.ledger.is_some() || spec.folders().is_some() || !running.volumes.is_empty() {
-        nodes(api).await?
-    } else {
-        None
-    };
+    let (nodes, isolation) = tokio::try_join!(nodes(api), isolation(api, Settings::of(spec)))?;
     let findings = Findings {
         record,
         running: &running,
         answers: Vec::from_iter(pods.into_iter().zip(answers)),
         events: Vec::from_iter(events.iter().flatten()),
         nodes: &nodes.unwrap_or_default(),
+        isolation,
     };
     let (node, images) = findings.best().map(|(pod, served)| (pod, served.images.clone())).unzip();
     Ok(Status {

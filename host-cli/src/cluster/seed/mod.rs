@@ -17,14 +17,13 @@ pub mod objects;
 pub mod open;
 mod preflight;
 pub mod reach;
-pub mod removal;
 mod resolve;
 pub mod start;
 mod workloads;
 
 pub use attempt::Proof;
 pub use attempts::bring_up;
-pub use changes::{Changes, Setting, changes};
+pub use changes::{Changes, Setting, changes, settings};
 pub use converge::Converge;
 pub use export::{Export, export};
 pub use health::{NodeCheck, State, Trouble};

@@ -1,6 +1,7 @@
 //! After a failed attempt: the next spec to try, or the final error.
 
 use super::resolve::{resolve, settled};
+use crate::cluster::access::exposure;
 use crate::cluster::k8s::Refusal;
 use crate::cluster::model::{Exposure, Failure, Fault, Inputs, Result, SeedSpec};
 use crate::cluster::placement::Tried;
@@ -31,8 +32,15 @@ pub fn next(spec: &SeedSpec, failure: Failure, inputs: &Inputs, tried: &mut Trie
             let failure = Failure { fault: Fault::Exposure(None), ..failure.about(CANNOT_START) };
             tried.exposures.extend([Exposure::NodePort, Exposure::Relayed].map(|exposure| (exposure, failure.clone())));
         }
+        // A NodePort needs no pods.
+        _ if failure.refusal() == Some(Refusal::OverQuota)
+            && spec.exposure == Exposure::Relayed
+            && may_have_a_node_port(inputs, tried) =>
+        {
+            drop(tried.exposures.insert(spec.exposure, failure))
+        }
         _ if failure.refusal() == Some(Refusal::OverQuota) && may_shrink(spec, tried) => tried.is_quota_tight = true,
-        (Fault::Exposure(_), _) => drop(tried.exposures.insert(spec.exposure, failure)),
+        (Fault::Exposure(_) | Fault::Unadmitted, _) => drop(tried.exposures.insert(spec.exposure, failure)),
         (Fault::Storage, _) if !tried.media.contains_key(&spec.medium()) => {
             drop(tried.media.insert(spec.medium(), reason))
         }
@@ -53,6 +61,10 @@ pub fn next(spec: &SeedSpec, failure: Failure, inputs: &Inputs, tried: &mut Trie
     Ok(resolve(inputs, tried)?)
 }
 
+fn may_have_a_node_port(inputs: &Inputs, tried: &Tried) -> bool {
+    exposure::candidates(inputs, tried).contains(&(Exposure::NodePort, None))
+}
+
 fn may_shrink(spec: &SeedSpec, tried: &Tried) -> bool {
     !tried.is_quota_tight && (spec.replicas > 1 || spec.spread.is_some())
 }
@@ -68,7 +80,7 @@ pub fn remark(spec: &SeedSpec, failure: &Failure) -> Option<String> {
         Fault::Refused(_) => None,
         Fault::Storage => Some(format!("Giving up {} storage: {message}", spec.medium())),
         Fault::NoGrowth => Some("The StorageClass does not let a claim grow, so the seed moves to larger ones".into()),
-        Fault::Exposure(_) => Some(format!("Giving up {}: {message}", spec.exposure)),
+        Fault::Exposure(_) | Fault::Unadmitted => Some(format!("Giving up {}: {message}", spec.exposure)),
         Fault::TooLarge | Fault::UploadBroke => {
             Some(format!("A large request failed ({message}); going on with smaller chunks"))
         }

@@ -20,6 +20,8 @@ pub struct Objects {
     pub record: Object,
     /// It bears a copy of the record.
     pub account: Object,
+    /// Without its content, since a spec has no password.
+    pub secret: Option<Object>,
     pub injectors: Vec<File>,
     pub payload: Vec<File>,
     /// A pinned seed has neither of these two.
@@ -60,6 +62,7 @@ pub fn objects(spec: &SeedSpec) -> Objects {
     Objects {
         record: record_map(&record, wanted(spec)),
         account: Object::from(&account),
+        secret: spec.admission.as_ref().map(|_| access::secret::object(spec, &[])),
         injectors: arches.into_iter().filter_map(|arch| pods::injector_file(settings, arch)).collect(),
         payload: chunks::files(spec),
         service: service.as_ref().map(Object::from),
@@ -88,6 +91,7 @@ impl Objects {
         let relays = self.relays.iter().chain(&self.mirror_relays).map(|relay| Object::from(&relay.daemon_set));
         let before_pods = [&self.record]
             .into_iter()
+            .chain(&self.secret)
             .chain(&self.service)
             .chain(&self.network_policy)
             .chain(&self.volumes)
@@ -153,7 +157,7 @@ fn budget(spec: &SeedSpec) -> Option<Object> {
 }
 
 /// A whole seed, for somebody else to apply.
-pub fn rendered(spec: &SeedSpec, with_namespace: bool) -> Vec<(Object, Option<Source>)> {
+pub fn rendered(spec: &SeedSpec, with_namespace: bool, password: String) -> Vec<(Object, Option<Source>)> {
     let mut namespace = Settings::of(spec).namespace();
     // It may exist already, so `down` may delete only the one that bears our name.
     if spec.seed.namespace != OCISEED {
@@ -161,7 +165,11 @@ pub fn rendered(spec: &SeedSpec, with_namespace: bool) -> Vec<(Object, Option<So
     }
     let mut all = Vec::from_iter(with_namespace.then(|| (Object::from(&namespace), None)));
     all.extend(objects(spec).in_order());
+    let secret = access::secret::object(spec, &[password]);
     for (object, _) in &mut all {
+        if object.key() == secret.key() {
+            *object = secret.clone();
+        }
         // A client-side apply copies the object into an annotation, where a chunk does not fit.
         object.metadata.annotate("argocd.argoproj.io/sync-options", "ServerSideApply=true");
     }

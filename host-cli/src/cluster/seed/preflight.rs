@@ -33,6 +33,7 @@ impl<'a> Preflight<'a> {
         let files = Vec::from_iter(files.filter(|file| !self.rehearsal.exists(&file.key())));
         let mut samples = Vec::from_iter(files.iter().take(2).copied().cloned());
         samples.extend([Object::from(&settings.account()), objects.record.clone()]);
+        samples.extend(objects.secret.clone());
         samples.extend((!self.rehearsal.has_namespace()).then(|| Object::from(&settings.namespace())));
         let quotas = async {
             unless_forbidden(self.session.api.list::<ResourceQuota>(&Filter::default()).await).doing("list the quotas")

@@ -11,7 +11,9 @@ use crate::cluster::model::{
 use crate::cluster::placement::{self, Tried, limits, replicas};
 use crate::cluster::storage::{self, Choice};
 use crate::cluster::{keep, mirror, pods};
+use crate::images::Summary;
 use crate::problem::Problem;
+use std::collections::BTreeMap;
 
 /// The best spec that `tried` does not rule out. It has no chunks yet, since those take packing.
 pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
@@ -46,6 +48,7 @@ pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
         has_small_chunks: tried.full_chunks || old.is_some_and(|old| old.has_small_chunks),
         chunks: kept.filter(|_| via != Via::Stream).and_then(|old| old.chunks.clone()),
         index: Some(inputs.content.index.clone()),
+        added: kept.map_or_else(|| generations(inputs), |old| old.added.clone()),
         names: kept.map_or(Some(inputs.content.images.iter().map(|image| image.name.clone()).collect()), |old| {
             old.names.clone()
         }),
@@ -57,6 +60,7 @@ pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
             _ => replicas::choose(inputs, tried, via, &placement, is_pinned),
         },
         storage,
+        admission: None,
         deployment_suffix: String::new(),
         spread: None,
         generation: replicas::generation(inputs),
@@ -77,7 +81,11 @@ pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
         leaves_uid_open: inputs.facts.is_openshift,
         is_rendered: false,
     };
-    Ok(SeedSpec { spread: replicas::spread(&spec, inputs, tried), ..spec })
+    Ok(SeedSpec {
+        admission: Some(access::admission::admission(&spec, inputs)),
+        spread: replicas::spread(&spec, inputs, tried),
+        ..spec
+    })
 }
 
 /// A load from the running seed decides only on its own pods and its mirror.
@@ -108,6 +116,20 @@ pub fn with_deployment_name(spec: SeedSpec, inputs: &Inputs) -> SeedSpec {
         None => String::new(),
     };
     SeedSpec { deployment_suffix, ..spec }
+}
+
+/// For each image, the generation since which its name has stood for it.
+fn generations(inputs: &Inputs) -> Vec<u64> {
+    let (old, now) = (inputs.running.finished().map(|old| &old.spec), replicas::generation(inputs));
+    let before = old.map(SeedSpec::generations).unwrap_or_default();
+    let digests = BTreeMap::from_iter(inputs.running.images.iter().flatten().map(|image| (&image.name, &image.digest)));
+    let has_moved = |image: &Summary| digests.get(&image.name).is_some_and(|old| **old != image.digest);
+    inputs
+        .content
+        .images
+        .iter()
+        .map(|image| before.get(image.name.as_str()).copied().filter(|_| !has_moved(image)).unwrap_or(now))
+        .collect()
 }
 
 /// What `load --keep` has asked for stays until `down`.

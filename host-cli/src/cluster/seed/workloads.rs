@@ -1,5 +1,6 @@
 //! The pods that serve a seed, and the Deployments or StatefulSets that make them.
 
+use crate::cluster::access::secret;
 use crate::cluster::chunks;
 use crate::cluster::k8s::quantity::thousandths;
 use crate::cluster::k8s::{Metadata, Object};
@@ -14,7 +15,6 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::{self, Int};
 use ociseed_registry::http::READY_PATH;
-use ociseed_registry::probe;
 
 const WANTED_FOLDER: &str = "/seed/wanted";
 /// A volume may not be able to hold a socket, and an emptyDir for it would make every drain need a flag.
@@ -96,7 +96,7 @@ fn template(spec: &SeedSpec, mut pod: Draft, revision: &str) -> PodTemplateSpec 
     let each_second = core::Probe { period_seconds: Some(1), timeout_seconds: Some(3), ..Default::default() };
     if spec.is_pinned() {
         // The old and the new pod share the port, so only that tag tells that the new one listens.
-        let path = Some(format!("/v2/{}/manifests/{revision}", probe::REPOSITORY));
+        let path = Some(format!("{READY_PATH}?tag={revision}"));
         let http_get = Some(core::HTTPGetAction { path, port: Int(spec.port.into()), ..Default::default() });
         pod.container.startup_probe = Some(core::Probe { http_get, failure_threshold: Some(86400), ..each_second });
     } else if spec.via == Via::Stream {
@@ -157,6 +157,7 @@ fn pod<'a>(spec: &'a SeedSpec, arch: Arch, carrier: &str) -> Draft<'a> {
     arguments.extend((spec.via == Via::Stream && spec.is_pinned()).then_some("--hold-back"));
     arguments.extend(address.iter().flat_map(|address| ["--listen", address]));
     let mut pod = Draft::injector(Settings::of(spec), arch, carrier, &placement.pull_secrets, &arguments);
+    secret::mount(&mut pod, &spec.seed, false);
     if let Some(chunks) = &spec.chunks {
         pod.mount("chunks", "/seed/chunks", true, |volume| volume.projected = Some(chunks::volume(spec, chunks)));
     }

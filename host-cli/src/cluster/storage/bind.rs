@@ -92,7 +92,6 @@ async fn step(
             session.stop(&user).await?;
         }
     } else if bound_to.is_some() {
-        tokio::try_join!(apply(session, Object::from(volume)), apply(session, Object::from(claim)))?;
         let phase = live_claim.as_ref().and_then(|own| own.status.as_ref()?.phase.as_deref());
         return Ok((phase == Some("Bound")).then_some(()));
     } else if live_volume.is_none() {
@@ -110,10 +109,6 @@ async fn step(
         log.apply(&Object::from(claim)).await?;
     }
     Ok(None)
-}
-
-async fn apply(session: &Session, object: Object) -> Result<bool> {
-    session.log.apply(&object).await
 }
 
 /// Waits until the volumes of a class have the size that their claims ask for. The check of their free space comes next,

@@ -79,8 +79,8 @@ fn trial(spec: &SeedSpec, node: &str, mut template: PodTemplateSpec) -> Pod {
 }
 
 /// Returns once no pod of the StatefulSet `name` has an older template, but for those on dead nodes. Its controller alone
-/// would wait for ever behind a pod that is not ready.
-pub async fn restart(session: &Session, name: &str) -> Result<()> {
+/// would wait for ever behind a pod that is not ready. Unless the seed `has_images`, no pod is worth waiting for.
+pub async fn restart(session: &Session, name: &str, has_images: bool) -> Result<()> {
     let Session { api, seed, events, .. } = session;
     let observed = async || {
         let Some(set) = api.get::<StatefulSet>(name).await.doing("read the seed's StatefulSet")? else {
@@ -101,7 +101,7 @@ pub async fn restart(session: &Session, name: &str) -> Result<()> {
         .doing("list the seed's pods")?;
     outdated.retain(|pod| pod.metadata.label("controller-revision-hash") != Some(&newest) && !session.is_stranded(pod));
     // The controller goes down from the highest ordinal, and the two of us must never stop different pods.
-    let takes_pulls = |pod: &Pod| pod.condition("Ready").is_some_and(|ready| ready.status == "True");
+    let takes_pulls = |pod: &Pod| has_images && pod.condition("Ready").is_some_and(|ready| ready.status == "True");
     outdated.sort_by_key(|pod| (takes_pulls(pod), Reverse((pod.name().len(), pod.name().to_owned()))));
     if outdated.iter().any(takes_pulls) {
         events.step("Restarting the replicas");
@@ -137,7 +137,7 @@ pub async fn go_back(session: &Session, old: &SeedSpec, changed: &[Key]) -> Resu
         bind::bind(session, old).await?;
     }
     for set in changed {
-        restart(session, &set.name).await?;
+        restart(session, &set.name, true).await?;
     }
     Ok(())
 }

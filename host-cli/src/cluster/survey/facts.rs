@@ -10,6 +10,7 @@ use crate::cluster::model::{
 use crate::cluster::pods::Settings;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::ResourceQuota;
 use ociseed_registry::manifest::Platform;
 use std::collections::BTreeSet;
 
@@ -29,7 +30,12 @@ pub async fn facts(api: &Api, options: &Options, detail: Detail) -> Result<Facts
         kubelets::add_settings(api, nodes.as_deref_mut().unwrap_or_default()).await;
         Ok(nodes)
     };
-    let (namespace, nodes, tenants, openshift, other_seeds, rights, classes) = tokio::try_join!(
+    let quotas =
+        async { unless_forbidden(api.list::<ResourceQuota>(&Filter::default()).await).doing("list the quotas") };
+    let isolation = super::isolation(api, Settings::without_pods(&options.seed, &options.request.policy));
+    let (quotas, isolation, namespace, nodes, tenants, openshift, other_seeds, rights, classes) = tokio::try_join!(
+        quotas,
+        isolation,
         namespace(api),
         nodes,
         tenants,
@@ -56,7 +62,17 @@ pub async fn facts(api: &Api, options: &Options, detail: Detail) -> Result<Facts
         _ => Default::default(),
     };
     let nodes = nodes.map(|nodes| combine(nodes, &tenants));
-    Ok(Facts { namespace, nodes, stand_in, is_openshift, rights, other_seeds, classes })
+    Ok(Facts {
+        namespace,
+        nodes,
+        stand_in,
+        is_openshift,
+        rights,
+        other_seeds,
+        classes,
+        isolation,
+        has_no_quota: quotas.is_some_and(|all| all.is_empty()),
+    })
 }
 
 pub async fn namespace(api: &Api) -> Result<NamespaceState> {

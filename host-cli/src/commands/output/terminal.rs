@@ -137,6 +137,17 @@ impl Terminal {
                 failures.0.iter().for_each(|(name, _)| self.line(&format!("warning: going on without {name}")));
                 let _ = self.left_out.lock().map(|mut all| all.0.extend(failures.0));
             }
+            Event::Question(text, answer) if io::stdin().is_terminal() && io::stderr().is_terminal() => {
+                self.finish();
+                write_line(&text);
+                let _ = io::stderr().write_all(b"Go on? [y/N] ");
+                // The run's lock is renewed meanwhile, and Ctrl-C is heard.
+                std::thread::spawn(|| {
+                    let line = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+                    answer.send(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
+                });
+            }
+            Event::Question(..) => {}
             _ if self.quiet => {}
             Event::Detail(text) if self.verbose => self.line(&text),
             Event::Detail(_) => {}

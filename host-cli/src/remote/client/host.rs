@@ -6,7 +6,7 @@ use super::failure::Failure;
 use super::login::{self, Need, TokenService, Tokens};
 use super::transport::{Answer, Request, Transport, successful};
 use crate::events::Events;
-use crate::loopback::Loopback;
+use crate::private_socket::PrivateSocket;
 use crate::remote::Options;
 use anyhow::{Context, Result};
 use http::{HeaderValue, Method, StatusCode};
@@ -40,7 +40,7 @@ impl Host {
     }
 
     pub fn behind(
-        tunnel: Arc<Loopback>,
+        tunnel: Arc<PrivateSocket>,
         name: &str,
         credentials: Option<Arc<Credentials>>,
         events: &Events,

@@ -4,7 +4,8 @@ use super::certificates::Settings;
 use super::failure::{Failure, Refusal};
 use super::pace::{self, Pace, REQUESTS_AT_ONCE};
 use crate::events::Events;
-use crate::loopback::{Loopback, is_loopback};
+use crate::loopback::is_loopback;
+use crate::private_socket::PrivateSocket;
 use crate::problem::Problem;
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -111,7 +112,7 @@ pub async fn successful(response: Response) -> Result<Response, Failure> {
 pub struct Transport {
     tls: Settings,
     /// It is also kept open by this: layers are downloaded long after whoever opened it is gone.
-    tunnel: Option<Arc<Loopback>>,
+    tunnel: Option<Arc<PrivateSocket>>,
     /// By whether it shows the client certificate, and whether it passes by the proxy. Most runs use one.
     clients: [[OnceLock<Client>; 2]; 2],
     pub pace: Pace,
@@ -119,7 +120,7 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub fn new(host: &str, tls: Settings, tunnel: Option<Arc<Loopback>>, events: &Events) -> Self {
+    pub fn new(host: &str, tls: Settings, tunnel: Option<Arc<PrivateSocket>>, events: &Events) -> Self {
         Self { tls, tunnel, clients: Default::default(), pace: Pace::new(host, events), events: events.clone() }
     }
 
@@ -221,8 +222,8 @@ impl Transport {
             .connect_timeout(CONNECT_TIMEOUT)
             .user_agent(USER_AGENT);
         let builder = match &self.tunnel {
-            // As a proxy, the tunnel leaves the registry its own name: for its password, and in its redirects.
-            Some(tunnel) if is_trusted => builder.proxy(reqwest::Proxy::http(format!("http://{}", tunnel.address))?),
+            // The registry keeps its own name: for its password, and in its redirects.
+            Some(tunnel) if is_trusted => builder.unix_socket(tunnel.path.clone()),
             _ if is_direct => builder.no_proxy(),
             _ => builder,
         };

@@ -17,8 +17,8 @@ pub struct Nodes {
     pub dead: BTreeSet<String>,
     /// The scheduler passes these over, as it does with a dead node after about a minute.
     pub unschedulable: BTreeSet<String>,
-    /// A NodePort does not answer on loopback, as under nftables.
-    pub lack_node_ports: bool,
+    /// Relays cannot reach the Service.
+    pub block_relays: bool,
     /// Those whose registry files have the mirror's block.
     pub mirrored: BTreeSet<String>,
     /// By [`volume_key`].
@@ -196,8 +196,7 @@ fn can_pull(store: &Store, nodes: &Nodes, node: &str, image: &str) -> bool {
     let is_node_port =
         store.get("services", "site", "seed").is_some_and(|service| service["spec"]["type"] == "NodePort");
     let is_routed = match image.starts_with("127.0.0.1:") {
-        true if is_node_port => !nodes.lack_node_ports,
-        true => has("-relay-"),
+        true => is_node_port || (has("-relay-") && !nodes.block_relays),
         false => has("-mirror-") && nodes.mirrored.contains(node),
     };
     let tag = image.rsplit(':').next().unwrap();

@@ -89,7 +89,15 @@ impl Store {
             }
             let (metadata, mut spec) = (&object["metadata"], object["spec"].clone());
             spec.pointer_mut("/claimRef/uid").map(Value::take);
-            (format!("{resource}/{name}"), json!([metadata["labels"], metadata["annotations"], spec, object["data"]]))
+            (
+                format!("{resource}/{name}"),
+                json!([
+                    metadata["labels"],
+                    metadata["annotations"],
+                    spec,
+                    object["data"].as_object().filter(|_| resource != "secrets")
+                ]),
+            )
         };
         made.map(entry).collect()
     }

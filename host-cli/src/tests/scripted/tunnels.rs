@@ -5,9 +5,11 @@ use super::store::text;
 use super::{Cluster, State, Verdict};
 use crate::cluster::api::{ApiError, Exec, Tunnels};
 use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::{StreamExt, channel::mpsc, future::BoxFuture, sink};
 use ociseed_registry::digest::Digest;
+use ociseed_registry::http::{ACCESS_PATH, Access};
 use ociseed_registry::stream::{Command, Reply};
 use std::io;
 
@@ -102,9 +104,15 @@ impl Tunnels for Cluster {
         })
     }
 
-    fn get<'a>(&'a self, pod: &'a str, _: u16, _: &'a str, _: usize) -> BoxFuture<'a, Result<Bytes>> {
+    fn get<'a>(&'a self, pod: &'a str, _: u16, path: &'a str, _: usize) -> BoxFuture<'a, Result<Bytes>> {
         Box::pin(async move {
             let key = self.reach("portforward", pod).await?;
+            if path == ACCESS_PATH {
+                let secret = self.state().store.get("secrets", "site", "seed-pull").context("it has no rules")?;
+                let version =
+                    Access::version_of(str::from_utf8(&BASE64_STANDARD.decode(text(&secret, "data rules"))?)?);
+                return Ok(format!("{version} {version}\n").into());
+            }
             let index = self.state().nodes.volumes.get(&key).context("it does not listen")?.index.clone();
             Ok(index.unwrap_or(ociseed_registry::manifest::write_index(&[])).into())
         })

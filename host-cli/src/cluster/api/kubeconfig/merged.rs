@@ -23,6 +23,7 @@ pub struct Merged {
 }
 
 pub struct Chosen {
+    pub name: String,
     pub cluster: Fields,
     pub user: Fields,
     pub namespace: Option<String>,
@@ -66,6 +67,7 @@ impl Merged {
         let missing =
             Problem::new(format!("the kubeconfig has no cluster '{cluster}', which the context '{wanted}' names"));
         Ok(Chosen {
+            name: wanted.into(),
             cluster: self.clusters.remove(&cluster).ok_or(missing.hint("choose another context with --context"))?,
             user: self.users.remove(&user.unwrap_or_default()).unwrap_or_default(),
             namespace,

@@ -23,7 +23,8 @@ pub struct Connection {
     pub as_groups: Vec<String>,
 }
 
-pub fn load(connection: &Connection) -> Result<Config> {
+/// Also gives what to call the context.
+pub fn load(connection: &Connection) -> Result<(Config, String)> {
     let (paths, mut merged) = (paths(connection), Merged::default());
     // Like kubectl, pass over the entries of a list that do not exist.
     let found = Vec::from_iter(paths.iter().filter(|path| path.exists()));
@@ -31,17 +32,21 @@ pub fn load(connection: &Connection) -> Result<Config> {
         read(path, &mut merged).with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
     }
     let may_be_in_a_pod = merged.is_empty() && connection.kubeconfig.is_none() && connection.context.is_none();
-    let mut config = match may_be_in_a_pod.then(Config::incluster).and_then(Result::ok) {
+    let (mut config, context) = match may_be_in_a_pod.then(Config::incluster).and_then(Result::ok) {
         Some(mut config) => {
             config.proxy_url = proxy::choose(None, &config.cluster_url, variable)?;
-            config
+            (config, "this pod's own account".into())
         }
         None if found.is_empty() => {
             let places = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
             let missing = Problem::new(format!("there is no kubeconfig at {}", places.join(" or ")));
             return Err(missing.hint("name one with --kubeconfig FILE or the variable KUBECONFIG").into());
         }
-        None => configure(merged.choose(connection.context.as_deref())?).context("cannot use the kubeconfig")?,
+        None => {
+            let chosen = merged.choose(connection.context.as_deref())?;
+            let context = format!("context {}", chosen.name);
+            (configure(chosen).context("cannot use the kubeconfig")?, context)
+        }
     };
     let user = &mut config.auth_info;
     user.impersonate = connection.as_user.clone().filter(|name| !name.is_empty()).or(user.impersonate.take());
@@ -49,7 +54,7 @@ pub fn load(connection: &Connection) -> Result<Config> {
         ensure!(user.impersonate.is_some(), WrongCall("--as-group needs --as, or an `as` in the kubeconfig".into()));
         user.impersonate_groups = Some(connection.as_groups.clone());
     }
-    Ok(config)
+    Ok((config, context))
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -69,7 +74,7 @@ fn read(path: &Path, merged: &mut Merged) -> Result<()> {
     merged.add(&encoding_rs::UTF_8.decode(&fs::read(path)?).0, &folder)
 }
 
-fn configure(Chosen { cluster, user, namespace }: Chosen) -> Result<Config> {
+fn configure(Chosen { cluster, user, namespace, .. }: Chosen) -> Result<Config> {
     let cluster: Cluster = serde_json::from_value(cluster.into())?;
     let mut config = Config::new(server(cluster.server.as_deref().unwrap_or_default())?);
     config.default_namespace = namespace.unwrap_or(config.default_namespace);

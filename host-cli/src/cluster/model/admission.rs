@@ -1,0 +1,29 @@
+//! Who gets into a seed without its password. This is part of the spec, and so of the record.
+
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+/// For `--allow-from`.
+pub const EVERYBODY: &str = "all";
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Admission {
+    /// Where each node's connections come from. Empty unless a NodePort or a NetworkPolicy goes by that.
+    pub nodes: NodeAddresses,
+    /// The Node objects did not tell all of those, so each new node must be asked to pull.
+    pub has_learned: bool,
+    pub isolation: Isolation,
+    /// The password has been changed, and the one before it works until the next run.
+    pub has_old_password: bool,
+}
+
+pub type NodeAddresses = BTreeMap<String, BTreeSet<IpAddr>>;
+
+/// The directions in which the site's own NetworkPolicies deny the seed's pods whatever none allows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Isolation {
+    pub ingress: bool,
+    pub egress: bool,
+}

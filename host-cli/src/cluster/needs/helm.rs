@@ -1,0 +1,25 @@
+//! Reads a release as Helm stores it: JSON, in gzip, in base64.
+
+use crate::manifests;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use flate2::read::GzDecoder;
+use serde::Deserialize;
+use std::collections::BTreeSet;
+use std::io::{BufReader, Read};
+
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Deserialize)]
+struct Release {
+    #[serde(default)]
+    manifest: String,
+    hooks: Option<Vec<Release>>,
+}
+
+/// The images of its manifests and its hooks. `None` if it cannot be read.
+pub fn images(stored: &[u8]) -> Option<BTreeSet<String>> {
+    let packed = BASE64_STANDARD.decode(stored).ok()?;
+    let release: Release = serde_json::from_reader(BufReader::new(GzDecoder::new(&packed[..]).take(MAX_BYTES))).ok()?;
+    let texts = release.hooks.iter().flatten().chain([&release]).map(|own| manifests::possible_images(&own.manifest));
+    Some(texts.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+}

@@ -1,0 +1,9 @@
+//! What in the cluster needs a seed's images, and so which of them `rm`, `prune` and `down` may take.
+
+mod helm;
+pub mod removal;
+mod search;
+mod users;
+
+pub use search::search;
+pub use users::Needs;
