@@ -11,5 +11,7 @@ rules:
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
   # Optional: lets the nodes' pulls into a namespace that denies by default.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, create, patch, update, delete]}
+  # Optional: for `status --report`.
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   # Optional: explains more of the ways in which a seed gets stuck, and sooner.
   - {apiGroups: [""], resources: [events, resourcequotas], verbs: [list, watch]}

@@ -8,6 +8,7 @@ use ociseed_registry::probe::Probe;
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub const DEFAULT_PORT: u16 = 5000;
 
@@ -68,6 +69,8 @@ pub struct Serve {
     pub lingers: bool,
     /// The file that says who may read. Without one, everybody may.
     pub access: Option<PathBuf>,
+    /// How often a seed in a cluster hashes all its blobs again.
+    pub checks_every: Duration,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -97,7 +100,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
     let (mut chunks, mut data, mut sha256, mut listen, mut wanted) = (None, None, None, None, None);
     let (mut quiet, mut stream, mut holds_back, mut probe) = (false, false, false, Probe::Absent);
     let (mut lingers, mut socket, mut seed, mut words) = (false, None, None, Vec::new());
-    let mut access = None;
+    let (mut access, mut checks_every) = (None, crate::scrub::DAY);
     while let Some(argument) = parser.next().map_err(describe)? {
         match argument {
             Arg::Short('h') | Arg::Long("help") => return Ok(Command::Help),
@@ -110,6 +113,10 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
             Arg::Long("access") => access = Some(parser.value().map_err(describe)?.into()),
             Arg::Long("socket") => socket = Some(parser.value().map_err(describe)?.into()),
             Arg::Long("seed") => seed = Some(parser.value().map_err(describe)?.to_string_lossy().into_owned()),
+            Arg::Long("check-every") => {
+                let seconds = parser.value().map_err(describe)?.to_string_lossy().parse::<u64>();
+                checks_every = Duration::from_secs(seconds.map_err(|_| "--check-every takes a number of seconds")?);
+            }
             Arg::Long("linger") => lingers = true,
             Arg::Long("probe") => probe = Probe::Present,
             Arg::Long("successor") => {
@@ -164,7 +171,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
         }
         [] => return Err("expected 'serve' or a sha256".into()),
     };
-    Ok(Command::Serve(Serve { payload, listen, quiet, probe, lingers, access }))
+    Ok(Command::Serve(Serve { payload, listen, quiet, probe, lingers, access, checks_every }))
 }
 
 /// `rest` is the mirror's address, the hosts to mirror and some settings, or nothing.
@@ -227,7 +234,15 @@ mod tests {
         let payload = Payload::Ours { chunks: "/seed/chunks".into(), data: "/seed/data".into(), sha256: None };
         assert_eq!(
             serve("serve", &|_| None),
-            Ok(Serve { payload, listen: None, quiet: false, probe: Probe::Absent, lingers: false, access: None })
+            Ok(Serve {
+                payload,
+                listen: None,
+                quiet: false,
+                probe: Probe::Absent,
+                lingers: false,
+                access: None,
+                checks_every: crate::scrub::DAY
+            })
         );
     }
 

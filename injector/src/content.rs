@@ -27,10 +27,7 @@ impl Content {
         match self.catalog.get().map(|current| current.write()) {
             Some(Ok(mut current)) => {
                 let old = std::mem::replace(&mut *current, catalog);
-                // Serving the same again must not push out what pulls in flight still need.
-                if old.index() != current.index() {
-                    self.replica.retire(old);
-                }
+                self.replica.retire(&old, &current);
             }
             _ => drop(self.catalog.set(Arc::new(RwLock::new(catalog)))),
         }

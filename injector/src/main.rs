@@ -8,6 +8,7 @@ mod follow;
 mod mirror;
 mod pump;
 mod relay;
+mod scrub;
 mod serve;
 mod signals;
 mod stream;

@@ -32,32 +32,36 @@ pub fn run(listen: SocketAddr, seeds: Vec<SocketAddr>, access: Option<PathBuf>) 
         let (seeds, login) = (places.clone(), login.clone());
         turn = (turn + 1) % seeds.len();
         let _ = spawn(Box::new(move || {
-            if let Err(cause) = connect(&seeds, turn).and_then(|seed| forward(client, seed, &login)) {
+            if let Err(cause) = connect(&seeds, turn, &login).and_then(|seed| forward(client, seed)) {
                 log::line(&format!("cannot reach the seed: {cause}"));
             }
         }));
     }
 }
 
-fn connect(seeds: &[SocketAddr], turn: usize) -> std::io::Result<TcpStream> {
+/// A replica that is stopping may take the connection and then close it, so a failed login gets another try too.
+fn connect(seeds: &[SocketAddr], turn: usize, login: &str) -> std::io::Result<TcpStream> {
     let mut outcome = Err(std::io::ErrorKind::NotFound.into());
     for seed in seeds.iter().cycle().skip(turn).take(CONNECT_TRIES.max(seeds.len())) {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(seed, CONNECT_TIMEOUT));
+        outcome = outcome.or_else(|_| {
+            let stream = TcpStream::connect_timeout(seed, CONNECT_TIMEOUT)?;
+            stream.set_read_timeout(Some(SILENCE))?;
+            if !login.is_empty() {
+                log_in(&stream, login)?;
+            }
+            Ok(stream)
+        });
     }
     outcome
 }
 
-fn forward(client: TcpStream, seed: TcpStream, login: &str) -> std::io::Result<()> {
+fn forward(client: TcpStream, seed: TcpStream) -> std::io::Result<()> {
     let ends = Arc::new([client, seed]);
     for end in ends.iter() {
         end.set_nodelay(true)?;
         end.set_write_timeout(Some(SILENCE))?;
     }
     let [client, seed] = &*ends;
-    seed.set_read_timeout(Some(SILENCE))?;
-    if !login.is_empty() {
-        log_in(seed, login)?;
-    }
     let requests = ends.clone();
     spawn(Box::new(move || {
         let [client, seed] = &*requests;

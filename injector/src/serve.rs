@@ -1,7 +1,7 @@
 //! Gets the content, and only then listens.
 
 use crate::arguments::{DEFAULT_PORT, Payload, Serve, Streamed};
-use crate::{access, signals, stream};
+use crate::{access, scrub, signals, stream};
 use ociseed_registry::catalog::Catalog;
 use ociseed_registry::http::{self, Replica, Server};
 use ociseed_registry::index::Dialect;
@@ -23,6 +23,7 @@ pub fn run(options: Serve) -> Result<(), String> {
     let data = data.clone();
     let (catalog, replica) = load(options.payload, options.probe, options.access)?;
     replica.metrics.report_disk_of(&data);
+    scrub::start(replica.clone(), options.checks_every)?;
     let listener = match options.listen {
         Some(address) => {
             http::listen(address, shares_port).map_err(|cause| format!("cannot listen on {address}: {cause}"))
@@ -44,17 +45,34 @@ fn load(
     probe: Probe,
     access: Option<PathBuf>,
 ) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
-    let (store, dialect) = match payload {
+    let (chunks, data, dialect) = match payload {
         Payload::Stream(streamed) => return stream::listen(streamed, probe, access),
-        Payload::Ours { chunks, data, sha256 } => {
-            (Chunks::open(Arc::new(chunks), sha256).and_then(|chunks| unpack(&chunks, &data)), Dialect::Ociseed)
-        }
-        Payload::Zarfs { chunks, data, sha256 } => {
-            (Chunks::open_zarf(Arc::new(chunks), sha256).and_then(|chunks| unpack(&chunks, &data)), Dialect::Zarf)
-        }
+        Payload::Ours { chunks, data, sha256 } => (Chunks::open(Arc::new(chunks), sha256), data, Dialect::Ociseed),
+        Payload::Zarfs { chunks, data, sha256 } => (Chunks::open_zarf(Arc::new(chunks), sha256), data, Dialect::Zarf),
     };
-    let catalog = store.and_then(|store| Catalog::new(store, dialect, &probe)).map_err(|cause| cause.to_string())?;
-    let replica = Arc::<Replica>::default();
-    access.map_or(Ok(()), |file| access::follow(replica.clone(), file))?;
-    Ok((Arc::new(RwLock::new(catalog)), replica))
+    let (chunks, replica) = (chunks.map_err(|cause| cause.to_string())?, Arc::<Replica>::default());
+    let folder = data.clone();
+    let read = move || {
+        let store = unpack(&chunks, &folder)?;
+        let blobs = Vec::from_iter(store.digests().cloned());
+        Ok::<_, ociseed_registry::Error>((Catalog::new(store, dialect, &probe)?, blobs))
+    };
+    let (first, blobs) = read().map_err(|cause| cause.to_string())?;
+    let catalog = Arc::new(RwLock::new(first));
+    // Only a seed in a cluster has rules of access, and only there are the chunks sure to stay.
+    let Some(file) = access else { return Ok((catalog, replica)) };
+    access::follow(replica.clone(), file)?;
+    replica.integrity.watch(&data);
+    blobs.iter().for_each(|digest| replica.integrity.trust(digest));
+    let (current, own) = (catalog.clone(), replica.clone());
+    let read_again = move || match (read(), current.write()) {
+        (Ok((new, blobs)), Ok(mut current)) => {
+            *current = new;
+            blobs.iter().for_each(|digest| own.integrity.trust(digest));
+        }
+        // The kubelet starts the next try, which says what is wrong.
+        _ => std::process::exit(1),
+    };
+    scrub::keep_unpacked(replica.clone(), Box::new(read_again))?;
+    Ok((catalog, replica))
 }

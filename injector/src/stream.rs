@@ -12,7 +12,7 @@ use ociseed_registry::http::Replica;
 use ociseed_registry::index::Dialect;
 use ociseed_registry::probe::Probe;
 use ociseed_registry::store::Store;
-use ociseed_registry::stream::Receiver;
+use ociseed_registry::stream::{Receiver, receive};
 use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -35,11 +35,11 @@ pub fn listen(
     volume::keep_private();
     let _ = std::fs::remove_file(&socket);
     let failed = |cause| format!("cannot write {}: {cause}", socket.display());
-    // Bound first, so that a sender waits in the backlog while a restarted seed verifies its blobs.
+    // Bound first, so that a sender waits in the backlog while a restarted seed reads its folder.
     let listener = std::fs::create_dir_all(&data).and_then(|()| UnixListener::bind(&socket)).map_err(failed)?;
     volume::occupy(&data).map_err(|cause| format!("cannot read {}: {cause}", data.display()))?;
     let empty = Catalog::new(Store::default(), Dialect::Ociseed, &probe).ok().filter(|_| !holds_back);
-    let (receiver, catalog) = Receiver::open(&data, probe, seed.as_deref()).map_err(|cause| cause.to_string())?;
+    let (receiver, catalog) = Receiver::open(&data, probe, seed).map_err(|cause| cause.cause())?;
     let content = Arc::new(Content::new(receiver));
     access.map_or(Ok(()), |file| access::follow(content.replica.clone(), file))?;
     catalog.or(empty).map_or_else(|| ociseed_registry::log::line("waiting for a stream"), |own| content.publish(own));
@@ -65,7 +65,7 @@ fn accept(listener: &UnixListener, content: &Arc<Content>) {
         let _ = spawn(Box::new(move || {
             if let Some(mut receiver) = content.take_over() {
                 let mut input = BufReader::with_capacity(BUFFER_BYTES, &*stream);
-                receiver.receive(&mut input, &mut &*stream, &|catalog| content.publish(catalog));
+                receive(&mut receiver, &mut input, &mut &*stream, &|catalog| content.publish(catalog));
             }
             let _ = stream.shutdown(Shutdown::Both);
         }));

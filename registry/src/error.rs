@@ -34,6 +34,11 @@ impl Error {
         Self::Io { action, path: path.to_owned(), cause }
     }
 
+    /// Without the way out, which is for somebody who runs the injector on a payload.
+    pub fn cause(&self) -> String {
+        self.to_string().split("; ").next().unwrap_or_default().into()
+    }
+
     pub(crate) fn malformed(what: &str, cause: &dyn fmt::Display) -> Self {
         Self::Malformed { what: printable(what), cause: printable(&cause.to_string()) }
     }

@@ -9,6 +9,7 @@ mod disk;
 mod error;
 pub mod http;
 pub mod index;
+pub mod integrity;
 pub mod limits;
 pub mod log;
 pub mod manifest;

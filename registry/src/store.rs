@@ -32,6 +32,10 @@ impl Store {
         self.blobs.get(digest)
     }
 
+    pub fn digests(&self) -> impl Iterator<Item = &Digest> {
+        self.blobs.keys()
+    }
+
     pub(crate) fn retain(&mut self, is_needed: &dyn Fn(&Digest) -> bool) {
         for blobs in [&mut self.blobs, &mut self.gzipped] {
             blobs.retain(|digest, _| is_needed(digest));

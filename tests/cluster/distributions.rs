@@ -107,7 +107,25 @@ fn each_node_gets_its_distributions_folder() {
 
     site.pretend("node1", "osImage", "Talos (v1.11.2)");
     site.up("--mirror").fails(&["node1: it runs Talos", "--mirror-config manual"]).never_says("Starting");
-    assert!(site.up("--mirror-config manual").ok().stdout.contains("machine:\n  registries:"));
+    for (system, form) in
+        [("Talos (v1.11.2)", "machine:\n  registries:"), ("Talos (v1.12.0)", "kind: RegistryMirrorConfig")]
+    {
+        site.pretend("node1", "osImage", system);
+        let version = system.split(['(', ')']).nth(1).unwrap();
+        let all = site.up("--mirror-config manual --no-probe -o json").ok().json()["mirrorSettings"].take();
+        let text = all.as_array().unwrap().iter().find(|own| own["distribution"] == "talos").unwrap()["text"]
+            .as_str()
+            .unwrap();
+        assert!(text.contains(form), "{text}");
+        let validate = format!(
+            r#"cat >patch.yaml; talosctl gen config a https://192.0.2.1:6443 -t worker -o worker.yaml \
+                --talos-version {version} --config-patch @patch.yaml --with-docs=false --with-examples=false
+            talosctl validate --mode metal --config worker.yaml; cat worker.yaml"#
+        );
+        let folder = Layout::default();
+        let config = folder.shell(&validate).ok_with_input(text).stdout;
+        assert!(config.contains("example.com") && config.contains("http://127.0.0.1:5051"), "{config}");
+    }
     let table = cluster.ociseed("status --nodes").fails(&["original names do not work", "apply the settings"]).stdout;
     assert!(table.contains("node1  yes    no") && table.contains("talosctl"), "{table}");
     let mirror = "[host.\"http://127.0.0.1:5051\"]\n";

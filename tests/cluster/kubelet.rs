@@ -35,11 +35,21 @@ fn a_slow_pull_fails_only_itself() {
     let up = |flags: &str| cluster.ociseed(&format!("up {} --node node1 {flags}", layout.path().display()));
     up("").ok();
     cluster.on("node2", SLOW_MIRROR).ok();
-    cluster.kubectl(r#"run tenant --image b.io/slow:1 --overrides {"spec":{"nodeName":"node2"}}"#).ok();
-    let pulls = "events --field-selector reason=Pulling,involvedObject.name=tenant";
-    eventually("the tenant's pull to begin", || cluster.items(pulls).pop());
-    let result = up("-o json").ok().says(&["node2 cannot tell", "default/tenant"]).never_says("Giving up").json();
+    // A slow pull lasts only as long as containerd waits for an answer, so each run gets a new one.
+    let start_a_slow_pull = |name: &str| {
+        cluster.on("node2", "rm -f /run/hurry").ok();
+        cluster
+            .kubectl(&format!(r#"run {name} --image b.io/slow:1 --overrides {{"spec":{{"nodeName":"node2"}}}}"#))
+            .ok();
+        let pulls = format!("events --field-selector reason=Pulling,involvedObject.name={name}");
+        eventually("the tenant's pull to begin", || cluster.items(&pulls).pop());
+    };
+    start_a_slow_pull("early");
+    let result = up("-o json").ok().says(&["node2 cannot tell", "default/early"]).never_says("Giving up").json();
     assert_eq!(result["proved"], json!(["node1"]));
+    cluster.on("node2", "touch /run/hurry").ok();
+    cluster.kubectl("delete pod early").ok();
+    start_a_slow_pull("tenant");
     let mut waiting = up("--probe all").start();
     waiting.after("ours waits for that of the pod default/tenant");
     cluster.on("node2", "touch /run/hurry").ok();

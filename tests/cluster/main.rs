@@ -3,6 +3,7 @@
 mod access;
 mod admission;
 mod changes;
+mod damage;
 mod distributions;
 mod drift;
 mod exposures;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         storage::all(),
         lasting::all(),
         access::all(),
+        damage::all(),
         losses::all(),
         distributions::all(),
         kubelet::all(),

@@ -122,7 +122,7 @@ fn a_mirror_is_undone_after_a_failure_or_a_crash() {
     cluster.control().words("kill node2").ok();
     cluster.ociseed("down --timeout 10s").fails(&["node2", "keeps the mirror's port", "--force"]).never_says("node1:");
     assert_eq!(cluster.on("node1", "ls -A /etc/containerd/certs.d").ok().stdout, "");
-    assert_eq!(cluster.items("daemonsets -n ociseed").len(), 1);
+    assert_eq!(cluster.items("daemonsets -n ociseed -l app.kubernetes.io/component!=relay").len(), 1);
     cluster.ociseed("down --force --timeout 5s").fails(&["node2", "by hand"]);
     cluster.assert_holds(&before, Some("ociseed"));
 }

@@ -60,7 +60,7 @@ fn an_add_that_would_cause_an_eviction_is_refused() {
         (cluster.items("nodes")[0]["status"]["capacity"]["ephemeral-storage"] == "60Mi").then_some(())
     });
     cluster.kubectl("apply --server-side -f").arg(repository().join("docs/rbac")).ok();
-    for role in ["seed", "via-stream", "survey", "node-storage", "namespace"] {
+    for role in ["seed", "relays", "via-stream", "survey", "node-storage", "namespace"] {
         cluster.kubectl(&format!("create clusterrolebinding {role} --clusterrole ociseed-{role} --user operator")).ok();
     }
     cluster.ociseed("up --via stream").arg(Layout::of_app(APP, "hello", 15 << 20).0.path()).ok();

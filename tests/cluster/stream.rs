@@ -49,8 +49,8 @@ fn a_stream_resumes_and_sends_only_changes() {
     assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("second", name_of(&pod)));
     assert_eq!(
         site.cluster.blobs_on("node1", site.namespace).unwrap().len(),
-        5,
-        "three layers, a config and a manifest"
+        6,
+        "three layers, a config, a manifest and the index"
     );
     site.down("");
 }

@@ -5,6 +5,7 @@ mod bad_sources;
 mod charts;
 mod choice;
 mod clients;
+mod damage;
 mod deltas;
 mod endurance;
 mod injector;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         choice::all(),
         charts::all(),
         signatures::all(),
+        damage::all(),
         deltas::all(),
         remote::all(),
         quirks::all(),

@@ -61,9 +61,9 @@ fn a_replica_copies_all_and_trusts_only_the_digest() {
     fs::remove_file(folder.path().join("data/blobs").join(digest(&arm64).replace(':', "/"))).unwrap();
     fs::remove_file(folder.path().join("wanted")).unwrap();
     let restarted = Replica::start_in(folder);
-    assert_eq!(restarted.server.get(READY_PATH).status, 503);
+    assert!(restarted.damage().contains(&format!("lacks {} {}", digest(&arm64), digest(&both))));
     restarted.tell(1, &index, &peer);
-    restarted.await_ready();
+    restarted.await_whole();
     assert!(restarted.server.digest(REPOSITORY, digest(&arm64)).is_some());
 }
 
@@ -85,11 +85,16 @@ fn a_replica_follows_only_a_later_generation() {
     replica.tell(2, &index_of(&new_peer), &old_peer);
     eventually("the new image", || serves(&new_image).then_some(()));
     assert!(has_layer(&old, &old_image), "a pull may be in flight");
+    let (newest, newest_image) = Layout::of_data(APP, 30);
+    let newest_peer = Server::cli([newest.path()]);
+    replica.tell(3, &index_of(&newest_peer), &newest_peer);
+    eventually("the newest image", || serves(&newest_image).then_some(()));
+    assert!(has_layer(&old, &old_image) && has_layer(&new, &new_image), "that pull may still be in flight");
 
     // As from a kubelet whose copy of the file is late.
     replica.tell(1, &index_of(&old_peer), &old_peer);
     std::thread::sleep(std::time::Duration::from_millis(1500));
-    assert!(serves(&new_image) && replica.server.get(READY_PATH).status == 200);
+    assert!(serves(&newest_image) && replica.server.get(READY_PATH).status == 200);
 }
 
 fn a_replica_feeds_two_at_once() {

@@ -263,7 +263,13 @@ impl Testbed {
         let first = self.seed_pods(namespace);
         assert_eq!(first.len(), 2);
         for pod in first {
-            self.on(pod["spec"]["nodeName"].as_str().unwrap(), &format!("rm -rf {FOLDERS}/{namespace}_seed/*")).ok();
+            // The pod keeps the folder that it has mounted. If that were emptied, the pod would fill it again.
+            let folder = format!("{FOLDERS}/{namespace}_seed");
+            self.on(
+                pod["spec"]["nodeName"].as_str().unwrap(),
+                &format!("mv {folder} $(mktemp -d -p /var/lib/kubelet); mkdir {folder}"),
+            )
+            .ok();
             self.kubectl(&format!("-n {namespace} delete pod {}", pod["metadata"]["name"].as_str().unwrap())).ok();
             self.seed_pods(namespace);
         }

@@ -5,7 +5,7 @@ use crate::process::{Run, eventually};
 use crate::server::Server;
 use crate::tools::injector;
 use ociseed_registry::digest::Digest;
-use ociseed_registry::http::READY_PATH;
+use ociseed_registry::http::{DAMAGE_PATH, READY_PATH};
 use std::fs;
 use std::path::PathBuf;
 use tempfile::TempDir;
@@ -21,8 +21,14 @@ impl Replica {
     }
 
     pub fn start_in(folder: TempDir) -> Self {
+        Self::start_with(folder, "")
+    }
+
+    pub fn start_with(folder: TempDir, flags: &str) -> Self {
         let mut serve = injector();
-        serve.words("serve --stream --listen 127.0.0.1:0 --data data --wanted wanted").current_dir(folder.path());
+        serve
+            .words(&format!("serve --stream --listen 127.0.0.1:0 --data data --wanted wanted {flags}"))
+            .current_dir(folder.path());
         Self { server: Server::of(&mut serve), folder }
     }
 
@@ -42,6 +48,20 @@ impl Replica {
 
     pub fn await_ready(&self) {
         eventually("the replica to be full", || self.is_ready().then_some(()));
+    }
+
+    /// What it says of its disk.
+    pub fn damage(&self) -> String {
+        String::from_utf8(self.server.get(DAMAGE_PATH).body).unwrap()
+    }
+
+    pub fn await_whole(&self) {
+        eventually("the replica to be whole", || (self.is_ready() && self.damage().is_empty()).then_some(()));
+    }
+
+    pub fn metric(&self, name: &str) -> u64 {
+        let text = String::from_utf8(self.server.get("/metrics").body).unwrap();
+        text.lines().find_map(|line| line.strip_prefix(&format!("ociseed_{name} "))).unwrap().parse().unwrap()
     }
 
     /// Kills it, and gives its folder.

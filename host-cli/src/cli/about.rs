@@ -29,7 +29,7 @@ pub fn command() -> Command {
     rename(command).bin_name(PLUGIN).mut_subcommands(rename).after_help("This is ociseed, run as a kubectl plugin.")
 }
 
-fn long_version() -> String {
+pub fn long_version() -> String {
     let injectors = Injectors::embedded();
     let line = |arch| match injectors.0.get(&arch) {
         Some(own) => format!("\ninjector {arch}: {} bytes, sha256 {}", own.binary.len(), own.digest().hex()),

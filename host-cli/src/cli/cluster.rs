@@ -382,6 +382,9 @@ pub struct Status {
     /// List every seed in the cluster
     #[arg(short = 'A', long, conflicts_with_all = ["namespace", "name"])]
     pub all_namespaces: bool,
+    /// Also write a .tar.gz with the seed's objects, events and logs, to send to somebody. It has no password and no image
+    #[arg(long, value_name = "FILE", conflicts_with = "all_namespaces")]
+    pub report: Option<PathBuf>,
     #[command(flatten)]
     pub existing: Existing,
 }

@@ -14,6 +14,7 @@ pub mod placement;
 pub mod pods;
 pub mod render;
 pub mod repair;
+pub mod report;
 pub mod run;
 pub mod seed;
 pub mod status;

@@ -39,6 +39,7 @@ pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
         }
         (base, _) => base.unwrap_or_default(),
     };
+    open::leave_out_the_incomplete(&mut images, base.as_ref(), &arguments.sources, context);
     open::download(&mut images, &arguments.sources, context).await?;
     let unheld = complete(&mut images, base.as_ref(), context).await?;
     let session = Session::new(&api, &options, &context.events, &context.interrupt);
@@ -88,11 +89,12 @@ pub async fn add(arguments: cli::Add, context: &Context<'_>) -> Result<()> {
         // An image must be known to be whole before it takes another's name.
         if sources.keep_going {
             open::download(&mut new, sources, context).await?;
+            open::leave_out_the_incomplete(&mut new, Some(base), sources, context);
         }
         let images = edit::merge(base.images.clone(), new);
         sources::check_limits(&images)?;
         // A tag that moves takes its old image away, also from those that have pinned it by digest.
-        if base.images.named.iter().any(|old| !images.content.blobs.contains_key(&old.descriptor.digest)) {
+        if base.images.content.manifests.keys().any(|old| !images.content.blobs.contains_key(old)) {
             let users =
                 search(&api, &given, context).await?.users(removal::breaks(&base.images, &images, base.spec.port));
             (!users.is_empty()).then(|| context.events.warning(Needs::listing(IN_USE, users).to_string()));
@@ -190,6 +192,9 @@ async fn change(
         let base = open::base(api, seed, context).await?;
         let (mut images, options) =
             (edit(&base).await?, Options { command: Command::Change, ..given.continuing(&base.spec.request) });
+        let damaged = images.named.iter().filter(|image| !images.content.blobs.contains_key(&image.descriptor.digest));
+        let damaged = Vec::from_iter(damaged.map(|image| image.name.to_string()));
+        ensure!(damaged.is_empty(), seed::health::damaged_images(seed, damaged));
         let unheld = complete(&mut images, Some(&base), context).await?;
         let outcome = up::up(&session, &options, images, injectors, Some(up::Base { spec: &base.spec, unheld })).await;
         report(&outcome.map_err(&told)?, &options, context)

@@ -7,16 +7,19 @@ use crate::cluster::api::Api;
 use crate::cluster::model::{Seed, SeedSpec};
 use crate::cluster::seed::{self, Export};
 use crate::events::Events;
-use crate::images::{Images, omitted};
+use crate::images::{Image, Images, Summary, omitted};
 use crate::manifests::{self, List, Values};
 use crate::pack;
-use crate::problem::WrongCall;
+use crate::problem::{Problem, WrongCall};
 use crate::remote::Registries;
 use crate::signatures::{self, Key};
 use crate::sources::checksums::{self, Verdict};
 use crate::sources::{self, Choice, Location, OpenSeed, Request, Source};
 use anyhow::{Context as _, Result, bail, ensure};
 use ociseed_registry::digest::Digest;
+use ociseed_registry::index::{self, Dialect, Entry};
+use ociseed_registry::manifest::Descriptor;
+use ociseed_registry::name::ImageName;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -25,16 +28,30 @@ use std::sync::Arc;
 /// A running seed. Its layers are downloaded only if they are needed.
 pub struct Base {
     pub spec: SeedSpec,
-
+    /// A damaged image is among the names, and has no content.
     pub images: Images,
 }
 
 /// Gives images that are whole and local.
 pub async fn whole(sources: &Sources, login: &Login, context: &Context<'_>) -> Result<Images> {
     let mut images = listed(sources, login, context).await?;
+    leave_out_the_incomplete(&mut images, None, sources, context);
     omitted::require_none(&images, None)?;
     download(&mut images, sources, context).await?;
     Ok(images)
+}
+
+/// With `--keep-going`: takes out the images of a delta that need a layer which `base` does not have either. If that would leave
+/// none, they all stay, to be refused.
+pub fn leave_out_the_incomplete(images: &mut Images, base: Option<&Base>, sources: &Sources, context: &Context<'_>) {
+    if sources.keep_going {
+        base.into_iter().for_each(|base| images.content.borrow_from(&base.images.content));
+        let (complete, failures) = omitted::without_the_incomplete(images.clone());
+        if !complete.named.is_empty() {
+            *images = complete;
+            context.events.left_out(failures);
+        }
+    }
 }
 
 pub async fn download(images: &mut Images, sources: &Sources, context: &Context<'_>) -> Result<()> {
@@ -148,6 +165,11 @@ async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Res
             let api = context.connect(login, &seed.namespace).await?;
             let export = export(&api, &seed, context).await?;
             context.seed_settings.get_or_init(|| seed::settings(&export.spec, None));
+            for Image { name, .. } in damaged(&export)?.into_iter().filter(|own| request.choice.takes(&own.name)) {
+                let problem = Problem::new(format!("{name} is damaged in the seed"))
+                    .hint(format!("{} tells more", seed.command("status")));
+                request.failures.0.push((name.to_string(), problem));
+            }
             request.seeds.insert(written.clone(), as_source(export));
         }
     }
@@ -156,18 +178,39 @@ async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Res
 
 pub async fn base(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Base> {
     let export = export(api, seed, context).await?;
-    let spec = export.spec.clone();
+    let (spec, mut damaged) = (export.spec.clone(), damaged(&export)?);
+    let named = Summary::from_index(&export.index)?;
+    for digest in export.damaged.iter().filter(|digest| named.iter().all(|image| image.digest != **digest)) {
+        context
+            .events
+            .warning(format!("the attachment {digest} is damaged, and a change drops it unless a source has it"));
+    }
+    if damaged.len() == named.len() && !damaged.is_empty() {
+        return Ok(Base { spec, images: Images { named: damaged, ..Default::default() } });
+    }
     let registries = Registries::new(Default::default(), &context.events).into();
     let mut request = Request::of(vec![Source::at(Location::Seed(String::new()))], registries);
     request.seeds.insert(String::new(), as_source(export));
-    let opened = context.blocking(move |events| sources::open(&request, events)).await?;
-    Ok(Base { spec, images: opened.images })
+    let mut images = context.blocking(move |events| sources::open(&request, events)).await?.images;
+    images.named.append(&mut damaged);
+    Ok(Base { spec, images })
+}
+
+/// The images of a seed that it cannot give, with nothing but their names.
+fn damaged(export: &Export) -> Result<Vec<Image>> {
+    let image = |Entry { descriptor, name, .. }| {
+        let alias_of = descriptor.annotation(index::ALIAS_OF).and_then(|own| ImageName::full(own).ok());
+        let descriptor = Descriptor { annotations: None, ..descriptor };
+        Some(Image { name: name?, alias_of, descriptor, platforms: BTreeSet::new(), size: 0, has_new_digest: false })
+    };
+    let entries = index::parse(&export.index, Dialect::Ociseed)?.into_iter();
+    Ok(entries.filter(|entry| export.damaged.contains(&entry.descriptor.digest)).filter_map(image).collect())
 }
 
 async fn export(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Export> {
     context.interrupt.unless(async { seed::export(api, seed, &context.events).await.map_err(told(seed)) }).await
 }
 
-fn as_source(Export { spec, index, port, .. }: Export) -> OpenSeed {
-    OpenSeed { label: format!("seed://{}", spec.seed), index, port: port.into() }
+fn as_source(Export { spec, index, port, damaged }: Export) -> OpenSeed {
+    OpenSeed { label: format!("seed://{}", spec.seed), index, port: port.into(), damaged }
 }

@@ -13,10 +13,13 @@ use crate::cluster::seed::{NodeCheck, State, Status, Trouble, inspect};
 use crate::cluster::{self, repair, survey};
 use crate::images::Summary;
 use crate::problem::{Problem, count};
-use anyhow::Result;
+use anyhow::{Context as _, Result};
+use flate2::{Compression, write::GzEncoder};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 const SEEDS_AT_ONCE: usize = 8;
 /// The JSON has them all.
@@ -30,13 +33,40 @@ pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()>
         return context.interrupt.unless(list(&api, &options.seed, context)).await;
     }
     let session = Session::new(&api, &options, &context.events, &context.interrupt);
-    let status = cluster::status::status(&session, arguments.nodes).await.map_err(told(&options.seed))?;
+    let status = cluster::status::status(&session, arguments.nodes).await;
+    if let Some(path) = &arguments.report {
+        let own = status.as_ref().map_or_else(|failure| json!({"error": failure.problem.to_string()}), json);
+        context.interrupt.unless(write_report(path, &api, &options.seed, own, context)).await?;
+    }
+    let status = status.map_err(told(&options.seed))?;
     let needs = context.interrupt.unless(async { Ok(needs::search(&api, &options.seed).await) }).await?;
     let (mut json, users) = (json(&status), needs::removal::users_of(&status.images, &needs, status.spec.port));
     users.iter().enumerate().for_each(|(number, own)| json["images"][number]["usedBy"] = json!(own));
     json["notSearched"] = json!(needs.unknown);
     context.terminal.result(&json, &(text(&status) + &users_text(&status, &users, &needs)))?;
     status.trouble().map_or(Ok(()), |problem| Err(problem.into()))
+}
+
+async fn write_report(path: &Path, api: &Api, seed: &Seed, status: Value, context: &Context<'_>) -> Result<()> {
+    context.events.step("Collecting the report");
+    let own = [
+        ("ociseed.txt".into(), cli::about::long_version().into()),
+        ("status.json".into(), format!("{status:#}\n").into()),
+    ];
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+    for (name, content) in own.into_iter().chain(cluster::report::files(api, seed).await) {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o644);
+        header.set_mtime(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+        archive.append_data(&mut header, format!("ociseed-report/{name}"), &content[..])?;
+    }
+    std::fs::write(path, archive.into_inner()?.finish()?)
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    context
+        .events
+        .note(format!("Wrote {}. It names the seed's images and the nodes, and has no password.", path.display()));
+    Ok(())
 }
 
 pub async fn repair(arguments: cli::Repair, context: &Context<'_>) -> Result<()> {
@@ -120,6 +150,7 @@ fn json(status: &Status) -> Value {
     (json["healthy"], json["node"]) = (status.troubles().is_empty().into(), json!(status.node));
     json["problems"] = status.troubles().into_iter().map(problem_json).collect();
     json["replicas"] = json!({"wanted": spec.replicas, "full": full(status), "pods": status.replicas});
+    json["damaged"] = json!(status.damaged);
     (json["missing"], json["keep"]) = (json!(status.missing), spec.keep.is_some().into());
     if let Some(nodes) = &status.nodes {
         let node = |own: &NodeCheck| {

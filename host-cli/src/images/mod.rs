@@ -14,9 +14,10 @@ pub use content::Content;
 pub use summary::Summary;
 
 use crate::events::Events;
-use crate::problem::Failures;
+use crate::problem::{Failures, Problem};
 use crate::spool::Spool;
 use anyhow::Result;
+use ociseed_registry::digest::Digest;
 use ociseed_registry::index;
 use ociseed_registry::manifest::{Annotations, Descriptor, Platform, write_index};
 use ociseed_registry::name::ImageName;
@@ -77,14 +78,21 @@ impl Images {
     /// The same, but the images whose blobs cannot be had are taken out, and given with the cause.
     pub async fn download_most(&mut self, events: &Events) -> Failures {
         let failed = download::most(self.content.blobs.values_mut(), events).await;
+        let failures;
+        (*self, failures) = std::mem::take(self).without_users_of(&failed);
+        failures
+    }
+
+    /// Takes out each image that needs one of the `failed` blobs, and gives it with that cause.
+    fn without_users_of(self, failed: &BTreeMap<Digest, Problem>) -> (Self, Failures) {
         let referrers = Vec::from_iter(self.referrers.iter().map(|referrer| &referrer.digest));
         let lost = BTreeMap::from_iter(self.named.iter().filter(|_| !failed.is_empty()).filter_map(|image| {
             let mut reached = self.content.reach(&image.descriptor.digest);
             self.content.follow_referrers(&mut reached, &referrers);
             Some((image.name.clone(), reached.iter().find_map(|digest| failed.get(digest))?.clone()))
         }));
-        *self = edit::keep(std::mem::take(self), |_| true, |image| lost.contains_key(&image.name));
-        Failures(lost.into_iter().map(|(name, problem)| (name.to_string(), problem)).collect())
+        let rest = edit::keep(self, |_| true, |image| lost.contains_key(&image.name));
+        (rest, Failures(lost.into_iter().map(|(name, problem)| (name.to_string(), problem)).collect()))
     }
 
     /// The payload's `index.json`.

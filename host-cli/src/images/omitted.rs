@@ -1,7 +1,7 @@
 //! A delta's list of the blobs that it leaves out.
 
 use super::{Blob, Images, Presence};
-use crate::problem::{Problem, count};
+use crate::problem::{Failures, Problem, count};
 use anyhow::{Context, Result};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::Repository;
@@ -62,6 +62,13 @@ pub fn lack(images: &Images, is_lacking: impl Fn(&Digest) -> bool) -> Option<Pro
         lines.push(format!("and {more} more"));
     }
     Some(Problem::new("a delta leaves out blobs that these images need:").details(lines))
+}
+
+/// Gives the images that need no omitted blob, and the names of the others.
+pub fn without_the_incomplete(images: Images) -> (Images, Failures) {
+    let why = |blob: &Blob| with_way_out(Problem::new(format!("a delta leaves out the blob {}", blob.digest)), None);
+    let omitted = images.omitted().map(|blob| (blob.digest.clone(), why(blob))).collect();
+    images.without_users_of(&omitted)
 }
 
 /// Fails unless `images` are whole. `elsewhere` says where else the blobs were looked for.

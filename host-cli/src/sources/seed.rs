@@ -11,8 +11,10 @@ use crate::spool::Spool;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use ociseed_registry::digest::Digest;
 use ociseed_registry::index::{self, Dialect};
 use ociseed_registry::name::Reference;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Each connection is a port-forward, which costs the API server and a kubelet.
@@ -25,10 +27,13 @@ pub struct OpenSeed {
     pub label: String,
     pub index: Bytes,
     pub port: Arc<PrivateSocket>,
+    /// The entries of the index that cannot be had, and are left out.
+    pub damaged: BTreeSet<Digest>,
 }
 
 pub async fn list(seed: &OpenSeed, filter: &PlatformFilter, spool: &Spool, events: &Events) -> Result<Listing> {
-    let entries = index::descriptors(&seed.index)?;
+    let mut entries = index::descriptors(&seed.index)?;
+    entries.retain(|entry| !seed.damaged.contains(&entry.digest));
     let mut listing = Listing {
         path: seed.label.clone().into(),
         roots: oci_layout::roots(&entries, Dialect::Ociseed)?,
@@ -47,8 +52,8 @@ pub async fn list(seed: &OpenSeed, filter: &PlatformFilter, spool: &Spool, event
         wanted.map(async |wanted| look_up(&wanted, filter, spool).await.with_context(|| wanted.name.to_string()));
     let found: Vec<Listing> = stream::iter(lookups).buffered(IMAGES_AT_ONCE).try_collect().await?;
     listing.blobs.known = found.into_iter().flat_map(|own| own.blobs.known).collect();
-    // Those of other platforms were not looked for. Any other that is missing fails the reading.
-    if !filter.0.is_empty() {
+    // Those of other platforms or of damaged images were not looked for. Any other that is missing fails the reading.
+    if !filter.0.is_empty() || !seed.damaged.is_empty() {
         listing.roots.retain(|root| listing.blobs.known.contains_key(&root.descriptor.digest));
     }
     Ok(listing)

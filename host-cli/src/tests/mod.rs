@@ -10,6 +10,7 @@ mod replicas;
 mod run;
 mod runs;
 mod scripted;
+mod sequences;
 mod sites;
 mod storage;
 mod stored;

@@ -3,11 +3,14 @@
 use super::case::{self, images, inputs, node, running, seed, spec, taint};
 use super::run::{LONE_STREAM, PLAIN, Run, STREAM, contents, count, seeded};
 use super::scripted::{Cluster, Verdict};
-use crate::cluster::model::{Health, Inputs, Keep, Via};
+use crate::cluster::k8s::{Key, Object};
+use crate::cluster::model::{Health, Inputs, Keep, Running, SeedSpec, Via};
+use crate::cluster::seed::checks;
 use crate::cluster::seed::{State, inspect, missing, objects};
 use crate::cluster::{keep, load};
 use crate::images::Summary;
 use crate::injectors::Arch;
+use ociseed_registry::digest::Digest;
 use serde_json::json;
 
 type Change = fn(&mut Inputs);
@@ -91,7 +94,17 @@ fn three_hundred_images_are_kept_by_ten_pods() {
         .iter()
         .flat_map(|(_, own)| json!(own)["spec"]["template"]["spec"]["initContainers"].as_array().cloned().unwrap());
     assert!(held.map(|own| own["image"].clone()).eq((0..300).map(|number| json!(format!("a.io/{number}")))));
-    assert!(all.iter().map(|(_, own)| crate::cluster::k8s::Key::of(own)).eq(objects(&spec).keepers));
+    assert!(all.iter().map(|(_, own)| Key::of(own)).eq(objects(&spec).keepers));
+
+    let mut running = Running::default();
+    running.inventory.objects.extend(all.iter().map(|(_, own)| (Key::of(own), Object::from(own))));
+    let changed = SeedSpec { index: Some(Digest::of(b"other")), ..spec.clone() };
+    assert_eq!([&spec, &changed].map(|own| keep::stale(own, &running).is_some()), [false, true]);
+    for (room, fits) in [(10, true), (9, false)] {
+        inputs.facts.nodes.iter_mut().flatten().for_each(|node| node.free.extend([("pods".into(), room * 1000)]));
+        let problems = checks::problems(&inputs);
+        assert_eq!(problems.iter().all(|own| !own.to_string().contains("would need 10")), fits, "{problems:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -158,7 +171,7 @@ async fn another_number_of_replicas_keeps_the_pod_and_sends_nothing_again() {
     assert!(cluster.state().store.all("pods").iter().any(|pod| pod["metadata"]["uid"] == first));
 
     Run::new(&cluster, LONE_STREAM).up(images("old")).await.unwrap();
-    assert_eq!(Vec::from_iter(cluster.state().nodes.volumes.keys()), ["node1"]);
+    assert_eq!(Vec::from_iter(cluster.state().nodes.volumes.keys().filter(|key| key.starts_with("node"))), ["node1"]);
 }
 
 #[test]

@@ -114,6 +114,7 @@ pub fn contents(cluster: &Cluster) -> BTreeSet<String> {
         revision.into(),
         format!("-{revision:.5}"),
         format!("generation\\\":{generation}"),
+        format!("added\\\":[{generation}]"),
         format!("\"{generation} sha256"),
     ];
     let line = |(name, content)| varying.iter().fold(format!("{name} {content}"), |line, own| line.replace(own, "*"));

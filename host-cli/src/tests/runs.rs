@@ -188,3 +188,22 @@ async fn replicas_learn_of_a_new_services_address() {
     sleep(Duration::from_secs(2)).await;
     assert_eq!(cluster.state().nodes.volumes["node1"].index, Some(images("old").index()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_called_that_and_ends_a_run_in_its_time() {
+    // Before any stream is open, and in the middle of one.
+    for verb in ["GET", "frame"] {
+        let (cluster, mut is_away) = (seeded(STREAM).await, None);
+        let (since, heard) = std::sync::mpsc::channel();
+        cluster.set_rule(move |call, _| {
+            if is_away.is_none() && call.resource == "exec" && call.verb == verb {
+                is_away = Some(since.send(tokio::time::Instant::now()));
+            }
+            if is_away.is_some() { Verdict::Status(503) } else { Verdict::Pass }
+        });
+        let run = Run::new(&cluster, |options| options.timeout = Duration::from_secs(10));
+        assert!(run.change(images("new")).await.is_err());
+        let took = heard.recv().unwrap().elapsed();
+        assert!(took < Duration::from_secs(30) && !run.said().contains("pods/exec"), "{took:?}: {}", run.said());
+    }
+}

@@ -38,6 +38,26 @@ fn each_distributions_settings_parse_and_lead_to_the_mirror() {
 }
 
 #[test]
+fn the_settings_name_what_applying_them_does() {
+    use Distribution::*;
+    for (distribution, runtime, hosts, words) in [
+        (Rke2, "containerd", 1, "rke2-server or rke2-agent"),
+        (Gke, "containerd", 24, "re-creates the pool's nodes\n"),
+        (Gke, "containerd", 26, "first take out 2 of these"),
+        (OpenShift, "cri-o", 1, "drains every node"),
+    ] {
+        let mut inputs = inputs([node("a", |own| (own.distribution, own.runtime) = (distribution, runtime.into()))]);
+        inputs.options.request.mirror =
+            Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
+        let spec = spec(&inputs);
+        let (mut ledger, _) = mirror::ledger(&spec, spec.mirror.as_ref().unwrap(), &inputs, |_| true);
+        ledger.hosts = (0..hosts).map(|number| format!("{number}.test")).collect();
+        let text = manual::instructions(&spec, Some(&ledger), inputs.facts.known_nodes())[0].to_string();
+        assert!(text.contains(words), "{text}");
+    }
+}
+
+#[test]
 fn a_carrier_that_a_pull_would_spoil_comes_last() {
     for (keeps_pull_records, expected) in [(false, PAUSE), (true, "a.io/other:1")] {
         let mut inputs = inputs([node("a", |own| {

@@ -1,18 +1,20 @@
-//! Which content refers to which, and the proof that every manifest present is complete.
+//! Which content refers to which, and which of it is not there.
 
 use crate::digest::Digest;
 use crate::index::Entry;
 use crate::manifest::{Descriptor, Manifest};
 use crate::store::Store;
-use crate::{Error, Result, index};
-use std::collections::BTreeMap;
+use crate::{Error, index};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A manifest or index.
 pub(super) struct Node {
     /// As the referrers API lists it. Annotations are kept only for a manifest with a subject.
     pub descriptor: Descriptor,
-    /// Its config, layers and children that are present.
+    /// Its config and layers, and those of its children that are present.
     pub parts: Vec<Digest>,
+    /// Its other children, and its layers that are only URLs. They may never have been part of the payload.
+    pub absent: Vec<Digest>,
     /// Whether `index.json` lists it without a name, so that it follows its subject into any repository.
     pub follows_subject: bool,
 }
@@ -22,46 +24,79 @@ pub(super) struct Graph {
     pub nodes: BTreeMap<Digest, Node>,
     /// For each subject, the manifests that name it.
     pub referrers: BTreeMap<Digest, Vec<Digest>>,
+    /// What must be there, and is missing or unusable.
+    pub lacking: BTreeSet<Digest>,
+    /// What is wrong with the first of those.
+    pub fault: Option<Error>,
 }
 
 impl Graph {
-    pub fn load(store: &Store, entries: &[Entry]) -> Result<Self> {
+    /// It `rehashes` the manifests of a store that may have been damaged since it was verified.
+    pub fn load(store: &Store, entries: &[Entry], rehashes: bool) -> Self {
         let mut graph = Self::default();
         for entry in entries {
-            let root = &entry.descriptor;
-            if !is_present(store, root)? {
+            let (root, mut pending) = (&entry.descriptor, Vec::new());
+            if graph.is_present(store, root) {
+                pending.push(root.clone());
+            } else {
                 let needed_by = entry.name.as_ref().map_or(index::FILE.into(), ToString::to_string);
-                return Err(Error::MissingBlob { blob: root.digest.clone(), needed_by });
+                graph.lack(&root.digest, Error::MissingBlob { blob: root.digest.clone(), needed_by });
             }
-            let mut pending = vec![root.clone()];
             while let Some(descriptor) = pending.pop() {
-                graph.add(store, &descriptor, &mut pending)?;
+                graph.add(store, &descriptor, rehashes, &mut pending);
             }
             if let (None, Some(node)) = (&entry.name, graph.nodes.get_mut(&root.digest)) {
                 node.follows_subject = true;
             }
         }
-        Ok(graph)
+        graph
     }
 
-    fn add(&mut self, store: &Store, pointer: &Descriptor, pending: &mut Vec<Descriptor>) -> Result<()> {
-        let Some(bytes) = store.get(&pointer.digest).filter(|_| !self.nodes.contains_key(&pointer.digest)) else {
-            return Ok(());
+    fn lack(&mut self, digest: &Digest, fault: Error) {
+        self.lacking.insert(digest.clone());
+        self.fault.get_or_insert(fault);
+    }
+
+    fn is_present(&mut self, store: &Store, Descriptor { digest, size, .. }: &Descriptor) -> bool {
+        let actual = store.get(digest).map(|bytes| bytes.len() as u64);
+        if let Some(actual) = actual.filter(|own| own != size) {
+            self.lack(digest, Error::BlobSize { blob: digest.clone(), expected: *size, actual });
+        }
+        actual == Some(*size)
+    }
+
+    fn add(&mut self, store: &Store, pointer: &Descriptor, rehashes: bool, pending: &mut Vec<Descriptor>) {
+        let own = &pointer.digest;
+        let Some(bytes) = store.get(own).filter(|_| !self.nodes.contains_key(own)) else { return };
+        let manifest = match rehashes.then(|| Digest::with(own.algorithm(), bytes)).filter(|actual| actual != own) {
+            Some(actual) => Err(Error::CorruptBlob { blob: own.clone(), actual }),
+            None => Manifest::parse(pointer, bytes),
         };
-        let manifest = Manifest::parse(pointer, bytes)?;
-        let mut parts = Vec::new();
+        let manifest = match manifest {
+            Ok(manifest) => manifest,
+            Err(fault) => return self.lack(own, fault),
+        };
+        let (mut parts, mut absent) = (Vec::new(), Vec::new());
         for blob in manifest.blobs() {
-            if is_present(store, blob)? {
-                parts.push(blob.digest.clone());
-            } else if !blob.is_foreign() {
-                let needed_by = format!("manifest {}", pointer.digest);
-                return Err(Error::MissingBlob { blob: blob.digest.clone(), needed_by });
+            match self.is_present(store, blob) {
+                true => {}
+                false if blob.is_foreign() => {
+                    absent.push(blob.digest.clone());
+                    continue;
+                }
+                false => {
+                    let needed_by = format!("manifest {own}");
+                    self.lack(&blob.digest, Error::MissingBlob { blob: blob.digest.clone(), needed_by });
+                }
             }
+            parts.push(blob.digest.clone());
         }
         for child in manifest.children() {
-            if is_present(store, child)? {
+            if self.is_present(store, child) {
                 parts.push(child.digest.clone());
                 pending.extend(child.is_manifest().then(|| child.clone()));
+            } else {
+                absent.push(child.digest.clone());
             }
         }
 
@@ -71,8 +106,7 @@ impl Graph {
             descriptor.artifact_type = manifest.artifact_type().map(String::from);
             descriptor.annotations = manifest.annotations;
         }
-        self.nodes.insert(pointer.digest.clone(), Node { descriptor, parts, follows_subject: false });
-        Ok(())
+        self.nodes.insert(pointer.digest.clone(), Node { descriptor, parts, absent, follows_subject: false });
     }
 
     pub fn referrers_of(&self, subject: &Digest) -> impl Iterator<Item = &Node> {
@@ -91,14 +125,5 @@ impl Graph {
                 pending.extend(followers.map(|referrer| &referrer.descriptor.digest));
             }
         }
-    }
-}
-
-fn is_present(store: &Store, descriptor: &Descriptor) -> Result<bool> {
-    match store.get(&descriptor.digest).map(|bytes| bytes.len() as u64) {
-        Some(actual) if actual != descriptor.size => {
-            Err(Error::BlobSize { blob: descriptor.digest.clone(), expected: descriptor.size, actual })
-        }
-        size => Ok(size.is_some()),
     }
 }

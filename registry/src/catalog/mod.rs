@@ -7,10 +7,13 @@ use crate::index::{self, Dialect, Entry};
 use crate::manifest::Descriptor;
 use crate::name::{Reference, Repository};
 use crate::store::Store;
-use crate::{Error, Result, probe};
+use crate::{Result, probe};
 use bytes::Bytes;
 use graph::Graph;
 use std::collections::{BTreeMap, BTreeSet};
+
+/// For each entry of `index.json`. That keeps the list short where a whole disk is gone.
+const MOST_DAMAGE_LISTED: usize = 8;
 
 pub struct Catalog {
     store: Store,
@@ -19,6 +22,8 @@ pub struct Catalog {
     repositories: BTreeMap<String, Contents>,
     /// For each short name, the full names that would have it.
     short_names: BTreeMap<String, Vec<String>>,
+    /// Blobs that it lacks, each with an entry of `index.json` that needs it.
+    damage: Vec<(Digest, Digest)>,
 }
 
 #[derive(Clone, Default)]
@@ -37,11 +42,27 @@ pub enum NoRepository<'a> {
 
 impl Catalog {
     /// Fails unless every manifest in `store` is complete.
-    pub fn new(mut store: Store, dialect: Dialect, probe: &probe::Probe) -> Result<Self> {
+    pub fn new(store: Store, dialect: Dialect, probe: &probe::Probe) -> Result<Self> {
+        let mut catalog = Self::build(store, dialect, probe, false)?;
+        catalog.graph.fault.take().map_or(Ok(catalog), Err)
+    }
+
+    /// For a store that was whole once, and may have lost blobs since. It serves all that is left.
+    pub(crate) fn of_what_is_left(store: Store, probe: &probe::Probe) -> Result<Self> {
+        let mut catalog = Self::build(store, Dialect::Ociseed, probe, true)?;
+        for entry in index::descriptors(&catalog.store.index)? {
+            let lacking = catalog.lacking_in(&entry).into_iter().take(MOST_DAMAGE_LISTED);
+            catalog.damage.extend(lacking.map(|blob| (blob, entry.digest.clone())));
+        }
+        Ok(catalog)
+    }
+
+    fn build(mut store: Store, dialect: Dialect, probe: &probe::Probe, rehashes: bool) -> Result<Self> {
         let mut entries = if store.index.is_empty() { Vec::new() } else { index::parse(&store.index, dialect)? };
         entries.extend(probe::add_to(&mut store, probe)?);
-        let graph = Graph::load(&store, &entries)?;
-        let mut catalog = Self { store, graph, repositories: BTreeMap::new(), short_names: BTreeMap::new() };
+        let graph = Graph::load(&store, &entries, rehashes);
+        let (repositories, short_names, damage) = Default::default();
+        let mut catalog = Self { store, graph, repositories, short_names, damage };
         // Aliases come last, so that their tags win.
         for aliases in [false, true] {
             entries.iter().filter(|entry| entry.is_alias == aliases).for_each(|entry| catalog.add(entry));
@@ -50,7 +71,7 @@ impl Catalog {
         entries.iter().for_each(|entry| {
             catalog.graph.walk(&entry.descriptor.digest, &mut |digest| reachable.insert(digest.clone()))
         });
-        catalog.store.retain(&|digest| reachable.contains(digest));
+        catalog.store.retain(&|digest| reachable.contains(digest) && !catalog.graph.lacking.contains(digest));
         Ok(catalog)
     }
 
@@ -74,20 +95,37 @@ impl Catalog {
     }
 
     /// An index may lack children, so only the sizes in `index.json` tell that no platform has been lost.
-    pub(crate) fn check_sizes(&self) -> Result<()> {
-        for entry in index::descriptors(&self.store.index)? {
-            let (mut reached, mut pending, mut size) = (BTreeSet::new(), vec![&entry.digest], 0);
-            while let Some(digest) = pending.pop() {
-                if reached.insert(digest.clone()) {
-                    size += self.store.get(digest).map_or(0, |bytes| bytes.len() as u64);
-                    pending.extend(self.graph.nodes.get(digest).iter().flat_map(|node| &node.parts));
+    fn lacking_in(&self, entry: &Descriptor) -> Vec<Digest> {
+        let (mut reached, mut pending, mut size) = (BTreeSet::new(), vec![&entry.digest], 0);
+        let (mut lacking, mut absent) = (Vec::new(), Vec::new());
+        while let Some(digest) = pending.pop() {
+            if reached.insert(digest.clone()) {
+                match self.store.get(digest) {
+                    Some(bytes) => size += bytes.len() as u64,
+                    None => lacking.push(digest.clone()),
+                }
+                if let Some(node) = self.graph.nodes.get(digest) {
+                    pending.extend(&node.parts);
+                    absent.extend_from_slice(&node.absent);
                 }
             }
-            if entry.annotation(index::SIZE).and_then(|own| own.parse().ok()).is_some_and(|stated: u64| size < stated) {
-                return Err(Error::malformed(entry.digest.as_str(), &"some of its platforms are missing"));
-            }
         }
-        Ok(())
+        // An index may lack children, so only the size in `index.json` tells that a platform has been lost.
+        let is_short =
+            entry.annotation(index::SIZE).and_then(|own| own.parse().ok()).is_some_and(|own: u64| size < own);
+        if lacking.is_empty() && is_short { absent } else { lacking }
+    }
+
+    /// Blobs that it lacks, each with an entry of `index.json` that needs it.
+    pub(crate) fn damage(&self) -> &[(Digest, Digest)] {
+        &self.damage
+    }
+
+    /// The blobs that it has and `other` has not, each with its media type, sorted.
+    pub(crate) fn beyond(&self, other: &Self) -> Vec<(Digest, String, Bytes)> {
+        let media_type = |digest| self.graph.nodes.get(digest).map(|node| node.descriptor.media_type.clone());
+        let own = self.store.blobs.iter().filter(|(digest, _)| !other.holds(digest));
+        own.map(|(digest, bytes)| (digest.clone(), media_type(digest).unwrap_or_default(), bytes.clone())).collect()
     }
 
     /// `upstream` is the host that a runtime means, when it asks us as a mirror.

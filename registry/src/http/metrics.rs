@@ -1,6 +1,7 @@
 //! Counts what a replica has done since it started, for `/metrics`.
 
 use crate::disk;
+use crate::integrity::Integrity;
 use std::fmt::Write;
 use std::fs::File;
 use std::path::Path;
@@ -16,6 +17,7 @@ pub struct Metrics {
     refusals: AtomicU64,
     copied_bytes: AtomicU64,
     failed_copies: AtomicU64,
+    damaged_blobs: AtomicU64,
     /// The folder that holds the blobs.
     data: OnceLock<File>,
 }
@@ -47,8 +49,12 @@ impl Metrics {
         self.failed_copies.fetch_add(1, Relaxed);
     }
 
+    pub fn count_damaged_blob(&self) {
+        self.damaged_blobs.fetch_add(1, Relaxed);
+    }
+
     /// In Prometheus's text format.
-    pub(super) fn text(&self, is_full: bool) -> String {
+    pub(super) fn text(&self, is_full: bool, damaged_images: usize, integrity: &Integrity) -> String {
         let (mut text, (free, total)) = (String::new(), self.data.get().and_then(disk::space).unwrap_or_default());
         for (name, help, value) in [
             ("requests_total", "Requests to the registry.", &self.requests),
@@ -58,6 +64,9 @@ impl Metrics {
             ("missing_images_total", "Requests for a manifest that the seed does not have.", &self.misses),
             ("copied_bytes_total", "Bytes of blobs copied from other replicas.", &self.copied_bytes),
             ("copy_failures_total", "Tries to copy from another replica that failed.", &self.failed_copies),
+            ("checked_bytes_total", "Bytes of blobs hashed again since they arrived.", &integrity.checked_bytes),
+            ("damaged_blobs_total", "Blobs whose files were found damaged or gone.", &self.damaged_blobs),
+            ("damaged_images", "Images that lack a blob on this replica now.", &AtomicU64::new(damaged_images as u64)),
             ("replica_full", "Whether this replica has all of the seed's images.", &AtomicU64::new(is_full.into())),
             ("disk_free_bytes", "Free space on the disk that holds the images.", &AtomicU64::new(free)),
             ("disk_size_bytes", "The size of that disk.", &AtomicU64::new(total)),

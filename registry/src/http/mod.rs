@@ -3,12 +3,14 @@
 mod access;
 mod connection;
 mod guard;
+mod health;
 mod listener;
 mod metrics;
 mod missing;
 pub mod range;
 mod replica;
 mod respond;
+mod retired;
 pub mod route;
 mod server;
 
@@ -25,6 +27,12 @@ pub const INDEX_PATH: &str = "/v2/_ociseed/seed/index";
 pub const READY_PATH: &str = "/v2/_ociseed/seed/ready";
 /// Lists the names that were asked for and not found.
 pub const MISSING_PATH: &str = "/v2/_ociseed/seed/missing";
+/// Gives a line for each thing that is wrong with the replica's disk.
+pub const DAMAGE_PATH: &str = "/v2/_ociseed/seed/damage";
+/// Has the replica hash the blob `digest` again, or all of them.
+pub const CHECK_PATH: &str = "/v2/_ociseed/seed/check";
+/// Gives what has arrived of the blob `digest`, from `offset` on. Nothing of that is verified yet.
+pub const INCOMING_PATH: &str = "/v2/_ociseed/seed/incoming";
 pub const METRICS_PATH: &str = "/metrics";
 /// A request with the password admits all later ones on its connection.
 pub const LOGIN_PATH: &str = "/v2/_ociseed/seed/login";

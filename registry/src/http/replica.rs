@@ -1,26 +1,27 @@
 //! What a replica answers beyond its catalog: its state, and the content that is coming or has just gone.
 
 use super::guard::{Caller, Guard};
+use super::health;
 use super::metrics::Metrics;
 use super::missing::Missing;
-use super::respond::{Reply, plain, respond};
+use super::respond::{CONTENT_DIGEST, Reply, error, plain, respond};
+use super::retired::Retired;
 use super::route::{Resource, Route, parameter};
 use super::{METRICS_PATH, MISSING_PATH, READY_PATH};
 use crate::catalog::Catalog;
 use crate::digest::Digest;
+use crate::integrity::Integrity;
 use crate::name::Reference;
 use crate::probe;
 use hyper::header::USER_AGENT;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
 
 /// Any other is told to come back, and may then find one of these full. So the full ones multiply.
 const FEEDS_AT_ONCE: usize = 2;
-/// From the last request for it. A runtime asks for a layer only when it has got some of the others.
-const RETIRED_FOR: Duration = Duration::from_secs(600);
 
 /// A connection's place among those that copy from this replica. It is free again when the connection ends.
 pub(super) type Feed = OnceLock<Arc<()>>;
@@ -29,6 +30,7 @@ pub(super) type Feed = OnceLock<Arc<()>>;
 pub struct Replica {
     pub metrics: Metrics,
     pub guard: Guard,
+    pub integrity: Integrity,
     is_unready: AtomicBool,
     feeds: Arc<()>,
     state: Mutex<State>,
@@ -39,7 +41,7 @@ pub struct Replica {
 #[derive(Default)]
 struct State {
     staged: Option<Catalog>,
-    retired: Option<(Catalog, Instant)>,
+    retired: Retired,
     missing: Missing,
 }
 
@@ -56,14 +58,26 @@ impl Replica {
         self.state().staged = catalog;
     }
 
-    /// Takes the catalog that was served until now.
-    pub fn retire(&self, catalog: Catalog) {
-        self.state().retired = Some((catalog, Instant::now()));
+    /// `old` was served until now.
+    pub fn retire(&self, old: &Catalog, new: &Catalog) {
+        // Of the same index, it can only have lost a damaged blob.
+        if old.index() != new.index() {
+            self.state().retired.add(old.beyond(new));
+        }
+    }
+
+    pub(crate) fn retired_bytes(&self) -> u64 {
+        self.state().retired.size()
+    }
+
+    /// For when the disk is needed.
+    pub(crate) fn drop_retired(&self) {
+        self.state().retired = Retired::default();
     }
 
     /// Frees the disk of retired blobs that no pull needs any more.
     pub(super) fn forget_retired(&self) {
-        self.state().retired.take_if(|(_, used)| used.elapsed() > RETIRED_FOR);
+        self.state().retired.expire();
     }
 
     /// Answers a question about the replica itself, which anybody may ask. Such requests are neither counted nor logged.
@@ -79,8 +93,14 @@ impl Replica {
             }
             READY_PATH if is_ready => plain(StatusCode::OK, "ready\n".into()),
             READY_PATH => plain(StatusCode::SERVICE_UNAVAILABLE, "not full\n".into()),
-            METRICS_PATH => plain(StatusCode::OK, self.metrics.text(is_ready && !catalog.index().is_empty())),
-
+            METRICS_PATH => {
+                let is_full = is_ready && !catalog.index().is_empty() && catalog.damage().is_empty();
+                let mut damaged = BTreeSet::new();
+                for (_, entry) in catalog.damage() {
+                    damaged.insert(entry.clone());
+                }
+                plain(StatusCode::OK, self.metrics.text(is_full, damaged.len(), &self.integrity))
+            }
             _ => return None,
         })
     }
@@ -92,6 +112,9 @@ impl Replica {
         }
         if request.uri.path() == MISSING_PATH {
             return plain(StatusCode::OK, self.state().missing.text());
+        }
+        if let Some(reply) = health::answer(&self.integrity, catalog, request) {
+            return reply;
         }
         let query = request.uri.query().unwrap_or_default();
         let copied = (request.uri.path() == super::INDEX_PATH).then(|| parameter(query, "digest")).flatten();
@@ -114,30 +137,40 @@ impl Replica {
         // Another replica, and the CLI, ask for platforms and referrers that may well be absent.
         let agent = request.headers.get(USER_AGENT);
         let is_copy = feed.get().is_some() || agent.is_some_and(|own| own.as_bytes().starts_with(b"ociseed/"));
-        let reply = is_absent.then(|| self.look_further(request, is_copy)).flatten().unwrap_or(reply);
+        let mut reply = is_absent.then(|| self.look_further(catalog, request, is_copy)).flatten().unwrap_or(reply);
+        let digest =
+            self.integrity.data().and_then(|_| reply.headers().get(CONTENT_DIGEST)?.to_str().ok()?.parse().ok());
+        if digest.is_some_and(|digest| !self.integrity.is_intact(&digest)) {
+            let absent = || error(StatusCode::NOT_FOUND, "BLOB_UNKNOWN", "its file has changed");
+            reply = if is_copy { absent() } else { health::ask_again(request) };
+        }
+        if request.method == Method::HEAD {
+            reply.body_mut().clear();
+        }
         self.metrics.count_reply(reply.status().as_u16() >= 400 && !is_copy, reply.body().len());
         reply
     }
 
-    fn look_further(&self, request: &Parts, is_copy: bool) -> Option<Reply> {
-        let route = Route::parse(request.uri.path(), request.uri.query().unwrap_or_default());
-        let Ok(Route::Repository { name, upstream, resource }) = route else { return None };
+    fn look_further(&self, catalog: &Catalog, request: &Parts, is_copy: bool) -> Option<Reply> {
+        let route = Route::parse(request.uri.path(), request.uri.query().unwrap_or_default()).ok()?;
+        let Route::Repository { name, upstream, resource } = &route else { return None };
         let State { staged, retired, missing } = &mut *self.state();
-        if matches!(resource, Resource::Blob(_) | Resource::Manifest(Reference::Digest(_))) {
-            let find =
-                |catalog: &Catalog| Some(respond(catalog, request)).filter(|own| own.status() != StatusCode::NOT_FOUND);
-            let in_retired = || {
-                let (catalog, used) = retired.as_mut()?;
-                find(catalog).inspect(|_| *used = Instant::now())
-            };
-            if let Some(reply) = staged.as_ref().and_then(find).or_else(in_retired) {
+        if let Resource::Blob(digest) | Resource::Manifest(Reference::Digest(digest)) = resource {
+            let in_staged = staged.as_ref().map(|own| respond(own, request));
+            let found = in_staged.filter(|own| own.status() != StatusCode::NOT_FOUND);
+            if let Some(reply) =
+                found.or_else(|| retired.find(request, digest, matches!(resource, Resource::Manifest(_))))
+            {
                 return Some(reply);
             }
         }
-        if let (Resource::Manifest(reference), false) = (resource, is_copy)
-            && missing.note(&name, upstream.as_deref(), &reference)
-        {
-            self.metrics.count_miss();
+        match resource {
+            _ if is_copy => {}
+            _ if health::may_be_damaged(catalog, &route) => return Some(health::ask_again(request)),
+            Resource::Manifest(reference) if missing.note(name, upstream.as_deref(), reference) => {
+                self.metrics.count_miss()
+            }
+            _ => {}
         }
         None
     }

@@ -12,7 +12,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
 
 const API_VERSION: HeaderName = HeaderName::from_static("docker-distribution-api-version");
-const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
+pub(super) const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
 const FILTERS_APPLIED: HeaderName = HeaderName::from_static("oci-filters-applied");
 const JSON: &str = "application/json";
 
@@ -103,7 +103,7 @@ fn takes_gzip(request: &Parts) -> bool {
             .any(|weight| weight.is_empty() || weight.bytes().any(|byte| (b'1'..=b'9').contains(&byte)))
 }
 
-fn content(request: &Parts, media_type: &str, digest: &Digest, bytes: &Bytes) -> Reply {
+pub(super) fn content(request: &Parts, media_type: &str, digest: &Digest, bytes: &Bytes) -> Reply {
     let field = |name| request.headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let etag = ["\"", digest.as_str(), "\""].concat();
     let is_known = request.headers.get_all(header::IF_NONE_MATCH).iter().any(|tags| {
@@ -164,7 +164,7 @@ fn refuse(bad: BadRoute) -> Reply {
 }
 
 /// `message` holds only our own words and parsed names, so it needs no escaping.
-fn error(status: StatusCode, code: &str, message: &str) -> Reply {
+pub(super) fn error(status: StatusCode, code: &str, message: &str) -> Reply {
     with_body(status, JSON, format!(r#"{{"errors":[{{"code":"{code}","message":"{message}"}}]}}"#).into())
 }
 
@@ -184,7 +184,7 @@ fn ok(media_type: &str, body: Bytes) -> Reply {
     with_body(StatusCode::OK, media_type, body)
 }
 
-fn with_body(status: StatusCode, media_type: &str, body: Bytes) -> Reply {
+pub(super) fn with_body(status: StatusCode, media_type: &str, body: Bytes) -> Reply {
     let mut reply = bare(status);
     set(&mut reply, header::CONTENT_TYPE, media_type);
     reply.headers_mut().insert(header::CONTENT_LENGTH, body.len().into());
@@ -199,7 +199,7 @@ fn bare(status: StatusCode) -> Reply {
     reply
 }
 
-fn set(reply: &mut Reply, name: HeaderName, value: &str) {
+pub(super) fn set(reply: &mut Reply, name: HeaderName, value: &str) {
     if let Ok(value) = HeaderValue::from_str(value) {
         reply.headers_mut().insert(name, value);
     }

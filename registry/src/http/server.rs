@@ -152,7 +152,8 @@ impl Server {
             return report.map(Full::new);
         }
         let mut reply = replica.respond(&catalog, &request, caller, feed);
-        if self.stopper.is_stopping() {
+        // A relay's login only opens the connection for the request that follows.
+        if self.stopper.is_stopping() && request.uri.path() != super::LOGIN_PATH {
             reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         if self.access_log {

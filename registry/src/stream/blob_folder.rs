@@ -2,14 +2,21 @@
 
 use crate::digest::{Algorithm, Digest, Hasher};
 use crate::disk::{self, write_failure};
+use crate::http::Replica;
+use crate::integrity::Integrity;
 use crate::store::{self, Store};
-use crate::{Error, Result, limits};
+use crate::{Error, Result, limits, log};
 use flate2::bufread::GzDecoder;
 use std::fs::{self, File};
 use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub const PARTIAL: &str = ".partial";
+/// Holds room for one more index, so that images can be removed from a disk that is full.
+const SPARE_FILE: &str = "spare";
+/// What a filesystem may need for a file beside its bytes.
+const OVERHEAD_BYTES: u64 = 32 << 10;
 const INFLATE_BYTES: usize = 128 << 10;
 
 /// Is told of each count of bytes that has arrived. It gives false to stop the transfer.
@@ -30,26 +37,93 @@ pub struct BlobFolder {
     pub store: Store,
     /// The free bytes below which the node would evict pods, plus what is still to come.
     pub reserve: u64,
-    unflushed: Vec<PathBuf>,
+    replica: Arc<Replica>,
+    unflushed: Vec<Digest>,
 }
 
 impl BlobFolder {
-    /// Verifies what an earlier start left in `data`.
-    pub fn open(data: &Path) -> Result<Self> {
-        let mut folder = Self { data: data.into(), store: Store::default(), reserve: 0, unflushed: Vec::new() };
-        for path in folder.folders() {
-            fs::create_dir_all(&path).map_err(|cause| write_failure(&path, 0, cause))?;
-        }
-        for (digest, _, path) in folder.files().into_iter().filter(|(_, is_partial, _)| !is_partial) {
-            match File::open(&path).and_then(|file| store::map(&file)) {
-                Ok(bytes) if Digest::with(digest.algorithm(), &bytes) == digest => {
-                    folder.store.insert_verified(digest, bytes);
-                    folder.unflushed.push(path);
-                }
-                _ => drop(fs::remove_file(path)),
-            }
+    /// Takes up what an earlier start left in `data`. It hashes only the files that have changed since.
+    pub fn open(data: &Path, replica: Arc<Replica>) -> Result<Self> {
+        replica.integrity.watch(data);
+        let mut folder =
+            Self { data: data.into(), store: Store::default(), reserve: 0, replica, unflushed: Vec::new() };
+        folder.make_folders()?;
+        for (digest, ..) in blob_files(data).iter().filter(|(_, is_partial, _)| !is_partial) {
+            folder.load(digest, true, &mut |_| ());
         }
         Ok(folder)
+    }
+
+    fn make_folders(&self) -> Result<()> {
+        folders(&self.data)
+            .iter()
+            .try_for_each(|own| fs::create_dir_all(own).map_err(|cause| write_failure(own, 0, cause)))
+    }
+
+    /// Puts the blob's file into the store, or deletes it if it is damaged.
+    fn load(&mut self, digest: &Digest, trusts_mark: bool, progress: &mut dyn FnMut(u64)) {
+        let (path, integrity) = (self.data.join(digest.layout_path()), &self.replica.integrity);
+        let file = File::open(&path).ok();
+        let is_marked = file.as_ref().is_some_and(Integrity::is_marked_verified);
+        let is_good = (is_marked && trusts_mark) || integrity.verify(digest, progress);
+        match file.filter(|_| is_good).and_then(|file| store::map(&file).ok()) {
+            Some(bytes) => {
+                integrity.trust(digest);
+                self.store.insert_verified(digest.clone(), bytes);
+                self.unflushed.extend((!is_marked).then(|| digest.clone()));
+            }
+            None => {
+                self.replica.metrics.count_damaged_blob();
+                log::line(&format!("blob {digest} is damaged or gone"));
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+
+    /// Hashes the blob again. Afterwards the store has it only if it is good.
+    pub fn recheck(&mut self, digest: &Digest, progress: &mut dyn FnMut(u64)) {
+        self.store.gzipped.remove(digest);
+        // The map of a file that was deleted still has its bytes.
+        let orphan = self.store.blobs.remove(digest).filter(|_| !self.data.join(digest.layout_path()).exists());
+        self.load(digest, false, progress);
+        let _ = orphan.map(|bytes| self.make_folders().and_then(|()| self.keep(digest, &bytes)));
+    }
+
+    /// For a blob that is in memory. It does nothing if the store has it.
+    pub fn keep(&mut self, digest: &Digest, mut bytes: &[u8]) -> Result<()> {
+        if self.store.get(digest).is_some() {
+            return Ok(());
+        }
+        let incoming = Incoming { offset: 0, size: bytes.len() as u64, is_gzip: false, input: &mut bytes };
+        self.take(digest, incoming, &mut |_| true)
+    }
+
+    /// The free and the total bytes of its disk.
+    pub fn space(&self) -> Option<(u64, u64)> {
+        disk::space(&File::open(&self.data).ok()?)
+    }
+
+    fn lacks_room_for(&self, size: u64) -> bool {
+        self.space().is_some_and(|(free, _)| free < size.saturating_add(OVERHEAD_BYTES))
+    }
+
+    /// Gives up what the seed can do without, as far as `size` more bytes call for that.
+    pub fn make_room(&self, size: u64) {
+        if self.lacks_room_for(size) {
+            self.replica.drop_retired();
+        }
+        let spare = self.data.join(SPARE_FILE);
+        if self.lacks_room_for(size) && fs::metadata(&spare).is_ok_and(|own| own.len() > size) {
+            let _ = fs::remove_file(spare);
+        }
+    }
+
+    /// Sets room aside for an index of `size` bytes, where there is some.
+    pub fn keep_spare(&self, size: usize) {
+        let (path, size) = (self.data.join(SPARE_FILE), size as u64 + 2 * OVERHEAD_BYTES);
+        if !fs::metadata(&path).is_ok_and(|own| own.len() >= size) && !self.lacks_room_for(2 * size) {
+            let _ = fs::write(path, vec![0; size as usize]);
+        }
     }
 
     /// How much of the blob a broken transfer has left.
@@ -65,6 +139,7 @@ impl BlobFolder {
         }
         let (whole, partial) = (self.data.join(digest.layout_path()), self.data.join(digest.layout_path() + PARTIAL));
         let failed = |cause| write_failure(&partial, size, cause);
+        self.make_room(size - offset);
         let mut file = File::options().read(true).append(true).create(true).open(&partial).map_err(failed)?;
         disk::check_room(&file, size - offset).map_err(failed)?;
         // A wrong offset gives a wrong digest.
@@ -102,7 +177,8 @@ impl BlobFolder {
         }
         fs::rename(&partial, &whole).map_err(failed)?;
         disk::start_flush(&file);
-        self.unflushed.push(whole);
+        self.unflushed.push(digest.clone());
+        self.replica.integrity.trust(digest);
         self.store.insert_verified(digest.clone(), store::map(&file).map_err(failed)?);
         if let Some(gzip) = input.copy.and_then(|copy| store::map(&copy).ok()).filter(|own| (own.len() as u64) < size) {
             self.store.gzipped.insert(digest.clone(), gzip);
@@ -122,7 +198,15 @@ impl BlobFolder {
 
     /// After this, a power cut loses no blob.
     pub fn flush(&mut self) -> Result<()> {
-        for path in self.unflushed.iter().chain(&self.folders()).chain([&self.data.join("blobs"), &self.data]) {
+        for digest in &self.unflushed {
+            let path = self.data.join(digest.layout_path());
+            // One that has gone is noticed like any other damage.
+            let Ok(file) = File::open(&path) else { continue };
+            file.sync_all().map_err(|cause| write_failure(&path, 0, cause))?;
+            self.replica.integrity.mark_verified(digest, &file);
+        }
+        self.make_folders()?;
+        for path in folders(&self.data).iter().chain([&self.data.join("blobs"), &self.data]) {
             disk::flush(path).map_err(|cause| write_failure(path, 0, cause))?;
         }
         self.unflushed.clear();
@@ -132,29 +216,32 @@ impl BlobFolder {
     /// Deletes the other blobs, and all parts. Whoever has mapped one can go on reading it.
     pub fn retain(&mut self, is_needed: &dyn Fn(&Digest) -> bool) {
         self.store.retain(is_needed);
-        for (digest, is_partial, path) in self.files() {
+        for (digest, is_partial, path) in blob_files(&self.data) {
+            if !is_needed(&digest) {
+                self.replica.integrity.forget(&digest);
+            }
             if is_partial || !is_needed(&digest) {
                 let _ = fs::remove_file(path);
             }
         }
     }
+}
 
-    fn folders(&self) -> [PathBuf; 2] {
-        Algorithm::ALL.map(|algorithm| self.data.join("blobs").join(algorithm.name()))
-    }
+fn folders(data: &Path) -> [PathBuf; 2] {
+    Algorithm::ALL.map(|algorithm| data.join("blobs").join(algorithm.name()))
+}
 
-    /// The blobs on disk: the digest, whether it is only a part, and the path.
-    pub fn files(&self) -> Vec<(Digest, bool, PathBuf)> {
-        let mut files = Vec::new();
-        for (algorithm, folder) in Algorithm::ALL.map(Algorithm::name).into_iter().zip(self.folders()) {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                let name = format!("{algorithm}:{}", entry.file_name().to_string_lossy());
-                let stem = name.strip_suffix(PARTIAL);
-                files.extend(stem.unwrap_or(&name).parse().ok().map(|digest| (digest, stem.is_some(), entry.path())));
-            }
+/// The blobs on disk: the digest, whether it is only a part, and the path.
+pub fn blob_files(data: &Path) -> Vec<(Digest, bool, PathBuf)> {
+    let mut files = Vec::new();
+    for (algorithm, folder) in Algorithm::ALL.map(Algorithm::name).into_iter().zip(folders(data)) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let name = format!("{algorithm}:{}", entry.file_name().to_string_lossy());
+            let stem = name.strip_suffix(PARTIAL);
+            files.extend(stem.unwrap_or(&name).parse().ok().map(|digest| (digest, stem.is_some(), entry.path())));
         }
-        files
     }
+    files
 }
 
 /// Keeps a copy of what is read, until a write of that fails.

@@ -7,11 +7,12 @@ use super::peer::Peer;
 use crate::digest::Digest;
 use crate::index::{self, Dialect};
 use crate::manifest::{Descriptor, Manifest};
-use crate::{Result, http, limits};
+use crate::{Error, Result, http, limits};
 use std::collections::BTreeSet;
 
+/// What the peer has lost is left out, and the catalog then tells of it.
 pub fn copy(folder: &mut BlobFolder, index: &Digest, peer: Peer, progress: Progress) -> Result<()> {
-    let mut copy = Copy { folder, peer, progress, seen: BTreeSet::new() };
+    let mut copy = Copy { folder, peer, progress, seen: BTreeSet::new(), refused: None };
     let found = copy.peer.document(&format!("{}?digest={index}", http::INDEX_PATH), limits::INDEX_BYTES)?;
     let found = found.filter(|bytes| Digest::with(index.algorithm(), bytes) == *index);
     let bytes = found.ok_or_else(|| copy.peer.error(&"it has other images, or none"))?;
@@ -29,7 +30,9 @@ pub fn copy(folder: &mut BlobFolder, index: &Digest, peer: Peer, progress: Progr
             }
         }
     }
-    copy.keep(index, &bytes)
+    // The peer may mend what it has just heard of, so this copy does not count as all that it can give.
+    copy.refused.take().map_or(Ok(()), Err)?;
+    copy.folder.keep(index, &bytes)
 }
 
 struct Copy<'a> {
@@ -37,6 +40,8 @@ struct Copy<'a> {
     peer: Peer,
     progress: Progress<'a>,
     seen: BTreeSet<Digest>,
+    /// About a blob of which the peer has sent other bytes.
+    refused: Option<Error>,
 }
 
 enum Task {
@@ -51,7 +56,7 @@ impl Copy<'_> {
         let mut tasks = vec![Task::Fetch(root.clone())];
         while let Some(task) = tasks.pop() {
             match task {
-                Task::Keep(digest, bytes) => self.keep(&digest, &bytes)?,
+                Task::Keep(digest, bytes) => self.folder.keep(&digest, &bytes)?,
                 Task::Fetch(part) if self.seen.contains(&part.digest) => {}
                 Task::Fetch(part) if !part.is_manifest() => self.blob(repository, &part)?,
                 Task::Fetch(part) => {
@@ -72,9 +77,7 @@ impl Copy<'_> {
             return Ok(Some(held.to_vec()));
         }
         match self.peer.document(&format!("/v2/{repository}/manifests/{digest}"), limits::MANIFEST_BYTES)? {
-            Some(bytes) if Digest::with(digest.algorithm(), &bytes) != *digest => {
-                Err(self.peer.error(&format_args!("its manifest {digest} does not match its digest")))
-            }
+            Some(bytes) if Digest::with(digest.algorithm(), &bytes) != *digest => self.refuse(digest).map(|()| None),
             found => Ok(found),
         }
     }
@@ -90,7 +93,10 @@ impl Copy<'_> {
         match head.status {
             200 | 206 if head.is_gzip || head.length == size - offset => {
                 let incoming = Incoming { offset, size: *size, is_gzip: head.is_gzip, input: &mut self.peer.input };
-                self.folder.take(digest, incoming, self.progress)
+                match self.folder.take(digest, incoming, self.progress) {
+                    Err(Error::CorruptBlob { .. }) => self.refuse(digest),
+                    outcome => outcome,
+                }
             }
             404 => self.peer.body(&head, limits::MANIFEST_BYTES).map(drop),
             status => {
@@ -99,11 +105,9 @@ impl Copy<'_> {
         }
     }
 
-    fn keep(&mut self, digest: &Digest, mut bytes: &[u8]) -> Result<()> {
-        if self.folder.store.get(digest).is_some() {
-            return Ok(());
-        }
-        let incoming = Incoming { offset: 0, size: bytes.len() as u64, is_gzip: false, input: &mut bytes };
-        self.folder.take(digest, incoming, self.progress)
+    /// Has the peer hash its own copy again.
+    fn refuse(&mut self, digest: &Digest) -> Result<()> {
+        self.refused = Some(self.peer.error(&format_args!("its blob {digest} does not match its digest")));
+        self.peer.document(&format!("{}?digest={digest}", http::CHECK_PATH), limits::MANIFEST_BYTES).map(drop)
     }
 }

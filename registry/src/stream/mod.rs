@@ -1,12 +1,16 @@
 //! A payload that arrives blob by blob, from the CLI or from another replica. `docs/payload.md` gives the protocol.
 
 mod blob_folder;
+mod conversation;
 mod copy;
 mod peer;
 mod protocol;
 mod receiver;
+mod tail;
 mod wanted;
 
+pub(crate) use blob_folder::{PARTIAL, blob_files};
+pub use conversation::receive;
 pub use protocol::{Command, Reply};
 pub use receiver::Receiver;
 pub use wanted::Wanted;

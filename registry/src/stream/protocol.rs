@@ -18,6 +18,10 @@ pub enum Command {
     Serve { index: Digest, generation: u64 },
     /// Keep this many bytes of the disk free of what the seed can do without.
     Reserve(u64),
+    /// Hash every blob again.
+    Check,
+    /// Copy this blob from a replica while that is still getting it.
+    Fetch { digest: Digest, size: u64, from: SocketAddr },
 }
 
 /// From the seed. It opens with what it holds and then `Disk`, and ends with `Done` or `Error`.
@@ -36,6 +40,8 @@ pub enum Reply {
     /// The bytes so far, while it copies.
     Copied(u64),
     Staged,
+    /// In place of `Staged`, where some blobs could not be had.
+    Damaged,
 }
 
 impl Command {
@@ -55,6 +61,10 @@ impl Command {
             ["serve", index, generation] => {
                 Some(Self::Serve { index: index.parse().ok()?, generation: generation.parse().ok()? })
             }
+            ["check"] => Some(Self::Check),
+            ["fetch", digest, size, from] => {
+                Some(Self::Fetch { digest: digest.parse().ok()?, size: size.parse().ok()?, from: from.parse().ok()? })
+            }
             ["reserve", bytes] => Some(Self::Reserve(bytes.parse().ok()?)),
             _ => None,
         }
@@ -70,6 +80,7 @@ impl Reply {
             ["disk", free, total] => Some(Self::Disk { free: free.parse().ok()?, total: total.parse().ok()? }),
             ["copied", bytes] => Some(Self::Copied(bytes.parse().ok()?)),
             ["staged"] => Some(Self::Staged),
+            ["damaged"] => Some(Self::Damaged),
             ["done"] => Some(Self::Done),
             ["error", ref words @ ..] => Some(Self::Error(words.join(" "))),
             _ => None,
@@ -82,6 +93,8 @@ impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Blob { digest, offset, size } => writeln!(f, "blob {digest} {offset} {size}"),
+            Self::Check => writeln!(f, "check"),
+            Self::Fetch { digest, size, from } => writeln!(f, "fetch {digest} {size} {from}"),
             Self::Reserve(bytes) => writeln!(f, "reserve {bytes}"),
             Self::Gzip { digest, offset, size } => writeln!(f, "gzip {digest} {offset} {size}"),
             Self::Stage { index, from: None } => writeln!(f, "stage {index}"),
@@ -101,6 +114,7 @@ impl fmt::Display for Reply {
             Self::Disk { free, total } => writeln!(f, "disk {free} {total}"),
             Self::Copied(bytes) => writeln!(f, "copied {bytes}"),
             Self::Staged => writeln!(f, "staged"),
+            Self::Damaged => writeln!(f, "damaged"),
             Self::Done => writeln!(f, "done"),
             Self::Error(message) => writeln!(f, "error {message}"),
         }

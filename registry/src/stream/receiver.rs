@@ -1,58 +1,66 @@
-//! The seed's side of a stream. An index is served only when all its blobs are there.
+//! What a streamed replica serves, and how that changes: it stages an index, switches to it, and mends it.
+//!
+//! An index is kept as a blob only after all that it reaches. So one that is there and lacks a blob has been damaged, and
+//! the rest of it is served all the same.
 
-use super::blob_folder::{BlobFolder, Incoming, PARTIAL, Progress, broken};
+use super::Wanted;
+use super::blob_folder::{BlobFolder, PARTIAL, Progress};
 use super::copy::copy;
 use super::peer::Peer;
-use super::{Command, Reply, Wanted};
 use crate::catalog::Catalog;
 use crate::digest::Digest;
-use crate::disk::{self, write_failure};
+use crate::disk;
 use crate::http::Replica;
-use crate::index::{self, Dialect};
+use crate::index;
 use crate::probe::Probe;
 use crate::store::Store;
 use crate::{Error, Result};
 use bytes::Bytes;
-use std::fs::{self, File};
-use std::io::{BufRead, Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::{fs, io};
 
 const GENERATION_FILE: &str = "generation";
 const SEED_FILE: &str = "seed";
-const MAX_LINE_BYTES: u64 = 256;
-const REPORT_EVERY: Duration = Duration::from_millis(500);
+
+/// Gives the server a new catalog.
+pub type Publish<'a> = &'a dyn Fn(Catalog);
 
 pub struct Receiver {
-    folder: BlobFolder,
+    pub(super) folder: BlobFolder,
     probe: Probe,
     /// The index that is served, with its digest.
-    served: Option<(Digest, Bytes)>,
+    pub(super) served: Option<(Digest, Bytes)>,
     generation: u64,
+    /// The ID of its seed.
+    seed: Option<String>,
+    is_damaged: bool,
+    /// The disk does not say yet what is served.
+    is_unsaved: bool,
     replica: Arc<Replica>,
 }
 
 impl Receiver {
-    /// Verifies what an earlier start left in `data`. Also gives the catalog, if an index was committed and is whole.
+    /// Takes up what an earlier start left in `data`. Also gives the catalog, if an index was committed.
     ///
     /// A volume may have outlived an earlier seed than `seed`. Its blobs are then kept for reuse, and its index is not.
-    pub fn open(data: &Path, probe: Probe, seed: Option<&str>) -> Result<(Self, Option<Catalog>)> {
-        let newcomer = seed.filter(|own| !fs::read(data.join(SEED_FILE)).is_ok_and(|last| last == own.as_bytes()));
-        for path in newcomer
-            .iter()
-            .flat_map(|_| [data.join(index::FILE), data.join(GENERATION_FILE)])
-            .filter(|own| own.exists())
-        {
-            fs::remove_file(&path).map_err(|cause| write_failure(&path, 0, cause))?;
+    pub fn open(data: &Path, probe: Probe, seed: Option<String>) -> Result<(Self, Option<Catalog>)> {
+        let is_own =
+            seed.as_ref().is_none_or(|own| fs::read(data.join(SEED_FILE)).is_ok_and(|last| last == own.as_bytes()));
+        let read = |name| fs::read(data.join(name)).ok().filter(|_| is_own);
+        let generation = read(GENERATION_FILE).and_then(|text| str::from_utf8(&text).ok()?.parse().ok()).unwrap_or(0);
+        let replica = Arc::<Replica>::default();
+        let folder = BlobFolder::open(data, replica.clone())?;
+        let mut receiver =
+            Self { folder, probe, served: None, generation, seed, is_damaged: false, is_unsaved: false, replica };
+        let catalog = read(index::FILE).and_then(|index| receiver.catalog(index.into()).ok());
+        if let Some(catalog) = &catalog {
+            receiver.served = Some((Digest::of(catalog.index()), catalog.index().clone()));
+            receiver.is_damaged = !catalog.damage().is_empty();
+            // The folder may have taken one of these on trust.
+            catalog.damage().iter().for_each(|(blob, _)| receiver.replica.integrity.suspect(Some(blob)));
         }
-        let generation = fs::read_to_string(data.join(GENERATION_FILE)).ok().and_then(|text| text.parse().ok());
-        let (folder, generation) = (BlobFolder::open(data)?, generation.unwrap_or(0));
-        let mut receiver = Self { folder, probe, served: None, generation, replica: Arc::default() };
-        newcomer.map_or(Ok(()), |seed| receiver.write(SEED_FILE, seed.as_bytes()))?;
-        let catalog = fs::read(data.join(index::FILE)).ok().and_then(|index| receiver.catalog(index.into()).ok());
-        receiver.served = catalog.as_ref().map(|catalog| (Digest::of(catalog.index()), catalog.index().clone()));
         Ok((receiver, catalog))
     }
 
@@ -61,57 +69,13 @@ impl Receiver {
         self.replica.clone()
     }
 
-    /// Takes one stream. `publish` gets the new catalog before the sender hears of success.
-    pub fn receive(&mut self, input: &mut dyn BufRead, output: &mut dyn Write, publish: &dyn Fn(Catalog)) {
-        let mut greeting = String::new();
-        for (digest, is_partial, path) in self.folder.files() {
-            let size = fs::metadata(path).map_or(0, |metadata| metadata.len());
-            greeting += &if is_partial { Reply::Part(digest, size) } else { Reply::Whole(digest, size) }.to_string();
-        }
-        if let Some((index, _)) = &self.served {
-            greeting += &Reply::Serving(index.clone()).to_string();
-        }
-        let (free, total) = File::open(&self.folder.data).ok().and_then(|own| disk::space(&own)).unwrap_or_default();
-        greeting += &Reply::Disk { free, total }.to_string();
-        let _ = output.write_all(greeting.as_bytes());
-
-        let last = match self.obey(input, output, publish) {
-            Ok(()) => Reply::Done,
-            Err(error) => Reply::Error(error.to_string()),
-        };
-        let _ = output.write_all(last.to_string().as_bytes());
-    }
-
-    fn obey(&mut self, input: &mut dyn BufRead, output: &mut dyn Write, publish: &dyn Fn(Catalog)) -> Result<()> {
-        loop {
-            let mut line = String::new();
-            input.take(MAX_LINE_BYTES).read_line(&mut line).map_err(broken)?;
-            match Command::parse(&line).filter(|_| line.ends_with('\n')) {
-                Some(
-                    ref command @ (Command::Blob { ref digest, offset, size }
-                    | Command::Gzip { ref digest, offset, size }),
-                ) => {
-                    let is_gzip = matches!(command, Command::Gzip { .. });
-                    self.folder.take(digest, Incoming { offset, size, is_gzip, input }, &mut |_| true)?
-                }
-                Some(Command::Stage { index, from }) => {
-                    let (mut bytes, mut reported) = (0, Instant::now());
-                    self.stage(&index, from, &mut |count| {
-                        bytes += count;
-                        let is_due = reported.elapsed() > REPORT_EVERY;
-                        reported = if is_due { Instant::now() } else { reported };
-                        !is_due || output.write_all(Reply::Copied(bytes).to_string().as_bytes()).is_ok()
-                    })?;
-                    output.write_all(Reply::Staged.to_string().as_bytes()).map_err(broken)?;
-                }
-                Some(Command::Serve { index, generation }) => return self.serve(&index, generation, publish),
-                Some(Command::Reserve(bytes)) => self.folder.reserve = bytes,
-                None => return Err(Error::malformed("the stream", &"it ends, or has an unknown command")),
-            }
-        }
+    pub fn is_damaged(&self) -> bool {
+        self.is_damaged
     }
 
     /// Whether pulls should come here. `wanted` is `None` while the API says nothing.
+    ///
+    /// A damaged replica stays ready. It may have the only copy of the other blobs, and its peers reach it only while it is.
     pub fn is_ready_for(&self, wanted: Option<&Wanted>) -> bool {
         wanted.map_or(self.served.is_some(), |wanted| self.lacks(wanted).is_none())
     }
@@ -128,63 +92,153 @@ impl Receiver {
         wanted: &Wanted,
         peer: Option<SocketAddr>,
         progress: Progress,
-        publish: &dyn Fn(Catalog),
+        publish: Publish,
     ) -> Result<()> {
         let Some(index) = self.lacks(wanted) else { return Ok(()) };
-        self.stage(index, peer, progress)?;
+        self.stage(index, peer, progress, publish)?;
         self.serve(index, wanted.generation, publish)
     }
 
-    /// From then on, its blobs and manifests are served by digest, and outlast a power cut.
-    fn stage(&mut self, index: &Digest, peer: Option<SocketAddr>, progress: Progress) -> Result<()> {
-        let catalog = match (self.catalog_of(index), peer) {
-            (Err(_), Some(peer)) => {
-                let metrics = &self.replica.metrics;
-                let progress = &mut |count| (metrics.count_copied(count), progress(count)).1;
-                Peer::connect(peer, self.replica.guard.headers())
-                    .and_then(|peer| copy(&mut self.folder, index, peer, progress))
-                    .and_then(|()| self.catalog_of(index))
-                    .inspect_err(|_| metrics.count_failed_copy())?
-            }
-            (held, _) => held?,
-        };
-        self.folder.flush()?;
-        self.replica.stage(Some(catalog));
+    /// Drops the blobs that turn out to be damaged, and copies from `peer` those that the served index lacks.
+    pub fn mend(&mut self, peer: Option<SocketAddr>, progress: Progress, publish: Publish) -> Result<()> {
+        self.recheck(self.replica.integrity.suspects(), &mut |_| (), publish)?;
+        let Some((index, bytes)) = self.served.clone() else { return Ok(()) };
+        if self.is_unsaved {
+            self.save();
+        }
+        self.folder.keep_spare(bytes.len());
+        if self.is_damaged && peer.is_some() {
+            self.stage(&index, peer, progress, publish)?;
+        }
         Ok(())
     }
 
-    fn serve(&mut self, index: &Digest, generation: u64, publish: &dyn Fn(Catalog)) -> Result<()> {
-        let catalog = self.catalog_of(index)?;
+    /// Hashes these blobs again, and stops serving the bad ones.
+    pub(super) fn recheck(
+        &mut self,
+        blobs: Vec<Digest>,
+        progress: &mut dyn FnMut(u64),
+        publish: Publish,
+    ) -> Result<()> {
+        if blobs.is_empty() {
+            return Ok(());
+        }
+        // It may have a map of a bad file.
+        self.replica.stage(None);
+        blobs.iter().for_each(|digest| self.folder.recheck(digest, progress));
+        if let Some((index, bytes)) = self.served.clone() {
+            let _ = self.folder.keep(&index, &bytes);
+            self.publish(self.catalog(bytes)?, publish);
+            // Whatever has harmed the blobs may have harmed the other files too.
+            self.is_unsaved = true;
+        }
+        for digest in &blobs {
+            if self.folder.store.get(digest).is_none() {
+                self.replica.integrity.forget(digest);
+            }
+            self.replica.integrity.acquit(digest);
+        }
+        self.folder.flush()
+    }
+
+    /// Hashes the blobs whose files have changed.
+    pub(super) fn recheck_changed(&mut self, publish: Publish) -> Result<()> {
+        self.replica.integrity.sweep(usize::MAX);
+        self.recheck(self.replica.integrity.suspects(), &mut |_| (), publish)
+    }
+
+    pub(super) fn connect(&self, peer: SocketAddr) -> Result<Peer> {
+        Peer::connect(peer, self.replica.guard.headers())
+    }
+
+    /// From then on, its blobs and manifests are served by digest, and outlast a power cut. Gives whether it is whole.
+    pub(super) fn stage(
+        &mut self,
+        index: &Digest,
+        peer: Option<SocketAddr>,
+        progress: Progress,
+        publish: Publish,
+    ) -> Result<bool> {
+        let (mut catalog, mut copied) = (self.catalog_of(index, publish), Ok(()));
+        if let Some(peer) = peer.filter(|_| !catalog.as_ref().is_ok_and(|own| own.damage().is_empty())) {
+            drop(catalog);
+            let metrics = &self.replica.metrics;
+            let progress = &mut |count| (metrics.count_copied(count), progress(count)).1;
+            copied = self.connect(peer).and_then(|peer| copy(&mut self.folder, index, peer, progress));
+            copied.is_err().then(|| metrics.count_failed_copy());
+            catalog = self.catalog_of(index, publish);
+        }
+        let is_served = self.served.as_ref().is_some_and(|(own, _)| own == index);
+        let catalog = match catalog {
+            Ok(catalog) if is_served || copied.is_ok() => catalog,
+            other => return copied.and(other).map(|_| false),
+        };
         self.folder.flush()?;
-        self.write(index::LAYOUT_FILE, index::LAYOUT)?;
-        self.write(index::FILE, catalog.index())?;
-        self.write(GENERATION_FILE, generation.to_string().as_bytes())?;
+        let is_whole = catalog.damage().is_empty();
+        if is_served {
+            self.publish(catalog, publish)
+        } else {
+            self.replica.stage(Some(catalog))
+        }
+        copied.map(|()| is_whole)
+    }
+
+    pub(super) fn serve(&mut self, index: &Digest, generation: u64, publish: Publish) -> Result<()> {
+        let catalog = self.catalog_of(index, publish)?;
+        self.folder.flush()?;
         (self.served, self.generation) = (Some((index.clone(), catalog.index().clone())), generation);
-        self.folder.retain(&|digest| catalog.holds(digest));
-        publish(catalog);
+        self.save();
+        self.folder.retain(&|digest| catalog.holds(digest) || digest == index);
+        self.folder.keep_spare(catalog.index().len());
+        self.publish(catalog, publish);
         self.replica.stage(None);
         self.replica.set_ready(true);
         Ok(())
     }
 
+    fn publish(&mut self, catalog: Catalog, publish: Publish) {
+        self.is_damaged = !catalog.damage().is_empty();
+        publish(catalog);
+    }
+
+    /// It may fail on a full disk, and is then tried again. The index is a blob too, and the API says which one to serve, so
+    /// a restart in between loses nothing.
+    fn save(&mut self) {
+        let Some((_, bytes)) = &self.served else { return };
+        let (generation, seed) = (self.generation.to_string(), self.seed.as_deref().unwrap_or_default());
+        // The ID comes last, since it vouches for the others.
+        let files = [
+            (index::LAYOUT_FILE, index::LAYOUT),
+            (index::FILE, bytes),
+            (GENERATION_FILE, generation.as_bytes()),
+            (SEED_FILE, seed.as_bytes()),
+        ];
+        self.is_unsaved = files.iter().any(|(name, content)| self.write(name, content).is_err());
+    }
+
     /// After a power cut, the file is wholly the old one or the new.
-    fn write(&self, name: &str, content: &[u8]) -> Result<()> {
+    fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
         let (whole, partial) = (self.folder.data.join(name), self.folder.data.join([name, PARTIAL].concat()));
         fs::write(&partial, content)
             .and_then(|()| disk::flush(&partial))
             .and_then(|()| fs::rename(&partial, &whole))
             .and_then(|()| disk::flush(&self.folder.data))
-            .map_err(|cause| write_failure(&whole, content.len() as u64, cause))
+            .inspect_err(|_| drop(fs::remove_file(&partial)))
     }
 
-    fn catalog_of(&self, index: &Digest) -> Result<Catalog> {
-        let served = self.served.as_ref().filter(|(own, _)| own == index).map(|(_, bytes)| bytes);
+    fn catalog_of(&mut self, index: &Digest, publish: Publish) -> Result<Catalog> {
         let missing = || Error::MissingBlob { blob: index.clone(), needed_by: "the seed".into() };
-        self.catalog(served.or(self.folder.store.get(index)).ok_or_else(missing)?.clone())
+        if let Some((_, bytes)) = self.served.clone().filter(|(own, _)| own == index) {
+            return self.recheck_changed(publish).and_then(|()| self.catalog(bytes));
+        }
+        self.folder.store.get(index).ok_or_else(missing)?;
+        self.recheck_changed(publish)?;
+        // A copy in memory, from which a damaged file can be written again.
+        let bytes = self.folder.store.get(index).map(|own| own.to_vec());
+        self.catalog(bytes.filter(|own| Digest::with(index.algorithm(), own) == *index).ok_or_else(missing)?.into())
     }
 
     fn catalog(&self, index: Bytes) -> Result<Catalog> {
-        let catalog = Catalog::new(Store { index, ..self.folder.store.clone() }, Dialect::Ociseed, &self.probe)?;
-        catalog.check_sizes().map(|()| catalog)
+        Catalog::of_what_is_left(Store { index, ..self.folder.store.clone() }, &self.probe)
     }
 }

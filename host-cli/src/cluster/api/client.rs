@@ -1,6 +1,7 @@
 //! Requests to the API server. Each backs off on 429, 5xx and dropped connections.
 
 use super::error::{ApiError, Cause};
+use super::outage::Outage;
 use super::protobuf;
 use super::tunnel::{Tunnels, WebSockets};
 use crate::cluster::k8s::ownership::FIELD_MANAGER;
@@ -11,7 +12,7 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, header};
 use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, LogParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::{ApiResource, DynamicObject, Request, Resource};
 use kube::discovery::{ApiCapabilities, Discovery};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -28,6 +29,7 @@ const SILENCE: Duration = Duration::from_secs(60);
 /// For a failure that is unlikely to pass.
 const SHORT_PATIENCE: Duration = Duration::from_secs(4);
 const GONE: u16 = 410;
+const LOG_LINES: i64 = 2000;
 /// Buffers hide how far an upload has got, so it gets the time that it would need at this rate.
 const SLOWEST_BYTES_A_SECOND: u64 = 4 << 10;
 
@@ -39,6 +41,7 @@ pub struct Api {
     pub namespace: String,
     pub tunnels: Arc<dyn Tunnels>,
     events: Events,
+    outage: Outage,
 }
 
 /// Selectors for a list or a watch. An empty one selects everything.
@@ -106,7 +109,12 @@ fn backoff() -> ExponentialBuilder {
 impl Api {
     pub fn new(client: kube::Client, namespace: &str, events: &Events) -> Self {
         let tunnels = Arc::new(WebSockets { client: client.clone(), namespace: namespace.into() });
-        Self { client, namespace: namespace.into(), tunnels, events: events.clone() }
+        Self { client, namespace: namespace.into(), tunnels, events: events.clone(), outage: Outage::default() }
+    }
+
+    /// Its requests stop trying again once the API server has been away for that long.
+    pub fn with_patience(&self, patience: Duration) -> Self {
+        Self { outage: Outage::new(patience), ..self.clone() }
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Self {
@@ -153,6 +161,25 @@ impl Api {
     pub async fn ask_kubelet(&self, node: &str, path: &str) -> Option<Value> {
         let request = get_path(&format!("{}/{node}/proxy/{path}", self.collection(Kind::Node).url_path)).ok()?;
         serde_json::from_slice(&self.send_once(request.map(Bytes::from), SILENCE).await.ok()?).ok()
+    }
+
+    /// The end of what a container has printed, or what the `previous` one did.
+    pub async fn logs(&self, pod: &str, container: &str, previous: bool) -> Result<Vec<u8>> {
+        let parameters = LogParams {
+            container: Some(container.into()),
+            previous,
+            tail_lines: Some(LOG_LINES),
+            timestamps: true,
+            ..Default::default()
+        };
+        let request =
+            self.collection(Kind::Pod).logs(pod, &parameters).map_err(|cause| ApiError::new(Cause::Unusable, cause))?;
+        self.send_once(request.map(Bytes::from), SILENCE / 6).await
+    }
+
+    /// What the API server says of its own release.
+    pub async fn version(&self) -> Result<Value> {
+        self.send(get_path("/version")).await
     }
 
     /// Every resource of `groups`, or else all that the cluster knows.
@@ -311,9 +338,15 @@ impl Api {
         is_worth_retrying: impl Fn(&ApiError) -> bool,
     ) -> Result<T> {
         let request = request.map_err(|cause| ApiError::new(Cause::Unusable, cause))?.map(Bytes::from);
-        let body = (|| self.send_once(request.clone(), silence))
+        let try_once = async || {
+            let started = Instant::now();
+            let outcome = self.send_once(request.clone(), self.outage.bearable(silence)).await;
+            self.outage.note(outcome.as_ref().err(), started);
+            outcome
+        };
+        let body = try_once
             .retry(backoff())
-            .when(|error| error.cause == Cause::Unavailable && is_worth_retrying(error))
+            .when(|error| error.cause == Cause::Unavailable && !self.outage.is_too_long() && is_worth_retrying(error))
             .adjust(|error, delay| Some(delay?.max(error.retry_after.unwrap_or_default().min(SILENCE))))
             .notify(|error, delay| self.events.detail(format!("{error}; trying again in {delay:.1?}")))
             .await?;

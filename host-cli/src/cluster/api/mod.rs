@@ -5,6 +5,7 @@ mod connect;
 mod error;
 pub mod forward;
 mod kubeconfig;
+mod outage;
 mod protobuf;
 mod tunnel;
 mod watch;

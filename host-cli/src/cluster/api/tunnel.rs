@@ -5,18 +5,24 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use futures::{AsyncBufReadExt, Sink, SinkExt, StreamExt, TryStreamExt};
+use futures::{AsyncBufReadExt, Sink, SinkExt, StreamExt, TryStreamExt, sink};
 use http_body_util::{BodyExt, Empty, Limited};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use std::future::ready;
 use std::io;
 use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Mutex;
+use tokio_tungstenite::tungstenite::Message;
 
 /// The first byte of a frame names its channel.
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
+/// Load balancers cut a connection that is idle, some after half a minute.
+const PING_EVERY: Duration = Duration::from_secs(10);
 
 /// Dropping it closes the connection.
 pub struct Exec {
@@ -69,9 +75,12 @@ impl Tunnels for WebSockets {
             let request = pods.exec(pod, command.iter().copied(), &parameters);
             let request = request.map_err(|cause| ApiError::new(Cause::Unusable, cause))?;
             let (sink, frames) = self.client.connect(request).await?.into_stream().split();
-            let input = sink
-                .sink_map_err(io::Error::other)
-                .with(|bytes: Vec<u8>| ready(Ok([&[STDIN][..], &bytes].concat().into())));
+            let shared = Arc::new(Mutex::new(sink));
+            tokio::spawn(ping(Arc::downgrade(&shared)));
+            let input = sink::unfold(shared, async |shared, bytes: Vec<u8>| {
+                shared.lock().await.send([&[STDIN][..], &bytes].concat().into()).await.map_err(io::Error::other)?;
+                Ok(shared)
+            });
             let output = frames.map_err(io::Error::other).try_filter_map(|frame| {
                 let bytes = frame.is_binary().then(|| frame.into_data());
                 ready(Ok(bytes.filter(|bytes| bytes.first() == Some(&STDOUT)).map(|bytes| bytes.slice(1..))))
@@ -91,5 +100,32 @@ impl Tunnels for WebSockets {
             let body = Limited::new(response.into_body(), limit).collect().await;
             Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes())
         })
+    }
+}
+
+/// Until the connection is dropped.
+async fn ping(connection: Weak<Mutex<impl Sink<Message> + Unpin>>) -> Option<()> {
+    loop {
+        tokio::time::sleep(PING_EVERY).await;
+        let connection = connection.upgrade()?;
+        let ping = async { connection.lock().await.send(Message::Ping(Bytes::new())).await.is_ok() };
+        // Behind a slow link it may have to wait for data, which keeps the connection open just as well.
+        tokio::time::timeout(PING_EVERY, ping).await.unwrap_or(true).then_some(())?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_idle_connection_gets_pings_until_it_is_dropped() {
+        let (sender, sent) = futures::channel::mpsc::unbounded();
+        let connection = Arc::new(Mutex::new(sender));
+        let pinging = tokio::spawn(ping(Arc::downgrade(&connection)));
+        tokio::time::sleep(PING_EVERY * 7 / 2).await;
+        drop(connection);
+        pinging.await.unwrap();
+        assert_eq!(sent.map(|own| own.is_ping()).collect::<Vec<_>>().await, [true; 3]);
     }
 }

@@ -1,7 +1,7 @@
 //! Pods that hold images on a node. The kubelet spares an image as long as a container of it exists, even one that has
 //! ended. So each image is an init container that ends at once, and a quota counts only one of those.
 
-use crate::cluster::k8s::{Key, Kind};
+use crate::cluster::k8s::{Key, Kind, Metadata};
 use crate::cluster::model::{Component, Keep, SeedSpec};
 use crate::cluster::pods::{Draft, Settings, daemon_set, short_hash};
 use crate::images::Summary;
@@ -11,7 +11,9 @@ use k8s_openapi::api::core::v1::Container;
 use ociseed_registry::manifest::Platform;
 
 /// A pod's init containers run one after the other, at about one a second.
-const IMAGES_IN_A_POD: usize = 30;
+pub const IMAGES_IN_A_POD: usize = 30;
+/// An annotation of each DaemonSet: the index whose images it keeps.
+pub const INDEX: &str = "ociseed/index";
 /// The kubelet never evicts such a pod. It would evict any other just when the disk runs low.
 const CRITICAL: &str = "system-node-critical";
 
@@ -59,7 +61,9 @@ pub fn keepers(spec: &SeedSpec, keep: &Keep, images: &[Summary], is_critical: bo
         let digests = String::from_iter(share.iter().map(|image| image.digest.as_str()));
         let revision = short_hash(&(pod.revision(Component::Keeper) + &digests));
         let template = pod.template(Component::Keeper, &revision);
-        Some((arch, daemon_set(settings, Component::Keeper, &id(arch, number), template)))
+        let mut own = daemon_set(settings, Component::Keeper, &id(arch, number), template);
+        own.metadata.annotate(INDEX, spec.index.as_ref()?.as_str());
+        Some((arch, own))
     };
     keep.pods.keys().flat_map(numbered).filter_map(keeper).collect()
 }

@@ -6,10 +6,9 @@ use crate::cluster::model::{Distribution, Entry, Failure, Fault, Ledger, Node, S
 use crate::cluster::pods::{Obstacle, PullError};
 use crate::problem::Problem;
 use crate::runtime::Runtime;
-use std::ops::RangeInclusive;
 
-/// By default these join two folders in `config_path`, and then read them as one.
-const TWO_FOLDER_RELEASES: [RangeInclusive<[u32; 3]>; 2] = [[2, 2, 0]..=[2, 2, 7], [2, 3, 0]..=[2, 3, 4]];
+/// From this release on, containerd reads a `config_path` of two folders as one folder.
+const JOINS_FOLDERS_SINCE: [u32; 3] = [2, 1, 0];
 
 /// From the injector's last words.
 pub fn writers_failure(words: String) -> Failure {
@@ -47,8 +46,8 @@ fn unread_folder(folder: &str, node: Option<&Node>, cause: &str) -> Problem {
     let version = node.and_then(|node| <[u32; 3]>::try_from(node.runtime_version()).ok()).unwrap_or_default();
     let table = if version[0] < 2 { "io.containerd.grpc.v1.cri" } else { "io.containerd.cri.v1.images" };
     let setting = format!("\n  [plugins.\"{table}\".registry]\n  config_path = \"{folder}\"");
-    let why = match TWO_FOLDER_RELEASES.iter().any(|releases| releases.contains(&version)) {
-        true => "this release ignores mirrors while config_path names two folders, as it does by default",
+    let why = match version >= JOINS_FOLDERS_SINCE {
+        true => "it has no config_path, another one, or one that names two folders, as it may by default",
         false => "it has no config_path, or another one",
     };
     let cure = match node.map(|node| node.distribution) {

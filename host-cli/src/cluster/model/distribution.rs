@@ -52,6 +52,12 @@ impl Distribution {
         signs.into_iter().find(|(_, is_shown)| *is_shown).map_or(Self::Other, |(distribution, _)| distribution)
     }
 
+    /// How many times its size a pulled image takes. A runtime keeps a layer unpacked, at about twice its size, and most keep it
+    /// as it came too.
+    pub fn disk_factor(self) -> u64 {
+        if matches!(self, Self::Eks | Self::Talos) { 2 } else { 3 }
+    }
+
     /// `None` where no pod can write the files.
     pub fn folder(self, runtime: Runtime) -> Option<&'static str> {
         Some(match (self, runtime) {

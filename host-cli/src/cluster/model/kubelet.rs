@@ -38,6 +38,10 @@ pub fn keeps_pull_records(config: &Value) -> Option<bool> {
     never_verifies.then_some(false).or(config["featureGates"][PULL_RECORDS_GATE].as_bool())
 }
 
+pub fn pulls_in_parallel(config: &Value) -> Option<bool> {
+    config["kubeletconfig"]["serializeImagePulls"].as_bool().map(|is_serial| !is_serial)
+}
+
 /// `summary` is the answer of `/stats/summary`.
 pub fn disks(config: &Value, summary: &Value) -> Option<Disks> {
     let (config, node) = (&config["kubeletconfig"], &summary["node"]);

@@ -1,6 +1,7 @@
 //! What a seed is, what was asked of it, what the cluster is like, and what can go wrong. No I/O.
 
 mod admission;
+mod damage;
 mod distribution;
 pub mod earlier_records;
 mod facts;
@@ -21,6 +22,7 @@ mod stored;
 mod volumes;
 
 pub use admission::{Admission, EVERYBODY, Isolation, NodeAddresses};
+pub use damage::Damage;
 pub use distribution::Distribution;
 pub use facts::{Classes, Content, Facts, Inputs, NamespaceState, OtherSeed, StandIn};
 pub use fault::{Failure, Fault, Result};

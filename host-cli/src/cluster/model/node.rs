@@ -66,6 +66,10 @@ pub struct Node {
     pub distribution: Distribution,
     /// Its kubelet has `KubeletEnsureSecretPulledImages` on.
     pub keeps_pull_records: bool,
+    /// Otherwise its kubelet pulls one image at a time.
+    pub pulls_in_parallel: bool,
+    /// Such as `Talos (v1.12.0)`.
+    pub os_image: String,
     pub disks: Option<Disks>,
     /// The size of its kubelet's filesystem, and how much of that pods may not use.
     pub disk_size: u64,
@@ -145,6 +149,12 @@ impl Node {
         // flannel has the first address of the node's pod range, and a bridge the second.
         let ranges = spec.pod_cidrs.iter().flatten().filter_map(|range| range.parse::<IpNet>().ok());
         let of_calico = CALICO_TUNNELS.iter().filter_map(|key| annotations.get(*key)?.parse().ok());
+        let distribution = Distribution::of(Signs {
+            labels: &labels,
+            kubelet_version: &info.kubelet_version,
+            os_image: &info.os_image,
+            provider_id: &provider_id,
+        });
         Some(Self {
             name: node.metadata.name?,
             tunnel_addresses: ranges
@@ -158,12 +168,9 @@ impl Node {
                 || labels.contains_key("karpenter.sh/nodepool"),
             disk_size: disk(&status.capacity),
             disk_held_back: disk(&status.capacity).saturating_sub(disk(&status.allocatable)),
-            distribution: Distribution::of(Signs {
-                labels: &labels,
-                kubelet_version: &info.kubelet_version,
-                os_image: &info.os_image,
-                provider_id: &provider_id,
-            }),
+            distribution,
+            pulls_in_parallel: distribution == Distribution::Eks,
+            os_image: info.os_image,
             labels,
             os: info.operating_system,
             arch: info.architecture,

@@ -5,8 +5,6 @@ use crate::images::Summary;
 use crate::problem::Problem;
 use indicatif::HumanBytes;
 
-/// A runtime keeps a layer as it came, and unpacked at about twice that size.
-const ON_DISK_FACTOR: u64 = 3;
 const MOST_LISTED: usize = 10;
 
 /// Whether a pull of `image` under the seed's address would take it from pods that name it as the node has it now. A
@@ -54,8 +52,11 @@ fn disks(spec: &SeedSpec, inputs: &Inputs) -> Option<Problem> {
         let pulled = lacking.filter(|own| !node.holds(&own.name)).map(|own| own.size).sum::<u64>();
         // Images share layers, which their own sizes count for each.
         let pulled = if size > 0 { pulled.min(size) } else { pulled };
-        let for_images =
-            if options.load().is_some() && options.is_target(node) { pulled.saturating_mul(ON_DISK_FACTOR) } else { 0 };
+        let for_images = if options.load().is_some() && options.is_target(node) {
+            pulled.saturating_mul(node.distribution.disk_factor())
+        } else {
+            0
+        };
         let added = if is_in_place { content.unheld } else { size };
         let (for_pod, disks) = (if is_new && may_have_replica { added } else { 0 }, node.disks.as_ref()?);
         let excess = match disks.pods == disks.images {

@@ -29,6 +29,7 @@ fn after(seconds: u64, stuck: Stuck) -> Stuck {
 const OTHER_CARRIER: &str = "name another image that the node has with --carrier IMAGE";
 pub const FORCED_PULL: &str = "AlwaysPullImages or another policy forces a pull: lift it for this namespace, \
                                use a --carrier that can be pulled, or seed the nodes with `ociseed bootstrap`";
+const KILLED: &str = "the kubelet starts it again; if that repeats, look at the node's kernel log";
 const MORE_MEMORY: &str = "raise the limit, as in --limits memory=128Mi";
 
 pub fn silent_kubelet() -> Stuck {
@@ -245,6 +246,13 @@ fn from_exit(seed: &Seed, ended: &ContainerStateTerminated, carrier: &str) -> St
     let words = ended.message.as_deref().unwrap_or_default().lines().rfind(|line| !line.trim().is_empty());
     match (ended.reason.as_deref(), words) {
         (Some("OOMKilled"), _) => stuck(Fault::Pod, "it ran out of memory", MORE_MEMORY),
+        // Its last line is then only the last one of its log. The kubelet starts it again, at first without delay.
+        (Some("Unknown" | "ContainerStatusUnknown"), _) => {
+            after(30, stuck(Fault::Node, "it ended with its node or its runtime", KILLED))
+        }
+        _ if let signal @ 1..=64 = ended.exit_code - 128 => {
+            after(30, stuck(Fault::Node, format!("it was killed by signal {signal}"), KILLED))
+        }
         (_, Some(words)) => from_words(seed, words, carrier),
         (_, None) => stuck(
             Fault::Node,
@@ -257,7 +265,8 @@ fn from_exit(seed: &Seed, ended: &ContainerStateTerminated, carrier: &str) -> St
 /// `words` are the injector's own last line, or the runtime's reason for not starting it.
 fn from_words(seed: &Seed, words: &str, carrier: &str) -> Stuck {
     let says = |sign: &str| words.to_lowercase().contains(sign);
-    match words.strip_prefix("error: ") {
+    // What follows a semicolon is advice for somebody who runs the injector by hand.
+    match words.strip_prefix("error: ").and_then(|own| own.split("; ").next()) {
         Some(own) if says("disk is full") => {
             stuck(Fault::Node, own, "free some disk on the node, or choose another with --node")
         }
@@ -373,6 +382,15 @@ mod tests {
                 "noexec",
             ),
             (ended("Error", "error: cannot write /seed/data/blobs: Permission denied"), None, Fault::Node, "SELinux"),
+            (
+                container(
+                    json!({"terminated": {"exitCode": 137, "reason": "Error", "message": "10.0.0.1 GET /v2/ 200 2"}}),
+                ),
+                None,
+                Fault::Node,
+                "killed by signal 9",
+            ),
+            (ended("Unknown", "10.0.0.1 GET /v2/ 200 2"), None, Fault::Node, "ended with its node"),
             (ended("OOMKilled", ""), None, Fault::Pod, "--limits memory"),
             (ended("Error", "error: chunk-000002 is corrupt"), None, Fault::Pod, "chunk-000002 is corrupt"),
             (ended("StartError", "mkdir /seed: not a directory"), None, Fault::Carrier, "a.io/c:1 cannot be used"),

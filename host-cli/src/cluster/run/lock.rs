@@ -52,7 +52,7 @@ impl Lock {
             seed: seed.clone(),
             lease,
             holder: format!("{} {}", machine(), std::process::id()),
-            patience: patience.max(EXPIRES_AFTER + RENEW_EVERY),
+            patience,
             state: watch::Sender::new(State::Unasked),
             since: OnceLock::new(),
             renewing: Mutex::default(),
@@ -69,7 +69,9 @@ impl Lock {
             return Ok(());
         }
         self.state.send_replace(State::Asked);
-        let mut deadline = Instant::now() + self.patience;
+        // Long enough for a killed run's Lease to expire.
+        let patience = self.patience.max(EXPIRES_AFTER + RENEW_EVERY);
+        let mut deadline = Instant::now() + patience;
         let (mut replaced, mut last_change): (_, Option<(Lease, Instant)>) = (None, None);
         while !self.write(replaced.take()).await? {
             while let Some(held) = self.read().await? {
@@ -87,7 +89,7 @@ impl Lock {
                 }
                 // Each of several runs that take turns gets the whole time.
                 if last_change.as_ref().is_some_and(|(seen, _)| holder_of(seen) != holder) {
-                    deadline = Instant::now() + self.patience;
+                    deadline = Instant::now() + patience;
                 }
                 if Instant::now() > deadline {
                     let message = format!("another run is changing the seed {}: {holder}", self.seed);
@@ -115,7 +117,8 @@ impl Lock {
             let silence = || Err(Failure::new(Fault::Unanswered, Problem::new("no answer in time")));
             match timeout(TRUSTED_FOR, renewal).await.unwrap_or_else(|_| silence()) {
                 // Writes wait meanwhile. If a renewal then succeeds, no other run has come between.
-                Err(failure) if failure.fault == Fault::Unanswered && renewed.elapsed() < lock.patience => {}
+                Err(failure)
+                    if failure.fault == Fault::Unanswered && renewed.elapsed() < lock.patience.max(TRUSTED_FOR) => {}
                 Err(failure) => {
                     let fault = if failure.fault == Fault::EtcdFull { Fault::EtcdFull } else { Fault::Other };
                     lock.state

@@ -90,7 +90,8 @@ async fn await_end(
         let Some(pod) = watch.objects().next().filter(|_| ended.is_none() && !patience.is_zero()) else {
             return Ok(None);
         };
-        match survey::pull_ahead_of(&session.api, pod).await {
+        let may_queue = !pod.node().is_some_and(|node| session.pulls_in_parallel(node));
+        match if may_queue { survey::pull_ahead_of(&session.api, pod).await } else { None } {
             Some(other) if queue == Queue::Leave || Instant::now() >= stops_queueing_at => return Ok(Some(other)),
             Some(other) => {
                 let node = pod.node().unwrap_or_default();

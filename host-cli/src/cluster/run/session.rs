@@ -46,6 +46,8 @@ pub struct Session {
     turns: Turns,
     /// Those that the API calls down, and those whose kubelet has not answered this run.
     dead_nodes: Mutex<BTreeSet<String>>,
+    /// Those whose kubelet pulls several images at once.
+    parallel_pullers: OnceLock<BTreeSet<String>>,
     /// Set before the request is sent, since an interrupt may come between the request and its answer.
     makes_namespace: AtomicBool,
     /// The UID of the namespace, once this run has deleted it.
@@ -55,6 +57,7 @@ pub struct Session {
 impl Session {
     pub fn new(api: &Api, options: &Options, events: &Events, interrupt: &Interrupt) -> Self {
         let (seed, policy) = (options.seed.clone(), options.request.policy.clone());
+        let api = &api.with_patience(options.timeout);
         let lock = Arc::new(Lock::new(
             api,
             &seed,
@@ -70,6 +73,7 @@ impl Session {
             phase: watch::Sender::new(Phase::Reversible),
             turns: Turns::default(),
             dead_nodes: Mutex::default(),
+            parallel_pullers: OnceLock::new(),
             makes_namespace: AtomicBool::new(false),
             deleted_namespace: OnceLock::new(),
             seed,
@@ -195,6 +199,15 @@ impl Session {
 
     pub fn mark_those_down(&self, nodes: &[Node]) {
         self.dead_nodes().extend(nodes.iter().filter(|node| node.is_down()).map(|node| node.name.clone()));
+    }
+
+    pub fn note_parallel_pullers(&self, nodes: &[Node]) {
+        self.parallel_pullers
+            .get_or_init(|| nodes.iter().filter(|node| node.pulls_in_parallel).map(|node| node.name.clone()).collect());
+    }
+
+    pub fn pulls_in_parallel(&self, node: &str) -> bool {
+        self.parallel_pullers.get().is_some_and(|all| all.contains(node))
     }
 
     pub fn is_dead(&self, node: &str) -> bool {

@@ -2,6 +2,7 @@
 
 use super::converge::Converge;
 use super::finish;
+use super::mend::mend;
 use super::objects;
 use super::objects::Objects;
 use super::start::{self, Started};
@@ -53,6 +54,7 @@ impl Attempt<'_> {
             return Err(Failure::new(Fault::NoCopy, Problem::new("no replica is full")));
         }
 
+        Box::pin(mend(session, inputs, spec, &objects.revision)).await?;
         Box::pin(converge.pods(spec)).await?;
         let Started { mut pods, obstacle } = Box::pin(start::replicas(session, spec, inputs, tried, &objects)).await?;
         if spec.claims().is_some() {

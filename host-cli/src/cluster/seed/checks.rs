@@ -4,6 +4,7 @@ use super::resolve;
 use crate::cluster::chunks::transport;
 use crate::cluster::k8s::quantity::thousandths;
 use crate::cluster::k8s::{Kind, Metadata};
+use crate::cluster::keep;
 use crate::cluster::model::{
     Command, Component, Inputs, NamespaceState, Node, OtherSeed, POD_SECURITY, Probe, Purpose, Seed, SeedSpec,
     Selection, Via,
@@ -45,6 +46,7 @@ pub fn problems(inputs: &Inputs) -> Vec<Problem> {
         port_clash(&facts.other_seeds, resolve::port(inputs)),
         wrong_platforms(&judged_images(inputs), facts.known_nodes())
             .filter(|_| !options.any_platform && (options.has_sources() || !options.is_lasting())),
+        keep::lack_of_room(inputs),
         options.load().and_then(|own| objection(facts.nodes.as_deref(), &own.nodes, &options.seed)),
     ];
     all.into_iter().flatten().collect()

@@ -6,6 +6,7 @@ use crate::cluster::model::{self, Component, Exposure, OwnPod, REVISION, Record,
 use crate::cluster::model::{Node, SeedSpec};
 use crate::cluster::pods::diagnose;
 use crate::problem::Problem;
+use k8s_openapi::api::core::v1::Pod;
 use std::collections::{BTreeMap, BTreeSet};
 
 const MAX_LISTED: usize = 5;
@@ -80,7 +81,7 @@ impl Drift {
 
 /// Whether all that leads from the nodes to the record's pods is there.
 pub fn leads_to_the_replicas(record: &Record, running: &Running) -> bool {
-    let relays = broken_pods(record, running, &[Component::Relay, Component::Mirror], "");
+    let relays = broken_pods(record, running, &[], &[Component::Relay, Component::Mirror], "");
     let is_on_the_way = |key: &Key| matches!(key.kind, Kind::Service | Kind::DaemonSet);
     !leads_elsewhere(record, running) && !drift(record, running).missing.iter().any(is_on_the_way) && relays.is_none()
 }
@@ -93,13 +94,22 @@ pub fn leads_elsewhere(record: &Record, running: &Running) -> bool {
     revision.is_some_and(|own| *own != record.revision) || is_moved
 }
 
-pub fn broken_pods(record: &Record, running: &Running, components: &[Component], message: &str) -> Option<Problem> {
+/// A node that is down pulls nothing, so its pods do not count.
+pub fn broken_pods(
+    record: &Record,
+    running: &Running,
+    nodes: &[Node],
+    components: &[Component],
+    message: &str,
+) -> Option<Problem> {
     let pods = components.iter().flat_map(|component| running.pods_of(*component));
     if components.contains(&Component::Relay) && record.spec.exposure != Exposure::NodePort && pods.clone().count() == 0
     {
         return Some(Problem::new("its relays are gone"));
     }
-    let broken = pods.filter(|pod| !pod.is_ready()).map(|pod| {
+    let down = BTreeSet::from_iter(nodes.iter().filter(|node| node.is_down()).map(|node| node.name.as_str()));
+    let is_away = |pod: &Pod| running.is_stranded(pod) || pod.node().is_some_and(|node| down.contains(node));
+    let broken = pods.filter(|pod| !pod.is_ready() && !is_away(pod)).map(|pod| {
         let stuck = diagnose::pod(&record.spec.seed, pod, &[]).map(|stuck| stuck.failure.problem.message);
         format!("{}: {}", pod.node().unwrap_or(pod.name()), stuck.unwrap_or("it is not ready".into()))
     });

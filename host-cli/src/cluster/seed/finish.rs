@@ -10,7 +10,7 @@ use crate::cluster::mirror::{self, Failures};
 use crate::cluster::model::{Component, Failure, GROUP, Ledger, OwnPod, Result, SeedSpec, Via};
 use crate::cluster::run::{Session, wait};
 use crate::cluster::storage::{self, Cleaner, Folder};
-use crate::cluster::survey;
+use crate::cluster::{stream, survey};
 use crate::problem::{Problem, count};
 use k8s_openapi::api::core::v1::Pod;
 use std::collections::BTreeSet;
@@ -128,6 +128,12 @@ pub async fn undo(converge: Converge<'_>, has_failed: bool) -> Vec<String> {
     failures.extend(log.restore(|key| kept.contains(key) && *key != Ledger::key(seed)).await);
     if let Some(old) = old {
         failures.extend(lines(Box::pin(storage::go_back(session, &old.spec, &changed_sets)).await));
+        if old.spec.via == Via::Stream && !old.is_of_an_earlier_release() && inputs.options.has_sources() && !keeps {
+            // A pod that this run has restarted has the same name.
+            let is_filled = |pod: &&Pod| pod.node().is_some_and(|node| log.has_filled(node) && !session.is_dead(node));
+            let filled = Vec::from_iter(running.serving().filter(is_filled));
+            failures.extend(Box::pin(stream::drop_leftovers(session, &old.spec, &filled)).await);
+        }
     }
     if !keeps {
         // Folders that were there before may hold the only copy of an earlier seed's images.

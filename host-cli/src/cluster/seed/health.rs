@@ -7,18 +7,21 @@ use crate::cluster::access::admission;
 use crate::cluster::k8s::PodState;
 use crate::cluster::model::Isolation;
 use crate::cluster::model::{
-    Component, Distribution, Folders, Inputs, Node, OwnPod, Record, Result, Running, Seed, SeedSpec, Via,
+    Component, Damage, Distribution, Folders, Inputs, Node, OwnPod, Record, Result, Running, Seed, SeedSpec, Via,
 };
 use crate::cluster::pods::diagnose;
 use crate::cluster::survey::Served;
-use crate::cluster::{mirror, storage};
+use crate::cluster::{keep, mirror, storage};
 use crate::problem::{Problem, count};
 use k8s_openapi::api::core::v1::{Event, Pod};
+use ociseed_registry::digest::Digest;
 use serde::Serialize;
 use std::collections::BTreeSet;
 
+const NAMES_SHOWN: usize = 20;
 const LOST: &str = "its pod is empty, and no other has the images";
 const CUT_SHORT: &str = "a run is under way, or was cut short";
+const LEFTOVERS: &str = "its disks have blobs of a run that is under way, or was cut short";
 const UP: &str = "up SOURCE…";
 const ADD: &str = "add";
 const REPAIR: &str = "repair";
@@ -42,6 +45,8 @@ pub struct Replica {
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Full,
+    /// It serves the images, but lacks some of their blobs.
+    Damaged,
     /// It runs, and has somewhere to get the images from.
     Filling,
     /// Its pod does not run yet.
@@ -86,11 +91,32 @@ impl<'a> Findings<'a> {
     /// A replica that has images, and the right ones if any has.
     pub fn best(&self) -> Option<(&'a Pod, &Served)> {
         let answered = self.answers.iter().filter_map(|(pod, answer)| Some((*pod, answer.as_ref().ok()?)));
-        answered.max_by_key(|(pod, served)| (self.is_full(pod, served), !served.images.is_empty()))
+        answered.max_by_key(|(pod, served)| (self.is_current(pod, served), !served.images.is_empty()))
     }
 
-    fn is_full(&self, pod: &Pod, served: &Served) -> bool {
+    fn is_current(&self, pod: &Pod, served: &Served) -> bool {
         pod.is_ready() && self.record.spec.index.as_ref() == Some(&served.index)
+    }
+
+    /// Of the replicas that serve the seed's images.
+    fn damage(&self) -> impl Iterator<Item = &Damage> {
+        let answered = self
+            .answers
+            .iter()
+            .filter_map(|(pod, answer)| answer.as_ref().ok().filter(|own| self.is_current(pod, own)));
+        answered.flat_map(|served| &served.damage)
+    }
+
+    fn lost_images(&self) -> BTreeSet<Digest> {
+        Damage::lost_images(self.damage())
+    }
+
+    /// An attachment has no name, and stands as its digest.
+    pub fn damaged_names(&self) -> Vec<String> {
+        let (lost, images) = (self.lost_images(), self.best().map_or(&[][..], |(_, served)| &served.images));
+        let named = BTreeSet::from_iter(images.iter().map(|image| image.digest.clone()));
+        let names = images.iter().filter(|image| lost.contains(&image.digest)).map(|image| image.name.clone());
+        names.chain(lost.difference(&named).map(Digest::to_string)).collect()
     }
 
     fn may_hold_images(&self, pod: &Pod) -> bool {
@@ -107,7 +133,7 @@ impl<'a> Findings<'a> {
     fn is_lost(&self) -> bool {
         let spec = &self.record.spec;
         let may_have_them = |(pod, answer): &(&Pod, Result<Served, String>)| match self.state(pod, answer) {
-            State::Full | State::Filling | State::Unknown => true,
+            State::Full | State::Damaged | State::Filling | State::Unknown => true,
             State::Starting => self.may_hold_images(pod),
             State::Lost => self.running.is_stranded(pod) && !self.has_lost_its_folder(pod),
         };
@@ -116,7 +142,7 @@ impl<'a> Findings<'a> {
     }
 
     fn state(&self, pod: &Pod, answer: &Result<Served, String>) -> State {
-        // A pod that has just started on a volume, or has restarted, does not listen until it has verified what it has.
+        // A pod that has just started on a volume, or has restarted, does not listen until it has read its folder.
         let has_source = || {
             let may_have = |(other, answer): &(&Pod, Result<Served, String>)| match answer {
                 Ok(served) => !served.images.is_empty(),
@@ -130,7 +156,8 @@ impl<'a> Findings<'a> {
         match answer {
             _ if self.running.is_stranded(pod) || self.has_lost_its_folder(pod) => State::Lost,
             _ if !pod.is_running() => State::Starting,
-            Ok(served) if self.is_full(pod, served) => State::Full,
+            Ok(served) if self.is_current(pod, served) && served.damage.iter().all(Damage::is_whole) => State::Full,
+            Ok(served) if self.is_current(pod, served) => State::Damaged,
             Err(_) if pod.is_ready() => State::Unknown,
             _ if has_source() => State::Filling,
             _ => State::Lost,
@@ -165,7 +192,7 @@ impl<'a> Findings<'a> {
             _ => UP,
         };
         let has_other_images = self.answers.iter().any(|(pod, answer)| {
-            answer.as_ref().is_ok_and(|own| pod.is_ready() && !own.images.is_empty() && !self.is_full(pod, own))
+            answer.as_ref().is_ok_and(|own| pod.is_ready() && !own.images.is_empty() && !self.is_current(pod, own))
         });
         let mut all = self.of_replicas(is_lost);
         if !record.is_finished || has_other_images {
@@ -183,20 +210,33 @@ impl<'a> Findings<'a> {
                 drift::broken_pods(
                     record,
                     running,
+                    nodes,
                     &[Component::Relay, Component::Mirror],
                     "some nodes have no working relay",
                 ),
-                drift::broken_pods(record, running, &[Component::Keeper], "some nodes do not hold the images yet"),
+                drift::broken_pods(
+                    record,
+                    running,
+                    nodes,
+                    &[Component::Keeper],
+                    "some nodes do not hold the images yet",
+                ),
                 mirror::unmirrored(spec, running, nodes),
                 mirror::without_joiners(spec, running),
+                keep::stale(spec, running).filter(|_| !record.is_of_an_earlier_release()),
+                self.damage().any(|own| own.has_leftovers).then(|| Problem::new(LEFTOVERS)),
             ];
             all.extend(on_nodes.into_iter().flatten());
         }
-        all.into_iter().map(|problem| Trouble::new(problem, &spec.seed, mend)).collect()
+        let damaged = Some(self.damaged_names()).filter(|names| !names.is_empty());
+        let damaged = damaged.map(|names| Trouble::new(damaged_images(&spec.seed, names), &spec.seed, "add SOURCE…"));
+        damaged.into_iter().chain(all.into_iter().map(|problem| Trouble::new(problem, &spec.seed, mend))).collect()
     }
 
     fn of_replicas(&self, is_lost: bool) -> Vec<Problem> {
         let (seed, wanted) = (&self.record.spec.seed, self.record.spec.replicas as usize);
+        let lost = self.lost_images();
+        let is_mendable = |served: &Served| served.damage.iter().any(|own| own.is_mendable(&lost));
         let of_pod = |(pod, answer): &(&Pod, Result<Served, String>)| {
             let place = format!(
                 "the replica {}",
@@ -206,6 +246,8 @@ impl<'a> Findings<'a> {
                 .or_else(|| Some(*diagnose::pod(seed, pod, &self.events)?.failure.problem));
             let problem = match (self.state(pod, answer), stuck) {
                 (State::Full, _) => return None,
+                (State::Damaged, _) if !answer.as_ref().is_ok_and(is_mendable) => return None,
+                (State::Damaged, _) => Problem::new("some of its files are damaged, and it has not mended them yet"),
                 (State::Lost, _) if self.running.is_stranded(pod) => Problem::new("its node does not answer")
                     .hint("a node that boots again with its disk brings a streamed replica back"),
                 (_, Some(stuck)) => stuck,
@@ -251,6 +293,21 @@ pub fn of_nodes(seed: &Seed, checks: &[NodeCheck]) -> Vec<Trouble> {
     all.into_iter().flatten().map(|problem| Trouble::new(problem, seed, "repair --probe all")).collect()
 }
 
+pub fn damaged_images(seed: &Seed, mut names: Vec<String>) -> Problem {
+    let more = names.split_off(names.len().min(NAMES_SHOWN));
+    Problem::new("these images are damaged, and no replica that answers has a good copy:")
+        .details(
+            names
+                .into_iter()
+                .chain((!more.is_empty()).then(|| format!("and {} more, which `status -o json` lists", more.len()))),
+        )
+        .hint(format!(
+            "the other images are whole; give just these to {}, or take them out with {}",
+            seed.command("add SOURCE…"),
+            seed.command("rm NAME…")
+        ))
+}
+
 /// For a `repair` that finds nothing to copy from.
 pub fn no_copy(seed: &Seed, inputs: &Inputs) -> Problem {
     let (running, restore) = (&inputs.running, format!("restore them with {}", seed.command(UP)));
@@ -267,7 +324,7 @@ pub fn no_copy(seed: &Seed, inputs: &Inputs) -> Problem {
     let away = Vec::from_iter(BTreeSet::from_iter(stranded.chain(drained).filter(|name| !inputs.facts.is_gone(name))));
     match away.is_empty() {
         true if running.replicas().any(|pod| !pod.is_ready() && pod.has_restarted()) => {
-            Problem::new("no replica is full, but one has restarted and may still be verifying its images")
+            Problem::new("no replica is full, but one has restarted and may still be reading its folder")
                 .hint(format!("wait for that, or {restore}"))
         }
         true if spec.is_none() && running.serving().next().is_some() => {

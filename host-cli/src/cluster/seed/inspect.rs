@@ -9,7 +9,7 @@ use crate::cluster::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedS
 use crate::cluster::pods::Settings;
 use crate::cluster::storage::Folder;
 use crate::cluster::survey::isolation;
-use crate::cluster::survey::{Doing, Served, ask, nodes, running};
+use crate::cluster::survey::{Doing, Served, ask, ask_damage, nodes, running};
 use crate::images::Summary;
 use crate::problem::Problem;
 use futures::{StreamExt, stream};
@@ -28,6 +28,8 @@ pub struct Status {
     /// What it serves now. Empty if it does not answer.
     pub images: Vec<Summary>,
     pub replicas: Vec<Replica>,
+    /// Those of the images that need a blob of which no replica has a good copy.
+    pub damaged: Vec<String>,
     /// The names that were asked for and that it does not have, the most wanted first.
     pub missing: Vec<Missing>,
     /// Only where each node was asked to pull.
@@ -68,7 +70,8 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
     let answers = stream::iter(&pods).map(async |pod| match pod.is_running() && !running.is_stranded(pod) {
         true => {
             let served = ask(api, pod, spec, ANSWER_PATIENCE).await?;
-            Ok(Served { missing: ask_missing(api, pod, spec).await, ..served })
+            let damage = ask_damage(api, pod, record, ANSWER_PATIENCE).await?;
+            Ok(Served { missing: ask_missing(api, pod, spec).await, damage, ..served })
         }
         false => Err(String::new()),
     });
@@ -93,6 +96,7 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
         mirror: running.ledger.clone(),
         images: images.unwrap_or_default(),
         replicas: findings.replicas(),
+        damaged: findings.damaged_names(),
         missing: findings.missing(),
         nodes: None,
         instructions: manual::instructions(spec, running.ledger.as_ref(), findings.nodes),

@@ -11,6 +11,7 @@ mod export;
 pub mod finish;
 pub mod health;
 pub mod inspect;
+mod mend;
 pub mod missing;
 mod next;
 pub mod objects;

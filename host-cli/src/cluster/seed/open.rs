@@ -104,6 +104,7 @@ async fn lock_and_read(session: &Session, inputs: &mut Inputs) -> Result<()> {
     }
     log.begin(&inputs.running.inventory);
     session.mark_those_down(inputs.facts.known_nodes());
+    session.note_parallel_pullers(inputs.facts.known_nodes());
     inputs
         .running
         .pods

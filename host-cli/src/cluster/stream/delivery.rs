@@ -9,6 +9,7 @@ use crate::cluster::k8s::PodState;
 use crate::cluster::model::{CONTAINER, Failure, Fault, OwnPod, Result, Space};
 use crate::cluster::pods::INJECTOR_PATH;
 use crate::cluster::run::Session;
+use crate::cluster::survey::Doing;
 use crate::images::{Blob, Images, download};
 use crate::problem::Problem;
 use futures::stream::BoxStream;
@@ -80,6 +81,10 @@ pub struct Stream<'a> {
     pub base: Option<(Digest, SocketAddr)>,
     /// The bytes of its disk that it must not fill with what it can do without.
     pub reserve: u64,
+    /// It is to hash all its blobs again first.
+    pub checks: bool,
+    /// It has staged the images without some of their blobs, and there are no sources to send those from.
+    pub is_damaged: bool,
     failed_copies: u32,
     tries: Tries,
     /// What the pod lacked when the current try opened.
@@ -99,6 +104,8 @@ impl<'a> Stream<'a> {
             peer: None,
             base: None,
             reserve: 0,
+            checks: false,
+            is_damaged: false,
             failed_copies: 0,
             tries,
             lacked: None,
@@ -132,10 +139,14 @@ impl<'a> Stream<'a> {
             }
             let pause = match self.tries.after(reach, started.elapsed(), session.timeout) {
                 Next::TryAfter(pause) => pause,
-                Next::FallBack => return Err(Failure::new(Fault::NoStream, Problem::new(why))),
-                Next::GiveUp => {
-                    let hint = "with --keep-on-failure, the next `up` goes on from where this one stopped";
-                    return Err(Problem::new(format!("the stream keeps breaking: {why}")).hint(hint).into());
+                next => {
+                    // It says nothing of streams if no other request gets an answer either.
+                    session.api.get::<Pod>(self.pod.name()).await.doing("reach the API server")?;
+                    let hint = "with --keep-on-failure, the same command then goes on from where it stopped";
+                    return Err(match next {
+                        Next::FallBack => Failure::new(Fault::NoStream, Problem::new(why)),
+                        _ => Problem::new(format!("the stream keeps breaking: {why}")).hint(hint).into(),
+                    });
                 }
             };
             if matches!(reach, Reach::Opened(_)) || why != last_why {
@@ -183,18 +194,21 @@ impl<'a> Stream<'a> {
             self.pod.node().into_iter().for_each(|node| session.log.note_filled(node));
             if let Some((base, from)) = self.base.clone() {
                 session.events.step("Copying from the old replica");
-                ask(session, &mut exec, Command::Stage { index: base, from: Some(from) }, Reply::Staged).await?;
+                ask(session, &mut exec, Command::Stage { index: base, from: Some(from) }).await?;
                 // Only a new greeting tells what it lacks now.
                 self.base = None;
                 return Box::pin(self.try_once(goal)).await;
             }
-            self.stage(&mut exec, lacking).await?;
+            if self.checks {
+                ask(session, &mut exec, Command::Check).await?;
+                self.checks = false;
+            }
+            self.is_damaged = !self.stage(&mut exec, lacking).await?;
             reached = Goal::Staged;
         }
         if goal == Goal::Served {
             session.confirm_lock().await?;
-            ask(session, &mut exec, Command::Serve { index: index.clone(), generation: *generation }, Reply::Done)
-                .await?;
+            ask(session, &mut exec, Command::Serve { index: index.clone(), generation: *generation }).await?;
             self.is_served = true;
         } else {
             self.connection = Some((exec, reached, Instant::now()));
@@ -213,14 +227,15 @@ impl<'a> Stream<'a> {
         );
         let opening = session.api.tunnels.exec(self.pod.name(), CONTAINER, &command);
         let mut exec = timeout(STALL, opening).await.unwrap_or(Err(ApiError::unanswered())).map_err(unopened)?;
-        // After a restart, the seed first verifies all that it has.
+        // The seed first hashes the files that have changed.
         self.holdings =
             timeout(session.timeout.max(STALL), read_holdings(&mut exec.lines)).await.map_err(|_| stalled())??;
         self.delivery.has_opened.set(true);
         Ok(exec)
     }
 
-    async fn stage(&self, exec: &mut Exec, mut lacking: Vec<(Blob, u64)>) -> Result<(), Break> {
+    /// Gives whether it has every blob now.
+    async fn stage(&self, exec: &mut Exec, mut lacking: Vec<(Blob, u64)>) -> Result<bool, Break> {
         let Delivery { session, index, images, .. } = self.delivery;
         if self.reserve > 0 {
             write(&mut exec.input, Command::Reserve(self.reserve).to_string().into()).await?;
@@ -232,25 +247,45 @@ impl<'a> Stream<'a> {
             lacking.push((Blob::made(images.index()), 0));
             self.send(exec, lacking, left).await?;
         }
-        ask(session, exec, Command::Stage { index: index.clone(), from: self.peer }, Reply::Staged).await
+        let (why, stage) = ("it lacks some blobs".into(), Command::Stage { index: index.clone(), from: self.peer });
+        match ask(session, exec, stage).await? {
+            Reply::Damaged if images.is_some() => {
+                Err(if self.peer.is_some() { Break::Declined(why) } else { Break::Passing(why) })
+            }
+            reply => Ok(reply == Reply::Staged),
+        }
     }
 
-    async fn send(
-        &self,
-        Exec { input, lines }: &mut Exec,
-        blobs: Vec<(Blob, u64)>,
-        mut left: u64,
-    ) -> Result<(), Break> {
+    /// Has it copy each of `blobs` from a replica that is getting them just now. What it misses, it copies when it stages.
+    pub async fn shadow(&mut self, blobs: Vec<Blob>, from: SocketAddr) {
+        let session = self.delivery.session;
+        let Some((mut exec, reached, _)) = self.connection.take() else { return };
+        self.pod.node().into_iter().for_each(|node| session.log.note_filled(node));
+        let fetch_all = async {
+            write(&mut exec.input, Command::Reserve(self.reserve).to_string().into()).await?;
+            for blob in blobs.iter().filter(|blob| !self.holdings.whole.contains_key(&blob.digest)) {
+                ask(session, &mut exec, Command::Fetch { digest: blob.digest.clone(), size: blob.size(), from })
+                    .await?;
+            }
+            Ok::<_, Break>(())
+        };
+        if fetch_all.await.is_ok() {
+            self.connection = Some((exec, reached, Instant::now()));
+        }
+    }
+
+    async fn send(&self, Exec { input, lines }: &mut Exec, blobs: Vec<(Blob, u64)>, total: u64) -> Result<(), Break> {
         let Delivery { session, allowance, .. } = self.delivery;
         let sending = async {
             // Reading and hashing go on beside the sending, a few frames ahead.
             let (sender, mut frames) = mpsc::channel(8);
             let reading = tokio::task::spawn_blocking(move || frames::read(&blobs, &sender));
-            let mut is_shown = false;
+            let (mut is_shown, mut left) = (false, total);
             while let Some((frame, size)) = frames.recv().await {
                 // Until then, the user is shown the proof.
                 if allowance.spend(size).await && !std::mem::replace(&mut is_shown, true) {
-                    session.events.transfer("Streaming", left);
+                    session.events.transfer("Streaming", total);
+                    session.events.advanced(total - left);
                 }
                 session.confirm_lock().await?;
                 write(input, frame).await?;
@@ -271,12 +306,15 @@ fn bytes_of(lacking: &[(Blob, u64)]) -> u64 {
 }
 
 /// A pod that copies tells of its progress, so only silence ends the wait.
-async fn ask(session: &Session, exec: &mut Exec, command: Command, expected: Reply) -> Result<(), Break> {
+async fn ask(session: &Session, exec: &mut Exec, command: Command) -> Result<Reply, Break> {
     write(&mut exec.input, command.to_string().into()).await?;
+    let is_last = matches!(command, Command::Serve { .. });
     loop {
         match timeout(session.timeout.max(STALL), next_reply(&mut exec.lines)).await.map_err(|_| stalled())?? {
             Reply::Copied(_) => {}
-            reply => return if reply == expected { Ok(()) } else { Err(out_of_turn()) },
+            Reply::Done if is_last => return Ok(Reply::Done),
+            reply @ (Reply::Staged | Reply::Damaged) if !is_last => return Ok(reply),
+            _ => return Err(out_of_turn()),
         }
     }
 }

@@ -5,15 +5,20 @@ use crate::cluster::k8s::PodState;
 use crate::cluster::model::{Failure, Inputs, OwnPod, Result, SeedSpec, Via};
 use crate::cluster::placement::limits;
 use crate::cluster::storage;
+use crate::images::Blob;
+use crate::pack::is_raw;
 use crate::problem::count;
+use futures::future::OptionFuture;
 use futures::stream::{self, FuturesUnordered};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_registry::digest::Digest;
 use std::collections::{BTreeMap, VecDeque};
 
 /// Each holds a connection through the API server.
 const MOST_AT_ONCE: usize = 128;
+/// A smaller blob is copied in less time than it takes to ask for it.
+const LEAST_SHADOWED_BYTES: u64 = 4 << 20;
 
 pub struct Fill<'a> {
     delivery: &'a Delivery<'a>,
@@ -66,7 +71,7 @@ impl<'a> Fill<'a> {
             let needed = lacking.iter().sum();
             storage::shortage(spec, inputs, node, holdings.space, needed).map_or(Ok(()), Err)?;
             let floor = storage::floor(inputs.facts.node(node), spec.medium(), holdings.space.total);
-            stream.reserve = if floor > 0 && needed > 0 { floor + needed } else { 0 };
+            stream.reserve = if needed > 0 { floor + needed } else { 0 };
         }
         Ok(fill)
     }
@@ -114,14 +119,21 @@ impl<'a> Fill<'a> {
         let mut waiting = std::mem::take(&mut self.streams);
         waiting.reverse();
         let Some(mut first) = waiting.pop() else { return Ok(()) };
-        first.reach(goal).await?;
         let events = &self.delivery.session.events;
-        if !waiting.is_empty() {
-            events.step(format!("Copying to {}", count(waiting.len(), "more replica")));
-        }
+
         // A pinned pod listens only once it serves something.
         let (port, is_listening) = (self.port, !self.is_pinned || goal == Goal::Served);
         let feeder = |own: &Stream| own.pod.address(port).filter(|_| is_listening || own.holdings.serving.is_some());
+        let shadowed = self.delivery.images.filter(|_| {
+            first.peer.is_none() && first.base.is_none() && (!self.is_pinned || first.holdings.serving.is_some())
+        });
+        let blobs = shadowed.map(|images| worth_shadowing(first.holdings.lacking(images))).unwrap_or_default();
+        let shadow = waiting.last_mut().zip(feeder(&first)).filter(|_| !blobs.is_empty());
+        let shadow = OptionFuture::from(shadow.map(|(second, from)| second.shadow(blobs, from)));
+        tokio::try_join!(first.reach(goal), shadow.map(Ok))?;
+        if !waiting.is_empty() {
+            events.step(format!("Copying to {}", count(waiting.len(), "more replica")));
+        }
         let (mut idle, mut under_way) = (VecDeque::from([feeder(&first)]), FuturesUnordered::new());
         self.streams.push(first);
         loop {
@@ -159,4 +171,12 @@ impl<'a> Fill<'a> {
             .try_for_each_concurrent(MOST_AT_ONCE, |stream| stream.reach(Goal::Served))
             .await
     }
+}
+
+/// The blobs that the second replica copies while the first is getting them. A raw layer is better copied later, as gzip.
+fn worth_shadowing(lacking: Vec<(Blob, u64)>) -> Vec<Blob> {
+    let is_worth = |blob: &Blob| {
+        blob.size() >= LEAST_SHADOWED_BYTES && blob.is_local() && is_raw(blob).is_ok_and(|is_raw| !is_raw)
+    };
+    lacking.into_iter().map(|(blob, _)| blob).filter(is_worth).collect()
 }

@@ -6,7 +6,9 @@ mod fill;
 mod frames;
 mod holdings;
 mod resume;
+mod upkeep;
 
 pub use allowance::Allowance;
 pub use delivery::{Delivery, Goal};
 pub use fill::Fill;
+pub use upkeep::{drop_leftovers, mend};

@@ -15,7 +15,7 @@ pub use edge::Doing;
 pub use facts::{Detail, facts, namespace, node, nodes, platforms};
 pub use kubelets::pull_ahead_of;
 pub use policies::isolation;
-pub use replica::{Served, ask, ask_disk};
+pub use replica::{Served, ask, ask_damage, ask_disk};
 pub use rights::account_may_use_scc;
 pub use running::{inventory, ledger, running, volumes};
 pub use seeds::{all_seeds, of_other_seeds, other_seeds};

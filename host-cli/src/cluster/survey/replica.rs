@@ -1,12 +1,12 @@
 //! Asks one of a seed's pods what it serves, by port-forward.
 
 use crate::cluster::api::Api;
-use crate::cluster::model::{OwnPod, Result, SeedSpec, Space};
+use crate::cluster::model::{Damage, OwnPod, Record, Result, SeedSpec, Space};
 use crate::images::Summary;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_registry::digest::Digest;
-use ociseed_registry::http::INDEX_PATH;
+use ociseed_registry::http::{DAMAGE_PATH, INDEX_PATH};
 use ociseed_registry::limits::INDEX_BYTES;
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ pub struct Served {
     pub images: Vec<Summary>,
     /// Lines of `COUNT NAME`. Anybody who reaches the port has had a say in them.
     pub missing: String,
+    /// Empty unless it was asked.
+    pub damage: Vec<Damage>,
 }
 
 /// Asks a seed's pod by port-forward. The error is why there is no answer.
@@ -25,9 +27,26 @@ pub async fn ask(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> R
     let asking = async {
         let request = api.tunnels.get(pod.name(), spec.pod_port(), INDEX_PATH, INDEX_BYTES as usize);
         let index = tokio::time::timeout(patience, request).await.context("no answer in time")??;
-        anyhow::Ok(Served { images: Summary::from_index(&index)?, index: Digest::of(&index), missing: String::new() })
+        anyhow::Ok(Served {
+            images: Summary::from_index(&index)?,
+            index: Digest::of(&index),
+            missing: String::new(),
+            damage: Vec::new(),
+        })
     };
     asking.await.map_err(|cause| format!("{cause:#}"))
+}
+
+/// A pinned replica is asked through a relay, which takes the replicas in turn. So that gives the word of each.
+pub async fn ask_damage(api: &Api, pod: &Pod, record: &Record, patience: Duration) -> Result<Vec<Damage>, String> {
+    let (spec, mut all) = (&record.spec, Vec::new());
+    let times = if spec.is_pinned() { spec.replicas } else { 1 };
+    for _ in (0..times).filter(|_| !record.is_of_an_earlier_release()) {
+        let request = api.tunnels.get(pod.name(), spec.pod_port(), DAMAGE_PATH, 2 * INDEX_BYTES as usize);
+        let text = tokio::time::timeout(patience, request).await.context("no answer in time").flatten();
+        all.push(Damage::parse(&String::from_utf8_lossy(&text.map_err(|cause| format!("{cause:#}"))?)));
+    }
+    Ok(all)
 }
 
 /// The disk that holds its images, from its metrics. An earlier release's pod does not tell.

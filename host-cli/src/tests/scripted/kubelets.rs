@@ -43,6 +43,20 @@ impl Volume {
         [&self.index, &self.staged].into_iter().flatten().find(|index| Digest::of(index) == *digest).cloned()
     }
 
+    /// The images of `index` that it does not have. Each image of a test is one blob.
+    pub fn lacks(&self, index: &[u8]) -> Vec<Digest> {
+        let entries = ociseed_registry::index::descriptors(index).unwrap_or_default();
+        entries.into_iter().map(|entry| entry.digest).filter(|digest| !self.blobs.contains_key(digest)).collect()
+    }
+
+    /// As a replica's own report of its disk.
+    pub fn damage(&self) -> String {
+        let Some(index) = self.index.as_ref().filter(|_| self.generation > 0) else { return String::new() };
+        let is_left_over = |digest: &Digest| !String::from_utf8_lossy(index).contains(digest.as_str());
+        let lines = self.lacks(index).into_iter().map(|digest| format!("lacks {digest} {digest}\n"));
+        lines.chain(self.blobs.keys().any(is_left_over).then(|| "leftovers\n".into())).collect()
+    }
+
     pub fn serve(&mut self, index: Vec<u8>, generation: u64) {
         self.blobs.retain(|digest, _| String::from_utf8_lossy(&index).contains(digest.as_str()));
         (self.index, self.staged, self.generation) = (Some(index), None, generation);
@@ -124,13 +138,20 @@ fn follow(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
                 [own].into_iter().chain(peers).find_map(|volume| Some((volume.find(digest)?, volume.blobs.clone())));
             let take = |(index, blobs)| {
                 let own = nodes.volumes.get_mut(key).unwrap();
-                own.blobs = blobs;
+                own.blobs.extend::<BTreeMap<_, _>>(blobs);
                 own.serve(index, generation);
             };
             found.map(take).is_some()
         }
         wanted => wanted.is_some() || own.index.is_some(),
     };
+    let lacking = nodes.volumes[key].index.as_ref().map(|index| nodes.volumes[key].lacks(index)).unwrap_or_default();
+    for digest in lacking {
+        let found = endpoints(store, nodes)
+            .iter()
+            .find_map(|peer| nodes.volumes.get(volume_key(peer))?.blobs.get(&digest).copied());
+        nodes.volumes.get_mut(key).unwrap().blobs.extend(found.map(|size| (digest, size)));
+    }
     if is_full != is_ready(pod) {
         let mut pod = pod.clone();
         pod["status"]["conditions"][0]["status"] = if is_full { "True" } else { "False" }.into();

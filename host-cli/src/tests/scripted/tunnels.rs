@@ -1,6 +1,6 @@
 //! Plays a seed's pod at the far end of `exec` and of a port-forward.
 
-use super::kubelets::volume_key;
+use super::kubelets::{Volume, volume_key};
 use super::store::text;
 use super::{Cluster, State, Verdict};
 use crate::cluster::api::{ApiError, Exec, Tunnels};
@@ -9,7 +9,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::{StreamExt, channel::mpsc, future::BoxFuture, sink};
 use ociseed_registry::digest::Digest;
-use ociseed_registry::http::{ACCESS_PATH, Access};
+use ociseed_registry::http::{ACCESS_PATH, Access, DAMAGE_PATH};
 use ociseed_registry::stream::{Command, Reply};
 use std::io;
 
@@ -42,27 +42,31 @@ impl Cluster {
             _ => Command::parse(str::from_utf8(&frame).unwrap()).unwrap(),
         };
         let absent = || Reply::Error("it is missing".into());
+        let verdict =
+            |volume: &Volume, index: &[u8]| if volume.lacks(index).is_empty() { Reply::Staged } else { Reply::Damaged };
+        let own = nodes.volumes.get(key)?;
+        let is_whole = |index| own.find(index).is_some_and(|found| own.lacks(&found).is_empty());
         match command {
-            Command::Stage { index, from: Some(from) } if nodes.volumes[key].find(&index).is_none() => {
+            Command::Stage { ref index, from: Some(from) } if !is_whole(index) => {
                 let pod = store.all("pods").into_iter().find(|pod| text(pod, "status podIP") == from.ip().to_string());
                 let Some(peer) = pod.and_then(|pod| nodes.volumes.get_mut(volume_key(&pod))) else {
                     return Some(absent());
                 };
-                let Some(found) = peer.find(&index) else { return Some(absent()) };
+                let Some(found) = peer.find(index) else { return Some(absent()) };
                 peer.feeds += 1;
                 let (blobs, own) = (peer.blobs.clone(), nodes.volumes.get_mut(key)?);
                 own.blobs.extend(blobs);
+                let reply = verdict(own, &found);
                 own.staged = Some(found);
-                Some(Reply::Staged)
+                Some(reply)
             }
-            Command::Stage { index, .. } => {
-                Some(nodes.volumes[key].find(&index).map_or_else(absent, |_| Reply::Staged))
-            }
+            Command::Stage { index, .. } => Some(own.find(&index).map_or_else(absent, |found| verdict(own, &found))),
             Command::Serve { index, generation } => {
                 let volume = nodes.volumes.get_mut(key)?;
                 volume.serve(volume.find(&index).expect("it was told to serve what it lacks"), generation);
                 Some(Reply::Done)
             }
+            Command::Check => Some(verdict(own, own.index.as_deref().unwrap_or_default())),
             Command::Reserve(_) => None,
             blob => last.replace(blob).and(None),
         }
@@ -113,7 +117,11 @@ impl Tunnels for Cluster {
                     Access::version_of(str::from_utf8(&BASE64_STANDARD.decode(text(&secret, "data rules"))?)?);
                 return Ok(format!("{version} {version}\n").into());
             }
-            let index = self.state().nodes.volumes.get(&key).context("it does not listen")?.index.clone();
+            let volume = self.state().nodes.volumes.get(&key).context("it does not listen")?.clone();
+            if path == DAMAGE_PATH {
+                return Ok(volume.damage().into());
+            }
+            let index = volume.index;
             Ok(index.unwrap_or(ociseed_registry::manifest::write_index(&[])).into())
         })
     }
