@@ -111,6 +111,6 @@ fn a_chart_runs_from_a_seed_with_no_mirror() {
     for node in ["node1", "node2"] {
         cluster.on(node, "! ls /etc/containerd/certs.d/*").ok();
     }
-    cluster.kubectl("-n site delete deployment/app pod/migration").ok();
+    cluster.kubectl("-n site delete deployment/app pod/migration secret/sh.helm.release.v1.app.v1").ok();
     cluster.down_to(&before, Some("ociseed"), "");
 }

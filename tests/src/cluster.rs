@@ -267,7 +267,7 @@ impl Testbed {
             let folder = format!("{FOLDERS}/{namespace}_seed");
             self.on(
                 pod["spec"]["nodeName"].as_str().unwrap(),
-                &format!("mv {folder} $(mktemp -d -p /var/lib/kubelet); mkdir {folder}"),
+                &format!("[ -e {folder} ] || exit 0; mv {folder} $(mktemp -d -p /var/lib/kubelet); mkdir {folder}"),
             )
             .ok();
             self.kubectl(&format!("-n {namespace} delete pod {}", pod["metadata"]["name"].as_str().unwrap())).ok();

@@ -246,17 +246,30 @@ fn rm_survives_every_mishap() {
 }
 
 #[test]
-fn repair_survives_every_mishap() {
-    for (flags, resource, name) in
-        [(PLAIN, "deployments", "seed"), (STREAM, "configmaps", "seed-record"), (STREAM, "nodes", "node2")]
-    {
+fn repair_of_a_deleted_object_survives_every_mishap() {
+    for (flags, resource, name) in [(PLAIN, "deployments", "seed"), (STREAM, "configmaps", "seed-record")] {
         let damaged = async {
-            let cluster = Cluster::of(3);
-            Run::new(&cluster, flags).up(images("old")).await.unwrap();
+            let cluster = seeded(flags).await;
             cluster.delete(resource, name);
-            cluster.state().nodes.volumes.retain(|node, _| node != name);
             cluster
         };
         survives_every_mishap(damaged, Job::Repair);
     }
+}
+
+#[test]
+fn repair_after_a_lost_node_survives_every_mishap() {
+    let damaged = async {
+        let cluster = Cluster::of(3);
+        Run::new(&cluster, STREAM).up(images("old")).await.unwrap();
+        cluster.delete("nodes", "node2");
+        // It takes its pods and its disk along.
+        let pods = cluster.state().store.all("pods");
+        pods.iter()
+            .filter(|pod| pod["spec"]["nodeName"] == "node2")
+            .for_each(|pod| cluster.state().store.remove("pods", pod));
+        cluster.state().nodes.volumes.remove("node2");
+        cluster
+    };
+    survives_every_mishap(damaged, Job::Repair);
 }

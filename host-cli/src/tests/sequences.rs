@@ -227,9 +227,13 @@ fn holds_after_each(flags: Flags, steps: &[Step]) {
 }
 
 fn holds_for_random_sequences(flags: Flags, cases: u32) {
-    let config = Config { cases, failure_persistence: None, max_shrink_iters: 40, ..Config::default() };
+    let config = Config { cases, failure_persistence: None, max_shrink_iters: 12, ..Config::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
-    runner.run(&prop::collection::vec(step(), 1..9), |steps| Ok(holds_after_each(flags, &steps))).unwrap();
+    let check = |steps: Vec<_>| {
+        holds_after_each(flags, &steps);
+        Ok(())
+    };
+    runner.run(&prop::collection::vec(step(), 1..9), check).unwrap();
 }
 
 #[test]

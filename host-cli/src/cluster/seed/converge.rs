@@ -113,7 +113,8 @@ impl<'a> Converge<'a> {
     /// Moves the pulls from the `old` seed's pods to those of `revision`.
     pub async fn take_over(&self, spec: &mut SeedSpec, revision: &str, old: &SeedSpec) -> Result<()> {
         // The old relays may have no password, or a NodePort is about to go. New relays work with either seed.
-        if spec.upstreams() == old.upstreams()
+        let is_same_service = !spec.is_pinned() && !old.is_pinned() && spec.service_ip.is_some();
+        if (is_same_service || spec.upstreams() == old.upstreams())
             && (old.admission.is_none() || (old.exposure == Exposure::NodePort && self.inputs.facts.has_no_quota))
         {
             self.relays(spec).await?;

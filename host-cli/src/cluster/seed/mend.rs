@@ -20,7 +20,8 @@ pub async fn mend(session: &Session, inputs: &Inputs, spec: &SeedSpec, revision:
     if old.spec.via != Via::Stream {
         return if is_repair { check_unpacked(session, old, &pods).await } else { Ok(()) };
     }
-    if !is_repair && !(inputs.options.continues() && old.revision != revision) {
+    let changes_it = inputs.options.continues() && old.revision != revision;
+    if !is_repair && !changes_it {
         return Ok(());
     }
     if stream::mend(session, &old.spec, &pods, is_repair).await? || inputs.options.has_sources() {

@@ -81,6 +81,16 @@ fn act(store: &mut Store, verb: &str, target: &Target, mut object: Value) -> (u1
             .as_ref()
             .map_or(json!(format!("10.0.0.{}", store.service_number)), |live| live["spec"]["clusterIP"].clone());
     }
+    if verb == "apply" {
+        // Of all that an apply comes to own, only the labels are ever looked up.
+        let labels = object["metadata"]["labels"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, _)| (format!("f:{key}"), json!({})));
+        let owned = json!({"f:metadata": {"f:labels": Value::from_iter(labels)}});
+        object["metadata"]["managedFields"] = json!([{"manager": "ociseed", "operation": "Apply", "fieldsV1": owned}]);
+    }
     match (verb, live) {
         ("POST", _) if resource.starts_with("selfsubject") => {
             let rules = json!([{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]}]);

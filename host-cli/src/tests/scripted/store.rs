@@ -89,10 +89,16 @@ impl Store {
             }
             let (metadata, mut spec) = (&object["metadata"], object["spec"].clone());
             spec.pointer_mut("/claimRef/uid").map(Value::take);
+            // A claim that the StatefulSet has made again has other labels than ours, and is as good.
+            let labels = if resource == "persistentvolumeclaims" {
+                &metadata["labels"]["app.kubernetes.io/instance"]
+            } else {
+                &metadata["labels"]
+            };
             (
                 format!("{resource}/{name}"),
                 json!([
-                    metadata["labels"],
+                    labels,
                     metadata["annotations"],
                     spec,
                     object["data"].as_object().filter(|_| resource != "secrets")
