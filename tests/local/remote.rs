@@ -17,7 +17,7 @@ use std::fs;
 pub fn all() -> Vec<Trial> {
     tests![[Tools("docker-registry openssl socat crane oras")] =>
         a_round_trip_keeps_digests_and_referrers, passwords_come_from_docker_and_podman, a_token_service_is_asked,
-        faults_are_retried_and_downloads_resume, an_index_that_lacks_children_is_reduced, referrers_come_from_the_api_too,
+        faults_are_retried_and_downloads_resume, a_broken_upload_ends_without_chunks_where_none_are_taken, an_index_that_lacks_children_is_reduced, referrers_come_from_the_api_too,
         a_self_signed_certificate_is_its_own_authority, a_machine_needs_no_authorities_of_its_own,
         a_proxy_is_used_for_all_but_loopback, client_certificates_come_from_flags_and_certs_d]
 }
@@ -94,6 +94,9 @@ fn passwords_come_from_docker_and_podman() {
         ("REGISTRY_AUTH_FILE=b/auth", "b/auth", json!({"auths": {address: {"auth": BASIC_AUTH}}})),
         ("DOCKER_CONFIG=c", "c/config.json", json!({"credHelpers": {address: "test"}})),
         ("DOCKER_CONFIG=d", "d/config.json", json!({"auths": {address: {}}, "credsStore": "test"})),
+        ("DOCKER_CONFIG=e", "e/config.json", json!({"auths": {address: {"auth": ""}}, "credsStore": "test"})),
+        // The file's own password is stale.
+        ("DOCKER_CONFIG=f", "f/config.json", json!({"auths": {address: {"auth": "YTpi"}}, "credsStore": "test"})),
     ] {
         layout
             .shell(&format!(
@@ -199,6 +202,20 @@ fn faults_are_retried_and_downloads_resume() {
     layout
         .shell(&format!("$OCISEED push layout --to {}/corrupt --plain-http", registry.address))
         .fails(&[digest(&layer), "does not match"]);
+}
+
+fn a_broken_upload_ends_without_chunks_where_none_are_taken() {
+    let ((layout, image), registry) = (Layout::of_data(APP, 3 << 20), DockerRegistry::plain());
+    let (proxy, mut breaks) = (Proxy::to(&registry.address), 0..2);
+    proxy.set(move |request| match request.method.as_str() {
+        "PATCH" => Verdict::Status(405),
+        _ if request.body.len() > 3 << 20 && breaks.next().is_some() => Verdict::Drop,
+        _ => Verdict::Pass,
+    });
+    layout.shell(&format!("$OCISEED push layout --to {} --plain-http", proxy.address)).ok();
+    assert_eq!(proxy.count(|request| request.method == "PATCH"), 1);
+    let name = format!("{}/{APP}", registry.address);
+    assert_eq!(listed(&layout, &format!("docker://{name} --plain-http")), [entry(&name, &image)]);
 }
 
 fn an_index_that_lacks_children_is_reduced() {

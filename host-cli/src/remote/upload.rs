@@ -29,7 +29,7 @@ pub async fn mount(to: &Remote, digest: &Digest, from: &Remote) -> bool {
 
 pub async fn upload(to: &Remote, blob: &Blob) -> Result<()> {
     let upload = Upload { to, blob, shown: Arc::default(), unreadable: Arc::default() };
-    let (mut limit, mut breaks) = (u64::MAX, 0);
+    let (mut limit, mut breaks, mut takes_chunks) = (u64::MAX, 0, true);
     let attempt = async || loop {
         let body = blob.size().min(limit).min(to.host.largest_body.load(Relaxed));
         let failure = match upload.session(body).await {
@@ -42,8 +42,12 @@ pub async fn upload(to: &Remote, blob: &Blob) -> Result<()> {
         breaks += usize::from(matches!(failure, Failure::Broken(_)));
         match CHUNK_BYTES.into_iter().find(|smaller| *smaller < body) {
             Some(smaller) if failure.status() == Some(413) => drop(to.host.largest_body.fetch_min(smaller, Relaxed)),
+            // Chunks were only a guess, and some registries take none.
+            _ if body == limit && failure.is_no() && !matches!(failure.status(), Some(401 | 413 | 416)) => {
+                (limit, takes_chunks) = (u64::MAX, false);
+            }
             // A proxy may hang up on a large body before we can read its 413.
-            Some(smaller) if breaks > 1 && matches!(failure, Failure::Broken(_)) => limit = smaller,
+            Some(smaller) if takes_chunks && breaks > 1 && matches!(failure, Failure::Broken(_)) => limit = smaller,
             // The registry has lost track of the session.
             _ if failure.status() == Some(416) => {
                 return Err(Failure::Broken(failure.explained(&to.host.name).message));

@@ -71,8 +71,23 @@ impl Credentials {
     }
 }
 
-/// Blocks while a credential helper runs.
+/// Blocks while a credential helper runs. As Docker does, it asks the store before the file's own entries, which may be stale.
 fn look_up(content: &[u8], key: &str) -> Found {
+    let Ok(Value::Object(mut file)) = serde_json::from_slice(content) else { return ask(content, key) };
+    for entry in file.get_mut("auths").and_then(Value::as_object_mut).into_iter().flat_map(|own| own.values_mut()) {
+        entry.as_object_mut().into_iter().for_each(|own| own.retain(|_, value| value != ""));
+    }
+    let without = |name: &str| {
+        Value::from_iter(file.clone().into_iter().filter(|(own, value)| own != name && value != "")).to_string()
+    };
+    let stored = ask(without("auths").as_bytes(), key);
+    if matches!(stored, Ok(Some(_))) || file.get("credHelpers").is_some_and(|own| own.get(key).is_some()) {
+        return stored;
+    }
+    ask(without("credsStore").as_bytes(), key).and_then(|own| own.map_or(stored, |own| Ok(Some(own))))
+}
+
+fn ask(content: &[u8], key: &str) -> Found {
     match get_credential_from_reader(content, key) {
         Ok(DockerCredential::UsernamePassword(user, secret)) => Ok(Some(Password::Plain { user, secret })),
         Ok(DockerCredential::IdentityToken(token)) => Ok(Some(Password::IdentityToken(token))),
