@@ -5,7 +5,7 @@ use super::argument::STANDARD_INPUT;
 use super::listing::Listing;
 use super::parts::{self, Parts, Series};
 use super::tree::{Child, Tree};
-use super::{formats, limits};
+use super::{beside, formats, limits};
 use crate::events::Events;
 use crate::extent::Extent;
 use crate::problem::Problem;
@@ -134,7 +134,8 @@ impl<'a> Search<'a> {
                 .hint("use `docker save IMAGE`, which keeps the image's config and layers"),
             _ if let Some(escape) = escape => bail!("{}: {escape} leaves the archive", located()),
             Ok(Some(listing)) => {
-                self.listings.push(Listing { path: namesake.into(), ..listing });
+                let named_by_path = beside::name_in_path(&tree.path);
+                self.listings.push(Listing { path: namesake.into(), named_by_path, ..listing });
                 return Ok(());
             }
             Ok(None) | Err(_) if is_unterminated => bail!("{}: the archive is truncated; copy it again", located()),
@@ -147,6 +148,7 @@ impl<'a> Search<'a> {
             }
             Ok(None) => {
                 self.children(tree, namesake, depth)?;
+                beside::name_by_lock(tree, &mut self.listings, found_before)?;
                 Problem::new("it has no index.json, manifest.json or seed.json, and no archive of images")
                     .hint(WHAT_IS_TAKEN)
             }

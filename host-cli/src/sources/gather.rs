@@ -76,6 +76,20 @@ impl<'a> Gatherer<'a> {
 
     fn manifest(&mut self, descriptor: &Descriptor, depth: usize) -> Result<Presence> {
         ensure!(depth <= limits::INDEX_DEPTH, "indexes are nested deeper than the limit of {}", limits::INDEX_DEPTH);
+        if let Some(blob) =
+            self.finder.find(&descriptor.digest)?.filter(|own| depth > 0 && own.size() != descriptor.size)
+            && blob.read(MANIFEST_BYTES).is_ok()
+        {
+            let Descriptor { digest, size, .. } = descriptor;
+            bail!(
+                Problem::new(format!(
+                    "its publisher's index is wrong: it gives {size} bytes for the manifest {digest}, which has {}",
+                    blob.size()
+                ))
+                .hint("the copy is whole, but containerd refuses such an index; have the publisher mend it")
+                .hint(format!("until then, take that platform alone, as docker://NAME:TAG@{digest}"))
+            );
+        }
         let Some(blob) = self.find(descriptor)? else { return Ok(Presence::Absent) };
         // An absent child is looked at again when it is listed as an image of its own, where that is an error.
         if let Some(presence) = self.seen.get(&blob.digest).filter(|seen| depth > 0 || **seen != Presence::Absent) {

@@ -10,7 +10,10 @@ pub fn parse(bytes: &[u8], label: &str, failures: &mut Failures) -> Result<Vec<S
     let (text, mut references) = (lines::decode(bytes), Vec::new());
     anyhow::ensure!(lines::of(&text).next().is_some(), "it lists no images");
     // Each of its "lines" would be reported.
-    anyhow::ensure!(!text.contains('\0'), "it is not text; give an archive as a SOURCE");
+    anyhow::ensure!(
+        !text.contains('\0'),
+        "it is not text: UTF-16 needs its byte-order mark, and an archive is a SOURCE"
+    );
     for (number, line) in lines::of(&text) {
         let reference = line.strip_prefix("docker://").or(line.strip_prefix("oci://")).unwrap_or(line);
         let name = ImageName::full(reference).with_context(|| format!("{label}: line {number}"));
@@ -35,7 +38,6 @@ mod tests {
             with_mark.clone().into(),
             utf16(&with_mark, u16::to_le_bytes),
             utf16(&with_mark, u16::to_be_bytes),
-            utf16(LIST, u16::to_le_bytes),
             latin1,
         ] {
             assert_eq!(
@@ -43,6 +45,8 @@ mod tests {
                 ["nginx:1.27", &format!("a.io/b@sha256:{}", "0".repeat(64)), "c"]
             );
         }
+        let error = parse(&utf16(LIST, u16::to_le_bytes), "", &mut Failures::default()).unwrap_err();
+        assert!(error.to_string().contains("needs its byte-order mark"), "{error}");
     }
 
     #[test]

@@ -1,13 +1,8 @@
 //! The lines of a list, as any editor or shell may have saved it.
 
-/// The lists are ASCII, so bytes that cannot be decoded can only matter in a comment.
+/// It goes by a byte-order mark. The lists are ASCII, so bytes that cannot be decoded can only matter in a comment.
 pub fn decode(bytes: &[u8]) -> String {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).replace("\r\n", "\n"),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).replace("\r\n", "\n")
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
 }
 
 /// Those that say something, each with its number, and without comments or padding.

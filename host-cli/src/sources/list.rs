@@ -9,8 +9,8 @@ use crate::remote::PARALLEL;
 use crate::spool::Spool;
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
-use ociseed_registry::name::ImageName;
-use std::collections::BTreeSet;
+use ociseed_registry::name::{ImageName, Written};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Listed<'a> {
     /// In the order given.
@@ -60,8 +60,15 @@ pub fn all<'a>(request: &'a Request, failures: &mut Failures, events: &Events) -
     if !references.is_empty() {
         events.step(format!("Looking up {}", count(references.len(), "image")));
     }
+    let by_digest = sharing_a_tag(references.iter().map(|(_, own)| own.as_str()));
     let lookups = references.into_iter().map(async |(position, reference)| {
-        let listing = registry::list(reference, &request.registries, &request.platforms, &spool).await;
+        let listing = registry::list(
+            by_digest.get(reference.as_str()).unwrap_or(reference),
+            &request.registries,
+            &request.platforms,
+            &spool,
+        )
+        .await;
         (position, reference.clone(), listing.with_context(|| format!("docker://{reference}")).map(|own| vec![own]))
     });
     outcomes.extend(runtime.block_on(stream::iter(lookups).buffer_unordered(PARALLEL).collect::<Vec<_>>()));
@@ -73,4 +80,33 @@ pub fn all<'a>(request: &'a Request, failures: &mut Failures, events: &Events) -
         listings.extend(found.filter_map(|listing| Some((listing, request.sources.get(position)?))));
     }
     Ok(Listed { listings, passed_over })
+}
+
+/// Where one tag is pinned to several digests, or also named alone, a payload can give the tag to only one image. The pinned
+/// references then go by their digests, which is how a kubelet pulls them. Gives each of those in its new form.
+fn sharing_a_tag<'a>(references: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, String> {
+    let mut claims = BTreeMap::<_, BTreeMap<_, Vec<&str>>>::new();
+    for (reference, name, written) in
+        references.filter_map(|own| Some((own, ImageName::full(own).ok()?, Written::parse(own).ok()?)))
+    {
+        claims.entry(name).or_default().entry(written.digest).or_default().push(reference);
+    }
+    let shared = claims.into_iter().filter(|(_, digests)| digests.len() > 1);
+    let pinned = shared.flat_map(|(name, digests)| {
+        digests.into_iter().filter_map(move |(digest, all)| Some((format!("{}@{}", name.repository, digest?), all)))
+    });
+    pinned.flat_map(|(new, all)| all.into_iter().map(move |own| (own, new.clone()))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_with_several_digests_is_fetched_by_them() {
+        let digest = format!("sha256:{}", "1".repeat(64));
+        let [shared, alone] = ["a", "b"].map(|name| format!("r.io/{name}:1@{digest}"));
+        let changed = sharing_a_tag(["r.io/a:1", &shared, &alone, &alone].into_iter());
+        assert_eq!(Vec::from_iter(changed), [(shared.as_str(), format!("r.io/a@{digest}"))]);
+    }
 }

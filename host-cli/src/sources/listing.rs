@@ -32,6 +32,8 @@ pub struct Root {
 pub struct Listing {
     /// The file or folder that unnamed images are called after.
     pub path: PathBuf,
+    /// The name that its folder's path spells, and whether that has a host.
+    pub named_by_path: Option<(ImageName, bool)>,
     pub roots: Vec<Root>,
     pub blobs: BlobFinder,
     /// The checksum, if this is a packed payload.

@@ -5,6 +5,7 @@
 
 mod archive;
 mod argument;
+mod beside;
 pub mod checksums;
 mod choice;
 mod discover;
@@ -91,7 +92,12 @@ pub fn open(request: &Request, events: &Events) -> Result<Opened> {
         let roots = gather_listing(listing, &request.platforms, &mut content, &mut unwanted, events)
             .and_then(|roots| selection::apply(roots, source, &content));
         let roots = failures.note(path.trim_start_matches("docker://"), roots.context(path.clone()));
-        groups.extend(roots.map(|roots| Group { path: listing.path.clone(), name: source.name.clone(), roots }));
+        groups.extend(roots.map(|roots| Group {
+            path: listing.path.clone(),
+            name: source.name.clone(),
+            named_by_path: listing.named_by_path.clone(),
+            roots,
+        }));
     }
     match request.keeps_going && !groups.is_empty() {
         true => events.left_out(failures),

@@ -21,6 +21,8 @@ pub struct Group {
     pub path: PathBuf,
     /// From `NAME=SOURCE`.
     pub name: Option<Fallback>,
+    /// The name that its folder's path spells, and whether that has a host.
+    pub named_by_path: Option<(ImageName, bool)>,
     pub roots: Vec<Root>,
 }
 
@@ -105,6 +107,7 @@ impl Names<'_> {
         let origin = group.path.display().to_string();
         let repository = match &group.name {
             Some(name) => name.repository.clone(),
+            None if let Some((name, _)) = &group.named_by_path => name.repository.clone(),
             None => {
                 legal_repository(&group.path).with_context(|| format!("{origin} gives no name; use NAME=SOURCE"))?
             }
@@ -125,7 +128,14 @@ impl Names<'_> {
             }
         }
 
-        let default = Reference::Tag(chosen_tag.clone().unwrap_or(Tag::latest()));
+        let in_path = group.named_by_path.as_ref().filter(|_| group.name.is_none());
+        let default = in_path
+            .map_or(Reference::Tag(chosen_tag.clone().unwrap_or(Tag::latest())), |(name, _)| name.reference.clone());
+        let uses_it = !unnamed.is_empty()
+            || roots.iter().any(|root| matches!(root.name, GivenName::Reference(Reference::Tag(_))));
+        if uses_it && group.name.is_none() && !in_path.is_some_and(|(_, has_host)| *has_host) {
+            self.events.warning(format!("{origin} does not say what its image is called, so the name {repository} is made up; NAME=SOURCE gives another"));
+        }
         let is_taken = tagged.iter().any(|root| root.name == GivenName::Reference(default.clone()));
         match (&unnamed[..], &tagged[..]) {
             ([only], _) if !is_taken => self.add(here(default), None, only, &origin)?,
