@@ -22,7 +22,7 @@ pub fn all() -> Vec<Trial> {
 }
 
 /// The chart's two images, the second for two platforms, in a folder that also has the chart.
-fn site() -> (Layout, Value, Value) {
+pub fn site() -> (Layout, Value, Value) {
     let (mut layout, app) = Layout::of_data(APP, 100);
     let migration = layout.index(&["amd64", "arm64"].map(|arch| layout.data_image(arch, 1, 100)).each_ref());
     layout.name(&migration, MIGRATION);
@@ -30,20 +30,20 @@ fn site() -> (Layout, Value, Value) {
     (layout, app, migration)
 }
 
-fn write(layout: &Layout, path: &str, text: &str) {
+pub fn write(layout: &Layout, path: &str, text: &str) {
     let path = layout.folder().join(path);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, text).unwrap();
 }
 
-fn pod(name: &str, image: &str) -> String {
+pub fn pod(name: &str, image: &str) -> String {
     format!(
         "apiVersion: v1\nkind: Pod\nmetadata: {{name: {name}}}\nspec:\n  containers:\n  - name: c\n    image: {image}\n"
     )
 }
 
 /// helm keeps its plugins and its cache in the scratch folder, and finds ociseed on the path.
-fn with_helm(layout: &Layout, script: &str) -> Command {
+pub fn with_helm(layout: &Layout, script: &str) -> Command {
     let setting = "export HELM_{DATA,CACHE,CONFIG}_HOME=$PWD/helm PATH=$(dirname $OCISEED):$PATH";
     layout.shell(&format!("{setting}; {script}"))
 }
@@ -98,6 +98,15 @@ fn charts_and_kustomizations_are_rendered() {
     assert_eq!(changed["images"][1]["found"][0]["template"], "app/templates/migration.yaml");
     images("chart --values absent.yaml").fails(&["chart: helm cannot render it", "absent.yaml"]);
     images("chart/templates").fails(&["give the folder that has the Chart.yaml"]);
+
+    layout.shell("cp -r chart other").ok();
+    images("chart other --set image.tag=2").outcome().exits(2).says(&["say which one", "chart:FILE"]);
+    images("chart --set chrat:image.tag=2").outcome().exits(2).says(&["no such chart", "chart"]);
+    assert_eq!(
+        images("chart ./other/ --set other:image.tag=2 -f chart:site.yaml").ok().stdout,
+        format!("{APP}\nexample.com/team/app:2\n{MIGRATION}\n")
+    );
+    assert_eq!(images("chart other --set '*:image.tag=2'").ok().stdout, "example.com/team/app:2\n");
 
     write(&layout, "overlay/pod.yaml", &pod("web", "nginx"));
     write(&layout, "overlay/kustomization.yaml", "resources: [pod.yaml]\nimages: [{name: nginx, newTag: '1.27'}]");
@@ -184,6 +193,11 @@ fn pin_adds_the_digests_of_a_source() {
 
     write(&layout, "b.yaml", &pod("b", "nginx"));
     assert_eq!(layout.shell(&format!("{pin} a.yaml b.yaml")).fails(&["nginx:latest (b.yaml:7, Pod b)"]).stdout, "");
+    write(&layout, "c.yaml", "a: {repository: example.com/team, image: app, version: '0.9'}");
+    layout.shell(&format!("{pin} c.yaml")).fails(&["but there is 1", "--no-pin"]);
+    assert!(
+        layout.shell(&format!("{pin} c.yaml --no-pin '*/app'")).ok().stdout.contains("repository: 127.0.0.1:30050/")
+    );
     assert_eq!(layout.shell(&format!("{pin} b.yaml --exclude '*/nginx'")).ok().stdout, pod("b", "nginx"));
 }
 

@@ -1,5 +1,6 @@
 //! End-to-end tests that need no Kubernetes.
 
+mod agreement;
 mod arguments;
 mod bad_sources;
 mod charts;
@@ -8,6 +9,7 @@ mod clients;
 mod damage;
 mod deltas;
 mod endurance;
+mod gitops;
 mod injector;
 mod kubeconfigs;
 mod lists;
@@ -35,6 +37,8 @@ fn main() -> std::process::ExitCode {
         charts::all(),
         signatures::all(),
         damage::all(),
+        agreement::all(),
+        gitops::all(),
         deltas::all(),
         remote::all(),
         quirks::all(),

@@ -97,6 +97,19 @@ impl Cache {
         }
     }
 
+    /// Keeps a small file that is later asked for by `key`, and not by its digest.
+    pub fn write_as(&self, key: &str, bytes: &[u8]) {
+        let digest = Digest::of(bytes);
+        self.write(&digest, bytes);
+        self.write(&Digest::of(key.as_bytes()), digest.as_str().as_bytes());
+    }
+
+    pub fn read_as(&self, key: &str, limit: u64) -> Option<Vec<u8>> {
+        let mut digest = String::new();
+        open_as_used(&self.path(&Digest::of(key.as_bytes())))?.take(256).read_to_string(&mut digest).ok()?;
+        self.read(&digest.parse().ok()?, limit)
+    }
+
     /// Waits while another run downloads the same blob.
     pub async fn entry(&self, digest: &Digest, size: u64) -> Result<Entry> {
         let (whole, path) = (self.path(digest), self.path(digest).with_extension("partial"));

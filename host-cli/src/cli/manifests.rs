@@ -5,6 +5,7 @@ use super::shared::{ChartValues, Patterns, RegistryAccess};
 use crate::cluster::model::DEFAULT_PORT;
 use crate::manifests::Address;
 use clap::Args;
+use glob::Pattern;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -15,6 +16,8 @@ pub struct ImagesOf {
     pub paths: Vec<PathBuf>,
     #[command(flatten)]
     pub patterns: Patterns,
+    #[command(flatten)]
+    pub access: RegistryAccess,
     #[command(flatten)]
     pub chart: ChartValues,
 }
@@ -30,6 +33,15 @@ pub struct Rewrite {
     /// Add the digests that this has for the images, and fail if it lacks one
     #[arg(long, value_name = "SOURCE")]
     pub pin: Vec<OsString>,
+    /// Rewrite the images whose full name matches, but add no digest to them
+    #[arg(long, value_name = "GLOB", value_parser = Pattern::new)]
+    pub no_pin: Vec<Pattern>,
+    /// Leave each image's own host out of its new name, as `push --strip-host` does
+    #[arg(long, conflicts_with = "flatten")]
+    pub strip_host: bool,
+    /// Keep only the last part of each image's name, as `push --flatten` does
+    #[arg(long)]
+    pub flatten: bool,
     #[command(flatten)]
     pub patterns: Patterns,
     #[command(flatten)]

@@ -10,7 +10,7 @@ mod values;
 pub use bootstrap::Bootstrap;
 pub use cluster::{Add, Down, Load, Login, Prune, Removal, Render, Repair, Rm, Status, Up, seed_source};
 pub use manifests::{HelmPlugin, ImagesOf, Rewrite};
-pub use shared::{InjectorFiles, Output, OutputFormat, RegistryAccess, Sources, parse_sources, paths_in};
+pub use shared::{InjectorFiles, Output, OutputFormat, RegistryAccess, Sources, Waiver, parse_sources, paths_in};
 
 use crate::cluster::api::forward::ServiceAddress;
 use crate::injectors::Arch;

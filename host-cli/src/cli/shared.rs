@@ -67,10 +67,23 @@ pub struct Sources {
     /// Do the job for the images that can be had, list the others, and exit with 1
     #[arg(long, help_heading = "Sources")]
     pub keep_going: bool,
+    /// Go on although --manifests or --covers finds this
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', help_heading = "Sources")]
+    pub waive: Vec<Waiver>,
     #[command(flatten)]
     pub access: RegistryAccess,
     #[command(flatten)]
     pub chart: ChartValues,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Waiver {
+    /// The manifests name no image
+    NoImages,
+    /// They install a chart or a path that could not be read
+    Unread,
+    /// An image has a layer that is only a URL
+    UrlLayers,
 }
 
 #[derive(Args, Clone)]
@@ -146,14 +159,14 @@ pub fn parse_sources(arguments: &[OsString]) -> Result<Vec<Source>, WrongCall> {
 
 #[derive(Args, Clone, Default)]
 pub struct ChartValues {
-    /// A file of values for helm
-    #[arg(short = 'f', long, value_name = "FILE", help_heading = "Charts")]
+    /// A file of values for helm. With several charts, say which one it is for, or * for all
+    #[arg(short = 'f', long, value_name = "[CHART:]FILE", help_heading = "Charts")]
     values: Vec<OsString>,
     /// A value for helm
-    #[arg(long, value_name = "KEY=VALUE", help_heading = "Charts")]
+    #[arg(long, value_name = "[CHART:]KEY=VALUE", help_heading = "Charts")]
     set: Vec<OsString>,
     /// A value for helm that stays a string
-    #[arg(long, value_name = "KEY=VALUE", help_heading = "Charts")]
+    #[arg(long, value_name = "[CHART:]KEY=VALUE", help_heading = "Charts")]
     set_string: Vec<OsString>,
     /// Any other argument of `helm template`, as in --helm-arg=--kube-version=1.34
     #[arg(long, value_name = "ARGUMENT", allow_hyphen_values = true, help_heading = "Charts")]
@@ -163,9 +176,8 @@ pub struct ChartValues {
 impl ChartValues {
     pub fn values(&self) -> Values {
         let flags = [("--values", &self.values), ("--set", &self.set), ("--set-string", &self.set_string)];
-        let pairs =
-            flags.into_iter().flat_map(|(flag, all)| all.iter().flat_map(move |own| [flag.into(), own.clone()]));
-        Values(pairs.chain(self.helm_arg.iter().cloned()).collect())
+        let settings = flags.into_iter().flat_map(|(flag, all)| all.iter().map(move |own| (flag, own.as_os_str())));
+        Values::new(settings, self.helm_arg.clone())
     }
 }
 

@@ -4,7 +4,6 @@ use super::output::image_table;
 use super::{Context, manifests, open, pull_names, pulled_from};
 use crate::cli;
 use crate::images::inventory::{self, Inventory};
-use crate::images::platform::PlatformFilter;
 use crate::images::{Images, omitted};
 use crate::interrupt::Interrupted;
 use crate::problem::{Problem, WrongCall, count};
@@ -49,6 +48,9 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
         )
     })?;
 
+    if arguments.sources.manifests.is_empty() {
+        super::needs::warn_of_url_layers(&images, &context.events);
+    }
     let left_out = omissions(&images);
     let (images, sha256, chunks) = (images.summaries(), seed_file.sha256.hex(), seed_file.chunks.len());
     context.terminal.finish();
@@ -114,16 +116,14 @@ fn with_omissions(mut json: Value, omissions: Option<(usize, u64)>) -> Value {
 }
 
 pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<()> {
-    let (mut sources, mut needs) = (arguments.sources.clone(), None);
-    if !arguments.covers.is_empty() {
-        let (paths, values, choice) = (arguments.covers.clone(), sources.chart.values(), sources.patterns.choice());
-        let list = context.blocking(move |events| open::image_list(&paths, &values, &choice, events)).await?;
+    let (mut sources, covers) = (arguments.sources.clone(), !arguments.covers.is_empty());
+    if covers {
         // The platforms are then what to look for. As a filter, they would refuse a source before the list is made.
-        needs = Some((list, PlatformFilter(std::mem::take(&mut sources.platform))));
+        sources.platform.clear();
         sources.chart = if sources.manifests.is_empty() { Default::default() } else { sources.chart };
     }
     let mut images = open::listed(&sources, &arguments.login, context).await?;
-    if arguments.inventory.is_none() && needs.is_none() {
+    if arguments.inventory.is_none() && !covers {
         open::download(&mut images, &arguments.sources, context).await?;
     }
     let images = context.blocking(move |events| images.verify(events).map(|()| images)).await?;
@@ -136,7 +136,7 @@ pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<(
     if let Some(path) = &arguments.inventory {
         let text = inventory::write(&images);
         if path == Path::new("-") {
-            ensure!(needs.is_none(), WrongCall("--covers needs standard output; give --inventory a file".into()));
+            ensure!(!covers, WrongCall("--covers needs standard output; give --inventory a file".into()));
             return context.terminal.raw(text.as_bytes());
         }
         write_file(path, text.as_bytes(), 0o644).with_context(|| format!("cannot write {}", path.display()))?;
@@ -144,9 +144,9 @@ pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<(
     }
     let summaries = images.summaries();
     let json = with_omissions(json!({"size": images.size(), "images": summaries}), omissions(&images));
-    match needs {
-        Some((list, platforms)) => manifests::coverage(&list, &images, &platforms, json, context),
-        None => context.terminal.result(&json, &image_table(&summaries)),
+    match covers {
+        true => manifests::coverage(&arguments, images, json, context).await,
+        false => context.terminal.result(&json, &image_table(&summaries)),
     }
 }
 

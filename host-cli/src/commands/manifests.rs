@@ -1,19 +1,26 @@
 //! The commands that read Kubernetes manifests: `images`, `rewrite` and `inspect --covers`.
 
 use super::output::image_table;
-use super::{Context, open};
+use super::{Context, needs, open};
 use crate::cli;
+use crate::cluster::model::{DEFAULT_PORT, registry_address};
 use crate::events::Events;
 use crate::images::Images;
 use crate::images::platform::PlatformFilter;
-use crate::manifests::{self, Held, List, Plan};
-use crate::problem::{Problem, count};
-use anyhow::{Result, bail};
+use crate::manifests::{self, Charts, Held, List, Plan, Reading};
+use crate::problem::{Problem, count, refuse_for};
+use crate::remote::push::Naming;
+use crate::sources::Choice;
+use anyhow::Result;
 use serde_json::{Value, json};
 
 pub async fn images(arguments: cli::ImagesOf, context: &Context<'_>) -> Result<()> {
     let (choice, values) = (arguments.patterns.choice(), arguments.chart.values());
-    let list = context.blocking(move |events| open::image_list(&arguments.paths, &values, &choice, events)).await?;
+    let search = move |events: &Events| {
+        needs::list(&arguments.paths, &values, &Charts::new(arguments.access.options(), None, events), &choice, events)
+    };
+    let list = context.blocking(search).await?;
+    needs::gaps(&list).iter().for_each(|(_, problem)| context.events.warning(problem.to_string()));
     context.terminal.result(&json!(list), &String::from_iter(list.images.iter().map(|own| format!("{}\n", own.name))))
 }
 
@@ -24,13 +31,28 @@ pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<(
     };
     let (address, choice, values) = (arguments.registry.clone(), arguments.patterns.choice(), arguments.chart.values());
     let work = move |events: &Events| {
-        let searched = manifests::search(&arguments.paths, &values, events)?;
-        let plan =
-            Plan { address: &address, pins: pinned.as_ref().map(Held::of), is_wanted: &|name| choice.takes(name) };
-        Ok((manifests::rewrite(&searched, &plan, events)?, List::of(&searched, plan.is_wanted)))
+        let charts = Charts::new(arguments.access.options(), None, events);
+        let Reading { searched, unread } = manifests::as_written(&arguments.paths, &values, &charts, events)?;
+        let pinned_ones = Choice { only: Vec::new(), exclude: arguments.no_pin };
+        let plan = Plan {
+            address: &address,
+            naming: Naming::of(arguments.strip_host, arguments.flatten),
+            pins: pinned.as_ref().map(Held::of),
+            is_pinned: &|name| pinned_ones.takes(name),
+            is_for_a_seed: address.as_str() == registry_address(DEFAULT_PORT),
+            is_wanted: &|name| choice.takes(name),
+        };
+        Ok((manifests::rewrite(&searched, &plan, events)?, List { unread, ..List::of(&searched, plan.is_wanted) }))
     };
     let (rewritten, list) = context.blocking(work).await?;
     list.doubts("left unchanged").into_iter().for_each(|doubts| context.events.warning(doubts.to_string()));
+    if !list.unread.is_empty() {
+        let problem = Problem::new("a controller renders these, so their other images keep their original names:");
+        let problem = problem
+            .details(list.unread.iter().map(|own| own.name.clone()))
+            .hint("`up --mirror` makes those names work");
+        context.events.warning(problem.to_string());
+    }
     if !context.terminal.is_json() {
         return context.terminal.raw(&rewritten.bytes);
     }
@@ -40,17 +62,23 @@ pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<(
     context.terminal.result(&json, "")
 }
 
-/// Prints the result of `inspect --covers`. `json` is that of `inspect`.
-pub fn coverage(
-    list: &List,
-    images: &Images,
-    platforms: &PlatformFilter,
-    mut json: Value,
-    context: &Context<'_>,
-) -> Result<()> {
-    let (missing, needed) = (Held::of(images).missing(list, platforms), count(list.images.len(), "image"));
-    json["covers"] = json!({"needed": list.images.len(), "missing": missing, "doubtful": list.doubtful});
-    if missing.is_empty() {
+/// Does the rest of `inspect --covers`. `json` is that of `inspect`.
+pub async fn coverage(arguments: &cli::Inspect, images: Images, mut json: Value, context: &Context<'_>) -> Result<()> {
+    let (paths, sources) = (arguments.covers.clone(), arguments.sources.clone());
+    let search = move |events: &Events| {
+        let charts = Charts::new(sources.access.options(), Some(&images), events);
+        let list = needs::list(&paths, &sources.chart.values(), &charts, &sources.patterns.choice(), events)?;
+        Ok((list, images))
+    };
+    let ((list, images), platforms) =
+        (context.blocking(search).await?, PlatformFilter(arguments.sources.platform.clone()));
+    context.terminal.finish();
+    let (missing, needed) = (Held::of(&images).missing(&list, &platforms), count(list.images.len(), "image"));
+    json["covers"] =
+        json!({"needed": list.images.len(), "missing": missing, "doubtful": list.doubtful, "unread": list.unread});
+    let gaps = needs::gaps(&list).into_iter().chain(needs::url_layers(&list, &images, &platforms));
+    let mut problems = needs::unwaived(gaps, &arguments.sources.waive, &context.events);
+    if missing.is_empty() && problems.is_empty() {
         context.terminal.result(&json, &image_table(&images.summaries()))?;
         context.events.note(format!("The manifests need {needed}, and none is missing"));
         return Ok(());
@@ -58,10 +86,9 @@ pub fn coverage(
     context.terminal.result(&json, &String::from_iter(missing.iter().map(|image| format!("{}\n", image.name))))?;
     let lines =
         missing.iter().filter_map(|image| Some(format!("{} ({}): {}", image.name, image.found.first()?, image.reason)));
-    let problem = Problem::new(format!("the sources lack {} of the {needed} that the manifests need:", missing.len()));
-    bail!(
-        problem
-            .details(lines)
-            .hint("standard output lists them, for `ociseed pack --images FILE` on the connected side")
-    )
+    let lack = Problem::new(format!("the sources lack {} of the {needed} that the manifests need:", missing.len()))
+        .details(lines)
+        .hint("standard output lists them, for `ociseed pack --images FILE` on the connected side");
+    problems.extend((!missing.is_empty()).then_some(lack));
+    Ok(refuse_for(problems)?)
 }

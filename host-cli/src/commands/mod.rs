@@ -8,6 +8,7 @@ mod down;
 mod load;
 mod local;
 mod manifests;
+mod needs;
 mod open;
 mod output;
 mod push;

@@ -2,19 +2,21 @@
 
 use super::Context;
 use super::cluster::told;
+use super::needs;
 use crate::cli::{self, Login, RegistryAccess, Sources};
 use crate::cluster::api::Api;
 use crate::cluster::model::{Seed, SeedSpec};
 use crate::cluster::seed::{self, Export};
 use crate::events::Events;
+use crate::images::platform::PlatformFilter;
 use crate::images::{Image, Images, Summary, omitted};
-use crate::manifests::{self, List, Values};
+use crate::manifests::{Charts, List};
 use crate::pack;
-use crate::problem::{Problem, WrongCall};
+use crate::problem::{Problem, WrongCall, refuse_for};
 use crate::remote::Registries;
 use crate::signatures::{self, Key};
 use crate::sources::checksums::{self, Verdict};
-use crate::sources::{self, Choice, Location, OpenSeed, Request, Source};
+use crate::sources::{self, Location, OpenSeed, Request, Source};
 use anyhow::{Context as _, Result, bail, ensure};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::index::{self, Dialect, Entry};
@@ -85,8 +87,11 @@ pub async fn listed(sources: &Sources, login: &Login, context: &Context<'_>) -> 
 /// The same, whoever has signed them.
 pub async fn unchecked(sources: &Sources, login: &Login, context: &Context<'_>) -> Result<Images> {
     let (flags, registries) = (sources.clone(), context.registries(&sources.access));
-    let request = context.blocking(move |events| request(&flags, registries, events)).await?;
-    with_checksums(read(request, login, context).await?, &sources.expect_sha256, context).await
+    let (request, needed) = context.blocking(move |events| request(&flags, registries, events)).await?;
+    let images = with_checksums(read(request, login, context).await?, &sources.expect_sha256, context).await?;
+    let gap = needed.and_then(|list| needs::url_layers(&list, &images, &PlatformFilter(sources.platform.clone())));
+    refuse_for(needs::unwaived(gap, &sources.waive, &context.events))?;
+    Ok(images)
 }
 
 /// Refuses those of `images` that none of `keys` has signed, if there are any keys.
@@ -114,31 +119,20 @@ fn keys(paths: &[PathBuf]) -> Result<Vec<Key>> {
     Ok(keys.collect::<Result<Vec<_>>>()?.concat())
 }
 
-fn request(flags: &Sources, registries: Arc<Registries>, events: &Events) -> Result<Request> {
-    let (mut request, values) = (flags.request(registries)?, flags.chart.values());
+/// Also gives what `--manifests` need.
+fn request(flags: &Sources, registries: Arc<Registries>, events: &Events) -> Result<(Request, Option<List>)> {
+    let mut request = flags.request(registries)?;
     if flags.manifests.is_empty() {
-        ensure!(values.0.is_empty(), WrongCall("values are for a chart; give one with --manifests".into()));
-        return Ok(request);
+        ensure!(flags.chart.values().is_empty(), WrongCall("values are for a chart; give one with --manifests".into()));
+        return Ok((request, None));
     }
     // --only and --exclude apply later, to all sources alike.
-    let references = image_list(&flags.manifests, &values, &Default::default(), events)?.references();
-    request.sources.extend(references.into_iter().map(Location::Registry).map(Source::at));
+    let charts = Charts::new(flags.access.options(), None, events);
+    let list = needs::list(&flags.manifests, &flags.chart.values(), &charts, &Default::default(), events)?;
+    refuse_for(needs::unwaived(needs::gaps(&list), &flags.waive, events))?;
+    request.sources.extend(list.images.iter().map(|image| Source::at(Location::Registry(image.name.clone()))));
     ensure!(!request.sources.is_empty(), "--manifests: there is no image to fetch");
-    Ok(request)
-}
-
-/// The images that manifests name. Blocks, and the doubts go to standard error.
-pub fn image_list(paths: &[PathBuf], values: &Values, choice: &Choice, events: &Events) -> Result<List> {
-    let searched = manifests::search(paths, values, events)?;
-    manifests::require_objects(&searched)?;
-    let list = List::of(&searched, |name| choice.takes(name));
-    if let Some(doubts) = list.doubts("left out") {
-        events.warning(doubts.hint("`pack` takes an image of these as docker://NAME, beside --manifests").to_string());
-    }
-    if list.images.is_empty() {
-        events.warning("the manifests name no image");
-    }
-    Ok(list)
+    Ok((request, Some(list)))
 }
 
 async fn with_checksums(opened: sources::Opened, expected: &[Digest], context: &Context<'_>) -> Result<Images> {

@@ -3,7 +3,7 @@
 use super::{Context, open, pull_names};
 use crate::cli;
 use crate::cluster::api::forward::Forward;
-use crate::problem::WrongCall;
+use crate::problem::{Problem, WrongCall};
 use crate::remote::Address;
 use crate::remote::push::{self, Naming};
 use anyhow::Result;
@@ -19,15 +19,18 @@ pub async fn push(arguments: cli::Push, context: &Context<'_>) -> Result<()> {
         tunnel = Some(forward.local.into());
     }
     let to = to.ok_or(WrongCall("push needs --to or --to-service".into()))?;
-    let naming = match (arguments.flatten, arguments.strip_host) {
-        (true, _) => Naming::LastPart,
-        (false, true) => Naming::WithoutHost,
-        (false, false) => Naming::Full,
-    };
+    let naming = Naming::of(arguments.strip_host, arguments.flatten);
     let registry = context.registries(&arguments.sources.access).destination(&to.host, tunnel)?;
     let mut images = open::listed(&arguments.sources, &arguments.access, context).await?;
     push::check_names(&images, &to, naming)?;
     open::download(&mut images, &arguments.sources, context).await?;
     let pushed = context.interrupt.unless(push::push(&images, &to, naming, &registry, &context.events)).await?;
-    context.terminal.result(&json!({"registry": to.host, "images": pushed}), &pull_names(&pushed))
+    context.terminal.result(&json!({"registry": to.host, "images": pushed}), &pull_names(&pushed))?;
+    let lost =
+        pushed.iter().filter(|own| own.name.split_once('@').is_some_and(|(_, digest)| digest != own.digest.as_str()));
+    let problem =
+        Problem::new("these are named by a digest that the registry does not take, so those names do not work there:")
+            .details(lost.map(|own| own.name.clone()))
+            .hint("pack them again with all their platforms, or use the names that were printed");
+    if problem.details.is_empty() { Ok(()) } else { Err(problem.into()) }
 }

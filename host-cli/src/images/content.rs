@@ -1,6 +1,7 @@
 //! The blobs of all sources, each once, and what the manifests among them say.
 
 use super::Blob;
+use super::platform::PlatformFilter;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::{Descriptor, Manifest, Platform};
 use std::collections::{BTreeMap, BTreeSet};
@@ -51,6 +52,24 @@ impl Content {
             }
         }
         reached
+    }
+
+    /// The URL of a layer that this manifest lists, and that is not here.
+    pub fn own_url_layer(&self, manifest: &Digest) -> Option<&str> {
+        let mut layers = self.manifests.get(manifest)?.layers().iter();
+        layers.find(|layer| !self.blobs.contains_key(&layer.digest))?.urls.as_ref()?.first().map(String::as_str)
+    }
+
+    /// The same for the image `root` on any of `wanted`. With none wanted, Windows counts only if it has nothing else.
+    pub fn url_layer(&self, root: &Digest, wanted: &PlatformFilter) -> Option<&str> {
+        let reached = self.reach(root);
+        let has_linux = reached.iter().filter_map(|own| self.platforms.get(own)).any(|own| own.os != "windows");
+        let is_needed =
+            |own: &Platform| if wanted.0.is_empty() { own.os != "windows" || !has_linux } else { wanted.keeps(own) };
+        reached
+            .iter()
+            .filter(|own| self.platforms.get(own).is_none_or(is_needed))
+            .find_map(|own| self.own_url_layer(own))
     }
 
     pub fn subject_of(&self, digest: &Digest) -> Option<&Digest> {

@@ -1,13 +1,16 @@
 //! Whether sources hold the images that manifests need.
 
-use super::list::{List, Location};
+use super::list::{List, Location, Needed};
 use super::name::Name;
-use crate::images::Images;
 use crate::images::platform::{self, PlatformFilter};
+use crate::images::{Images, edit};
+use crate::remote::push::Naming;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::Reference;
 use serde::Serialize;
 use std::collections::BTreeMap;
+
+const TAGS_SHOWN: usize = 5;
 
 /// What a seed made of these images would answer to.
 pub struct Held<'a> {
@@ -42,6 +45,57 @@ impl<'a> Held<'a> {
         self.manifests.get(&(repository, reference)).cloned()
     }
 
+    /// The served repository that `push` puts at `path`.
+    pub fn served_as<'p>(&'p self, naming: Naming, path: &'p str) -> &'p str {
+        let mut repositories =
+            self.images.named.iter().map(|image| &image.name.repository).filter(|_| !matches!(naming, Naming::Full));
+        repositories.find(|own| naming.path(own) == path).map_or(path, |own| own.served())
+    }
+
+    /// Says that the sources lack `name`, and what they have in its place.
+    pub fn absence(&self, repository: &str, name: &Name) -> String {
+        if let Some(other) =
+            self.digest(repository, &Name { digest: None, ..name.clone() }).filter(|_| name.tag.is_some())
+        {
+            return format!("the sources have that tag as {other}");
+        }
+        let own = self
+            .images
+            .named
+            .iter()
+            .filter(|image| image.name.repository.served() == repository && edit::signed_digest(image).is_none());
+        let mut tags = Vec::from_iter(own.map(|image| image.name.reference.as_str()));
+        // An operator may add a suffix to the tag, such as the name of the node's system.
+        tags.sort_by_key(|own| !name.tag.as_ref().is_some_and(|tag| own.starts_with(tag.as_str())));
+        tags.truncate(TAGS_SHOWN);
+        if tags.is_empty() {
+            "no source has it".into()
+        } else {
+            format!("no source has it, but there is {}", tags.join(", "))
+        }
+    }
+
+    /// The digest by which any registry serves this image after a `push`, if that is known. An index that lacks children may get a
+    /// new one there, but each child keeps its own.
+    pub fn lasting(&self, digest: &Digest) -> Option<Digest> {
+        let (content, reached) = (&self.images.content, self.images.content.reach(digest));
+        let mut children = reached.iter().filter_map(|own| content.manifests.get(own)).flat_map(|own| own.children());
+        match Vec::from_iter(reached.iter().filter(|own| content.platforms.contains_key(own)))[..] {
+            _ if children.all(|child| reached.contains(&child.digest)) => Some(digest.clone()),
+            [only] => Some(only.clone()),
+            _ => None,
+        }
+    }
+
+    /// The images of `list` that a node could pull only if it reached a layer's URL, each with that URL.
+    pub fn with_url_layers(&self, list: &List, platforms: &PlatformFilter) -> Vec<String> {
+        let line = |image: &Needed| {
+            let digest = self.digest(image.parsed.repository.served(), &image.parsed)?;
+            Some(format!("{}: {}", image.name, self.images.content.url_layer(&digest, platforms)?))
+        };
+        list.images.iter().filter_map(line).collect()
+    }
+
     pub fn missing<'l>(&self, list: &'l List, platforms: &PlatformFilter) -> Vec<Missing<'l>> {
         let lacks = list.images.iter().filter_map(|image| Some((image, self.lack(&image.parsed, platforms)?)));
         lacks.map(|(image, reason)| Missing { name: &image.name, reason, found: &image.found }).collect()
@@ -52,10 +106,7 @@ impl<'a> Held<'a> {
         let names_seed = name.repository.host().is_some_and(|host| host.starts_with("127.0.0.1:"));
         let (full, below_seed) = (name.repository.served(), names_seed.then(|| name.repository.path()));
         let Some(digest) = [full].into_iter().chain(below_seed).find_map(|own| self.digest(own, name)) else {
-            let other = self.digest(full, &Name { digest: None, ..name.clone() }).filter(|_| name.tag.is_some());
-            return Some(
-                other.map_or("no source has it".into(), |other| format!("the sources have that tag as {other}")),
-            );
+            return Some(self.absence(full, name));
         };
         let content = &self.images.content;
         let reached = content.reach(&digest);

@@ -1,18 +1,16 @@
-//! Reads what a PATH stands for: a file, a folder, a chart, a kustomization or standard input.
+//! What a PATH stands for: files, charts, kustomizations or standard input.
 
 use super::limits;
-use super::render::{self, Values};
 use crate::events::Events;
 use crate::problem::{Problem, WrongCall};
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
-const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+pub const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 pub struct Input {
     /// The file, or the chart or kustomization that it was rendered from.
@@ -32,44 +30,44 @@ impl Input {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub enum Kind {
     StandardInput,
     File,
     Chart,
     Kustomization,
 }
 
-pub fn read(paths: &[PathBuf], values: &Values, events: &Events) -> Result<Vec<Input>> {
-    let mut parts = Vec::new();
-    for path in paths {
-        parts.extend(parts_of(path, events).with_context(|| path.display().to_string())?);
-    }
-    let number_of = |wanted| parts.iter().filter(|(_, kind)| *kind == wanted).count();
-    ensure!(number_of(Kind::StandardInput) <= 1, WrongCall("standard input can be read only once".into()));
-    ensure!(
-        values.0.is_empty() || number_of(Kind::Chart) > 0,
-        WrongCall(
-            "values are for a chart, and none was given; a chart is a folder with a Chart.yaml, or its .tgz".into()
-        )
-    );
-
-    let mut room = limits::BYTES;
-    let read_part = |(path, kind): (PathBuf, Kind)| {
-        let label = if kind == Kind::StandardInput { "standard input".into() } else { path.display().to_string() };
-        let bytes = match kind {
-            Kind::StandardInput => read_within(std::io::stdin(), room),
-            Kind::File => File::open(&path).map_err(Into::into).and_then(|file| read_within(file, room)),
-            Kind::Chart => render::chart(&path, values, events).and_then(|file| read_within(file, room)),
-            Kind::Kustomization => render::kustomization(&path, events).and_then(|file| read_within(file, room)),
-        };
-        let bytes = bytes.context(label.clone())?;
-        room -= bytes.len() as u64;
-        Ok(Input::new(label, matches!(kind, Kind::Chart | Kind::Kustomization), bytes))
-    };
-    parts.into_iter().map(read_part).collect()
+/// What is read or rendered as one.
+#[derive(Clone)]
+pub struct Part {
+    pub path: PathBuf,
+    pub kind: Kind,
 }
 
-fn read_within(from: impl Read, room: u64) -> Result<Vec<u8>> {
+impl Part {
+    pub fn label(&self) -> String {
+        if self.kind == Kind::StandardInput { "standard input".into() } else { self.path.display().to_string() }
+    }
+
+    /// The same however the path was written.
+    pub fn identity(&self) -> PathBuf {
+        self.path.canonicalize().unwrap_or(self.path.clone())
+    }
+}
+
+/// Each with the one of `paths` that it is in.
+pub fn parts<'a>(paths: &'a [PathBuf], events: &Events) -> Result<Vec<(Part, &'a Path)>> {
+    let mut parts = Vec::new();
+    for path in paths {
+        let own = parts_of(path, usize::MAX, events).with_context(|| path.display().to_string())?;
+        parts.extend(own.into_iter().map(|part| (part, path.as_path())));
+    }
+    let pipes = parts.iter().filter(|(part, _)| part.kind == Kind::StandardInput).count();
+    ensure!(pipes <= 1, WrongCall("standard input can be read only once".into()));
+    Ok(parts)
+}
+
+pub fn read_within(from: impl Read, room: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     from.take(room + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > room {
@@ -91,22 +89,28 @@ fn rendered_kind(folder: &Path) -> Option<Kind> {
     folder.join("Chart.yaml").is_file().then_some(Kind::Chart)
 }
 
-fn parts_of(path: &Path, events: &Events) -> Result<Vec<(PathBuf, Kind)>> {
+/// It goes `depth` folders down.
+pub fn parts_of(path: &Path, depth: usize, events: &Events) -> Result<Vec<Part>> {
     let folder = || path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")).to_owned();
-    let part = match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
+    let (path, kind) = match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
         _ if path == Path::new("-") => (path.into(), Kind::StandardInput),
         _ if path.to_string_lossy().starts_with("oci://") => (path.into(), Kind::Chart),
-        _ if path.metadata()?.is_dir() => return in_folder(path, events),
+        _ if path.metadata()?.is_dir() => return in_folder(path, depth, events),
         "Chart.yaml" => (folder(), Kind::Chart),
         name if KUSTOMIZATIONS.contains(&name) => (folder(), Kind::Kustomization),
         _ => (path.into(), if is_packed_chart(path) { Kind::Chart } else { Kind::File }),
     };
-    Ok(vec![part])
+    Ok(vec![Part { path, kind }])
 }
 
-fn in_folder(folder: &Path, events: &Events) -> Result<Vec<(PathBuf, Kind)>> {
+fn in_folder(folder: &Path, depth: usize, events: &Events) -> Result<Vec<Part>> {
     let is_visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-    let mut entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible);
+    let mut entries = WalkDir::new(folder)
+        .max_depth(depth)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_visible);
     let mut parts = Vec::new();
     while let Some(entry) = entries.next() {
         let entry = match entry {
@@ -115,11 +119,12 @@ fn in_folder(folder: &Path, events: &Events) -> Result<Vec<(PathBuf, Kind)>> {
             entry => entry?,
         };
         let (path, extension) = (entry.path(), entry.path().extension().unwrap_or_default());
-        if let Some(kind) = entry.file_type().is_dir().then(|| rendered_kind(path)).flatten() {
-            parts.push((path.into(), kind));
+        if let Some(kind) = (entry.file_type().is_dir() && entry.depth() < depth).then(|| rendered_kind(path)).flatten()
+        {
+            parts.push(Part { path: path.into(), kind });
             entries.skip_current_dir();
         } else if entry.file_type().is_file() && EXTENSIONS.iter().any(|own| extension.eq_ignore_ascii_case(own)) {
-            parts.push((path.into(), Kind::File));
+            parts.push(Part { path: path.into(), kind: Kind::File });
         } else if is_packed_chart(path) {
             events.warning(format!("skipping {}; if it is a chart, give it as a PATH of its own", path.display()));
         }

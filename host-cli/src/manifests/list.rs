@@ -45,11 +45,20 @@ pub struct Doubtful {
     pub found: Vec<Location>,
 }
 
-/// Both are sorted. Its JSON form is public.
+/// A chart or a path that the manifests install, and whose images are not known. Its JSON form is public.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Unread {
+    /// Such as `HelmRelease shop/web`, or a file.
+    pub name: String,
+    pub reason: String,
+}
+
+/// All are sorted. Its JSON form is public.
 #[derive(Serialize)]
 pub struct List {
     pub images: Vec<Needed>,
     pub doubtful: Vec<Doubtful>,
+    pub unread: Vec<Unread>,
 }
 
 impl List {
@@ -81,19 +90,15 @@ impl List {
                 .map(|(name, (parsed, found))| Needed { parsed: parsed.clone(), name, found })
                 .collect(),
             doubtful: doubtful.into_iter().map(|(text, found)| Doubtful { text, found }).collect(),
+            unread: Vec::new(),
         }
     }
 
-    /// What to ask the registries for. Where one tag is pinned to several digests, or also named alone, a payload can
-    /// give the tag to only one image. The pinned ones then go by their digests, which is how a kubelet pulls them.
-    pub fn references(&self) -> Vec<String> {
-        let mut claims: BTreeMap<ImageName, usize> = BTreeMap::new();
-        self.images.iter().for_each(|image| *claims.entry(image.parsed.in_payload()).or_default() += 1);
-        let reference = |Needed { parsed, name, .. }: &Needed| match &parsed.digest {
-            Some(digest) if claims.get(&parsed.in_payload()) > Some(&1) => format!("{}@{digest}", parsed.repository),
-            _ => name.clone(),
-        };
-        self.images.iter().map(reference).collect()
+    pub fn unread_problem(&self) -> Option<Problem> {
+        let lines = self.unread.iter().map(|Unread { name, reason }| format!("{name}: {reason}"));
+        let problem =
+            Problem::new("the manifests install more than could be read, so images may be missing:").details(lines);
+        (!self.unread.is_empty()).then_some(problem)
     }
 
     /// For standard error. `outcome` says what becomes of them.

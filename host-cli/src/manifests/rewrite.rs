@@ -7,6 +7,7 @@ use super::input::Input;
 use super::name::{Name, written_host};
 use crate::events::Events;
 use crate::problem::{Problem, refuse_for};
+use crate::remote::push::Naming;
 use anyhow::{Result, bail, ensure};
 use encoding_rs::{UTF_8, UTF_16BE};
 use ociseed_registry::name::{ImageName, Repository};
@@ -40,7 +41,12 @@ impl Address {
 
 pub struct Plan<'a> {
     pub address: &'a Address,
+    pub naming: Naming,
     pub pins: Option<Held<'a>>,
+    /// Whether an image is to be pinned.
+    pub is_pinned: &'a dyn Fn(&ImageName) -> bool,
+    /// A seed serves an index that lacks children, and most registries do not.
+    pub is_for_a_seed: bool,
     pub is_wanted: &'a dyn Fn(&ImageName) -> bool,
 }
 
@@ -55,7 +61,9 @@ type Edit = (usize, usize, String);
 
 /// One input keeps its encoding. Several become one stream of UTF-8.
 pub fn rewrite(all: &[Searched], plan: &Plan, events: &Events) -> Result<Rewritten> {
-    let (mut outputs, mut names, mut unheld) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
+    let (mut outputs, mut names, mut unpinned, mut obstacles) =
+        (Vec::new(), BTreeSet::new(), BTreeMap::new(), Vec::new());
+    let mut sources = BTreeMap::<String, BTreeSet<String>>::new();
     for searched in all {
         let (mut edits, mut expected) = (BTreeSet::new(), BTreeSet::new());
         for (mention, name, spelling) in images(searched) {
@@ -63,30 +71,50 @@ pub fn rewrite(all: &[Searched], plan: &Plan, events: &Events) -> Result<Rewritt
                 expected.insert(name.to_string());
                 continue;
             }
-            let digest = plan.digest_for(name).unwrap_or_else(|| {
-                unheld.entry(name.to_string()).or_insert_with(|| searched.locate(mention));
+            if plan.address.below(&name.repository).is_none() {
+                if let Some((why, way_out)) = plan.obstacle(spelling) {
+                    let problem = Problem::new(format!(
+                        "{name} ({}) cannot be changed in place: {why}",
+                        searched.locate(mention)
+                    ));
+                    obstacles.push(problem.hint(format!("{way_out}, or leave it as it is with --exclude")));
+                    continue;
+                }
+                sources
+                    .entry(plan.naming.path(&name.repository).into())
+                    .or_default()
+                    .insert(name.repository.to_string());
+            }
+            let digest = plan.digest_for(name).unwrap_or_else(|why| {
+                unpinned
+                    .entry(name.to_string())
+                    .or_insert_with(|| format!("{name} ({}): {why}", searched.locate(mention)));
                 String::new()
             });
             if spelling.end.is_none() && !digest.is_empty() {
                 let place = searched.locate(mention);
                 events.warning(format!(
-                    "{name} ({place}) is not pinned: its version is in a field that cannot take a digest"
+                    "{name} ({place}) is not pinned: its version cannot take a digest, or another program reads it"
                 ));
             }
-            let new = plan.edit(name, spelling, &digest, &mut edits);
+            let new = plan.edit(name, mention.start, spelling, &digest, &mut edits);
             names.insert((name.to_string(), new.clone()));
             expected.insert(new);
         }
-        refuse_for(shared_words(searched, &edits))?;
-        outputs.push(checked(searched, &edits, &expected)?);
+        obstacles.extend(shared_words(searched, &edits));
+        if obstacles.is_empty() {
+            outputs.push(checked(searched, &edits, &expected)?);
+        }
     }
-    if !unheld.is_empty() {
-        let lines = unheld.iter().map(|(name, location)| format!("{name} ({location})"));
-        let problem = Problem::new("--pin: the source lacks these images:").details(lines);
-        bail!(
-            problem.hint("give the source that has them with another --pin, or leave them as they are with --exclude")
-        );
+    obstacles.extend(sources.into_iter().filter(|(_, all)| all.len() > 1).map(|(path, all)| {
+        let problem = Problem::new(format!("these would all be {}/{path}:", plan.address.0)).details(all);
+        problem.hint("leave out --strip-host and --flatten, or rewrite them apart with --only and two prefixes")
+    }));
+    if !unpinned.is_empty() {
+        let problem = Problem::new("--pin: these images cannot be pinned:").details(unpinned.into_values());
+        obstacles.push(problem.hint("give the source that has them with another --pin, rewrite them with no digest with --no-pin GLOB, or leave them as they are with --exclude GLOB"));
     }
+    refuse_for(obstacles)?;
     let bytes = match &mut outputs[..] {
         [only] => std::mem::take(&mut only.bytes),
         several => several.iter().flat_map(as_document).collect(),
@@ -102,16 +130,34 @@ fn images(searched: &Searched) -> impl Iterator<Item = (&Mention, &Name, &Spelli
 }
 
 impl Plan<'_> {
-    /// What to add to `name`, which may be nothing. `None` if the source lacks it.
-    fn digest_for(&self, name: &Name) -> Option<String> {
-        let Some(held) = &self.pins else { return Some(String::new()) };
-        let served = self.address.below(&name.repository).unwrap_or_else(|| name.repository.served().into());
-        held.digest(&served, name)
-            .map(|digest| if name.digest.is_some() { String::new() } else { format!("@{digest}") })
+    /// Why a name that is spelt so cannot be changed, and the way out.
+    fn obstacle(&self, spelling: &Spelling) -> Option<(&'static str, &'static str)> {
+        let is_too_split = matches!(self.naming, Naming::LastPart) && spelling.fields > 2;
+        let too_split = ("--flatten would leave one of its three fields empty", "write it in two");
+        spelling.obstacle.or(is_too_split.then_some(too_split))
+    }
+
+    /// What to add to `name`, which may be nothing. The error is why there is no digest.
+    fn digest_for(&self, name: &Name) -> Result<String, String> {
+        let Some(held) = self.pins.as_ref().filter(|_| (self.is_pinned)(&name.in_payload())) else {
+            return Ok(String::new());
+        };
+        let below = self.address.below(&name.repository);
+        let served = below.as_deref().map_or(name.repository.served(), |path| held.served_as(self.naming, path));
+        let digest = held.digest(served, name).ok_or_else(|| held.absence(served, name))?;
+        let lasting = if self.is_for_a_seed { Some(digest.clone()) } else { held.lasting(&digest) };
+        match lasting {
+            Some(lasting) if name.digest.is_none() => Ok(format!("@{lasting}")),
+            Some(lasting) if lasting == digest => Ok(String::new()),
+            _ => Err(
+                "the source has only some platforms of its index, and a registry may not take that under its digest"
+                    .into(),
+            ),
+        }
     }
 
     /// Gives the full name that the edits make.
-    fn edit(&self, name: &Name, spelling: &Spelling, digest: &str, edits: &mut BTreeSet<Edit>) -> String {
+    fn edit(&self, name: &Name, start: usize, spelling: &Spelling, digest: &str, edits: &mut BTreeSet<Edit>) -> String {
         let (repository, is_there) = (&name.repository, self.address.below(&name.repository).is_some());
         let digest = if spelling.end.is_some() { digest } else { "" };
         let latest = if spelling.lacks_tag && (!is_there || !digest.is_empty()) { ":latest" } else { "" };
@@ -120,20 +166,32 @@ impl Plan<'_> {
         if is_there {
             return format!("{repository}{version}{digest}");
         }
-        let served_host = repository.served().split('/').next().unwrap_or_default();
-        let (host, library) =
-            (format!("{}/{served_host}", self.address.0), if spelling.lacks_library { "library/" } else { "" });
-        let before_path = if spelling.host.is_some() { library.into() } else { format!("{host}/{library}") };
-        edits.extend((!before_path.is_empty()).then_some((spelling.path, spelling.path, before_path)));
-        edits.extend(spelling.host.clone().map(|written| (written.start, written.end, host)));
-        format!("{}/{}{version}{digest}", self.address.0, repository.served())
+        let (address, matched) =
+            (&self.address.0, spelling.matched.as_ref().map(|own| format!("{own}=")).unwrap_or_default());
+        let library = if spelling.lacks_library { "library/" } else { "" };
+        let host = match self.naming {
+            Naming::Full => format!("{matched}{address}/{}", repository.served().split('/').next().unwrap_or_default()),
+            _ => format!("{matched}{address}"),
+        };
+        let own = match (self.naming, spelling.host.clone()) {
+            (Naming::LastPart, _) if spelling.fields == 1 => vec![(start, spelling.last_part, host + "/")],
+            (Naming::LastPart, _) => {
+                vec![(start, spelling.first_end, host), (spelling.last_field, spelling.last_part, String::new())]
+            }
+            (_, Some(written)) => {
+                vec![(written.start, written.end, host), (spelling.path, spelling.path, library.into())]
+            }
+            (_, None) => vec![(spelling.path, spelling.path, format!("{host}/{library}"))],
+        };
+        edits.extend(own.into_iter().filter(|(start, end, text)| start != end || !text.is_empty()));
+        format!("{address}/{}{version}{digest}", self.naming.path(repository))
     }
 }
 
 /// In `name: &a nginx` and `image: *a`, one word is both an image and something else.
 fn shared_words(searched: &Searched, edits: &BTreeSet<Edit>) -> Vec<Problem> {
     let (mut words, edited) = (BTreeMap::new(), BTreeSet::from_iter(edits.iter().map(|edit| edit.0)));
-    for (mention, name, spelling) in images(searched).filter(|(.., spelling)| edited.contains(&spelling.path)) {
+    for (mention, name, spelling) in images(searched).filter(|(.., own)| edited.contains(&own.path)) {
         if let Some((site, uses)) = spelling.shared {
             words.entry(spelling.path).or_insert((mention, name, uses, BTreeSet::new())).3.insert(site);
         }

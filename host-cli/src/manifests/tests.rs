@@ -3,6 +3,7 @@
 use super::input::Input;
 use super::{Address, List, Plan, Searched, rewrite};
 use crate::events::Events;
+use crate::remote::push::Naming;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -13,8 +14,19 @@ fn searched(bytes: &[u8]) -> Result<Searched, String> {
 }
 
 fn rewritten_for(address: &str, files: &[&[u8]]) -> Result<Vec<u8>, String> {
+    rewritten_as(Naming::Full, address, files)
+}
+
+fn rewritten_as(naming: Naming, address: &str, files: &[&[u8]]) -> Result<Vec<u8>, String> {
     let all = files.iter().map(|bytes| searched(bytes)).collect::<Result<Vec<_>, _>>()?;
-    let plan = Plan { address: &Address::parse(address).unwrap(), pins: None, is_wanted: &|_| true };
+    let plan = Plan {
+        address: &Address::parse(address).unwrap(),
+        naming,
+        pins: None,
+        is_pinned: &|_| true,
+        is_for_a_seed: true,
+        is_wanted: &|_| true,
+    };
     rewrite(&all, &plan, &Events::ignored()).map(|own| own.bytes).map_err(|cause| format!("{cause:#}"))
 }
 
@@ -29,9 +41,23 @@ fn only_what_the_full_name_lacks_is_added() {
         ("image: &i !!str 'index.docker.io/a:1'\nb: *i", "image: &i !!str 'SEED/docker.io/library/a:1'\nb: *i"),
         ("image: R.io:5000/a:1\r\n", "image: SEED/r.io__5000/a:1\r\n"),
         ("image: >- # a/b:1\n\n  a/b:1\n", "image: >- # a/b:1\n\n  SEED/docker.io/a/b:1\n"),
-        (r#"{"é": "é\n\u00e9 --image=r.io\/a"}"#, r#"{"é": "é\n\u00e9 --image=SEED/r.io\/a:latest"}"#),
+        (r#"{"é": "é\n\u00e9 --image=r.io\/a:1"}"#, r#"{"é": "é\n\u00e9 --image=SEED/r.io\/a:1"}"#),
         ("a: 'it''s --image=b:1'", "a: 'it''s --image=SEED/docker.io/library/b:1'"),
-        ("image: {repository: a, tag: 1}", "image: {repository: SEED/docker.io/library/a, tag: 1}"),
+        ("image: {repository: a/b, tag: 1}", "image: {repository: SEED/docker.io/a/b, tag: 1}"),
+        (
+            "{hub: r.io/m, tag: v1, a: {image: a}, b: {image: b}}",
+            "{hub: SEED/r.io/m, tag: v1, a: {image: a}, b: {image: b}}",
+        ),
+        (
+            "kustomize: {images: ['a=r.io/b:1', 'c:2']}",
+            "kustomize: {images: ['a=SEED/r.io/b:1', 'c=SEED/docker.io/library/c:2']}",
+        ),
+        (
+            "kustomize: {images: [{name: a, newName: r.io/b, newTag: v1}]}",
+            "kustomize: {images: [{name: a, newName: SEED/r.io/b, newTag: v1}]}",
+        ),
+        ("a: |\n  x = f()\n  pool.Worker.image = x\n", "a: |\n  x = f()\n  pool.Worker.image = x\n"),
+        ("{fooImage: r.io/a, values: {image: 'a/b:1'}}", "{fooImage: r.io/a, values: {image: 'a/b:1'}}"),
         (
             "image: {registry: docker.io, repository: a, tag: 1}",
             "image: {registry: SEED/docker.io, repository: library/a, tag: 1}",
@@ -52,6 +78,13 @@ fn only_what_the_full_name_lacks_is_added() {
 fn what_cannot_be_written_in_place_is_refused() {
     let shared = rewritten("a: b\ncontainers: [{name: &n web, image: *n}]").unwrap_err();
     assert!(shared.starts_with("a.yaml:2: an anchor makes one word both"), "{shared}");
+    for (text, words) in [
+        ("kustomize: {images: [{name: r.io/a, newTag: v1}]}", "add `newName`"),
+        ("{kind: Secret, metadata: {}, data: {image: ci5pby9hOjE=}}", "move that key to `stringData`"),
+    ] {
+        let error = rewritten(text).unwrap_err();
+        assert!(error.contains("(a.yaml:1") && error.contains(words) && error.contains("--exclude"), "{error}");
+    }
     assert!(rewritten_for("[::1]:5000", &[b"image: a:1"]).unwrap_err().contains("put that name in quotes"));
     assert_eq!(rewritten_for("[::1]:5000", &[b"image: 'r.io/a:1'"]).unwrap(), b"image: '[::1]:5000/r.io/a:1'");
     assert!(["registry", "a.io/B", "", "a.io/x:1"].iter().all(|address| Address::parse(address).is_err()));
@@ -74,12 +107,46 @@ fn the_encoding_and_stray_bytes_stay() {
 }
 
 #[test]
-fn a_tag_with_several_digests_is_fetched_by_them() {
-    let [one, two] = ["1", "2"].map(|digit| format!("sha256:{}", digit.repeat(64)));
-    let text = format!("images: ['r.io/a:1', 'r.io/a:1@{one}', 'r.io/b:1@{two}']\nlike: [r.io/c, other.io/d]");
-    let list = List::of(&[searched(text.as_bytes()).unwrap()], |_| true);
-    assert_eq!(list.references(), ["r.io/a:1".into(), format!("r.io/a@{one}"), format!("r.io/b:1@{two}")]);
+fn a_host_and_a_path_is_doubtful_where_images_come_from_that_host() {
+    let list = List::of(&[searched(b"images: ['r.io/a:1']\nlike: [r.io/c, other.io/d]").unwrap()], |_| true);
     assert_eq!(Vec::from_iter(list.doubtful.iter().map(|doubt| &doubt.text)), ["r.io/c"]);
+}
+
+#[test]
+fn every_name_that_push_gives_can_be_written() {
+    for (before, stripped, flat) in [
+        ("image: r.io/a/b:1", "image: S/a/b:1", "image: S/b:1"),
+        ("image: 'b:1'", "image: 'S/library/b:1'", "image: 'S/b:1'"),
+        (
+            "image: {registry: r.io, repository: a/b, tag: v1}",
+            "image: {registry: S, repository: a/b, tag: v1}",
+            "image: {registry: S, repository: b, tag: v1}",
+        ),
+        (
+            "{hub: r.io/a/, tag: v1, x: {image: b}}",
+            "{hub: S/a/, tag: v1, x: {image: b}}",
+            "{hub: S/, tag: v1, x: {image: b}}",
+        ),
+        (
+            "kustomize: {images: ['r.io/a/b:1']}",
+            "kustomize: {images: ['r.io/a/b=S/a/b:1']}",
+            "kustomize: {images: ['r.io/a/b=S/b:1']}",
+        ),
+    ] {
+        for (naming, after) in [(Naming::WithoutHost, stripped), (Naming::LastPart, flat)] {
+            assert_eq!(
+                String::from_utf8(rewritten_as(naming, "s.io/site", &[before.as_bytes()]).unwrap()).unwrap(),
+                after.replace('S', "s.io/site")
+            );
+        }
+    }
+    for (text, words) in [
+        ("images: ['r.io/a/b:1', 'r.io/c/b:1']", "would all be s.io/b"),
+        ("x: {registry: r.io, repository: a, image: b, tag: v1}", "three fields"),
+    ] {
+        let error = rewritten_as(Naming::LastPart, "s.io", &[text.as_bytes()]).unwrap_err();
+        assert!(error.contains(words), "{error}");
+    }
 }
 
 #[test]
@@ -108,12 +175,12 @@ fn bad_input_is_refused_with_its_line() {
 /// A name as written, and its served form.
 fn name() -> impl Strategy<Value = (String, String)> {
     let hosts = [("", "docker.io/"), ("docker.io/", "docker.io/"), ("r.io/", "r.io/"), ("r.io:5000/", "r.io__5000/")];
-    let version = prop_oneof![Just(String::new()), ":[a-z0-9][a-z0-9.]{0,4}[a-z]", "(:v1)?@sha256:[0-9a-f]{64}"];
+    let version = prop_oneof![":[a-z0-9][a-z0-9.]{0,4}[a-z]", "(:v1)?@sha256:[0-9a-f]{64}"];
     (prop::sample::select(hosts.to_vec()), "(x[a-z]{2}/)?x[a-z0-9]{1,5}", version).prop_map(
         |((host, served), path, version)| {
             let library = if served == "docker.io/" && !path.contains('/') { "library/" } else { "" };
-            let latest = if version.is_empty() { ":latest" } else { "" };
-            (format!("{host}{path}{version}"), format!("{SEED}/{served}{library}{path}{version}{latest}"))
+
+            (format!("{host}{path}{version}"), format!("{SEED}/{served}{library}{path}{version}"))
         },
     )
 }

@@ -22,6 +22,14 @@ impl Options {
             || self.mirrors.iter().any(|mirror| mirror.is_plain && mirror.address.host == host)
     }
 
+    /// The host and the path at which something of `host` is fetched.
+    pub fn through_mirror(&self, host: &str, path: &str) -> (String, String) {
+        let mirror = self.mirrors.iter().rfind(|mirror| parse_host(host).is_ok_and(|own| own == mirror.of));
+        mirror.map_or((host.into(), path.into()), |Mirror { address, .. }| {
+            (address.host.clone(), format!("{}{path}", address.prefix))
+        })
+    }
+
     /// Where `repository` is pulled from. Of two mirrors for one host, the last counts.
     pub fn source_of(&self, repository: &Repository) -> Result<Repository> {
         match self.mirrors.iter().rfind(|mirror| repository.host() == Some(&mirror.of)) {
@@ -52,6 +60,11 @@ impl ForHost {
             Some((host, path)) => Self { host: Some(host), path: path.into() },
             None => Self { host: None, path: text.into() },
         }
+    }
+
+    /// One for this host beats one for all.
+    pub fn best<'a>(files: &'a [Self], host: &str) -> Option<&'a Path> {
+        Some(&files.iter().filter(|own| own.applies_to(host)).max_by_key(|own| own.host.is_some())?.path)
     }
 
     pub fn applies_to(&self, host: &str) -> bool {

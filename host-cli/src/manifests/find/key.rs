@@ -24,7 +24,15 @@ const OTHER_IMAGES: [&str; 14] = [
     "avatar",
 ];
 /// Text for people, queries and rules. These speak of images, and run none.
-const TALK: [&str; 25] = [
+const TALK: [&str; 33] = [
+    "validate",
+    "validations",
+    "preconditions",
+    "condition",
+    "deny",
+    "pattern",
+    "glob",
+    "exceptions",
     "description",
     "summary",
     "message",
@@ -50,6 +58,20 @@ const TALK: [&str; 25] = [
     "excluded",
     "ignored",
     "blocked",
+];
+/// A key that begins so lists images for a rule, as in `allowedImages`.
+const RULES: [&str; 11] = [
+    "allowed",
+    "disallowed",
+    "excluded",
+    "exclude",
+    "exempt",
+    "denied",
+    "blocked",
+    "ignored",
+    "trusted",
+    "skip",
+    "verify",
 ];
 /// Other things that have a repository and a version.
 const OTHER_PACKAGES: [&str; 8] = ["git", "chart", "charts", "model", "module", "maven", "npm", "branch"];
@@ -84,8 +106,9 @@ pub enum Role {
 pub struct Key(Vec<String>);
 
 impl Key {
+    /// What stands before a slash is a domain or a path, and says nothing of the value.
     pub fn of(text: &str) -> Self {
-        Self(text.to_snake_case().split('_').map(String::from).collect())
+        Self(text.rsplit('/').next().unwrap_or(text).to_snake_case().split('_').map(String::from).collect())
     }
 
     fn has(&self, words: &[&str]) -> bool {
@@ -115,7 +138,7 @@ impl Key {
 
     pub fn is_talk(&self) -> bool {
         self.has(&TALK) && self.hint() != Hint::Named
-            || self.0.first().is_some_and(|first| first == "allowed" || first == "excluded")
+            || self.0.first().is_some_and(|first| RULES.contains(&first.as_str()))
     }
 
     /// Such as `chart`, or `gitRepo`.

@@ -36,6 +36,16 @@ pub struct Spelling {
     pub lacks_tag: bool,
     /// For a single word that an anchor shares: where this use is, and how many uses there are.
     pub shared: Option<(usize, usize)>,
+    /// How many fields the repository is written in, where the first of those ends, and where the last begins.
+    pub fields: usize,
+    pub first_end: usize,
+    pub last_field: usize,
+    /// Where the last part of the path begins.
+    pub last_part: usize,
+    /// The repository as it is written, where that is also what another program looks for.
+    pub matched: Option<String>,
+    /// Why it cannot be changed in place, and what the user can do.
+    pub obstacle: Option<(&'static str, &'static str)>,
 }
 
 /// An offset is before its character, or after it.
@@ -47,8 +57,14 @@ enum Edge {
 impl Mention {
     fn offsets(&mut self) -> impl Iterator<Item = (&mut usize, Edge)> {
         let mut all = vec![(&mut self.start, Edge::Start)];
-        if let Finding::Image(_, Spelling { host, path, end, .. }) = &mut self.finding {
-            all.push((path, Edge::Start));
+        if let Finding::Image(_, Spelling { host, path, end, first_end, last_field, last_part, .. }) = &mut self.finding
+        {
+            all.extend([
+                (path, Edge::Start),
+                (first_end, Edge::End),
+                (last_field, Edge::Start),
+                (last_part, Edge::Start),
+            ]);
             all.extend(end.as_mut().map(|end| (end, Edge::End)));
             all.extend(host.iter_mut().flat_map(|host| [(&mut host.start, Edge::Start), (&mut host.end, Edge::End)]));
         }

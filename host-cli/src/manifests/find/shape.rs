@@ -105,18 +105,23 @@ fn judge_tagged(text: &str, name: Name, hint: Hint) -> Verdict {
 }
 
 fn judge_untagged(text: &str, name: Name, hint: Hint) -> Verdict {
-    let is_file = text.rsplit_once('.').is_some_and(|(_, ending)| FILE_ENDINGS.contains(&ending));
-    let (has_host, slashes) = (written_host(text).is_some(), text.matches('/').count());
+    let has_host = written_host(text).is_some();
     match hint {
-        _ if is_file || NOT_NAMES.contains(&text) => Verdict::No,
-        // Docker Hub's paths have two parts, and a name with only dots is a registry.
-        Hint::Named | Hint::Plain if has_host || slashes == 1 => Verdict::ByPlace(name),
-        Hint::Plain if slashes == 0 && !text.contains('.') => Verdict::ByPlace(name),
+        _ if is_no_name(text) => Verdict::No,
+        // Only a runtime is known to take a missing tag for `latest`.
+        Hint::Named | Hint::Plain if text.contains('/') => {
+            Verdict::Doubtful("it has no tag, and a program may add one")
+        }
         Hint::Named | Hint::Plain => Verdict::Doubtful("it has neither a registry nor a tag"),
         Hint::Near if has_host => Verdict::Doubtful("it has no tag, so it may be only a part of a name"),
         _ if has_host => Verdict::HostAndPath(name),
         _ => Verdict::No,
     }
+}
+
+/// A file, or the value of a switch.
+pub fn is_no_name(text: &str) -> bool {
+    NOT_NAMES.contains(&text) || text.rsplit_once('.').is_some_and(|(_, ending)| FILE_ENDINGS.contains(&ending))
 }
 
 pub fn last_part(path: &str) -> &str {

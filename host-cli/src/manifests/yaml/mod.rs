@@ -1,7 +1,9 @@
 //! YAML and JSON as a tree whose strings know where they are written.
 
+mod json;
 mod position;
 mod tree;
 
+pub use json::{file, items, text, to_json};
 pub use position::{Lines, Positions};
 pub use tree::{Allowance, Error, Node, Scalar, Text, documents};

@@ -64,7 +64,14 @@ impl<'a> Node<'a> {
     }
 }
 
-impl Text<'_> {
+impl<'a> Text<'a> {
+    /// For text that is part of no document.
+    pub fn alone(text: &'a str) -> Self {
+        let scalar =
+            Scalar { value: text.into(), style: ScalarStyle::Plain, written: text, start: 0, uses: Cell::new(1) };
+        Self { scalar: scalar.into(), site: 0 }
+    }
+
     /// A null is empty.
     pub fn value(&self) -> &str {
         match &*self.scalar.value {

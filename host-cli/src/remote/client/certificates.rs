@@ -28,10 +28,7 @@ pub fn settings(host: &str, options: &Options) -> Result<Settings> {
     let builder = builder.dangerous().with_custom_certificate_verifier(Verifier::new(authorities)?);
     let anonymous = builder.clone().with_no_client_auth();
 
-    // One for this host beats one for all.
-    let best = |files: &[ForHost]| {
-        Some(files.iter().filter(|own| own.applies_to(host)).max_by_key(|own| own.host.is_some())?.path.clone())
-    };
+    let best = |files: &[ForHost]| ForHost::best(files, host).map(Path::to_owned);
     let given = best(&options.cert_files)
         .map(|certificate| (best(&options.key_files).unwrap_or(certificate.clone()), certificate));
     let Some((key, certificate)) =

@@ -29,7 +29,13 @@ pub struct Put<'a> {
 pub async fn plan<'a>(target: &'a Target<'a>, content: &Content) -> Result<Vec<Put<'a>>> {
     let tags = target.images.iter().filter(|image| matches!(image.name.reference, Reference::Tag(_)));
     let mut wanted = BTreeMap::from_iter(tags.map(|image| (image.name.reference.clone(), &image.descriptor.digest)));
-    let tagged = BTreeSet::from_iter(wanted.values().copied());
+    let mut tagged = BTreeSet::from_iter(wanted.values().copied());
+    // A registry's clean-up deletes what has no tag. `sha256-HEX` is taken, since it lists an image's referrers.
+    for digest in target.images.iter().map(|image| &image.descriptor.digest) {
+        if tagged.insert(digest) {
+            wanted.insert(Reference::Tag(format!("digest-{}", &digest.hex()[..64]).parse()?), digest);
+        }
+    }
     let others =
         target.reached.iter().filter(|digest| content.manifests.contains_key(digest) && !tagged.contains(digest));
     wanted.extend(others.map(|digest| (Reference::Digest(digest.clone()), digest)));
@@ -84,6 +90,17 @@ async fn put(target: &Target<'_>, put: &Put<'_>, content: &Content, pushed: &Pus
     }
     let problem = match (outcome, &put.existing) {
         (Ok(descriptor), _) => return Ok(descriptor),
+        (Err(failure), _)
+            if failure.status().is_some()
+                && let Some(url) = content.own_url_layer(put.digest) =>
+        {
+            let platform = content.platforms.get(put.digest).map(|own| format!(", for {own},")).unwrap_or_default();
+            Problem::new(failure.explained(&target.remote.host.name).message)
+                .details([format!(
+                    "this image{platform} has a layer that is only a URL, which many registries refuse: {url}"
+                )])
+                .hint("leave it out, as with --platform linux/amd64")
+        }
         (Err(failure), Some(other)) if failure.is_no() => failure
             .explained(&target.remote.host.name)
             .details([format!("the tag has another image there: {other}, and not {}", put.digest)])

@@ -77,8 +77,9 @@ impl Target<'_> {
         let mut summary = Summary::of(image);
         if let Some(other) = pushed.get(&summary.digest).filter(|own| own.digest != summary.digest) {
             events.warning(format!(
-                "{} refuses an index that lacks children, so {} was pushed with only the platforms that are present ({}), under the new digest {}",
-                self.remote.host.name, image.name, summary.platforms.join(", "), other.digest
+                "{} refuses an index that lacks children, so {} was pushed with only the platforms that are present ({}), under the new digest {}. \
+                 A name with its old digest {} does not work there",
+                self.remote.host.name, image.name, summary.platforms.join(", "), other.digest, summary.digest
             ));
             (summary.digest, summary.new_digest) = (other.digest.clone(), true);
         }

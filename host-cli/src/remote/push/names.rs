@@ -16,12 +16,25 @@ pub enum Naming {
 }
 
 impl Naming {
-    pub fn at(self, to: &Address, own: &Repository) -> Result<Repository> {
-        let name = match self {
+    pub fn of(strips_host: bool, flattens: bool) -> Self {
+        match (flattens, strips_host) {
+            (true, _) => Self::LastPart,
+            (false, true) => Self::WithoutHost,
+            (false, false) => Self::Full,
+        }
+    }
+
+    /// What follows the destination's address.
+    pub fn path(self, own: &Repository) -> &str {
+        match self {
             Self::Full => own.served(),
             Self::WithoutHost => own.path(),
             Self::LastPart => own.path().rsplit('/').next().unwrap_or_default(),
-        };
+        }
+    }
+
+    pub fn at(self, to: &Address, own: &Repository) -> Result<Repository> {
+        let name = self.path(own);
         to.repository(name).with_context(|| format!("{}{name} is too long for a repository", to.prefix))
     }
 }

@@ -1,31 +1,29 @@
-//! Renders a chart with the user's own helm, and a kustomization with kustomize or kubectl.
+//! Runs the user's own helm, and kustomize or kubectl.
 
+use super::input::read_within;
+use super::limits;
 use crate::events::Events;
 use crate::problem::Problem;
 use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{ErrorKind, Seek};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-/// Arguments for `helm template`.
-#[derive(Clone, Default)]
-pub struct Values(pub Vec<OsString>);
-
-pub fn chart(path: &Path, values: &Values, events: &Events) -> Result<File> {
-    events.step(format!("Rendering {} with helm", path.display()));
-    let mut helm = Command::new("helm");
-    let rendered = run(helm.args(["template", "--include-crds"]).arg(as_argument(path)).args(&values.0), events)?;
+/// `verb` is for messages, as in "helm cannot render it".
+pub fn helm(verb: &str, arguments: Vec<OsString>, events: &Events) -> Result<Vec<u8>> {
     let missing = Problem::new("it is a chart, and helm is not on PATH");
-    Ok(rendered
+    Ok(run(Command::new("helm").args(arguments), verb, events)?
         .ok_or(missing.hint("install helm, or run `helm template` where it is installed and give its output"))?)
 }
 
-pub fn kustomization(path: &Path, events: &Events) -> Result<File> {
-    events.step(format!("Rendering {} with kustomize", path.display()));
+/// With `is_unrestricted`, it may read files outside its folder, as it may under Flux.
+pub fn kustomize(folder: &Path, is_unrestricted: bool, events: &Events) -> Result<Vec<u8>> {
     for (program, verb) in [("kustomize", "build"), ("kubectl", "kustomize")] {
-        if let Some(rendered) = run(Command::new(program).arg(verb).arg(as_argument(path)), events)? {
+        let mut command = Command::new(program);
+        command.arg(verb).arg(as_argument(folder)).arg("--enable-helm");
+        command.args(is_unrestricted.then_some("--load-restrictor=LoadRestrictionsNone"));
+        if let Some(rendered) = run(&mut command, "render", events)? {
             return Ok(rendered);
         }
     }
@@ -34,12 +32,12 @@ pub fn kustomization(path: &Path, events: &Events) -> Result<File> {
 }
 
 /// So that neither program takes a local path for a flag, a repository's chart or a URL.
-fn as_argument(path: &Path) -> PathBuf {
-    if path.exists() { Path::new(".").join(path) } else { path.into() }
+pub fn as_argument(path: &Path) -> PathBuf {
+    Path::new(".").join(path)
 }
 
 /// Gives its output, or `None` if there is no such program.
-fn run(command: &mut Command, events: &Events) -> Result<Option<File>> {
+fn run(command: &mut Command, verb: &str, events: &Events) -> Result<Option<Vec<u8>>> {
     let (program, mut output) = (command.get_program().display().to_string(), tempfile::tempfile()?);
     // With `--values -`, helm reads standard input.
     let ended = match command.stdin(Stdio::inherit()).stdout(output.try_clone()?).output() {
@@ -49,9 +47,9 @@ fn run(command: &mut Command, events: &Events) -> Result<Option<File>> {
     let said = String::from_utf8_lossy(&ended.stderr);
     let lines = said.lines().filter(|line| !line.trim().is_empty());
     if !ended.status.success() {
-        bail!(Problem::new(format!("{program} cannot render it ({})", ended.status)).details(lines.map(String::from)));
+        bail!(Problem::new(format!("{program} cannot {verb} it ({})", ended.status)).details(lines.map(String::from)));
     }
     lines.for_each(|line| events.note(format!("{program}: {line}")));
     output.rewind()?;
-    Ok(Some(output))
+    read_within(output, limits::BYTES).map(Some)
 }
