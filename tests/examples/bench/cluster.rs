@@ -51,7 +51,7 @@ pub fn up() {
     };
     layout.shell("cat layout/blobs/*/* >joined").ok();
     let [ours, theirs] = medians(3, [&|| as_typed(&layout), &pipe]);
-    compare("`up`: time, 1 GiB", "s", ours, ("kubectl exec", theirs), ours / theirs, Target::AtMost(1.6));
+    compare("`up`: time, 1 GiB", "s", ours, ("kubectl exec", theirs), ours / theirs, Target::AtMost(0.9));
 
     ociseed(&cluster, "up --no-probe", &layout).ok();
     let api = cluster.proxy("");

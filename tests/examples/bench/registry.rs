@@ -1,7 +1,7 @@
 //! The injector beside one nginx worker and docker-registry, under wrk.
 
 use crate::measure::{Target, compare, image_of, medians};
-use ociseed_tests::docker_registry::DockerRegistry;
+use ociseed_tests::docker_registry::{BASIC_AUTH, DockerRegistry};
 use ociseed_tests::layout::{Layout, OCI_MANIFEST, digest};
 use ociseed_tests::process::{Run, Running, eventually, free_port};
 use ociseed_tests::server::{Server, serve_arguments};
@@ -13,8 +13,14 @@ const BLOB_MIB: usize = 16;
 
 pub fn run() {
     let layout = image_of(BLOB_MIB, 1, "");
-    let ours =
-        Server::of(serve_arguments(&mut injector(), &layout.pack(), &layout.folder().join("data")).arg("--quiet"));
+    // As in a cluster, each request is held against the rules of access.
+    let access = layout.folder().join("access");
+    std::fs::write(&access, format!("login {BASIC_AUTH}\n")).unwrap();
+    let ours = Server::of(
+        serve_arguments(&mut injector(), &layout.pack(), &layout.folder().join("data"))
+            .args(["--quiet", "--access"])
+            .arg(access),
+    );
     let manifest = ours.get(&format!("{REPOSITORY}/manifests/1"));
     let blob = format!("blobs/{}", digest(&manifest.json()["layers"][0]));
     let (_nginx, nginx) =

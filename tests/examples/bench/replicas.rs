@@ -9,6 +9,7 @@ use ociseed_tests::process::Run;
 use ociseed_tests::replica::Replica;
 use ociseed_tests::server::Server;
 use serde_json::json;
+use std::time::Instant;
 
 const PAYLOAD_MIB: usize = 80;
 const SHAPE: &str = "tc qdisc replace dev eth0 root tbf rate 100mbit burst 256k latency 200ms";
@@ -60,7 +61,7 @@ pub fn refill() {
         many.name(&many.document(OCI_MANIFEST, manifest), &format!("a.io/image-{image}:1"));
     }
     for (what, layout, target) in
-        [("2 GiB", image_of(2048, 8, ""), Target::AtMost(16.0)), ("41,000 blobs", many, Target::None)]
+        [("10 GiB", image_of(10 << 10, 40, ""), Target::AtMost(16.0)), ("41,000 blobs", many, Target::None)]
     {
         let (peer, mut replica) = (Server::cli([layout.path()]), Replica::start());
         replica.tell(1, &Digest::of(&peer.get(INDEX_PATH).body), &peer);
@@ -68,5 +69,15 @@ pub fn refill() {
         let peak = peak_memory(&mut replica.server.process, || index.exists());
         replica.await_ready();
         state(&format!("Refilling {what}: anonymous memory"), "MiB", peak, target);
+
+        let (folder, start) = (replica.stop(), Instant::now());
+        let replica = Replica::start_in(folder);
+        replica.await_ready();
+        state(
+            &format!("A replica with {what}: time from a restart until it serves"),
+            "s",
+            start.elapsed().as_secs_f64(),
+            Target::AtMost(5.0),
+        );
     }
 }
