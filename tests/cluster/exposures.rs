@@ -4,13 +4,15 @@ use crate::site::app;
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::Testbed;
 use ociseed_tests::layout::{APP, Layout};
+use ociseed_tests::pool;
 use ociseed_tests::process::Run;
 use ociseed_tests::tests;
 use ociseed_tests::tools::Need::*;
 use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
-    tests![[Testbed] => nftables_gets_relays_or_the_flag_that_allows_them, no_kube_proxy_gets_a_pinned_seed, ipv6_only_gets_relays, no_cni_gets_a_pinned_seed]
+    tests![[Testbed] => nftables_gets_relays_or_the_flag_that_allows_them, no_kube_proxy_gets_a_pinned_seed, ipv6_only_gets_relays, no_cni_gets_a_pinned_seed,
+        a_pull_that_kube_proxy_drops_is_tried_again]
 }
 
 /// Seeds with no flags but `--probe all`, and runs the image on both nodes.
@@ -88,4 +90,26 @@ fn no_cni_gets_a_pinned_seed() {
     seed_and_run(&cluster, "first", true);
     seed_and_run(&cluster, "second", true);
     cluster.down_to(&before, Some("ociseed"), "");
+}
+
+/// kube-proxy commits its filter table before its NAT table. Here the second waits until the first has dropped a pull.
+fn a_pull_that_kube_proxy_drops_is_tried_again() {
+    const SLOW_RESTORE: &str = r#"
+        cp -P /etc/alternatives/iptables-restore /run/iptables-restore
+        rm /etc/alternatives/iptables-restore
+        install /dev/stdin /etc/alternatives/iptables-restore <<'END'
+#!/bin/bash
+rules=$(cat)
+if [[ $rules == *'has no local endpoints'* && ! -e /run/dropped ]]; then
+  sed '/^COMMIT/q' <<<"$rules" | /run/iptables-restore "$@"
+  until iptables -vnxL KUBE-EXTERNAL-SERVICES | grep -E '^ *[1-9].*DROP' >/run/dropped; do sleep 0.2; done
+fi
+exec /run/iptables-restore "$@" <<<"$rules"
+END"#;
+    let (cluster, nodes) = (pool::borrow(), ["node1", "node2"]);
+    nodes.iter().for_each(|node| drop(cluster.on(node, SLOW_RESTORE).ok()));
+    cluster.ociseed("up --expose node-port").arg(app("hello").path()).ok();
+    let undo = "mv /run/iptables-restore /etc/alternatives/; touch /run/dropped; cat /run/dropped; rm /run/dropped";
+    assert!(nodes.map(|node| cluster.on(node, undo).ok().stdout).concat().contains("DROP"));
+    cluster.ociseed("down").ok();
 }

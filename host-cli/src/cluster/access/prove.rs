@@ -125,15 +125,19 @@ pub async fn until_routed(
     patience: impl Fn(&PullError) -> Duration,
     pull: impl AsyncFn() -> Result<(Vec<Pull>, Option<String>)>,
 ) -> Result<(Pull, String)> {
-    let started = Instant::now();
+    let (started, mut has_stalled) = (Instant::now(), false);
     loop {
         let (mut pulls, node) = pull().await.map_err(|failure| match failure.fault {
             Fault::Refused(_) => failure.hint("or skip the proof with --no-probe"),
             _ => failure,
         })?;
         let pull = pulls.pop().ok_or(Problem::new("the pod has no container"))?;
-        if !matches!(&pull, Pull::Failed(error) if started.elapsed() < patience(error)) {
-            return Ok((pull, node.unwrap_or("a node".into())));
+        match &pull {
+            // kube-proxy writes its rule that drops outsiders before the one that routes the node's own connections. A
+            // connection that starts between the two is dropped for good, and uses up all our patience.
+            Pull::Failed(error) if error.obstacle == Some(Obstacle::Stalled) && !has_stalled => has_stalled = true,
+            Pull::Failed(error) if started.elapsed() < patience(error) => {}
+            _ => return Ok((pull, node.unwrap_or("a node".into()))),
         }
     }
 }
