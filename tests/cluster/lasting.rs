@@ -57,15 +57,12 @@ fn a_seed_outlives_a_drain_and_power_cuts() {
     for node in [alive, "node3"] {
         cluster.control().args(["kill", node]).ok();
     }
-    for number in ["1", "2", "3"] {
-        cluster.control().args(["boot", number]).ok();
-    }
+    cluster.boot(&["node1", "node2", "node3"]);
     eventually("the dead node's folder to be found", || {
         status()["problems"].to_string().contains("no longer needs").then_some(())
     });
     cluster.seed_pods("ociseed");
-    // A kubelet that has just booted may take back its first word that it is ready.
-    eventually("a repair to reach that node", || cluster.ociseed("repair").outcome().is_ok().then_some(()));
+    cluster.ociseed("repair").ok();
     assert_eq!(cluster.blobs_on(&dead, "ociseed"), Some([].into()));
     eventually("the seed to be whole", || (status()["healthy"] == true).then_some(()));
     assert_eq!((cluster.run_after_move(&dead, &image).as_str(), pods()), ("streamed", before));

@@ -66,7 +66,7 @@ impl<'a> Seed<'a> {
     fn cut_power(&self) {
         let nodes = self.nodes();
         nodes.iter().for_each(|node| drop(self.cluster.control().args(["kill", node]).ok()));
-        nodes.iter().for_each(|node| drop(self.cluster.control().args(["boot", &node[4..]]).ok()));
+        self.cluster.boot(&Vec::from_iter(nodes.iter().map(String::as_str)));
     }
 
     /// These nodes have no systemd to tell their kubelets of a shutdown, so this does what a kubelet then would.
@@ -186,9 +186,7 @@ fn on_three_nodes() {
     let folder = format!("/var/lib/kubelet/ociseed/ociseed_seed on {}", hosts[0]);
     cluster.ociseed("down").fails(&[&folder, "`ociseed down` again"]);
     assert_eq!(cluster.blobs_on(&hosts[1], "ociseed").unwrap().len(), 0);
-    cluster.control().args(["boot", &hosts[0][4..]]).ok();
-    let is_ready = || cluster.item("nodes", &hosts[0]).unwrap()["spec"]["taints"].is_null();
-    eventually("the node to be back", || is_ready().then_some(()));
+    cluster.boot(&[&hosts[0]]);
     seed.down();
 }
 

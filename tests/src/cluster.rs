@@ -123,16 +123,31 @@ impl Testbed {
         self.hold(node, "kubelet");
     }
 
-    /// Returns when the new kubelet has reported the node as ready, which its first report may not.
+    /// Returns when the new kubelet has reported the node as ready.
     pub fn start_kubelet(&self, node: &str) {
+        self.await_new_kubelets(&[node], |node| drop(self.on(node, "rm /run/kubelet.hold").ok()));
+    }
+
+    /// Starts nodes that were killed, and returns as [`Self::start_kubelet`] does.
+    pub fn boot(&self, nodes: &[&str]) {
+        self.await_new_kubelets(nodes, |node| {
+            drop(self.control().args(["boot", node.trim_start_matches("node")]).ok())
+        });
+    }
+
+    /// Until then, a node may still show as ready on the old kubelet's word, and the new one may first deny that.
+    fn await_new_kubelets(&self, nodes: &[&str], start: impl Fn(&str)) {
         // A heartbeat's time has whole seconds, and the last of the old kubelet must not count.
-        let now = self.on(node, "sleep 1; date -u +%FT%TZ; rm /run/kubelet.hold").ok().stdout;
-        eventually("the new kubelet to be ready", || {
+        let now = command("sh").args(["-c", "sleep 1; date -u +%FT%TZ"]).ok().stdout;
+        nodes.iter().for_each(|node| start(node));
+        let is_back = |node: &&str| {
             let node = self.item("nodes", node)?;
             let ready = node["status"]["conditions"].as_array()?.iter().find(|own| own["type"] == "Ready")?;
             let is_new = ready["lastHeartbeatTime"].as_str()? >= now.trim();
-            (is_new && ready["status"] == "True" && !node["spec"].to_string().contains("not-ready")).then_some(())
-        });
+            let is_tainted = ["not-ready", "unreachable"].iter().any(|key| node["spec"].to_string().contains(key));
+            (is_new && ready["status"] == "True" && !is_tainted).then_some(())
+        };
+        eventually("the new kubelets to be ready", || nodes.iter().try_for_each(is_back));
     }
 
     /// Runs `script` on the node while its kubelet is down.
