@@ -7,6 +7,7 @@ use anyhow::Result;
 use futures::future::LocalBoxFuture;
 use ociseed_registry::digest::{Digest, HashingReader};
 use ociseed_registry::name::Repository;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -23,8 +24,8 @@ pub struct Blob {
 /// Where a blob's bytes are. Its size is always known.
 #[derive(Clone, Debug)]
 pub enum Presence {
-    /// A delta has left it out, because this repository had it at the site.
-    Omitted(Option<Repository>),
+    /// A delta has left it out, because each site had it, in one of these repositories as far as is known.
+    Omitted(BTreeSet<Repository>),
     /// In a registry or a seed, from which it is downloaded only if it is needed.
     Remote(Arc<dyn Supplier>),
     Local,

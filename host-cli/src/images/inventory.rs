@@ -16,28 +16,28 @@ const EXPLANATION: &str = "\
 # You may delete any line below. `ociseed pack --since` then carries more, or knows less of where a file is.
 ";
 
-/// Each blob with a repository that has it, if that is known.
+/// Each blob with the repositories that are known to have it.
 #[derive(Debug, Default, PartialEq)]
-pub struct Inventory(pub BTreeMap<Digest, Option<Repository>>);
+pub struct Inventory(pub BTreeMap<Digest, BTreeSet<Repository>>);
 
 pub fn write(images: &Images) -> String {
     let mut text = format!("{OPENING} {VERSION}\n{EXPLANATION}");
-    for (name, digests) in by_image(images) {
+    for (name, digests) in by_image(images, |blob| !blob.is_omitted()) {
         text += &format!("\nimage {name}\n");
         text.extend(digests.iter().map(|digest| format!("  {digest}\n")));
     }
     text
 }
 
-/// Each blob is listed once, under the first image that has it.
-fn by_image(images: &Images) -> Vec<(&ImageName, BTreeSet<Digest>)> {
+/// Each blob that `counts` is listed once, under the first image that has it.
+fn by_image(images: &Images, counts: fn(&Blob) -> bool) -> Vec<(&ImageName, BTreeSet<Digest>)> {
     let (mut all, mut listed) = (Vec::new(), BTreeSet::new());
     let referrers = Vec::from_iter(images.referrers.iter().map(|referrer| &referrer.digest));
     let (originals, aliases): (Vec<_>, Vec<_>) = images.named.iter().partition(|image| image.alias_of.is_none());
     for image in originals.into_iter().chain(aliases) {
         let mut reached = images.content.reach(&image.descriptor.digest);
         images.content.follow_referrers(&mut reached, &referrers);
-        reached.retain(|digest| images.content.blobs.get(digest).is_some_and(|blob| !blob.is_omitted()));
+        reached.retain(|digest| images.content.blobs.get(digest).is_some_and(counts));
         reached.retain(|digest| listed.insert(digest.clone()));
         all.extend((!reached.is_empty()).then_some((&image.name, reached)));
     }
@@ -45,11 +45,21 @@ fn by_image(images: &Images) -> Vec<(&ImageName, BTreeSet<Digest>)> {
 }
 
 impl Inventory {
+    /// What a site has once it has taken `images`. It cannot have taken a delta without having what that leaves out.
     pub fn of(images: &Images) -> Self {
-        let held = by_image(images)
+        let held = by_image(images, |_| true)
             .into_iter()
-            .flat_map(|(name, digests)| digests.into_iter().map(|digest| (digest, Some(name.repository.clone()))));
+            .flat_map(|(name, digests)| digests.into_iter().map(|digest| (digest, [name.repository.clone()].into())));
         Self(held.collect())
+    }
+
+    /// The blobs that both sites have.
+    pub fn intersection(self, mut other: Self) -> Self {
+        let shared = self.0.into_iter().filter_map(|(digest, mut holders)| {
+            holders.extend(other.0.remove(&digest)?);
+            Some((digest, holders))
+        });
+        Self(shared.collect())
     }
 
     pub fn parse<'a>(mut lines: impl Iterator<Item = (usize, &'a str)>) -> Result<Self> {
@@ -63,7 +73,7 @@ impl Inventory {
             let at = || format!("line {number}");
             match line.strip_prefix("image ") {
                 Some(name) => repository = Some(ImageName::literal(name.trim()).with_context(at)?.repository),
-                None => drop(inventory.0.entry(line.parse().with_context(at)?).or_insert(repository.clone())),
+                None => inventory.0.entry(line.parse().with_context(at)?).or_default().extend(repository.clone()),
             }
         }
         Ok(inventory)
@@ -78,8 +88,8 @@ impl Inventory {
         let kept =
             BTreeSet::from_iter(configs.chain(content.manifests.keys()).chain(layers.map(|layer| &layer.digest)));
         for (digest, blob) in content.blobs.iter_mut().filter(|(digest, _)| !kept.contains(digest)) {
-            if let Some(holder) = self.0.get(digest) {
-                let presence = Presence::Omitted(holder.clone());
+            if let Some(holders) = self.0.get(digest) {
+                let presence = Presence::Omitted(holders.clone());
                 *blob = Blob::elsewhere(digest.clone(), blob.size(), blob.origin.clone(), presence);
             }
         }

@@ -23,14 +23,17 @@ struct Entry {
     /// One that had the blob at the site. A registry finds a blob only by its repository.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     repository: Option<String>,
+    /// Where the other sites had it.
+    #[serde(default, rename = "otherRepositories", skip_serializing_if = "Vec::is_empty")]
+    others: Vec<String>,
 }
 
 /// `None` if `images` are whole.
 pub fn write(images: &Images) -> Result<Option<Vec<u8>>> {
     let entry = |blob: &Blob| {
-        let Presence::Omitted(holder) = &blob.presence else { return None };
-        let repository = holder.as_ref().map(ToString::to_string);
-        Some(Entry { digest: blob.digest.clone(), size: blob.size(), repository })
+        let Presence::Omitted(holders) = &blob.presence else { return None };
+        let mut holders = holders.iter().map(ToString::to_string);
+        Some(Entry { digest: blob.digest.clone(), size: blob.size(), repository: holders.next(), others: holders.collect() })
     };
     let list = List { blobs: images.content.blobs.values().filter_map(entry).collect() };
     Ok(if list.blobs.is_empty() { None } else { Some(serde_json::to_vec(&list)?) })
@@ -38,9 +41,10 @@ pub fn write(images: &Images) -> Result<Option<Vec<u8>>> {
 
 pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Blob>> {
     let list: List = serde_json::from_slice(bytes).with_context(|| format!("{FILE} is malformed"))?;
-    let blob = |Entry { digest, size, repository }| {
-        let holder = repository.as_deref().map(Repository::literal).transpose().context(FILE)?;
-        Ok(Blob::elsewhere(digest, size, origin.into(), Presence::Omitted(holder)))
+    let blob = |Entry { digest, size, repository, others }| {
+        let holders = repository.iter().chain(&others).map(|name| Repository::literal(name));
+        let holders = holders.collect::<Result<_, _>>().context(FILE)?;
+        Ok(Blob::elsewhere(digest, size, origin.into(), Presence::Omitted(holders)))
     };
     list.blobs.into_iter().map(blob).collect()
 }

@@ -41,10 +41,14 @@ pub async fn find_omitted(
                 return Ok(Some((blob.digest.clone(), target.remote.clone())));
             }
         }
-        let Presence::Omitted(Some(holder)) = &blob.presence else { return Ok(None) };
-        let Some(remote) = open(holder) else { return Ok(None) };
-        // Registries refuse, in many ways, to speak of a repository that is not there.
-        anyhow::Ok(remote.has_blob(&blob.digest).await.unwrap_or(false).then(|| (blob.digest.clone(), remote.into())))
+        let Presence::Omitted(holders) = &blob.presence else { return Ok(None) };
+        for remote in holders.iter().filter_map(&open) {
+            // Registries refuse, in many ways, to speak of a repository that is not there.
+            if remote.has_blob(&blob.digest).await.unwrap_or(false) {
+                return Ok(Some((blob.digest.clone(), remote.into())));
+            }
+        }
+        anyhow::Ok(None)
     });
     stream::iter(searches).buffer_unordered(PARALLEL).try_filter_map(future::ok).try_collect().await
 }
