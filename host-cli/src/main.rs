@@ -3,12 +3,14 @@
 //! Data flows one way: `sources` give `images`, `pack` gives a payload, and `cluster` or `remote` deliver it.
 //! Only `commands` print. `CONTRIBUTING.md` has the map.
 
+mod artifacts;
 mod bootstrap;
 mod cache;
 mod cli;
 mod cluster;
 mod commands;
 mod compression;
+mod declaration;
 mod events;
 mod extent;
 mod images;

@@ -1,6 +1,7 @@
 //! The container runtimes that can be given a mirror, and what both cluster and bootstrap need to know of them.
 
-use crate::images::Summary;
+use crate::artifacts::LOCAL_HOST;
+use crate::images::{Kind, Summary};
 use ociseed_registry::name::ImageName;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -39,9 +40,10 @@ impl Runtime {
     }
 }
 
-/// `None` for an alias that has no host.
+/// `None` for an alias that has no host, and for charts and our own files, which no node pulls.
 pub fn host_of(image: &Summary) -> Option<String> {
-    ImageName::literal(&image.name).ok()?.repository.host().map(String::from)
+    let name = ImageName::literal(&image.name).ok().filter(|_| image.kind != Some(Kind::Chart))?;
+    name.repository.host().filter(|host| *host != LOCAL_HOST).map(String::from)
 }
 
 /// The hosts that a mirror of `images` stands for.

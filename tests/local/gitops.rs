@@ -7,10 +7,8 @@ use ociseed_tests::process::Run;
 use ociseed_tests::server::Server;
 use ociseed_tests::tests;
 use ociseed_tests::tools::{HOST_ARCH, Need::*};
+use ociseed_tests::web::WebServer;
 use serde_json::{Value, json};
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::path::Path;
 
 pub fn all() -> Vec<Trial> {
     tests![[Tools("helm kustomize jq")] => a_flux_repository_is_followed, a_generated_artifact_is_followed, an_argo_cd_repository_is_followed, k3s_charts_are_rendered,
@@ -47,7 +45,7 @@ impl Origins {
             &layout.document(OCI_MANIFEST, json!({"config": config, "layers": [layer]})),
             "charts.test/all/app:1.0.0",
         );
-        Self { http: serve_files(&layout.folder().join("www")), oci: Server::cli([layout.path()]), layout }
+        Self { http: WebServer::of(&layout.folder().join("www")).url, oci: Server::cli([layout.path()]), layout }
     }
 
     fn ociseed(&self, arguments: &str) -> std::process::Command {
@@ -62,25 +60,6 @@ impl Origins {
         let stdout = { listed }.ok().never_says("warning").stdout;
         stdout.replace("example.com/team/app:", "").replace('\n', " ")
     }
-}
-
-/// Until the tests end. Gives its URL.
-fn serve_files(folder: &Path) -> String {
-    let (listener, folder) = (TcpListener::bind("127.0.0.1:0").unwrap(), folder.to_owned());
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let head = Vec::from_iter(
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
-            );
-            let file = std::fs::read(folder.join(&head[0].split(' ').nth(1).unwrap()[1..]));
-            let (status, body) = file.map_or((404, Vec::new()), |body| (200, body));
-            write!(stream, "HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len())
-                .unwrap();
-            stream.write_all(&body).unwrap();
-        }
-    });
-    url
 }
 
 fn a_flux_repository_is_followed() {

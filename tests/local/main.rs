@@ -7,8 +7,10 @@ mod charts;
 mod choice;
 mod clients;
 mod damage;
+mod declarations;
 mod deltas;
 mod endurance;
+mod files;
 mod gitops;
 mod injector;
 mod kubeconfigs;
@@ -26,6 +28,8 @@ mod sources;
 fn main() -> std::process::ExitCode {
     let trials = [
         endurance::all(),
+        files::all(),
+        declarations::all(),
         clients::all(),
         injector::all(),
         sources::all(),

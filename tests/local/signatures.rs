@@ -1,4 +1,4 @@
-//! `--verify-key`, with signatures that cosign 2 and 3 make.
+//! `--verify-key`, `--signed-by` and what `inspect` shows, with signatures that cosign 2 and 3 make.
 
 use libtest_mimic::Trial;
 use ociseed_tests::docker_registry::DockerRegistry;
@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use std::process::Command;
 
 pub fn all() -> Vec<Trial> {
-    tests![[Tools("cosign crane openssl docker-registry")] =>
-        each_form_and_kind_of_key_is_verified, what_the_key_has_not_signed_is_refused, attachments_hide_no_image]
+    tests![[Tools("cosign crane oras openssl docker-registry")] =>
+        each_form_and_kind_of_key_is_verified, what_the_key_has_not_signed_is_refused, attachments_hide_no_image,
+        a_payload_is_signed_as_a_whole, inspect_shows_all_that_travels]
 }
 
 /// A registry with an image for each of `names`, and the key pairs `ours` and `theirs`.
@@ -181,4 +182,87 @@ fn attachments_hide_no_image() {
             .exits(code)
             .says(&[["are valid", "refuses 1 image"][code as usize]]);
     }
+}
+
+fn a_payload_is_signed_as_a_whole() {
+    let publisher = Publisher::of(&["app"]);
+    // Neither side has a network.
+    let run = |script: &str| {
+        publisher.run(&format!("alone() {{ unshare -rn \"$@\"; }}; seed() {{ alone $OCISEED \"$@\"; }}; {script}"))
+    };
+    let unsigned = run("seed pack layout --to plain").ok().stdout;
+    assert_eq!(run("seed pack layout --sign-key ours.key --to usb").ok().stdout, unsigned);
+    run("alone cosign verify-blob --key ours.pub --bundle usb/seed.sigstore.json --insecure-ignore-tlog usb/seed.json")
+        .ok();
+    run("seed inspect usb").ok().says(&["--signed-by FILE checks"]);
+    run("PATH=$OLD:$PATH seed pack layout --since plain --sign-key ours.key --to delta; tar -cf usb.tar usb").ok();
+    run("seed inspect usb.tar delta --signed-by theirs.pub --signed-by ours.pub").ok().says(&["signature is valid"]);
+
+    let other = "seed pack layout --alias b.io/evil=a.io/app --to evil; cp evil/{chunk-*,seed.json} copy";
+    for (change, sources, cause) in [
+        (":", "copy plain", "plain: it is not signed"),
+        (":", "copy layout", "layout: it is not a payload"),
+        ("rm copy/seed.sigstore.json", "copy", "it is not signed"),
+        ("echo >copy/seed.sigstore.json", "copy", "malformed"),
+        ("echo >>copy/seed.json", "copy", "it has been changed"),
+        (other, "copy", "it has been changed"),
+        ("printf x | dd of=copy/chunk-000000 bs=1 seek=99 conv=notrunc", "copy", "chunk-000000 is corrupt"),
+        ("seed pack layout --sign-key theirs.key --to copy", "copy", "by another key"),
+    ] {
+        run(&format!("rm -rf copy; cp -r usb copy; {change}")).ok();
+        run(&format!("seed pack {sources} --signed-by ours.pub --keep-going --to out")).fails(&[cause]);
+        run("test ! -e out").ok();
+    }
+    run("COSIGN_PASSWORD=wrong seed pack layout --sign-key ours.key --to plain")
+        .fails(&["cosign cannot sign it", "decrypt"]);
+    run("seed pack layout --sign-key absent.key --to plain").fails(&["no such file"]);
+    run("seed inspect plain; seed pack layout --to usb; test ! -e usb/seed.sigstore.json").ok();
+}
+
+fn inspect_shows_all_that_travels() {
+    let mut publisher = Publisher::of(&["tagged", "bundled", "plain"]);
+    let attach = "oras attach --plain-http $R/tagged:1 --artifact-type";
+    let signing = "tag ours tagged; bundle theirs bundled; cp /bin/true run-me; echo {} >sbom.json";
+    publisher
+        .run(&format!("{signing}; {attach} application/x-tool run-me; {attach} application/spdx+json sbom.json"))
+        .ok();
+    publisher.run("$OCISEED pack docker://a.io/{tagged,bundled,plain}:1 --from-mirror a.io=http://$R --to usb").ok();
+    let rows = |flags: &str| {
+        let table = publisher.run(&format!("$OCISEED inspect usb {flags}")).ok().stdout;
+        let ends = |line: &str| {
+            [line.trim_start_matches([' ', '+']).split(' ').next(), line.rsplit(' ').next()]
+                .map(Option::unwrap)
+                .join(" ")
+        };
+        let mut rows = Vec::from_iter(table.lines().skip(1).map(ends));
+        rows.sort();
+        rows.join(", ")
+    };
+    let attachments = "application/spdx+json none, application/x-tool none, run-me none, sbom.json none";
+    assert_eq!(
+        rows(""),
+        format!("a.io/bundled:1 unchecked, a.io/plain:1 none, a.io/tagged:1 unchecked, {attachments}")
+    );
+    assert_eq!(rows("--only '*/tagged' --verify-key ours.pub"), format!("a.io/tagged:1 valid, {attachments}"));
+    let listed = publisher.run("$OCISEED inspect usb -o json").ok().json();
+    ociseed_tests::snapshot::assert_shape("inspect.txt", &listed);
+
+    // Nothing passes for a signature that is none, and no name is too long or too odd for the table.
+    let layout = &mut publisher.layout;
+    let children = ["amd64", "arm64", "ppc64le", "riscv64", "s390x"].map(|arch| layout.data_image(arch, 1, 100));
+    let index = layout.index(&children.each_ref());
+    layout.name(&index, &format!("a.io/{}:1", "long/".repeat(30) + "name"));
+    let mut layer = layout.blob("application/vnd.dev.cosign.simplesigning.v1+json", b"#!/bin/sh");
+    layer["annotations"] = json!({"dev.cosignproject.cosign/signature": "AA==", "org.opencontainers.image.title": "\u{1b}[1Aé".repeat(40)});
+    let config = layout.blob("application/vnd.oci.empty.v1+json", b"{}");
+    layout.list(
+        &layout.document(OCI_MANIFEST, json!({"config": config, "layers": [layer], "subject": index})),
+        json!({}),
+    );
+    let table = layout.shell("$OCISEED inspect layout").ok().stdout;
+    assert!(table.lines().all(|line| line.len() <= 120) && !table.contains('\u{1b}'), "{table}");
+    assert!(
+        table.contains("+ application/vnd.dev.cosign") && table.contains("linux/s390x") && !table.contains("unchecked"),
+        "{table}"
+    );
 }

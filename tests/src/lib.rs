@@ -16,4 +16,5 @@ pub mod snapshot;
 pub mod stand_in;
 pub mod suite;
 pub mod tools;
+pub mod web;
 pub mod webhook;

@@ -110,14 +110,15 @@ impl Cache {
         self.read(&digest.parse().ok()?, limit)
     }
 
-    /// Waits while another run downloads the same blob.
-    pub async fn entry(&self, digest: &Digest, size: u64) -> Result<Entry> {
+    /// Waits while another run downloads the same blob. A file's size may not be known.
+    pub async fn entry(&self, digest: &Digest, size: Option<u64>) -> Result<Entry> {
+        let limit = size.unwrap_or(u64::MAX);
         let (whole, path) = (self.path(digest), self.path(digest).with_extension("partial"));
         loop {
             if let Some(file) = open_as_used(&whole) {
-                let (hasher, length, _) = hash(file, digest.algorithm(), size).await?;
-                if length == size && hasher.finish() == *digest {
-                    return Ok(Entry::Whole(Extent::whole_file(&whole, size)));
+                let (hasher, length, _) = hash(file, digest.algorithm(), limit).await?;
+                if size.is_none_or(|size| size == length) && hasher.finish() == *digest {
+                    return Ok(Entry::Whole(Extent::whole_file(&whole, length)));
                 }
                 let _ = std::fs::remove_file(&whole);
             }
@@ -129,7 +130,7 @@ impl Cache {
                 Ok(()) if whole.is_file() && file.metadata()?.len() == 0 => drop(std::fs::remove_file(&path)),
                 Ok(()) if !path.exists() => {}
                 Ok(()) => {
-                    let (hasher, length, file) = hash(file, digest.algorithm(), size).await?;
+                    let (hasher, length, file) = hash(file, digest.algorithm(), limit).await?;
                     return Ok(Entry::Partial { file: Partial { file, path }, hasher: hasher.into(), length });
                 }
             }
@@ -162,9 +163,13 @@ impl Partial {
         Ok(self.file.write_all_at(bytes, position).map_err(|cause| unwritable(&self.path, cause))?)
     }
 
-    /// The caller has checked its digest.
-    pub fn complete(self, size: u64) -> Result<Extent> {
-        let whole = self.path.with_extension("");
+    pub fn clear(&self) -> Result<()> {
+        Ok(self.file.set_len(0).map_err(|cause| unwritable(&self.path, cause))?)
+    }
+
+    /// The caller has seen that it has this digest.
+    pub fn complete(self, digest: &Digest, size: u64) -> Result<Extent> {
+        let whole = self.path.with_file_name(digest.hex());
         self.file
             .set_len(size)
             .and_then(|()| std::fs::rename(&self.path, &whole))

@@ -2,8 +2,8 @@
 
 use super::Login;
 use super::shared::{ChartValues, Patterns, RegistryAccess};
-use crate::cluster::model::DEFAULT_PORT;
-use crate::manifests::Address;
+use crate::cluster::model::{DEFAULT_PORT, POD_PORT};
+use crate::manifests::{Address, ChartRegistry};
 use clap::Args;
 use glob::Pattern;
 use std::ffi::OsString;
@@ -30,6 +30,9 @@ pub struct Rewrite {
     /// The seed's address, or what `push --to` was given
     #[arg(long, value_name = "ADDRESS", default_value = format!("127.0.0.1:{DEFAULT_PORT}"), value_parser = Address::parse)]
     pub registry: Address,
+    /// Where Flux and Argo CD are to fetch charts [default: seed.ociseed.svc:5000 for a seed, and otherwise --registry]
+    #[arg(long, value_name = "ADDRESS", value_parser = Address::parse)]
+    pub chart_registry: Option<Address>,
     /// Add the digests that this has for the images, and fail if it lacks one
     #[arg(long, value_name = "SOURCE")]
     pub pin: Vec<OsString>,
@@ -50,6 +53,19 @@ pub struct Rewrite {
     pub chart: ChartValues,
     #[command(flatten)]
     pub login: Login,
+}
+
+impl Rewrite {
+    pub fn chart_registry(&self) -> ChartRegistry {
+        let (registry, service) = (self.registry.as_str(), format!(".svc:{POD_PORT}"));
+        let address = match &self.chart_registry {
+            Some(given) => given.as_str().into(),
+            None if registry.starts_with("127.0.0.1:") && !registry.contains('/') => format!("seed.ociseed{service}"),
+            None => registry.into(),
+        };
+        let seed = address.strip_suffix(&service).and_then(|own| own.split_once('.'));
+        ChartRegistry { pull_secret: seed.map(|(name, _)| format!("{name}-pull")), address }
+    }
 }
 
 #[derive(Args)]

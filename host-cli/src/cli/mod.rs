@@ -10,7 +10,7 @@ mod values;
 pub use bootstrap::Bootstrap;
 pub use cluster::{Add, Down, Load, Login, Prune, Removal, Render, Repair, Rm, Status, Up, seed_source};
 pub use manifests::{HelmPlugin, ImagesOf, Rewrite};
-pub use shared::{InjectorFiles, Output, OutputFormat, RegistryAccess, Sources, Waiver, parse_sources, paths_in};
+pub use shared::{InjectorFiles, Output, OutputFormat, RegistryAccess, Sources, Waiver, paths_in};
 
 use crate::cluster::api::forward::ServiceAddress;
 use crate::injectors::Arch;
@@ -63,9 +63,12 @@ pub enum Command {
     /// Write a payload, to carry across the gap, and print its checksum
     #[command(before_help = "Example: ociseed pack docker://nginx:1.27 app.tar --to /mnt/usb/seed")]
     Pack(Box<Pack>),
-    /// Verify images and list their platforms and sizes
+    /// Verify a source, and list its images, charts, files and attachments
     #[command(before_help = "Example: ociseed inspect /mnt/usb/seed")]
     Inspect(Box<Inspect>),
+    /// Write out the charts and files of a stick or a seed
+    #[command(before_help = "Example: ociseed extract /mnt/usb/seed --to app")]
+    Extract(Box<Extract>),
     /// Print the images that manifests, a chart or a kustomization need
     #[command(before_help = "Example: ociseed images ./chart --values site.yaml")]
     Images(Box<ImagesOf>),
@@ -90,6 +93,9 @@ pub enum Command {
     /// Write out an embedded injector
     #[command(before_help = "Example: ociseed injector --arch arm64 --to ociseed-injector")]
     Injector(Injector),
+    /// Print the JSON Schema of ociseed.yaml, for an editor
+    #[command(before_help = "Example: ociseed schema > ociseed.schema.json")]
+    Schema,
     /// Print shell completions
     #[command(before_help = "Example: ociseed completions bash > /etc/bash_completion.d/ociseed")]
     Completions {
@@ -106,12 +112,15 @@ pub struct Pack {
     /// The folder to write. A payload that is there is replaced; anything else is refused
     #[arg(long, value_name = "DIR")]
     pub to: PathBuf,
-    /// Write a delta, without the layers that this has: a file from `inspect --inventory`, or any SOURCE
+    /// Write a delta, without the layers that this has: a file from `inspect --inventory`, or any SOURCE. Once for each site
     #[arg(long, value_name = "INVENTORY|SOURCE")]
     pub since: Vec<OsString>,
     /// The size of each file, up to 32Mi. A FAT32 folder holds about 32,000
     #[arg(long, value_name = "SIZE", default_value = "1Mi", value_parser = values::chunk_size)]
     pub chunk_size: usize,
+    /// Sign the payload with your cosign, and this key as that takes it. No service is told
+    #[arg(long, value_name = "KEY")]
+    pub sign_key: Option<OsString>,
     #[command(flatten)]
     pub sources: Sources,
     #[command(flatten)]
@@ -126,6 +135,20 @@ pub struct Inspect {
     /// Fail unless the sources hold every image that these manifests need, for each --platform
     #[arg(long, value_name = "PATH")]
     pub covers: Vec<PathBuf>,
+    #[command(flatten)]
+    pub sources: Sources,
+    #[command(flatten)]
+    pub login: Login,
+}
+
+#[derive(Args)]
+pub struct Extract {
+    /// The folder to write into. Its other files stay
+    #[arg(long, value_name = "DIR")]
+    pub to: PathBuf,
+    /// Replace files that differ, without asking
+    #[arg(short, long)]
+    pub yes: bool,
     #[command(flatten)]
     pub sources: Sources,
     #[command(flatten)]

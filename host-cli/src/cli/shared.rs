@@ -1,6 +1,7 @@
 //! Flags that many commands share.
 
 use super::values::{injector_file, mirror_folder};
+use crate::declaration::{Locking, is_declaration};
 use crate::images::platform::{self, PlatformFilter};
 use crate::injectors::{Arch, Injectors};
 use crate::manifests::Values;
@@ -36,10 +37,10 @@ pub struct Output {
     pub verbose: u8,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub struct Sources {
-    /// An archive, a folder, a payload, - for standard input, docker://REFERENCE, or seed://[NAMESPACE/]NAME. NAME=SOURCE names unnamed images
-    #[arg(value_name = "SOURCE", required_unless_present_any = ["images", "manifests"])]
+    /// An archive, a folder, a payload, ociseed.yaml, - for standard input, docker://REFERENCE, or seed://[NAMESPACE/]NAME. NAME=SOURCE names unnamed images
+    #[arg(value_name = "SOURCE", required_unless_present_any = ["images", "manifests", "charts", "files", "update"])]
     sources: Vec<OsString>,
     /// A file with one image reference a line, each fetched like docker://REFERENCE
     #[arg(long, value_name = "FILE", help_heading = "Sources")]
@@ -47,6 +48,18 @@ pub struct Sources {
     /// Fetch the images that these manifests need: a file, a folder, a chart, a kustomization, or -
     #[arg(long, value_name = "PATH", help_heading = "Sources")]
     pub manifests: Vec<PathBuf>,
+    /// Carry this chart, and the images that it needs: a folder, an archive, or oci://REFERENCE
+    #[arg(long = "chart", value_name = "CHART", help_heading = "Sources")]
+    pub charts: Vec<PathBuf>,
+    /// Carry this file or folder
+    #[arg(long = "file", value_name = "PATH|URL", help_heading = "Sources")]
+    pub files: Vec<String>,
+    /// Fail unless the lock beside ociseed.yaml is complete
+    #[arg(long, conflicts_with = "update", help_heading = "Sources")]
+    locked: bool,
+    /// Resolve afresh all that the lock has, or what matches GLOB
+    #[arg(long, value_name = "GLOB", num_args = 0..=1, default_missing_value = "*", help_heading = "Sources")]
+    update: Vec<String>,
     /// Keep only these platforms' blobs, such as linux/amd64. Digests stay as they are
     #[arg(long, value_name = "OS/ARCH", value_delimiter = ',', value_parser = platform::parse, help_heading = "Sources")]
     pub platform: Vec<Platform>,
@@ -64,6 +77,9 @@ pub struct Sources {
     /// Refuse an image that has no valid cosign signature by this public key. With several, any one will do
     #[arg(long, value_name = "FILE", help_heading = "Sources")]
     pub verify_key: Vec<PathBuf>,
+    /// Refuse a source that is not a payload signed by this public key. With several, any one will do
+    #[arg(long, value_name = "FILE", help_heading = "Sources")]
+    pub signed_by: Vec<PathBuf>,
     /// Do the job for the images that can be had, list the others, and exit with 1
     #[arg(long, help_heading = "Sources")]
     pub keep_going: bool,
@@ -86,7 +102,7 @@ pub enum Waiver {
     UrlLayers,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub struct Patterns {
     /// Keep only the images whose full name matches, such as 'docker.io/library/*'
     #[arg(long, value_name = "GLOB", value_parser = Pattern::new, help_heading = "Sources")]
@@ -152,7 +168,7 @@ pub fn paths_in(arguments: &[OsString]) -> Result<Vec<PathBuf>, WrongCall> {
     Ok(parse_sources(arguments)?.into_iter().filter_map(path).collect())
 }
 
-pub fn parse_sources(arguments: &[OsString]) -> Result<Vec<Source>, WrongCall> {
+fn parse_sources(arguments: &[OsString]) -> Result<Vec<Source>, WrongCall> {
     let sources = arguments.iter().map(|own| Source::parse(own, &|path| path.exists()));
     sources.collect::<Result<_>>().map_err(|cause| WrongCall(format!("{cause:#}")))
 }
@@ -182,9 +198,35 @@ impl ChartValues {
 }
 
 impl Sources {
-    /// Without the images of `--manifests`.
+    /// For a flag whose value is a SOURCE.
+    pub fn only(arguments: &[OsString], access: &RegistryAccess) -> Self {
+        Self { sources: arguments.into(), access: access.clone(), ..Self::default() }
+    }
+
+    /// In `--update ociseed.yaml`, the file is a SOURCE.
+    fn arguments(&self) -> Vec<OsString> {
+        self.sources
+            .iter()
+            .cloned()
+            .chain(self.update.iter().filter(|own| is_declaration(own.as_ref())).map(Into::into))
+            .collect()
+    }
+
+    pub fn locking(&self) -> Result<Locking, WrongCall> {
+        let pattern = |text: &String| Pattern::new(if is_declaration(text.as_ref()) { "*" } else { text });
+        let update = self.update.iter().map(pattern).collect::<Result<Vec<_>, _>>();
+        let update = update.map_err(|cause| WrongCall(format!("--update: {cause}")))?;
+        if (self.locked || !update.is_empty()) && !self.paths()?.iter().any(|own| is_declaration(own)) {
+            return Err(WrongCall(
+                "--locked and --update are about the lock of an ociseed.yaml, and no SOURCE is one".into(),
+            ));
+        }
+        Ok(Locking { is_strict: self.locked, update })
+    }
+
+    /// Declarations, charts, files and manifests are still to be resolved.
     pub fn request(&self, registries: Arc<Registries>) -> Result<sources::Request> {
-        let mut request = sources::Request::of(parse_sources(&self.sources)?, registries);
+        let mut request = sources::Request::of(parse_sources(&self.arguments())?, registries);
         for list in &self.images {
             request.sources.extend(sources::read_image_list(list, &mut request.failures)?);
         }
@@ -200,17 +242,23 @@ impl Sources {
 
     /// The files and folders among them.
     pub fn paths(&self) -> Result<Vec<PathBuf>, WrongCall> {
-        paths_in(&self.sources)
+        paths_in(&self.arguments())
     }
 
     /// Whether any flag is given that chooses among a source's images, names them or checks them.
     pub fn has_flags(&self) -> bool {
         let Patterns { only, exclude } = &self.patterns;
         [self.platform.len(), self.alias.len(), only.len(), exclude.len(), self.expect_sha256.len()] != [0; 5]
+            || self.locked
     }
 
     pub fn has_any(&self) -> bool {
-        !self.sources.is_empty() || !self.images.is_empty() || !self.manifests.is_empty()
+        [self.sources.len(), self.images.len(), self.files.len(), self.update.len()] != [0; 4]
+            || self.has_charts_or_manifests()
+    }
+
+    pub fn has_charts_or_manifests(&self) -> bool {
+        !self.manifests.is_empty() || !self.charts.is_empty()
     }
 
     /// Keeps only `platforms`, unless the user has named some, or a checksum that covers all.
@@ -235,11 +283,11 @@ pub struct MirrorFiles {
 pub struct InjectorFiles {
     /// Use this injector in place of the embedded one
     #[arg(long = "injector", value_name = "ARCH=FILE", value_parser = injector_file)]
-    files: Vec<(Arch, PathBuf)>,
+    injectors: Vec<(Arch, PathBuf)>,
 }
 
 impl InjectorFiles {
     pub fn load(&self) -> Result<Injectors> {
-        Injectors::with_files(&self.files)
+        Injectors::with_files(&self.injectors)
     }
 }

@@ -30,7 +30,9 @@ pub struct Removed {
 pub async fn preview(session: &Session, force: bool) -> Result<Removed> {
     let preview = async {
         let running = read(session, force).await?;
-        let still_used_by = needs::search(&session.api, &session.seed).await.users(running.serves());
+        let still_used_by = needs::search(&session.api, &session.seed)
+            .await
+            .users(running.serves(), running.images.as_deref().unwrap_or_default());
         Ok(Removed { objects: keys(&running), still_used_by, ..Default::default() })
     };
     session.guard(Box::pin(preview)).await
@@ -121,7 +123,7 @@ async fn confirm(session: &Session, running: &Running, is_confirmed: bool) -> Re
     let (users, objection) = match running.finished() {
         Some(_) => {
             let needs = needs::search(&session.api, &session.seed).await;
-            let users = needs.users(running.serves());
+            let users = needs.users(running.serves(), running.images.as_deref().unwrap_or_default());
             (users.clone(), needs.objection(heading, users))
         }
         None if running.unreadable.is_some() => (

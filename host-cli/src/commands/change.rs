@@ -4,6 +4,7 @@ use super::Context;
 use super::cluster::told;
 use super::open::{self, Base};
 use super::report::report;
+use super::trust::Trust;
 use crate::cluster::api::Api;
 use crate::cluster::model::{Command, Failure, Fault, Options, SeedSpec, Via};
 use crate::cluster::needs::{self, Needs, removal};
@@ -22,7 +23,7 @@ const IN_USE: &str = "these name an image that is to go, and cannot pull it afte
 pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let (mut options, injectors, login) =
         (arguments.options()?, arguments.shape.injectors.load()?, &arguments.access.login);
-    options.request.verify_keys = open::key_texts(&arguments.sources)?;
+    Trust::of(&arguments.sources)?.enter(&mut options.request);
     let (api, images) = tokio::join!(biased; context.connect(login, &options.seed.namespace), open::listed(&arguments.sources, login, context));
     // A source that is not an image is reported before a cluster that is not there, whichever is found first.
     let (mut images, api) = (images?, api?);
@@ -74,18 +75,16 @@ pub async fn add(arguments: cli::Add, context: &Context<'_>) -> Result<()> {
         sources.has_any() || !sources.has_flags(),
         WrongCall(format!("those flags are about a SOURCE; for the seed's own images, give seed://{}", given.seed))
     );
-    given.request.verify_keys = open::key_texts(sources)?;
+    let trust = Trust::of(sources)?;
+    trust.enter(&mut given.request);
     let listing = OptionFuture::from(sources.has_any().then(|| open::unchecked(sources, &up.access.login, context)));
     let (api, new) = tokio::join!(biased; context.connect(&up.access.login, &given.seed.namespace), listing);
     let (new, api) = (new.transpose()?, api?);
 
     let edit = async |base: &Base| {
         let Some(new) = new else { return Ok(base.images.clone()) };
-        let keys = &base.spec.request.verify_keys | &given.request.verify_keys;
-        if keys.len() > given.request.verify_keys.len() {
-            context.events.note("The seed was given --verify-key, so new images must be signed too");
-        }
-        let mut new = open::signed(new, &keys, sources, context).await?;
+        let mut new =
+            trust.and(&base.spec.request, context).check(new.images, &new.origins, sources.keep_going, context).await?;
         // An image must be known to be whole before it takes another's name.
         if sources.keep_going {
             open::download(&mut new, sources, context).await?;
@@ -96,7 +95,7 @@ pub async fn add(arguments: cli::Add, context: &Context<'_>) -> Result<()> {
         // A tag that moves takes its old image away, also from those that have pinned it by digest.
         if base.images.content.manifests.keys().any(|old| !images.content.blobs.contains_key(old)) {
             let users =
-                search(&api, &given, context).await?.users(removal::breaks(&base.images, &images, base.spec.port));
+                removal::left_without(&search(&api, &given, context).await?, &base.images, &images, base.spec.port);
             (!users.is_empty()).then(|| context.events.warning(Needs::listing(IN_USE, users).to_string()));
         }
         Ok(images)
@@ -108,7 +107,7 @@ pub async fn rm(arguments: cli::Rm, context: &Context<'_>) -> Result<()> {
     let cli::Rm { names, force, removal } = &arguments;
     let edit = async |base: &Base, needs: Needs| {
         let images = some_left(removal::without(&base.images, names, base.spec.port)?, &base.spec)?;
-        let users = needs.users(removal::breaks(&base.images, &images, base.spec.port));
+        let users = removal::left_without(&needs, &base.images, &images, base.spec.port);
         heed(needs.objection(IN_USE, users), *force, context).map(|()| images)
     };
     remove(removal, context, edit).await

@@ -2,6 +2,7 @@
 
 use super::cluster::{seed_json, told};
 use super::output::table;
+use super::trust::Trust;
 use super::{Context, open};
 use crate::cli;
 use crate::cluster::load::plan::Outcome;
@@ -25,8 +26,9 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
         keeps: arguments.keep,
         is_forced: arguments.force,
     };
-    if !load.has_sources && !up.sources.verify_key.is_empty() {
-        bail!(WrongCall(format!("--verify-key checks a SOURCE; for the running seed, give seed://{}", options.seed)));
+    let trust = Trust::of(&up.sources)?;
+    if !load.has_sources && !trust.is_empty() {
+        bail!(WrongCall(format!("a key checks a SOURCE; for the running seed, give seed://{}", options.seed)));
     }
     let api = context.connect(&up.access.login, &options.seed.namespace).await?;
     let seed = options.seed.clone();
@@ -37,7 +39,7 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
     } else {
         Images::default()
     };
-    options.request.verify_keys = open::key_texts(&up.sources)?;
+    trust.enter(&mut options.request);
     let options = Options { command: Command::Load(load), ..options.clone() };
     let session = Session::new(&api, &options, events, &context.interrupt);
     let outcome = cluster::load::load(&session, &options, images, injectors).await.map_err(told)?;

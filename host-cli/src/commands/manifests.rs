@@ -1,13 +1,12 @@
 //! The commands that read Kubernetes manifests: `images`, `rewrite` and `inspect --covers`.
 
-use super::output::image_table;
 use super::{Context, needs, open};
 use crate::cli;
 use crate::cluster::model::{DEFAULT_PORT, registry_address};
 use crate::events::Events;
 use crate::images::Images;
 use crate::images::platform::PlatformFilter;
-use crate::manifests::{self, Charts, Held, List, Plan, Reading};
+use crate::manifests::{self, ChartRegistry, Charts, Held, List, Plan, Reading};
 use crate::problem::{Problem, count, refuse_for};
 use crate::remote::push::Naming;
 use crate::sources::Choice;
@@ -30,12 +29,14 @@ pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<(
         false => Some(open::unchanged(&arguments.pin, &arguments.access, &arguments.login, context).await?),
     };
     let (address, choice, values) = (arguments.registry.clone(), arguments.patterns.choice(), arguments.chart.values());
+    let (chart_registry, registry_of_charts) = (arguments.chart_registry(), arguments.chart_registry());
     let work = move |events: &Events| {
         let charts = Charts::new(arguments.access.options(), None, events);
         let Reading { searched, unread } = manifests::as_written(&arguments.paths, &values, &charts, events)?;
         let pinned_ones = Choice { only: Vec::new(), exclude: arguments.no_pin };
         let plan = Plan {
             address: &address,
+            charts: &chart_registry,
             naming: Naming::of(arguments.strip_host, arguments.flatten),
             pins: pinned.as_ref().map(Held::of),
             is_pinned: &|name| pinned_ones.takes(name),
@@ -53,6 +54,14 @@ pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<(
             .hint("`up --mirror` makes those names work");
         context.events.warning(problem.to_string());
     }
+    if !rewritten.chart_sources.is_empty() {
+        let ChartRegistry { address, pull_secret } = registry_of_charts;
+        let note = Problem::new(format!("These now fetch their charts from {address}:"))
+            .details(rewritten.chart_sources.clone());
+        let hint = pull_secret
+            .map(|own| format!("Flux needs a copy of the Secret {own} in their namespace, and Argo CD its password"));
+        context.events.note(hint.into_iter().fold(note, Problem::hint).to_string());
+    }
     if !context.terminal.is_json() {
         return context.terminal.raw(&rewritten.bytes);
     }
@@ -62,8 +71,14 @@ pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<(
     context.terminal.result(&json, "")
 }
 
-/// Does the rest of `inspect --covers`. `json` is that of `inspect`.
-pub async fn coverage(arguments: &cli::Inspect, images: Images, mut json: Value, context: &Context<'_>) -> Result<()> {
+/// Does the rest of `inspect --covers`. `json` and `table` are those of `inspect`.
+pub async fn coverage(
+    arguments: &cli::Inspect,
+    images: Images,
+    mut json: Value,
+    table: &str,
+    context: &Context<'_>,
+) -> Result<()> {
     let (paths, sources) = (arguments.covers.clone(), arguments.sources.clone());
     let search = move |events: &Events| {
         let charts = Charts::new(sources.access.options(), Some(&images), events);
@@ -79,7 +94,7 @@ pub async fn coverage(arguments: &cli::Inspect, images: Images, mut json: Value,
     let gaps = needs::gaps(&list).into_iter().chain(needs::url_layers(&list, &images, &platforms));
     let mut problems = needs::unwaived(gaps, &arguments.sources.waive, &context.events);
     if missing.is_empty() && problems.is_empty() {
-        context.terminal.result(&json, &image_table(&images.summaries()))?;
+        context.terminal.result(&json, table)?;
         context.events.note(format!("The manifests need {needed}, and none is missing"));
         return Ok(());
     }

@@ -4,17 +4,22 @@ mod bootstrap;
 mod cache;
 mod change;
 mod cluster;
+mod declared;
 mod down;
+mod extract;
+mod inspect;
 mod load;
 mod local;
 mod manifests;
 mod needs;
 mod open;
 mod output;
+mod pack;
 mod push;
 mod render;
 mod report;
 mod status;
+mod trust;
 
 pub use output::Terminal;
 
@@ -57,8 +62,9 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Down(arguments) => down::down(*arguments, &context).await,
         Command::Load(arguments) => load::load(*arguments, &context).await,
         Command::Render(arguments) => render::render(*arguments, &context).await,
-        Command::Pack(arguments) => local::pack(*arguments, &context).await,
-        Command::Inspect(arguments) => local::inspect(*arguments, &context).await,
+        Command::Pack(arguments) => pack::pack(*arguments, &context).await,
+        Command::Inspect(arguments) => inspect::inspect(*arguments, &context).await,
+        Command::Extract(arguments) => extract::extract(*arguments, &context).await,
         Command::Images(arguments) => manifests::images(*arguments, &context).await,
         Command::Rewrite(arguments) => manifests::rewrite(*arguments, &context).await,
         Command::HelmPlugin(arguments) => local::helm_plugin(&arguments, &context),
@@ -67,6 +73,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Bootstrap(arguments) => bootstrap::bootstrap(*arguments, &context).await,
         Command::Cache(arguments) => cache::cache(&arguments, &context),
         Command::Completions { shell } => terminal.raw(&about::completions(shell)),
+        Command::Schema => terminal.raw(crate::declaration::schema().as_bytes()),
         Command::Man => terminal.raw(&about::man_page()?),
         Command::Injector(arguments) => local::injector(&arguments, &context),
     }

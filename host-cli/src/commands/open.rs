@@ -2,36 +2,40 @@
 
 use super::Context;
 use super::cluster::told;
-use super::needs;
+use super::declared::Declared;
+use super::trust::{Origins, Trust};
 use crate::cli::{self, Login, RegistryAccess, Sources};
 use crate::cluster::api::Api;
 use crate::cluster::model::{Seed, SeedSpec};
 use crate::cluster::seed::{self, Export};
 use crate::events::Events;
-use crate::images::platform::PlatformFilter;
 use crate::images::{Image, Images, Summary, omitted};
-use crate::manifests::{Charts, List};
+use crate::interrupt::Interrupted;
 use crate::pack;
-use crate::problem::{Problem, WrongCall, refuse_for};
+use crate::problem::{Problem, WrongCall};
 use crate::remote::Registries;
-use crate::signatures::{self, Key};
 use crate::sources::checksums::{self, Verdict};
 use crate::sources::{self, Location, OpenSeed, Request, Source};
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, bail};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::index::{self, Dialect, Entry};
 use ociseed_registry::manifest::Descriptor;
 use ociseed_registry::name::ImageName;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::mem::take;
 
 /// A running seed. Its layers are downloaded only if they are needed.
 pub struct Base {
     pub spec: SeedSpec,
     /// A damaged image is among the names, and has no content.
     pub images: Images,
+}
+
+pub struct Listed {
+    pub images: Images,
+    pub origins: Origins,
+    pub declared: Declared,
 }
 
 /// Gives images that are whole and local.
@@ -75,68 +79,44 @@ pub async fn unchanged(
     login: &Login,
     context: &Context<'_>,
 ) -> Result<Images> {
-    Ok(read(Request::of(cli::parse_sources(arguments)?, context.registries(access)), login, context).await?.images)
+    Ok(unchecked(&Sources::only(arguments, access), login, context).await?.images)
 }
 
 /// Gives images whose layers may still be in a registry or a seed, or be left out by a delta.
 pub async fn listed(sources: &Sources, login: &Login, context: &Context<'_>) -> Result<Images> {
-    let keys = key_texts(sources)?;
-    signed(unchecked(sources, login, context).await?, &keys, sources, context).await
+    Ok(checked(sources, &Trust::of(sources)?, login, context).await?.images)
+}
+
+/// The same, with how they came about.
+pub async fn checked(sources: &Sources, trust: &Trust, login: &Login, context: &Context<'_>) -> Result<Listed> {
+    let Listed { images, origins, declared } = unchecked(sources, login, context).await?;
+    Ok(Listed { images: trust.check(images, &origins, sources.keep_going, context).await?, origins, declared })
 }
 
 /// The same, whoever has signed them.
-pub async fn unchecked(sources: &Sources, login: &Login, context: &Context<'_>) -> Result<Images> {
+pub async fn unchecked(sources: &Sources, login: &Login, context: &Context<'_>) -> Result<Listed> {
     let (flags, registries) = (sources.clone(), context.registries(&sources.access));
-    let (request, needed) = context.blocking(move |events| request(&flags, registries, events)).await?;
-    let images = with_checksums(read(request, login, context).await?, &sources.expect_sha256, context).await?;
-    let gap = needed.and_then(|list| needs::url_layers(&list, &images, &PlatformFilter(sources.platform.clone())));
-    refuse_for(needs::unwaived(gap, &sources.waive, &context.events))?;
-    Ok(images)
-}
-
-/// Refuses those of `images` that none of `keys` has signed, if there are any keys.
-pub async fn signed(
-    images: Images,
-    keys: &BTreeSet<String>,
-    sources: &Sources,
-    context: &Context<'_>,
-) -> Result<Images> {
-    if keys.is_empty() {
-        return Ok(images);
-    }
-    let keys = keys.iter().map(|text| Key::from_base64(text)).collect::<Result<Vec<_>>>()?;
-    context.interrupt.unless(signatures::verify(images, &keys, sources.keep_going, &context.events)).await
-}
-
-/// Those of `--verify-key`, as a seed remembers them.
-pub fn key_texts(sources: &Sources) -> Result<BTreeSet<String>> {
-    Ok(keys(&sources.verify_key)?.iter().map(Key::to_base64).collect())
-}
-
-fn keys(paths: &[PathBuf]) -> Result<Vec<Key>> {
-    let read = |path: &PathBuf| Key::all_in(&encoding_rs::UTF_8.decode(&std::fs::read(path)?).0);
-    let keys = paths.iter().map(|path| read(path).with_context(|| format!("--verify-key {}", path.display())));
-    Ok(keys.collect::<Result<Vec<_>>>()?.concat())
-}
-
-/// Also gives what `--manifests` need.
-fn request(flags: &Sources, registries: Arc<Registries>, events: &Events) -> Result<(Request, Option<List>)> {
-    let mut request = flags.request(registries)?;
-    if flags.manifests.is_empty() {
-        ensure!(flags.chart.values().is_empty(), WrongCall("values are for a chart; give one with --manifests".into()));
-        return Ok((request, None));
-    }
-    // --only and --exclude apply later, to all sources alike.
-    let charts = Charts::new(flags.access.options(), None, events);
-    let list = needs::list(&flags.manifests, &flags.chart.values(), &charts, &Default::default(), events)?;
-    refuse_for(needs::unwaived(needs::gaps(&list), &flags.waive, events))?;
-    request.sources.extend(list.images.iter().map(|image| Source::at(Location::Registry(image.name.clone()))));
-    ensure!(!request.sources.is_empty(), "--manifests: there is no image to fetch");
-    Ok((request, Some(list)))
+    let resolve = move |events: &Events| {
+        let mut request = flags.request(registries)?;
+        Ok((Declared::resolve(&mut request, &flags, events)?, request))
+    };
+    let (mut declared, request) = context.blocking(resolve).await?;
+    let mut opened = read(request, login, context).await.map_err(|cause| {
+        match declared.has_pins() && !cause.is::<Interrupted>() {
+            true => Problem::from(cause)
+                .hint("the lock says which digests to fetch; if one has gone, --update resolves afresh")
+                .into(),
+            false => cause,
+        }
+    })?;
+    let (origins, pins) =
+        (Origins { carriers: take(&mut opened.carriers), made: declared.made() }, take(&mut opened.pins));
+    let images = with_checksums(opened, &sources.expect_sha256, context).await?;
+    Ok(Listed { images: declared.check(images, &pins, sources, context).await?, origins, declared })
 }
 
 async fn with_checksums(opened: sources::Opened, expected: &[Digest], context: &Context<'_>) -> Result<Images> {
-    let sources::Opened { mut images, carried } = opened;
+    let sources::Opened { mut images, carried, .. } = opened;
     let problem = match checksums::judge(&carried, expected) {
         Verdict::Matches => return Ok(images),
         Verdict::Differs(problem) => bail!(problem),
@@ -195,7 +175,15 @@ fn damaged(export: &Export) -> Result<Vec<Image>> {
     let image = |Entry { descriptor, name, .. }| {
         let alias_of = descriptor.annotation(index::ALIAS_OF).and_then(|own| ImageName::full(own).ok());
         let descriptor = Descriptor { annotations: None, ..descriptor };
-        Some(Image { name: name?, alias_of, descriptor, platforms: BTreeSet::new(), size: 0, has_new_digest: false })
+        Some(Image {
+            name: name?,
+            alias_of,
+            descriptor,
+            platforms: BTreeSet::new(),
+            kind: None,
+            size: 0,
+            has_new_digest: false,
+        })
     };
     let entries = index::parse(&export.index, Dialect::Ociseed)?.into_iter();
     Ok(entries.filter(|entry| export.damaged.contains(&entry.descriptor.digest)).filter_map(image).collect())

@@ -1,6 +1,6 @@
 //! Makes one set of images from another: some of them, or more. Signatures and aliases go with their image.
 
-use super::{Image, Images};
+use super::{Image, Images, Kind};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::{Reference, Repository};
 use std::collections::{BTreeMap, BTreeSet};
@@ -75,6 +75,7 @@ pub fn tidy(mut images: Images) -> Images {
         let reached = content.reach(&image.descriptor.digest);
         image.platforms = reached.iter().filter_map(|digest| content.platforms.get(digest)).cloned().collect();
         image.size = reached.iter().filter_map(|digest| content.blobs.get(digest)).map(|blob| blob.size()).sum();
+        image.kind = content.manifests.get(&image.descriptor.digest).and_then(Kind::of);
         needed.extend(reached);
     }
     let candidates = Vec::from_iter(images.referrers.iter().map(|referrer| &referrer.digest));

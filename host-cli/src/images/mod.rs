@@ -5,12 +5,15 @@ mod content;
 pub mod download;
 pub mod edit;
 pub mod inventory;
+pub mod kind;
+pub mod legal;
 pub mod omitted;
 pub mod platform;
 mod summary;
 
 pub use blob::{Blob, Presence, Supplier};
 pub use content::Content;
+pub use kind::Kind;
 pub use summary::Summary;
 
 use crate::events::Events;
@@ -33,6 +36,8 @@ pub struct Image {
     pub descriptor: Descriptor,
     /// Those that are present. None for an artifact.
     pub platforms: BTreeSet<Platform>,
+    /// If it is a chart or files.
+    pub kind: Option<Kind>,
     /// Of everything that it reaches.
     pub size: u64,
     /// The source had no manifest for it, so no registry has seen this digest.

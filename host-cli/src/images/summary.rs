@@ -1,12 +1,13 @@
 //! What users are told about an image. `index.json` carries it, so that a running seed can tell it too.
 
-use super::{Image, platform};
+use super::{Image, Kind, platform};
 use anyhow::Result;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::index::{self, Dialect, SIZE};
 use ociseed_registry::manifest::Platform;
 use serde::Serialize;
 
+const KIND: &str = "ociseed.kind";
 const PLATFORMS: &str = "ociseed.platforms";
 
 /// Its JSON form is public.
@@ -16,6 +17,8 @@ pub struct Summary {
     pub name: String,
     pub digest: Digest,
     pub platforms: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Kind>,
     pub size: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub alias_of: Option<String>,
@@ -34,6 +37,7 @@ impl Summary {
             name: image.name.to_string(),
             digest: image.descriptor.digest.clone(),
             platforms: image.platforms.iter().map(ToString::to_string).collect(),
+            kind: image.kind,
             size: image.size,
             alias_of: image.alias_of.as_ref().map(ToString::to_string),
             new_digest: image.has_new_digest,
@@ -42,8 +46,9 @@ impl Summary {
         }
     }
 
-    pub(super) fn annotations(&self) -> [(String, String); 2] {
-        [(PLATFORMS.into(), self.platforms.join(",")), (SIZE.into(), self.size.to_string())]
+    pub(super) fn annotations(&self) -> Vec<(String, String)> {
+        let always = [(PLATFORMS.into(), self.platforms.join(",")), (SIZE.into(), self.size.to_string())];
+        always.into_iter().chain(self.kind.map(|own| (KIND.into(), own.word().into()))).collect()
     }
 
     /// The named images of a payload's `index.json`.
@@ -55,6 +60,7 @@ impl Summary {
                 name: name.to_string(),
                 digest: entry.descriptor.digest.clone(),
                 platforms: annotation(PLATFORMS).unwrap_or_default().split_terminator(',').map(String::from).collect(),
+                kind: annotation(KIND).and_then(Kind::from_word),
                 size: annotation(SIZE).and_then(|size| size.parse().ok()).unwrap_or(entry.descriptor.size),
                 alias_of: annotation(index::ALIAS_OF).map(String::from),
                 new_digest: false,

@@ -45,6 +45,11 @@ impl<'a> Held<'a> {
         self.manifests.get(&(repository, reference)).cloned()
     }
 
+    /// Whether any repository, with a colon after it, begins with `start`.
+    pub fn has_name_from(&self, start: &str) -> bool {
+        self.images.named.iter().any(|image| format!("{}:", image.name.repository).starts_with(start))
+    }
+
     /// The served repository that `push` puts at `path`.
     pub fn served_as<'p>(&'p self, naming: Naming, path: &'p str) -> &'p str {
         let mut repositories =

@@ -77,6 +77,13 @@ pub fn read_within(from: impl Read, room: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Of a chart in a registry, or of a chart's archive.
+pub fn is_url(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    text.starts_with("oci://")
+        || (["https://", "http://"].iter().any(|own| text.starts_with(own)) && is_packed_chart(path))
+}
+
 fn is_packed_chart(path: &Path) -> bool {
     [".tgz", ".tar.gz"].iter().any(|ending| path.to_string_lossy().ends_with(ending))
 }
@@ -94,7 +101,7 @@ pub fn parts_of(path: &Path, depth: usize, events: &Events) -> Result<Vec<Part>>
     let folder = || path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")).to_owned();
     let (path, kind) = match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
         _ if path == Path::new("-") => (path.into(), Kind::StandardInput),
-        _ if path.to_string_lossy().starts_with("oci://") => (path.into(), Kind::Chart),
+        _ if is_url(path) => (path.into(), Kind::Chart),
         _ if path.metadata()?.is_dir() => return in_folder(path, depth, events),
         "Chart.yaml" => (folder(), Kind::Chart),
         name if KUSTOMIZATIONS.contains(&name) => (folder(), Kind::Kustomization),

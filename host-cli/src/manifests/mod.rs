@@ -3,6 +3,7 @@
 //! `search` has `reader` read or render the PATHs, and follows their `gitops` objects. `find` searches each text's `yaml`. From
 //! that, `list` makes the list of images, `cover` holds the list against sources, and `rewrite` changes the names.
 
+mod chart_sources;
 mod charts;
 mod cover;
 mod find;
@@ -20,10 +21,13 @@ mod search;
 mod searched;
 #[cfg(test)]
 mod tests;
-mod yaml;
+pub mod yaml;
 
-pub use charts::{Charts, Values};
+pub use chart_sources::ChartRegistry;
+pub use charts::{ChartPin, Charts, Fetched, Remote, Values, package};
 pub use cover::Held;
+pub use gitops::ChartUse;
+pub use input::is_url;
 pub use list::List;
 pub use rewrite::{Address, Plan, rewrite};
 pub use search::{Reading, as_written, search};

@@ -12,8 +12,18 @@ use std::process::{Command, Stdio};
 
 /// `verb` is for messages, as in "helm cannot render it".
 pub fn helm(verb: &str, arguments: Vec<OsString>, events: &Events) -> Result<Vec<u8>> {
+    Ok(run_helm(verb, arguments)?.noting(events))
+}
+
+/// All that it prints. Which stream gets what depends on its release.
+pub fn helm_for_its_words(verb: &str, arguments: Vec<OsString>) -> Result<String> {
+    let Ended { output, said, .. } = run_helm(verb, arguments)?;
+    Ok(format!("{}\n{}", String::from_utf8_lossy(&output), said.join("\n")))
+}
+
+fn run_helm(verb: &str, arguments: Vec<OsString>) -> Result<Ended> {
     let missing = Problem::new("it is a chart, and helm is not on PATH");
-    Ok(run(Command::new("helm").args(arguments), verb, events)?
+    Ok(run(Command::new("helm").args(arguments), verb)?
         .ok_or(missing.hint("install helm, or run `helm template` where it is installed and give its output"))?)
 }
 
@@ -23,8 +33,8 @@ pub fn kustomize(folder: &Path, is_unrestricted: bool, events: &Events) -> Resul
         let mut command = Command::new(program);
         command.arg(verb).arg(as_argument(folder)).arg("--enable-helm");
         command.args(is_unrestricted.then_some("--load-restrictor=LoadRestrictionsNone"));
-        if let Some(rendered) = run(&mut command, "render", events)? {
-            return Ok(rendered);
+        if let Some(rendered) = run(&mut command, "render")? {
+            return Ok(rendered.noting(events));
         }
     }
     let missing = Problem::new("it is a kustomization, and neither kustomize nor kubectl is on PATH");
@@ -36,8 +46,22 @@ pub fn as_argument(path: &Path) -> PathBuf {
     Path::new(".").join(path)
 }
 
-/// Gives its output, or `None` if there is no such program.
-fn run(command: &mut Command, verb: &str, events: &Events) -> Result<Option<Vec<u8>>> {
+struct Ended {
+    program: String,
+    output: Vec<u8>,
+    /// The lines of its standard error.
+    said: Vec<String>,
+}
+
+impl Ended {
+    fn noting(self, events: &Events) -> Vec<u8> {
+        self.said.iter().for_each(|line| events.note(format!("{}: {line}", self.program)));
+        self.output
+    }
+}
+
+/// Gives `None` if there is no such program.
+fn run(command: &mut Command, verb: &str) -> Result<Option<Ended>> {
     let (program, mut output) = (command.get_program().display().to_string(), tempfile::tempfile()?);
     // With `--values -`, helm reads standard input.
     let ended = match command.stdin(Stdio::inherit()).stdout(output.try_clone()?).output() {
@@ -49,7 +73,6 @@ fn run(command: &mut Command, verb: &str, events: &Events) -> Result<Option<Vec<
     if !ended.status.success() {
         bail!(Problem::new(format!("{program} cannot {verb} it ({})", ended.status)).details(lines.map(String::from)));
     }
-    lines.for_each(|line| events.note(format!("{program}: {line}")));
     output.rewind()?;
-    read_within(output, limits::BYTES).map(Some)
+    Ok(Some(Ended { program, output: read_within(output, limits::BYTES)?, said: lines.map(String::from).collect() }))
 }

@@ -1,7 +1,7 @@
 //! Reads or renders one part of a PATH.
 
 use super::charts::{self, Chart, Charts, Release, Remote, Values};
-use super::input::{Input, Kind, Part, read_within};
+use super::input::{Input, Kind, Part, is_url, read_within};
 use super::{kustomizations, limits, programs};
 use crate::events::Events;
 use anyhow::{Context, Result, bail};
@@ -41,7 +41,7 @@ impl<'a> Reader<'a> {
             }
             Kind::Chart => {
                 let arguments = self.arguments_for(&names_of(part), is_given);
-                let chart = match label.starts_with("oci://") {
+                let chart = match is_url(path) {
                     true => Chart::fetched(&Remote::at(&label, ""), self.charts, &arguments)?,
                     false => Chart::Local(path.clone()),
                 };

@@ -1,6 +1,7 @@
 //! Points every image of the manifests at another registry, and changes no other byte.
 
 use super::Searched;
+use super::chart_sources::{ChartRegistry, Edit, Pointing};
 use super::cover::Held;
 use super::find::{Finding, Mention, Spelling};
 use super::input::Input;
@@ -41,6 +42,7 @@ impl Address {
 
 pub struct Plan<'a> {
     pub address: &'a Address,
+    pub charts: &'a ChartRegistry,
     pub naming: Naming,
     pub pins: Option<Held<'a>>,
     /// Whether an image is to be pinned.
@@ -54,16 +56,16 @@ pub struct Rewritten {
     pub bytes: Vec<u8>,
     /// Each full name, with what it has become.
     pub names: BTreeSet<(String, String)>,
+    /// The objects that now fetch their charts from the new registry.
+    pub chart_sources: BTreeSet<String>,
 }
-
-/// Where it starts and ends, and what is to stand there.
-type Edit = (usize, usize, String);
 
 /// One input keeps its encoding. Several become one stream of UTF-8.
 pub fn rewrite(all: &[Searched], plan: &Plan, events: &Events) -> Result<Rewritten> {
     let (mut outputs, mut names, mut unpinned, mut obstacles) =
         (Vec::new(), BTreeSet::new(), BTreeMap::new(), Vec::new());
     let mut sources = BTreeMap::<String, BTreeSet<String>>::new();
+    let mut chart_sources = BTreeSet::new();
     for searched in all {
         let (mut edits, mut expected) = (BTreeSet::new(), BTreeSet::new());
         for (mention, name, spelling) in images(searched) {
@@ -103,7 +105,8 @@ pub fn rewrite(all: &[Searched], plan: &Plan, events: &Events) -> Result<Rewritt
         }
         obstacles.extend(shared_words(searched, &edits));
         if obstacles.is_empty() {
-            outputs.push(checked(searched, &edits, &expected)?);
+            let input = checked(searched, &edits, &expected)?;
+            outputs.push(with_chart_sources(input, plan, &mut chart_sources, events)?);
         }
     }
     obstacles.extend(sources.into_iter().filter(|(_, all)| all.len() > 1).map(|(path, all)| {
@@ -119,7 +122,28 @@ pub fn rewrite(all: &[Searched], plan: &Plan, events: &Events) -> Result<Rewritt
         [only] => std::mem::take(&mut only.bytes),
         several => several.iter().flat_map(as_document).collect(),
     };
-    Ok(Rewritten { bytes, names })
+    Ok(Rewritten { bytes, names, chart_sources })
+}
+
+/// Adds to `changed` the objects that it changes.
+fn with_chart_sources(input: Input, plan: &Plan, changed: &mut BTreeSet<String>, events: &Events) -> Result<Input> {
+    let is_held = |start: &str| plan.pins.as_ref().is_some_and(|held| held.has_name_from(start));
+    let is_held = plan.pins.as_ref().map(|_| &is_held as &dyn Fn(&str) -> bool);
+    let pointing = Pointing { registry: plan.charts, naming: plan.naming, is_wanted: plan.is_wanted, is_held };
+    let outcome = pointing.apply_to(&input.text);
+    refuse_for(outcome.obstacles)?;
+    outcome
+        .unheld
+        .iter()
+        .for_each(|own| events.warning(format!("{own} stays as it is, since --pin has no chart from there")));
+    if outcome.edits.is_empty() {
+        return Ok(input);
+    }
+    changed.extend(outcome.changed);
+    let after = Searched::of(Input::new(input.label.clone(), input.is_rendered, apply(&input, &outcome.edits)));
+    let is_done = |own: &Searched| pointing.apply_to(&own.input.text).edits.is_empty();
+    let broken = Problem::new(format!("{}: its charts' sources cannot be changed in place", input.label));
+    Ok(after.ok().filter(is_done).ok_or(broken.hint("leave them as they are with --exclude"))?.input)
 }
 
 fn images(searched: &Searched) -> impl Iterator<Item = (&Mention, &Name, &Spelling)> {

@@ -21,6 +21,10 @@ fn rewritten_as(naming: Naming, address: &str, files: &[&[u8]]) -> Result<Vec<u8
     let all = files.iter().map(|bytes| searched(bytes)).collect::<Result<Vec<_>, _>>()?;
     let plan = Plan {
         address: &Address::parse(address).unwrap(),
+        charts: &super::ChartRegistry {
+            address: "seed.ociseed.svc:5000".into(),
+            pull_secret: Some("seed-pull".into()),
+        },
         naming,
         pins: None,
         is_pinned: &|_| true,
@@ -225,4 +229,50 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn flux_and_argo_cd_fetch_their_charts_from_the_seed() {
+    const SEED: &str = "seed.ociseed.svc:5000";
+    let flux = |kind: &str, spec: &str| format!("apiVersion: source.toolkit.fluxcd.io/v1\nkind: {kind}\nspec:{spec}\n");
+    let argo = |spec: &str| format!("apiVersion: argoproj.io/v1alpha1\nkind: Application\nspec:{spec}\n");
+    let rewritten = |text: &str| {
+        rewritten_as(Naming::Full, "127.0.0.1:30050", &[text.as_bytes()]).map(|own| String::from_utf8(own).unwrap())
+    };
+    for (before, after) in [
+        (
+            flux("HelmRepository", "\n  interval: 1h # hourly\n  url: https://a.io/stable/"),
+            flux(
+                "HelmRepository",
+                &format!(
+                    "\n  interval: 1h # hourly\n  insecure: true\n  secretRef: {{\"name\":\"seed-pull\"}}\n  type: \"oci\"\n  url: \"oci://{SEED}/a.io/stable\""
+                ),
+            ),
+        ),
+        (
+            flux("OCIRepository", " {url: 'oci://a.io:444/b', provider: aws, insecure: false, secretRef: {name: own}}"),
+            flux(
+                "OCIRepository",
+                &format!(
+                    " {{url: \"oci://{SEED}/a.io__444/b\", provider: \"generic\", insecure: true, secretRef: {{name: \"seed-pull\"}}}}"
+                ),
+            ),
+        ),
+        (
+            argo(
+                "\n  sources:\n  - repoURL: https://a.io\n    chart: web\n  - {repoURL: b.io/c, chart: d/e}\n  - {repoURL: 'https://git.io/f', path: .}",
+            ),
+            argo(&format!(
+                "\n  sources:\n  - repoURL: \"{SEED}/a.io\"\n    chart: web\n  - {{repoURL: \"{SEED}/b.io/c\", chart: d/e}}\n  - {{repoURL: 'https://git.io/f', path: .}}"
+            )),
+        ),
+    ] {
+        for line_end in ["\n", "\r\n"] {
+            let [before, after] = [&before, &after].map(|own| own.replace('\n', line_end));
+            assert_eq!(rewritten(&before).unwrap(), after);
+            assert_eq!(rewritten(&after).unwrap(), after);
+        }
+    }
+    let shared = argo(" {source: {repoURL: &url 'https://a.io', chart: web}, info: [*url]}");
+    assert!(rewritten(&shared).unwrap_err().contains("cannot be changed in place"));
 }

@@ -3,6 +3,7 @@
 use super::is_raw;
 use crate::events::Events;
 use crate::images::Images;
+use crate::signatures::SIGNATURE_FILE;
 use crate::staging::{self, Staging};
 use anyhow::{Context, Result};
 use ociseed_registry::payload::{SeedFile, chunk_name};
@@ -30,13 +31,21 @@ pub fn check_folder(to: &Path) -> Result<()> {
 }
 
 fn stage(to: &Path) -> Result<Staging<'static>> {
-    Staging::beside(to, "a payload", &|folder| foreign_files(folder, &[SETTINGS_FILE.into()]))
+    Staging::beside(to, "a payload", &|folder| foreign_files(folder, &[SETTINGS_FILE.into(), SIGNATURE_FILE.into()]))
+}
+
+/// What a payload has beside its images.
+#[derive(Default)]
+pub struct Extras<'a> {
+    pub settings: Settings,
+    /// Gets the folder when that is whole, and not yet in its place.
+    pub sign: Option<&'a dyn Fn(&Path) -> Result<()>>,
 }
 
 /// `proceed` is asked often, and can stop the work.
 pub fn write_folder(
     images: &Images,
-    settings: &Settings,
+    Extras { settings, sign }: &Extras,
     to: &Path,
     chunk_bytes: usize,
     events: &Events,
@@ -54,6 +63,7 @@ pub fn write_folder(
         fs::write(staging.path().join(SETTINGS_FILE), format!("{:#}\n", serde_json::json!(settings)))
             .with_context(|| format!("cannot pack {}", to.display()))?;
     }
+    sign.map_or(Ok(()), |sign| sign(staging.path()))?;
     events.step("Flushing to the disk");
     staging.commit()?;
     Ok(seed_file)

@@ -10,7 +10,7 @@ mod members;
 mod packed;
 mod pieces;
 
-pub use folder::{Settings, check_folder, foreign_files, settings_in, write_files, write_folder};
+pub use folder::{Extras, Settings, check_folder, foreign_files, settings_in, write_files, write_folder};
 pub use packed::Packed;
 pub use pieces::is_raw;
 

@@ -32,7 +32,7 @@ async fn supply(remote: &Remote, blob: &Blob, spool: &Spool) -> Result<Option<Ex
         };
         return Ok(download.run().await?.then(|| slot.into_extent()));
     };
-    let (partial, hasher, length) = match cache.entry(&blob.digest, blob.size()).await? {
+    let (partial, hasher, length) = match cache.entry(&blob.digest, Some(blob.size())).await? {
         Entry::Partial { file, hasher, length } => (file, hasher, length),
         Entry::Whole(extent) => {
             remote.host.events.advanced(blob.size());
@@ -41,7 +41,7 @@ async fn supply(remote: &Remote, blob: &Blob, spool: &Spool) -> Result<Option<Ex
     };
     let write = |position, bytes: &[u8]| partial.write_at(position, bytes);
     let is_there = Download { remote, blob, write: &write, hasher: *hasher, position: length, shown: 0 }.run().await?;
-    is_there.then(|| partial.complete(blob.size())).transpose()
+    is_there.then(|| partial.complete(&blob.digest, blob.size())).transpose()
 }
 
 struct Download<'a> {

@@ -1,9 +1,10 @@
-//! Talks to other registries, for `docker://` sources and for `push`.
+//! Talks to other registries, for `docker://` sources and for `push`, and downloads a `file` from a web server.
 //!
 //! `client` gets one request to a host and back. `repository`, `download` and `upload` are the distribution protocol.
 
 mod client;
 mod download;
+pub mod file;
 mod options;
 pub mod push;
 mod repository;

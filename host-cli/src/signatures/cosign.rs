@@ -49,10 +49,10 @@ pub fn read(layer: &Descriptor, content: &[u8], keys: &[Key]) -> Claim {
 }
 
 fn simple(payload: &[u8], is_valid: bool) -> Option<Claim> {
+    let critical = serde_json::from_slice::<Value>(payload).ok()?.get_mut("critical")?.take();
     if !is_valid {
         return Some(Claim::Invalid);
     }
-    let critical = serde_json::from_slice::<Value>(payload).ok()?.get_mut("critical")?.take();
     let digest = critical["image"]["docker-manifest-digest"].as_str()?.parse().ok()?;
     (critical["type"] == SIMPLE_SIGNING_TYPE).then(|| Claim::Signs(vec![digest]))
 }

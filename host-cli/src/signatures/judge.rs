@@ -19,16 +19,9 @@ pub struct Judgement {
     pub orphans: BTreeSet<ImageName>,
 }
 
-pub fn judge(images: &Images, claims: &Claims) -> Judgement {
+pub fn judge(images: &Images, is_meant: &dyn Fn(&Image) -> bool, claims: &Claims) -> Judgement {
     let content = &images.content;
-    let signed = BTreeSet::from_iter(claims.values().flatten().flat_map(|claim| match claim {
-        Claim::Signs(digests) => &digests[..],
-        _ => &[],
-    }));
-    let mut attached: BTreeMap<Digest, Vec<&Digest>> = BTreeMap::new();
-    let by_tag = images.named.iter().filter_map(|image| Some((edit::signed_digest(image)?, &image.descriptor.digest)));
-    let by_subject = content.manifests.keys().filter_map(|digest| Some((content.subject_of(digest)?.clone(), digest)));
-    by_tag.chain(by_subject).for_each(|(subject, digest)| attached.entry(subject).or_default().push(digest));
+    let (signed, attached) = (signed(claims), attached(images));
     // Anyone who may push can attach something, so an attachment is exempt only if no runtime would start it.
     let stowaways =
         images.referrers.iter().map(|own| &own.digest).filter(|own| !signed.contains(own) && can_run(content, own));
@@ -36,7 +29,7 @@ pub fn judge(images: &Images, claims: &Claims) -> Judgement {
     let referrers = Vec::from_iter(images.referrers.iter().map(|own| &own.digest));
 
     let mut judgement = Judgement::default();
-    for image in &images.named {
+    for image in images.named.iter().filter(|image| is_meant(image)) {
         let digest = &image.descriptor.digest;
         let reason = match subject_of(image, content).filter(|_| !signed.contains(digest) && !can_run(content, digest))
         {
@@ -46,7 +39,7 @@ pub fn judge(images: &Images, claims: &Claims) -> Judgement {
             }
             Some(_) if is_named_as_attachment(image) => continue,
             _ if !signed.contains(digest) => {
-                let own = attached.get(digest).into_iter().flatten().filter_map(|own| claims.get(own)).flatten();
+                let own = attached.get(digest).into_iter().flatten().filter_map(|own| claims.get(*own)).flatten();
                 Some(why_unsigned(image, own.max()))
             }
             _ if stowaways.is_empty() => None,
@@ -64,6 +57,23 @@ pub fn judge(images: &Images, claims: &Claims) -> Judgement {
     judgement
 }
 
+/// The digests that have a valid signature.
+pub fn signed(claims: &Claims) -> BTreeSet<&Digest> {
+    BTreeSet::from_iter(claims.values().flatten().flat_map(|claim| match claim {
+        Claim::Signs(digests) => &digests[..],
+        _ => &[],
+    }))
+}
+
+/// For each manifest, those that are attached to it by a tag or as referrers.
+pub fn attached(images: &Images) -> BTreeMap<Digest, BTreeSet<&Digest>> {
+    let (content, mut attached) = (&images.content, BTreeMap::<_, BTreeSet<_>>::new());
+    let by_tag = images.named.iter().filter_map(|image| Some((edit::signed_digest(image)?, &image.descriptor.digest)));
+    let by_subject = content.manifests.keys().filter_map(|digest| Some((content.subject_of(digest)?.clone(), digest)));
+    by_tag.chain(by_subject).for_each(|(subject, digest)| attached.entry(subject).or_default().extend([digest]));
+    attached
+}
+
 fn subject_of(image: &Image, content: &Content) -> Option<Digest> {
     edit::signed_digest(image).or(content.subject_of(&image.descriptor.digest).cloned())
 }
@@ -73,7 +83,7 @@ fn is_named_as_attachment(image: &Image) -> bool {
     edit::signed_digest(image).is_some() || matches!(image.name.reference, Reference::Digest(_))
 }
 
-fn can_run(content: &Content, digest: &Digest) -> bool {
+pub fn can_run(content: &Content, digest: &Digest) -> bool {
     let is_image = |manifest: &Manifest| {
         let has_config =
             manifest.config.as_ref().is_some_and(|own| [OCI_CONFIG, DOCKER_CONFIG].contains(&&*own.media_type));

@@ -1,14 +1,17 @@
-//! `--verify-key`: only images that one of the keys has signed with cosign go on. It asks no transparency log.
+//! cosign's signatures: of images for `--verify-key`, and of a whole `payload` for `--signed-by`. No transparency log is asked.
 
+pub mod contents;
 mod cosign;
 mod judge;
 mod key;
+mod payload;
 
 pub use cosign::is_signature;
 pub use key::Key;
+pub use payload::{Carrier, Payload, SIGNATURE_FILE, Signer, require_signed};
 
 use crate::events::Events;
-use crate::images::{Images, download, edit};
+use crate::images::{Image, Images, download, edit};
 use crate::problem::{Failures, Problem, count};
 use crate::spool::Spool;
 use anyhow::{Result, bail, ensure};
@@ -19,21 +22,33 @@ use ociseed_registry::limits::MANIFEST_BYTES;
 
 const AT_ONCE: usize = 6;
 
+/// Some of the images must each be signed by one of `keys`.
+pub struct Demand<'a> {
+    /// The flag or the file that asks for it.
+    pub by: &'a str,
+    pub keys: &'a [Key],
+    pub is_for: &'a dyn Fn(&Image) -> bool,
+}
+
 /// Gives `images` without the signatures whose image is not among them. It downloads only signatures.
-pub async fn verify(mut images: Images, keys: &[Key], keeps_going: bool, events: &Events) -> Result<Images> {
+pub async fn verify(mut images: Images, demand: &Demand<'_>, keeps_going: bool, events: &Events) -> Result<Images> {
+    let Demand { by, keys, is_for } = *demand;
+    if !images.named.iter().any(is_for) {
+        return Ok(images);
+    }
     events.step("Checking signatures");
-    let judgement = judge::judge(&images, &claims(&images, keys).await?);
+    let judgement = judge::judge(&images, is_for, &claims(&images, keys, true).await?);
     if keeps_going && judgement.signed > 0 {
-        let told = |(name, reason)| (format!("{name}"), Problem::new(format!("--verify-key refuses {name}: {reason}")));
+        let told = |(name, reason)| (format!("{name}"), Problem::new(format!("{by} refuses {name}: {reason}")));
         events.left_out(Failures(judgement.refused.iter().map(told).collect()));
         images = edit::keep(images, |_| true, |image| judgement.refused.contains_key(&image.name));
     } else if !judgement.refused.is_empty() {
-        let heading = format!("--verify-key refuses {}:", count(judgement.refused.len(), "image"));
+        let heading = format!("{by} refuses {}:", count(judgement.refused.len(), "image"));
         let lines = judgement.refused.iter().map(|(name, reason)| format!("{name}: {reason}"));
         bail!(
             Problem::new(heading)
                 .details(lines)
-                .hint("give --verify-key once for each publisher, or leave an image out with --exclude")
+                .hint("give a key for each publisher, or leave an image out with --exclude")
         );
     }
     for name in &judgement.orphans {
@@ -45,7 +60,7 @@ pub async fn verify(mut images: Images, keys: &[Key], keeps_going: bool, events:
     Ok(edit::tidy(images))
 }
 
-async fn claims(images: &Images, keys: &[Key]) -> Result<Claims> {
+async fn claims(images: &Images, keys: &[Key], may_download: bool) -> Result<Claims> {
     let (content, spool) = (&images.content, &Spool::default());
     let layers =
         content.manifests.iter().flat_map(|(digest, manifest)| manifest.layers().iter().map(move |own| (digest, own)));
@@ -53,7 +68,7 @@ async fn claims(images: &Images, keys: &[Key]) -> Result<Claims> {
         let claim = match content.blobs.get(&layer.digest) {
             // A signature has a few kilobytes. A bundle of this size holds a report.
             Some(blob) if blob.size() > MANIFEST_BYTES => Claim::Attestation,
-            Some(blob) if blob.is_omitted() => Claim::Omitted,
+            Some(blob) if blob.is_omitted() || !(blob.is_local() || may_download) => Claim::Omitted,
             Some(blob) if let Some(local) = download::one(blob, spool).await? => {
                 cosign::read(layer, &local.read(MANIFEST_BYTES)?, keys)
             }

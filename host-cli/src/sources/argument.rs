@@ -1,7 +1,10 @@
 //! A SOURCE as the user wrote it: `[NAME=]PATH`, `[NAME=]-`, `docker://REFERENCE` or `seed://[NAMESPACE/]NAME`.
 //! It also takes the forms of skopeo and helm, such as `oci:DIR[:TAG]` and `oci://REFERENCE`.
 
+use super::pin::Pin;
+use crate::artifacts::Artifact;
 use anyhow::{Context, Result};
+use ociseed_registry::manifest::Platform;
 use ociseed_registry::name::{Repository, Tag, Written};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -17,6 +20,8 @@ pub enum Location {
     Registry(String),
     /// What follows `seed://`.
     Seed(String),
+    /// A chart or files that were named in another way.
+    Artifact(Box<Artifact>),
 }
 
 /// What to call the images that a source leaves unnamed.
@@ -32,6 +37,10 @@ pub struct Source {
     pub name: Option<Fallback>,
     /// The one image that is meant, from `oci:DIR:TAG` or `docker-archive:FILE:NAME`.
     pub only: Option<String>,
+    /// Those to keep of it, unless the whole request names some.
+    pub platforms: Vec<Platform>,
+    /// For a registry's image: what a lock says that it is.
+    pub pin: Option<Pin>,
 }
 
 /// skopeo's names for what lies in a file or a folder.
@@ -39,7 +48,7 @@ const TRANSPORTS: [&str; 4] = ["oci:", "oci-archive:", "docker-archive:", "dir:"
 
 impl Source {
     pub fn at(location: Location) -> Self {
-        Self { location, name: None, only: None }
+        Self { location, name: None, only: None, platforms: Vec::new(), pin: None }
     }
 
     /// A file whose own name holds `=` is still that file.

@@ -86,7 +86,8 @@ impl<'a> Search<'a> {
     fn run(mut self, events: &Events, start: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Listing>> {
         start(&mut self)?;
         if let Some((path, why)) = self.passed_over.pop_if(|_| self.listings.is_empty()) {
-            bail!(Problem { message: format!("{} is not an image: {}", path.display(), why.message), ..why });
+            let problem = Problem { message: format!("{} is not an image: {}", path.display(), why.message), ..why };
+            bail!(problem.hint("a chart travels with --chart PATH, and any other file with --file PATH"));
         }
         for (path, why) in self.passed_over {
             events.warning(format!("skipping {}: {}", path.display(), why.message));

@@ -1,8 +1,9 @@
 //! Finds out what each source lists. One that fails does not keep the others from being tried.
 
 use super::argument::{Location, STANDARD_INPUT};
-use super::listing::Listing;
+use super::listing::{GivenName, Listing, Root};
 use super::{Request, Source, discover, registry, seed};
+use crate::artifacts::Artifact;
 use crate::events::Events;
 use crate::problem::{Failures, WrongCall, count};
 use crate::remote::PARALLEL;
@@ -24,7 +25,7 @@ pub fn all<'a>(request: &'a Request, failures: &mut Failures, events: &Events) -
         bail!(WrongCall("standard input can be read only once".into()));
     }
     let (spool, runtime) = (Spool::default(), tokio::runtime::Handle::try_current()?);
-    let (mut outcomes, mut references, mut passed_over) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut outcomes, mut references, mut passed_over) = (Vec::new(), Vec::new(), request.passed_over.clone());
     let mut joined = BTreeSet::new();
     for (position, source) in request.sources.iter().enumerate() {
         let (name, found) = match &source.location {
@@ -36,7 +37,7 @@ pub fn all<'a>(request: &'a Request, failures: &mut Failures, events: &Events) -
             Location::Registry(reference) => {
                 match ImageName::full(reference).ok().filter(|name| !request.choice.takes(name)) {
                     Some(name) => passed_over.push(name),
-                    None => references.push((position, reference)),
+                    None => references.push((position, reference, source)),
                 }
                 continue;
             }
@@ -46,6 +47,7 @@ pub fn all<'a>(request: &'a Request, failures: &mut Failures, events: &Events) -
                 let listing = runtime.block_on(seed::list(open, &request.platforms, &spool, events));
                 (open.label.clone(), listing.context(open.label.clone()).map(|listing| vec![listing]))
             }
+            Location::Artifact(artifact) => (artifact.origin.clone(), Ok(vec![of_artifact(artifact)])),
             Location::StandardInput => {
                 events.step("Reading standard input");
                 (STANDARD_INPUT.into(), discover::in_standard_input(&spool, events))
@@ -60,12 +62,13 @@ pub fn all<'a>(request: &'a Request, failures: &mut Failures, events: &Events) -
     if !references.is_empty() {
         events.step(format!("Looking up {}", count(references.len(), "image")));
     }
-    let by_digest = sharing_a_tag(references.iter().map(|(_, own)| own.as_str()));
-    let lookups = references.into_iter().map(async |(position, reference)| {
+    let by_digest = sharing_a_tag(references.iter().map(|(_, own, _)| own.as_str()));
+    let lookups = references.into_iter().map(async |(position, reference, source)| {
         let listing = registry::list(
             by_digest.get(reference.as_str()).unwrap_or(reference),
+            source.pin.as_ref(),
             &request.registries,
-            &request.platforms,
+            &request.platforms_for(source),
             &spool,
         )
         .await;
@@ -80,6 +83,17 @@ pub fn all<'a>(request: &'a Request, failures: &mut Failures, events: &Events) -
         listings.extend(found.filter_map(|listing| Some((listing, request.sources.get(position)?))));
     }
     Ok(Listed { listings, passed_over })
+}
+
+fn of_artifact(artifact: &Artifact) -> Listing {
+    let root = Root {
+        descriptor: artifact.manifest.clone(),
+        name: GivenName::Full(artifact.name.clone()),
+        has_new_digest: false,
+    };
+    let mut listing = Listing { path: artifact.origin.clone().into(), roots: vec![root], ..Default::default() };
+    listing.blobs.known.extend(artifact.blobs.iter().map(|blob| (blob.digest.clone(), blob.clone())));
+    listing
 }
 
 /// Where one tag is pinned to several digests, or also named alone, a payload can give the tag to only one image. The pinned

@@ -1,7 +1,9 @@
 //! What every format gives: its top-level manifests, what it calls them, and a way to find blobs.
 
+use super::pin::Pin;
 use super::tree::Tree;
 use crate::images::Blob;
+use crate::signatures::Payload;
 use anyhow::{Result, ensure};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::Descriptor;
@@ -36,8 +38,10 @@ pub struct Listing {
     pub named_by_path: Option<(ImageName, bool)>,
     pub roots: Vec<Root>,
     pub blobs: BlobFinder,
-    /// The checksum, if this is a packed payload.
-    pub payload: Option<Digest>,
+    /// If this is a packed payload.
+    pub payload: Option<Payload>,
+    /// If this is a registry's image.
+    pub pin: Option<Pin>,
 }
 
 /// The paths at which a format may keep a blob.

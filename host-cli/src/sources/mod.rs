@@ -18,6 +18,7 @@ mod list;
 mod listing;
 mod naming;
 mod parts;
+mod pin;
 mod registry;
 mod seed;
 mod selection;
@@ -26,6 +27,7 @@ mod tree;
 pub use argument::{Location, Source};
 pub use choice::Choice;
 pub use naming::{Alias, Prefer};
+pub use pin::Pin;
 pub use seed::OpenSeed;
 
 use crate::events::Events;
@@ -34,12 +36,14 @@ use crate::images::platform::PlatformFilter;
 use crate::images::{Content, Images};
 use crate::problem::{Failures, Problem, refuse_for};
 use crate::remote::Registries;
+use crate::signatures::Carrier;
 use anyhow::{Context, Result, bail, ensure};
 use gather::Gatherer;
 use listing::{GivenName, Listing};
 use naming::Group;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::limits::{BLOBS, INDEX_BYTES};
+use ociseed_registry::name::ImageName;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
@@ -53,6 +57,8 @@ pub struct Request {
     pub aliases: Vec<Alias>,
     pub platforms: PlatformFilter,
     pub choice: Choice,
+    /// Names that are not chosen, and so were not made sources.
+    pub passed_over: Vec<ImageName>,
     pub prefer: Option<Prefer>,
     pub registries: Arc<Registries>,
     /// By what follows `seed://`.
@@ -69,10 +75,15 @@ impl Request {
             aliases: Vec::new(),
             platforms: PlatformFilter::default(),
             choice: Choice::default(),
+            passed_over: Vec::new(),
             prefer: None,
             registries,
             seeds: BTreeMap::new(),
         }
+    }
+
+    fn platforms_for(&self, source: &Source) -> PlatformFilter {
+        PlatformFilter(if self.platforms.0.is_empty() { &source.platforms } else { &self.platforms.0 }.clone())
     }
 }
 
@@ -80,6 +91,10 @@ pub struct Opened {
     pub images: Images,
     /// Running seeds are not among these.
     pub carried: Vec<checksums::Carried>,
+    /// Each file, folder, registry image and seed that was read.
+    pub carriers: Vec<Carrier>,
+    /// By the references as they were given.
+    pub pins: BTreeMap<String, Pin>,
 }
 
 /// Blocks, so an async caller gives it a thread. Layers are downloaded and verified later, as they are needed.
@@ -89,7 +104,7 @@ pub fn open(request: &Request, events: &Events) -> Result<Opened> {
     let (mut content, mut unwanted, mut groups) = (Content::default(), BTreeSet::new(), Vec::new());
     for (listing, source) in &listings {
         let path = listing.path.display().to_string();
-        let roots = gather_listing(listing, &request.platforms, &mut content, &mut unwanted, events)
+        let roots = gather_listing(listing, &request.platforms_for(source), &mut content, &mut unwanted, events)
             .and_then(|roots| selection::apply(roots, source, &content));
         let roots = failures.note(path.trim_start_matches("docker://"), roots.context(path.clone()));
         groups.extend(roots.map(|roots| Group {
@@ -114,8 +129,17 @@ pub fn open(request: &Request, events: &Events) -> Result<Opened> {
             image.name
         ));
     }
-    let files = listings.into_iter().filter(|(_, source)| !matches!(source.location, Location::Seed(_)));
-    Ok(Opened { images, carried: files.map(|(listing, _)| (listing.path, listing.payload)).collect() })
+    let (mut carried, mut carriers, mut pins) = (Vec::new(), Vec::new(), BTreeMap::new());
+    for (Listing { path, payload, pin, .. }, source) in listings {
+        if let (Location::Registry(reference), Some(pin)) = (&source.location, pin) {
+            pins.insert(reference.clone(), pin);
+        }
+        if !matches!(source.location, Location::Seed(_)) {
+            carried.push((path.clone(), payload.as_ref().map(|own| own.sha256.clone())));
+        }
+        carriers.push(Carrier { path, payload });
+    }
+    Ok(Opened { images, carried, carriers, pins })
 }
 
 pub fn check_limits(images: &Images) -> Result<()> {

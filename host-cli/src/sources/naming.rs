@@ -3,7 +3,7 @@
 use super::argument::{Fallback, STANDARD_INPUT};
 use super::listing::{GivenName, Root};
 use crate::events::Events;
-use crate::images::{Content, Image, Images, edit};
+use crate::images::{Content, Image, Images, edit, legal};
 use crate::problem::Problem;
 use anyhow::{Context, Result, bail};
 use ociseed_registry::digest::Digest;
@@ -176,7 +176,7 @@ impl Names<'_> {
                 .warning(format!("{origin} does not hold the manifest of {name}, so that image is served as {digest}"));
             name.reference = Reference::Digest(digest.clone());
         }
-        // `edit::tidy` fills in the platforms and the size.
+        // `edit::tidy` fills in the platforms, the kind and the size.
         let image = Image {
             name,
             alias_of,
@@ -185,6 +185,7 @@ impl Names<'_> {
                 .describe(digest)
                 .with_context(|| format!("{origin}: {digest} is not a manifest"))?,
             platforms: BTreeSet::new(),
+            kind: None,
             size: 0,
             has_new_digest: root.has_new_digest,
         };
@@ -268,29 +269,8 @@ fn legal_repository(path: &Path) -> Option<Repository> {
     while let Some((rest, _)) = stem.rsplit_once('.').filter(|(_, extension)| EXTENSIONS.contains(extension)) {
         stem = rest;
     }
-    let mut legal = String::new();
-    let mut separator = String::new();
-    for c in stem.chars().take(200) {
-        if !c.is_ascii_alphanumeric() {
-            separator.push(c);
-            continue;
-        }
-        if !legal.is_empty() {
-            let is_legal = matches!(separator.as_str(), "." | "_" | "__") || separator.chars().all(|c| c == '-');
-            legal.push_str(if is_legal { &separator } else { "-" });
-        }
-        separator.clear();
-        legal.push(c);
-    }
+    let legal = legal::component(stem);
     Repository::on_host(DOCKER_HUB, if legal.is_empty() { "image" } else { &legal })
-}
-
-/// Layouts allow more in a tag than registries do, such as the `+` of a chart's version.
-pub fn legal_tag(written: &str) -> Tag {
-    let is_legal = |index: usize, c: char| c.is_ascii_alphanumeric() || (index > 0 && matches!(c, '.' | '-'));
-    let legal: String =
-        written.chars().take(128).enumerate().map(|(index, c)| if is_legal(index, c) { c } else { '_' }).collect();
-    legal.parse().unwrap_or(Tag::latest())
 }
 
 #[cfg(test)]
@@ -311,7 +291,7 @@ mod tests {
         ] {
             assert_eq!(legal_repository(Path::new(path)).unwrap().served(), format!("docker.io/library/{expected}"));
         }
-        assert_eq!(legal_tag("1.0+build").as_str(), "1.0_build");
+        assert_eq!(legal::tag("1.0+build").as_str(), "1.0_build");
     }
 
     proptest! {
@@ -320,7 +300,7 @@ mod tests {
         #[test]
         fn any_file_name_gives_a_name_that_reads_back(name in "[^/]{1,300}|[a-zA-Z0-9._ -]{1,20}") {
             let repository = legal_repository(Path::new(&name)).unwrap();
-            let name = ImageName { repository, reference: Reference::Tag(legal_tag(&name)) };
+            let name = ImageName { repository, reference: Reference::Tag(legal::tag(&name)) };
             prop_assert_eq!(ImageName::full(&name.to_string()).unwrap(), name);
         }
     }

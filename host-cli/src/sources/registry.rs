@@ -3,6 +3,7 @@
 
 use super::limits;
 use super::listing::{GivenName, Listing, Root};
+use super::pin::{Attached, Pin};
 use crate::images::platform::PlatformFilter;
 use crate::images::{Blob, Presence, download};
 use crate::remote::{Fetched, PARALLEL, Registries, Remote};
@@ -31,9 +32,10 @@ pub struct Wanted {
 }
 
 /// What to look for beside an image.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum Search {
-    Nothing,
+    /// As in a [`Pin`].
+    Exactly(Attached),
     Referrers,
     ReferrersAndCosignTags,
 }
@@ -45,6 +47,8 @@ enum Question {
     Child(Digest),
     Referrer(Digest),
     CosignTag(Reference),
+    /// It must be there, whatever its tag has become.
+    Attached(Digest, Option<String>),
     ReferrersOf(Digest),
     Config(Digest, u64),
     /// An image is whole without it, so the registry may lack it.
@@ -57,17 +61,32 @@ enum Reply {
     Blob(Blob),
 }
 
+/// The listing has the [`Pin`] by which a later run gets the same.
 pub async fn list(
     reference: &str,
+    pin: Option<&Pin>,
     registries: &Registries,
     platforms: &PlatformFilter,
     spool: &Spool,
 ) -> Result<Listing> {
     let name = ImageName::full(reference)?;
     // With both, the digest says what to fetch and the tag what to call it.
-    let pinned = Written::parse(reference)?.digest.map_or(name.reference.clone(), Reference::Digest);
+    let digest = pin.map(|own| own.digest.clone()).or(Written::parse(reference)?.digest);
+    let pinned = digest.map_or(name.reference.clone(), Reference::Digest);
+    let search = pin.and_then(|own| own.attached.clone()).map_or(Search::ReferrersAndCosignTags, Search::Exactly);
     let (remote, origin) = (registries.source(&name.repository)?.into(), format!("docker://{reference}"));
-    look_up(&Wanted { remote, name, pinned, search: Search::ReferrersAndCosignTags, origin }, platforms, spool).await
+    let listing = look_up(&Wanted { remote, name: name.clone(), pinned, search, origin }, platforms, spool).await?;
+
+    let (own, others): (Vec<_>, Vec<_>) =
+        listing.roots.iter().partition(|root| root.name == GivenName::Full(name.clone()));
+    let with_tag = |root: &Root| match &root.name {
+        GivenName::Full(name) => (root.descriptor.digest.clone(), Some(name.reference.as_str().into())),
+        _ => (root.descriptor.digest.clone(), None),
+    };
+    // One that is both a referrer and tagged keeps its tag.
+    let attached = Some(BTreeSet::from_iter(others.into_iter().map(with_tag)).into_iter().collect());
+    let pin = own.first().map(|root| Pin { digest: root.descriptor.digest.clone(), attached });
+    Ok(Listing { pin, ..listing })
 }
 
 /// Each question is asked as soon as it arises, since a round trip costs more than anything else here.
@@ -75,6 +94,9 @@ pub async fn look_up(wanted: &Wanted, filter: &PlatformFilter, spool: &Spool) ->
     let mut listing = Listing { path: wanted.origin.clone().into(), ..Default::default() };
     let (mut waiting, mut asked, mut open) =
         (VecDeque::from([(Question::Image, 0)]), BTreeSet::new(), FuturesUnordered::new());
+    if let Search::Exactly(attached) = &wanted.search {
+        waiting.extend(attached.clone().into_iter().map(|(digest, tag)| (Question::Attached(digest, tag), 1)));
+    }
     loop {
         while let Some((question, depth)) = waiting.pop_front_if(|_| open.len() < PARALLEL) {
             ensure!(
@@ -115,6 +137,9 @@ async fn ask(question: &Question, wanted: &Wanted, spool: &Spool) -> Result<Opti
             remote.listed_manifest(digest).await?.map(Reply::Manifest)
         }
         Question::CosignTag(tag) => remote.optional_manifest(tag).await?.map(Reply::Manifest),
+        Question::Attached(digest, _) => {
+            Some(Reply::Manifest(remote.manifest(&Reference::Digest(digest.clone())).await?))
+        }
         Question::ReferrersOf(subject) => Some(Reply::Referrers(remote.referrers(subject).await?)),
         Question::Config(digest, size) => {
             download::one(&remote_blob(digest, *size, wanted)?, spool).await?.map(Reply::Blob)
@@ -149,7 +174,7 @@ fn take_manifest(
         children.map(|child| if child.is_manifest() { Question::Child(child.digest.clone()) } else { optional(child) }),
     );
 
-    if wanted.search != Search::Nothing && !matches!(question, Question::CosignTag(_)) {
+    if !matches!(wanted.search, Search::Exactly(_)) && !matches!(question, Question::CosignTag(_)) {
         further.push(Question::ReferrersOf(descriptor.digest.clone()));
         let tags = cosign_tags(&descriptor.digest).filter(|_| wanted.search == Search::ReferrersAndCosignTags);
         further.extend(tags.map(Question::CosignTag));
@@ -157,7 +182,10 @@ fn take_manifest(
     let name = match question {
         Question::Image => Some(GivenName::Full(wanted.name.clone())),
         Question::CosignTag(tag) => Some(GivenName::Full(ImageName { reference: tag.clone(), ..wanted.name.clone() })),
-        Question::Referrer(_) => manifest.subject.is_some().then_some(GivenName::None),
+        Question::Attached(_, Some(tag)) => {
+            Some(GivenName::Full(ImageName { reference: Reference::Tag(tag.parse()?), ..wanted.name.clone() }))
+        }
+        Question::Referrer(_) | Question::Attached(_, None) => manifest.subject.is_some().then_some(GivenName::None),
         _ => None,
     };
     listing.roots.extend(name.map(|name| Root { descriptor, name, has_new_digest: false }));

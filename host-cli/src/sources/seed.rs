@@ -40,13 +40,19 @@ pub async fn list(seed: &OpenSeed, filter: &PlatformFilter, spool: &Spool, event
         ..Default::default()
     };
     let has_referrers = listing.roots.iter().any(|root| root.name == GivenName::None);
-    let search = if has_referrers { Search::Referrers } else { Search::Nothing };
+    let search = if has_referrers { Search::Referrers } else { Search::Exactly(Default::default()) };
     let registry = SeedRegistry::at(seed.port.clone(), events)?;
     let wanted = listing.roots.iter().filter_map(|root| {
         let (GivenName::Full(name) | GivenName::Alias { name, .. }) = &root.name else { return None };
         let (remote, pinned) =
             (registry.repository(name.repository.served()), Reference::Digest(root.descriptor.digest.clone()));
-        Some(Wanted { remote: remote.into(), name: name.clone(), pinned, search, origin: seed.label.clone() })
+        Some(Wanted {
+            remote: remote.into(),
+            name: name.clone(),
+            pinned,
+            search: search.clone(),
+            origin: seed.label.clone(),
+        })
     });
     let lookups =
         wanted.map(async |wanted| look_up(&wanted, filter, spool).await.with_context(|| wanted.name.to_string()));

@@ -28,6 +28,7 @@ pub fn images(content: impl Into<Vec<u8>>) -> Images {
         alias_of: None,
         descriptor: Descriptor::new(OCI_MANIFEST, blob.digest.clone(), blob.size()),
         platforms: Default::default(),
+        kind: None,
         size: blob.size(),
         has_new_digest: false,
     };

@@ -284,6 +284,7 @@ fn each_node_loads_only_what_it_can_run() {
         node("windows", |node| node.os = "windows".into()),
     ];
     let image = |platforms: &[&str]| crate::images::Summary {
+        kind: None,
         name: "a.io:1/b:1".into(),
         digest: ociseed_registry::digest::Digest::of(b""),
         platforms: platforms.iter().map(ToString::to_string).collect(),

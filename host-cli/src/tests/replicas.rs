@@ -82,6 +82,7 @@ fn the_memory_limit_grows_with_the_blobs() {
 fn three_hundred_images_are_kept_by_ten_pods() {
     let mut inputs = streamed(1, |inputs| inputs.options.command = case::load(true));
     let image = |number| Summary {
+        kind: None,
         pull: Some(format!("a.io/{number}")),
         platforms: vec!["linux/amd64".into()],
         ..inputs.content.images[0].clone()

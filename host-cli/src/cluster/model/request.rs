@@ -35,6 +35,9 @@ pub struct Request {
     pub allow_from: Option<Vec<String>>,
     /// Each new image must be signed by one of these. They are the base64 of a PEM file.
     pub verify_keys: BTreeSet<String>,
+    /// The same for each new payload as a whole.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub signed_by: BTreeSet<String>,
 }
 
 impl Request {
@@ -77,6 +80,7 @@ impl Request {
             replicas: given.replicas.or(stored.replicas),
             allow_from: given.allow_from.or(stored.allow_from),
             verify_keys: &given.verify_keys | &stored.verify_keys,
+            signed_by: &given.signed_by | &stored.signed_by,
             policy,
             mirror,
             ..given

@@ -1,6 +1,7 @@
 //! Reads a release as Helm stores it: JSON, in gzip, in base64.
 
-use crate::manifests;
+use crate::artifacts::chart::Metadata;
+use crate::manifests::{self, ChartUse};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::read::GzDecoder;
 use serde::Deserialize;
@@ -14,12 +15,20 @@ struct Release {
     #[serde(default)]
     manifest: String,
     hooks: Option<Vec<Release>>,
+    chart: Option<Chart>,
 }
 
-/// The images of its manifests and its hooks. `None` if it cannot be read.
-pub fn images(stored: &[u8]) -> Option<BTreeSet<String>> {
+#[derive(Deserialize)]
+struct Chart {
+    metadata: Option<Metadata>,
+}
+
+/// The images of its manifests and its hooks, and its chart. `None` if it cannot be read.
+pub fn named_in(stored: &[u8]) -> Option<(BTreeSet<String>, Vec<ChartUse>)> {
     let packed = BASE64_STANDARD.decode(stored).ok()?;
     let release: Release = serde_json::from_reader(BufReader::new(GzDecoder::new(&packed[..]).take(MAX_BYTES))).ok()?;
     let texts = release.hooks.iter().flatten().chain([&release]).map(|own| manifests::possible_images(&own.manifest));
-    Some(texts.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+    let images = texts.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect();
+    let chart = release.chart.and_then(|own| own.metadata).and_then(|own| ChartUse::new(&own.name, &own.version));
+    Some((images, Vec::from_iter(chart)))
 }

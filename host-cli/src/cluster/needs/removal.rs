@@ -4,7 +4,7 @@ use super::Needs;
 use crate::cluster::model::Result;
 use crate::cluster::model::SeedSpec;
 use crate::images::Summary;
-use crate::images::{Image, Images, edit};
+use crate::images::{Image, Images, Kind, edit};
 use crate::problem::Problem;
 use glob::Pattern;
 use ociseed_registry::digest::Digest;
@@ -115,6 +115,13 @@ pub fn breaks(before: &Images, after: &Images, port: u16) -> impl Fn(&str) -> bo
     move |image| spelling(image, port).is_some_and(|own| lost.contains(&own))
 }
 
+/// Who names an image or a chart that is in `before` and not in `after`.
+pub fn left_without(needs: &Needs, before: &Images, after: &Images, port: u16) -> Vec<String> {
+    let kept = BTreeSet::from_iter(after.named.iter().map(|image| &image.name));
+    let gone = Vec::from_iter(before.named.iter().filter(|image| !kept.contains(&image.name)).map(Summary::of));
+    needs.users(breaks(before, after, port), &gone)
+}
+
 /// For each of `images`, who names it.
 pub fn users_of(images: &[Summary], needs: &Needs, port: u16) -> Vec<BTreeSet<String>> {
     let mut users = BTreeMap::<_, Vec<&String>>::new();
@@ -126,7 +133,8 @@ pub fn users_of(images: &[Summary], needs: &Needs, port: u16) -> Vec<BTreeSet<St
         let ways = ImageName::literal(&image.name)
             .map(|name| spellings(&name, image.alias_of.is_some(), [image.digest.clone()]))
             .unwrap_or_default();
-        ways.iter().filter_map(|way| users.get(way)).flatten().map(ToString::to_string).collect()
+        let pullers = ways.iter().filter_map(|way| users.get(way)).flatten().copied();
+        pullers.chain(needs.users_of_chart(image)).cloned().collect()
     };
     images.iter().map(of_one).collect()
 }
@@ -148,7 +156,12 @@ pub fn pruned(images: &Images, needs: &Needs, spec: &SeedSpec, keep: usize) -> I
         let all = &by_repository[&image.name.repository];
         all.len() - all.partition_point(|other| *other <= generation(image)) < keep
     };
-    let in_use = images.named.iter().filter(|image| spellings_in(images, image).iter().any(|way| needed.contains(way)));
+    let in_use = images.named.iter().filter(|image| {
+        // No cluster can tell whether somebody still wants a file.
+        image.kind == Some(Kind::File)
+            || spellings_in(images, image).iter().any(|way| needed.contains(way))
+            || needs.users_of_chart(&Summary::of(image)).next().is_some()
+    });
     let kept = BTreeSet::from_iter(
         in_use
             .chain(originals.filter(is_recent))

@@ -5,7 +5,7 @@ use super::users::{Needs, User};
 use crate::cluster::api::{Api, ApiError, Filter, collection};
 use crate::cluster::k8s::{Kind, Metadata};
 use crate::cluster::model::Seed;
-use crate::manifests;
+use crate::manifests::{self, ChartUse};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
@@ -99,20 +99,23 @@ fn user(resource: &ApiResource, mut object: Value, seed: &Seed) -> Option<Result
         return None;
     }
     let place = metadata.namespace.as_ref().map(|own| format!("{own}/")).unwrap_or_default();
-    let (name, images) = if [Kind::Secret, Kind::ConfigMap].iter().any(|kind| kind.resource() == *resource) {
+    let (name, named) = if [Kind::Secret, Kind::ConfigMap].iter().any(|kind| kind.resource() == *resource) {
         let text = object["data"]["release"].as_str()?;
         let stored = if resource.kind == "Secret" { BASE64_STANDARD.decode(text).ok()? } else { text.into() };
         (
             format!("Helm release {place}{}, revision {}", metadata.label("name")?, metadata.label("version")?),
-            helm::images(&stored),
+            helm::named_in(&stored),
         )
     } else {
         (object["status"], object["kind"]) = (Value::Null, resource.kind.as_str().into());
-        (format!("{} {place}{}", resource.kind, metadata.name()), manifests::possible_images(&object.to_string()))
+        (
+            format!("{} {place}{}", resource.kind, metadata.name()),
+            manifests::possible_images(&object.to_string()).map(|images| (images, ChartUse::all_of(&object))),
+        )
     };
     let owner = metadata
         .owner()
         .filter(|(kind, _)| WITH_HISTORY.contains(kind))
         .map(|(kind, name)| format!("{kind} {place}{name}"));
-    Some(images.ok_or(name.clone()).map(|images| User { name, owner, images }))
+    Some(named.ok_or(name.clone()).map(|(images, charts)| User { name, owner, images, charts }))
 }

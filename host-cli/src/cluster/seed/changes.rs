@@ -65,7 +65,8 @@ pub fn changes(inputs: &Inputs, spec: &SeedSpec) -> Changes {
 
 /// By the flag that sets each.
 pub fn settings(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, String> {
-    let Request { nodes, policy, mirror, carrier, arch, pull_secrets, verify_keys, .. } = spec.request.clone();
+    let Request { nodes, policy, mirror, carrier, arch, pull_secrets, verify_keys, signed_by, .. } =
+        spec.request.clone();
     let word = |value: serde_json::Value| value.as_str().map(String::from);
     let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(","));
     let hosts = ledger.map(|ledger| &ledger.hosts).or(spec.mirror.as_ref().map(|mirror| &mirror.hosts));
@@ -113,6 +114,7 @@ pub fn settings(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, St
         .filter_map(|(flag, value)| Some((flag.into(), value?)))
         .chain(keyed)
         .chain(verify_keys.iter().map(|key| (format!("--verify-key {}", short_hash(key)), "required".into())))
+        .chain(signed_by.iter().map(|key| (format!("--signed-by {}", short_hash(key)), "required".into())))
         .collect()
 }
 
@@ -129,9 +131,11 @@ pub fn losses(inputs: &Inputs, spec: &SeedSpec) -> Vec<String> {
     lost.extend(is_unknown.then(|| "perhaps some images, since the seed does not tell what it has".into()));
     for Setting { name, from, .. } in changes.dropped() {
         lost.extend((name == "--mirror").then(|| format!("the mirror of {}", from.as_deref().unwrap_or_default())));
-        lost.extend(
-            name.strip_prefix("--verify-key ").map(|key| format!("the key {key}, by which new images must be signed")),
-        );
+        for (flag, what) in [("--verify-key ", "images"), ("--signed-by ", "payloads")] {
+            lost.extend(
+                name.strip_prefix(flag).map(|key| format!("the key {key}, by which new {what} must be signed")),
+            );
+        }
     }
     // A seed in ConfigMaps has one replica unless it is given more, and needs no second copy.
     let is_shrinking = spec.replicas < old.replicas && (spec.via == Via::Stream || old.request.replicas.is_some());

@@ -1,7 +1,13 @@
 //! Everything that is printed: results to standard output, progress to standard error.
 
+mod contents;
+mod file;
+mod omissions;
 mod table;
 mod terminal;
 
+pub use contents::contents_table;
+pub use file::write_file;
+pub use omissions::{omissions, with_omissions};
 pub use table::{image_table, table};
 pub use terminal::Terminal;

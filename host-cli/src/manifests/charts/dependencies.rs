@@ -1,6 +1,7 @@
 //! Gives a chart's folder the dependencies that it lacks, in a copy, as Flux and Argo CD do before they render it.
 
-use super::fetch::{Charts, Remote};
+use super::fetch::Charts;
+use super::remote::Remote;
 use crate::manifests::yaml;
 use anyhow::{Result, ensure};
 use serde_json::Value;

@@ -1,24 +1,26 @@
 //! Gets a chart from its repository with helm or, where no network may be used, from the sources or the cache.
 
+use super::remote::{ChartPin, Remote};
 use super::version;
+use crate::artifacts::chart::Metadata;
 use crate::cache::Cache;
 use crate::events::Events;
+use crate::images::kind::CHART_LAYER;
 use crate::images::{Image, Images};
 use crate::manifests::programs;
+use crate::problem::Problem;
 use crate::remote::{ForHost, Options};
 use crate::tls;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::{ImageName, Written};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fmt;
 use std::path::Path;
 
 const CHART_BYTES: u64 = 64 << 20;
-const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
 /// The arguments of `helm template` that are about the download, and whether each takes a value.
 const PULL_FLAGS: [(&str, bool); 14] = [
     ("--version", true),
@@ -37,48 +39,34 @@ const PULL_FLAGS: [(&str, bool); 14] = [
     ("--insecure-skip-tls-verify", false),
 ];
 
-/// A chart that is not on this machine.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Remote {
-    /// Of a Helm repository if there is a `name`, and otherwise of the chart itself.
-    url: String,
-    name: Option<String>,
-    /// A range, which may be empty.
-    version: String,
-}
-
-impl Remote {
-    pub fn at(url: &str, version: &str) -> Self {
-        Self { url: url.into(), name: None, version: version.into() }
-    }
-
-    pub fn in_repository(url: &str, name: &str, version: &str) -> Self {
-        match url.trim_end_matches('/') {
-            url if url.starts_with("oci://") => Self::at(&format!("{url}/{name}"), version),
-            url => Self { name: Some(name.into()), ..Self::at(url, version) },
-        }
-    }
-}
-
-impl fmt::Display for Remote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let words = [self.name.as_deref().unwrap_or(&self.url), &self.version];
-        f.write_str(words.join(" ").trim_end())?;
-        self.name.iter().try_for_each(|_| write!(f, " from {}", self.url))
-    }
+#[derive(Clone)]
+pub struct Fetched {
+    pub archive: Vec<u8>,
+    pub pin: ChartPin,
 }
 
 pub struct Charts<'a> {
     options: Options,
     /// With these, no network is used.
     sources: Option<&'a Images>,
-    fetched: RefCell<BTreeMap<Remote, Vec<u8>>>,
+    /// From a lock, by what each chart is shown as.
+    pins: BTreeMap<String, ChartPin>,
+    fetched: RefCell<BTreeMap<Remote, Fetched>>,
     events: &'a Events,
 }
 
 impl<'a> Charts<'a> {
     pub fn new(options: Options, sources: Option<&'a Images>, events: &'a Events) -> Self {
-        Self { options, sources, fetched: RefCell::default(), events }
+        Self { options, sources, pins: BTreeMap::new(), fetched: RefCell::default(), events }
+    }
+
+    pub fn keeping_to(self, pins: BTreeMap<String, ChartPin>) -> Self {
+        Self { pins, ..self }
+    }
+
+    /// All that it has downloaded, or would have but for a lock.
+    pub fn into_fetched(self) -> BTreeMap<Remote, Fetched> {
+        self.fetched.into_inner()
     }
 
     pub fn is_offline(&self) -> bool {
@@ -93,14 +81,14 @@ impl<'a> Charts<'a> {
             chart.version = given.to_string_lossy().trim_start_matches("--version=").into();
         }
         if let Some(known) = self.fetched.borrow().get(&chart) {
-            return Ok(known.clone());
+            return Ok(known.archive.clone());
         }
         let (cache, key) =
             (self.options.uses_cache.then(|| Cache::open(self.events)).flatten(), format!("chart {chart}"));
         let Some(sources) = self.sources else {
-            let bytes = self.pull(&chart, flags).with_context(|| chart.to_string())?;
-            cache.iter().for_each(|cache| cache.write_as(&key, &bytes));
-            return Ok(self.fetched.borrow_mut().entry(chart).or_insert(bytes).clone());
+            let fetched = self.fetch(&chart, flags, cache.as_ref()).with_context(|| chart.to_string())?;
+            cache.iter().for_each(|cache| cache.write_as(&key, &fetched.archive));
+            return Ok(self.fetched.borrow_mut().entry(chart).or_insert(fetched).archive.clone());
         };
         let found = among(sources, &chart).or_else(|| cache?.read_as(&key, CHART_BYTES));
         found.with_context(|| {
@@ -108,7 +96,21 @@ impl<'a> Charts<'a> {
         })
     }
 
-    fn pull(&self, chart: &Remote, flags: Vec<OsString>) -> Result<Vec<u8>> {
+    fn fetch(&self, chart: &Remote, flags: Vec<OsString>, cache: Option<&Cache>) -> Result<Fetched> {
+        let Some(pin) = self.pins.get(&chart.to_string()).cloned() else { return self.pull(chart, flags) };
+        let archive = match cache.and_then(|cache| cache.read(&pin.archive, CHART_BYTES)) {
+            Some(archive) => archive,
+            None => self.pull(&chart.exactly(&pin), flags)?.archive,
+        };
+        let changed = Problem::new(format!("its version {} is no longer the archive that the lock has", pin.version));
+        ensure!(
+            Digest::of(&archive) == pin.archive,
+            changed.hint("if that is as it should be, --update takes the new one")
+        );
+        Ok(Fetched { archive, pin })
+    }
+
+    fn pull(&self, chart: &Remote, flags: Vec<OsString>) -> Result<Fetched> {
         self.events.step(format!("Fetching the chart {chart}"));
         let (scheme, rest) = chart.url.split_once("://").context("its repository is not a URL")?;
         let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -123,11 +125,21 @@ impl<'a> Charts<'a> {
         arguments.extend((is_plain && scheme == "oci").then(|| "--plain-http".into()));
         arguments.extend(self.certificates(&host, settings.path())?.into_iter().chain(flags));
         arguments.extend(["--".into(), chart.name.clone().unwrap_or(url).into()]);
-        programs::helm("fetch", arguments, &Events::ignored())?;
+        let said = programs::helm_for_its_words("fetch", arguments)?;
         let mut files = std::fs::read_dir(folder.path())?.flatten().map(|entry| entry.path());
-        Ok(std::fs::read(
-            files.find(|path| path.extension().is_none_or(|own| own != "prov")).context("helm has saved nothing")?,
-        )?)
+        let file =
+            files.find(|path| path.extension().is_none_or(|own| own != "prov")).context("helm has saved nothing")?;
+        let archive = std::fs::read(file)?;
+        // Only helm knows which tag it has chosen for a range.
+        let told = |key: &str| said.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
+        let (version, manifest) = match told("Pulled:").zip(told("Digest:")) {
+            Some((name, digest)) => (
+                Written::parse(name)?.tag.map(|own| own.as_str().to_owned()).unwrap_or_default(),
+                Some(digest.parse()?),
+            ),
+            None => (Metadata::of(&archive)?.version, None),
+        };
+        Ok(Fetched { pin: ChartPin { version, archive: Digest::of(&archive), manifest }, archive })
     }
 
     /// helm's flags for them. It takes one file of authorities, which then replaces the machine's.

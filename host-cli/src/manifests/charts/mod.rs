@@ -2,10 +2,14 @@
 
 mod dependencies;
 mod fetch;
+mod package;
+mod remote;
 mod render;
 mod values;
-mod version;
+pub mod version;
 
-pub use fetch::{Charts, Remote};
+pub use fetch::{Charts, Fetched};
+pub use package::package;
+pub use remote::{ChartPin, Remote};
 pub use render::{Chart, Release, render};
 pub use values::Values;

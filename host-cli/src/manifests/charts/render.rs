@@ -1,7 +1,8 @@
 //! Has helm render one chart with its own values.
 
 use super::dependencies;
-use super::fetch::{Charts, Remote};
+use super::fetch::Charts;
+use super::remote::Remote;
 use crate::events::Events;
 use crate::manifests::{limits, programs};
 use anyhow::{Context, Result};

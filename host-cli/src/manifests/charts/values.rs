@@ -24,6 +24,15 @@ impl Values {
         Self { settings: settings.map(scoped).collect(), arguments }
     }
 
+    /// For the one chart that is given as a PATH, whatever the values look like.
+    pub fn for_one(settings: Vec<(&'static str, OsString)>, arguments: Vec<OsString>) -> Self {
+        Self { settings: settings.into_iter().map(|(flag, value)| (None, flag, value)).collect(), arguments }
+    }
+
+    pub fn has_settings(&self) -> bool {
+        !self.settings.is_empty()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.settings.is_empty() && self.arguments.is_empty()
     }

@@ -8,11 +8,13 @@ mod objects;
 mod overrides;
 mod repository;
 mod target;
+mod uses;
 
 pub use follow::Follower;
 pub use objects::{Objects, label_of};
 pub use repository::Repository;
 pub use target::Target;
+pub use uses::ChartUse;
 
 use serde_json::Value;
 

@@ -1,7 +1,7 @@
 //! Builds documents from the parser's events. Aliases and merge keys are resolved, within limits.
 
 use crate::manifests::limits::{ALIAS_BYTES, DEPTH, NODE_BYTES};
-use granit_parser::{Event, Parser, ScalarStyle, Span};
+use granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
 use serde::de::IgnoredAny;
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -33,6 +33,10 @@ pub struct Scalar<'a> {
     pub start: usize,
     /// One, and one more for each alias.
     pub uses: Cell<usize>,
+    /// It stands between `{}` or `[]`.
+    pub is_in_flow: bool,
+    /// It is a key, and has overruled the same key earlier in its mapping.
+    pub is_repeated: Cell<bool>,
 }
 
 pub enum Error {
@@ -64,12 +68,16 @@ impl<'a> Node<'a> {
     }
 }
 
+impl<'a> Scalar<'a> {
+    fn new(value: Cow<'a, str>, style: ScalarStyle, written: &'a str, start: usize, is_in_flow: bool) -> Rc<Self> {
+        Self { value, style, written, start, uses: Cell::new(1), is_in_flow, is_repeated: Cell::new(false) }.into()
+    }
+}
+
 impl<'a> Text<'a> {
     /// For text that is part of no document.
     pub fn alone(text: &'a str) -> Self {
-        let scalar =
-            Scalar { value: text.into(), style: ScalarStyle::Plain, written: text, start: 0, uses: Cell::new(1) };
-        Self { scalar: scalar.into(), site: 0 }
+        Self { scalar: Scalar::new(text.into(), ScalarStyle::Plain, text, 0, false), site: 0 }
     }
 
     /// A null is empty.
@@ -126,6 +134,7 @@ struct Measured<'a> {
 
 struct Open<'a> {
     anchor: usize,
+    is_flow: bool,
     children: Vec<Node<'a>>,
     bytes: usize,
     height: usize,
@@ -148,16 +157,23 @@ impl<'a> Builder<'a> {
         let (done, anchor) = match event {
             Event::Scalar(value, style, anchor, _) => {
                 let (bytes, written) = (NODE_BYTES + value.len(), self.text.get(offset..end).unwrap_or_default());
-                let scalar = Scalar { value, style, written, start: offset, uses: Cell::new(1) }.into();
+                let scalar =
+                    Scalar::new(value, style, written, offset, self.open.last().is_some_and(|own| own.is_flow));
                 (Measured { node: Node::Text(Text { scalar, site: offset }), bytes, height: 0 }, anchor)
             }
             Event::Alias(anchor) => (self.alias(anchor, offset, allowance)?, 0),
-            Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
-                self.open.push(Open { anchor, children: Vec::new(), bytes: NODE_BYTES, height: 1 });
+            Event::SequenceStart(style, anchor, _) | Event::MappingStart(style, anchor, _) => {
+                self.open.push(Open {
+                    anchor,
+                    is_flow: style == StructureStyle::Flow,
+                    children: Vec::new(),
+                    bytes: NODE_BYTES,
+                    height: 1,
+                });
                 return self.check_depth(0, offset).map(|()| None);
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Some(Open { anchor, children, bytes, height }) = self.open.pop() else { return Ok(None) };
+                let Some(Open { anchor, children, bytes, height, .. }) = self.open.pop() else { return Ok(None) };
                 let node = if event == Event::SequenceEnd { Node::List(children.into()) } else { map_of(&children) };
                 (Measured { node, bytes, height }, anchor)
             }
@@ -208,6 +224,8 @@ fn map_of<'a>(children: &[Node<'a>]) -> Node<'a> {
     });
     let merged = merged.flat_map(|map| if let Node::Map(entries) = map { &entries[..] } else { &[] });
     let mut seen = HashSet::new();
+    own.iter().filter(|(key, _)| !seen.insert(key.value())).for_each(|(key, _)| key.scalar.is_repeated.set(true));
+    seen.clear();
     let all = own.into_iter().rev().chain(merged.map(|(key, value)| (key, value)));
     Node::Map(
         all.filter(|(key, _)| seen.insert(key.value())).map(|(key, value)| (key.clone(), value.clone())).collect(),

@@ -8,7 +8,8 @@ mod login;
 mod pace;
 mod transport;
 
+pub use certificates::settings as tls_settings;
 pub use credentials::Credentials;
 pub use failure::Failure;
 pub use host::Host;
-pub use transport::{Answer, Body, Request, next_piece};
+pub use transport::{Answer, Body, Request, Transport, next_piece, successful};

@@ -1,8 +1,8 @@
 //! An OCI image layout, in the dialects of Docker, containerd, podman, oras, cosign, Hauler and Zarf.
 
 use super::docker_archive;
+use crate::images::legal;
 use crate::sources::listing::{BlobFinder, GivenName, Listing, Root};
-use crate::sources::naming;
 use crate::sources::tree::Tree;
 use crate::spool::Spool;
 use anyhow::{Context, Result};
@@ -90,7 +90,7 @@ fn own_name(entry: &Descriptor, dialect: Dialect) -> Result<GivenName> {
     }
     let is_only_a_tag = entry.annotation(index::NAME) != Some(written) && !written.contains(['/', ':', '@']);
     Ok(match is_only_a_tag {
-        true => GivenName::Reference(Reference::Tag(naming::legal_tag(written))),
+        true => GivenName::Reference(Reference::Tag(legal::tag(written))),
         false => GivenName::Full(ImageName::full(written)?),
     })
 }

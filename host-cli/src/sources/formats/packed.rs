@@ -2,6 +2,7 @@
 
 use super::oci_layout;
 use crate::images::omitted;
+use crate::signatures::{Payload, SIGNATURE_FILE};
 use crate::sources::archive::{self, Opened};
 use crate::sources::limits::BLOB_BYTES;
 use crate::sources::listing::Listing;
@@ -38,7 +39,13 @@ pub fn read(tree: &Tree, spool: &Spool) -> Result<Listing> {
             listing.blobs.add("", blob);
         }
     }
-    Ok(Listing { payload: Some(chunks.sha256().clone()), ..listing })
+    let signature = tree.has(SIGNATURE_FILE).then(|| tree.read(SIGNATURE_FILE, limits::MANIFEST_BYTES)).transpose()?;
+    let payload = Payload {
+        sha256: chunks.sha256().clone(),
+        seed_file: tree.read(SeedFile::NAME, limits::INDEX_BYTES)?,
+        signature,
+    };
+    Ok(Listing { payload: Some(payload), ..listing })
 }
 
 impl ChunkFolder for Tree {

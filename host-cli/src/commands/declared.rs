@@ -1,0 +1,137 @@
+//! The sources that must be resolved before they can be read: `ociseed.yaml`, `--manifests`, `--chart` and `--file`.
+
+use super::{Context, needs, trust};
+use crate::cli::{Sources, Waiver};
+use crate::declaration::{Locking, Renewal, Resolved, Resolver, is_declaration};
+use crate::events::Events;
+use crate::images::platform::PlatformFilter;
+use crate::images::{Image, Images};
+use crate::manifests::{Charts, Values};
+use crate::problem::{WrongCall, refuse_for};
+use crate::signatures::{self, Demand};
+use crate::sources::{Location, Pin, Request};
+use anyhow::{Result, ensure};
+use ociseed_registry::digest::Digest;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+pub struct Declared {
+    all: Vec<Resolved>,
+    locking: Locking,
+}
+
+impl Declared {
+    /// Blocks. In `request`, what they stand for takes the place of each declaration.
+    pub fn resolve(request: &mut Request, flags: &Sources, events: &Events) -> Result<Self> {
+        let (values, locking) = (flags.chart.values(), flags.locking()?);
+        // --only and --exclude apply later, to all sources alike.
+        let search = |paths: &[PathBuf], values: &Values, charts: &Charts| {
+            needs::list(paths, values, charts, &Default::default(), events)
+        };
+        let resolver = Resolver {
+            options: &flags.access.options(),
+            locking: &locking,
+            platforms: &flags.platform,
+            choice: &flags.patterns.choice(),
+            helm_arguments: &values.arguments,
+            search: &search,
+            events,
+        };
+        let has_declaration = flags.paths()?.iter().any(|own| is_declaration(own));
+        let is_for_nothing = if has_declaration { values.has_settings() } else { !values.is_empty() };
+        ensure!(
+            flags.has_charts_or_manifests() || !is_for_nothing,
+            WrongCall(
+                "values are for a chart; give one with --chart or --manifests, or write them in ociseed.yaml".into()
+            )
+        );
+        let mut all = Vec::new();
+        for source in std::mem::take(&mut request.sources) {
+            match &source.location {
+                Location::Path(path) if is_declaration(path) => {
+                    let resolved = resolver.declaration(path)?;
+                    request.sources.extend(resolved.sources.clone());
+                    all.push(resolved);
+                }
+                _ => request.sources.push(source),
+            }
+        }
+        let of_flags = resolver.flags(&flags.manifests, &flags.charts, &values, &flags.files)?;
+        request.sources.extend(of_flags.sources.clone());
+        all.push(of_flags);
+
+        let mut gaps = Vec::new();
+        for resolved in &all {
+            request.passed_over.extend(resolved.passed_over.clone());
+            request.failures.0.extend(resolved.failures.0.clone());
+            // A chart that is carried may well need no image.
+            let is_meant = |(waiver, _): &needs::Gap| *waiver != Waiver::NoImages || !resolved.has_charts;
+            gaps.extend(resolved.lists.iter().flat_map(needs::gaps).filter(is_meant));
+        }
+        refuse_for(needs::unwaived(gaps, &flags.waive, events))?;
+        ensure!(!request.sources.is_empty() || !request.failures.0.is_empty(), "there is no image to fetch");
+        Ok(Self { all, locking })
+    }
+
+    /// The digests of the charts and files that have been made.
+    pub fn made(&self) -> BTreeSet<Digest> {
+        let sources = self.all.iter().flat_map(|own| &own.sources);
+        let digest = |location: &Location| {
+            if let Location::Artifact(own) = location { Some(own.manifest.digest.clone()) } else { None }
+        };
+        sources.filter_map(|own| digest(&own.location)).collect()
+    }
+
+    pub fn has_manifests(&self) -> bool {
+        self.all.iter().any(|own| !own.lists.is_empty())
+    }
+
+    /// Whether a lock has said what to fetch.
+    pub fn has_pins(&self) -> bool {
+        self.all.iter().flat_map(|own| &own.sources).any(|own| own.pin.is_some())
+    }
+
+    /// Holds what has been read against what was declared. `pins` are what the references were found to be.
+    pub async fn check(
+        &mut self,
+        mut images: Images,
+        pins: &BTreeMap<String, Pin>,
+        flags: &Sources,
+        context: &Context<'_>,
+    ) -> Result<Images> {
+        let choice = flags.patterns.choice();
+        for resolved in &mut self.all {
+            resolved.enter(pins);
+            let is_partial =
+                flags.keep_going || !flags.waive.is_empty() || !choice.only.is_empty() || !choice.exclude.is_empty();
+            resolved.lock.iter_mut().filter(|_| is_partial).for_each(Renewal::keep_the_rest);
+            resolved.lock.iter().filter(|_| self.locking.is_strict).try_for_each(Renewal::require_none)?;
+
+            let platforms = PlatformFilter(flags.platform.clone());
+            let gaps = resolved.lists.iter().filter_map(|list| needs::url_layers(list, &images, &platforms));
+            refuse_for(needs::unwaived(gaps, &flags.waive, &context.events))?;
+            for (files, references) in &resolved.signed {
+                let digests = BTreeSet::from_iter(references.iter().filter_map(|own| Some(&pins.get(own)?.digest)));
+                let is_for = |image: &Image| digests.contains(&image.descriptor.digest);
+                let demand = Demand { by: &resolved.label, keys: &trust::keys_in(files, "the key")?, is_for: &is_for };
+                images = context
+                    .interrupt
+                    .unless(signatures::verify(images, &demand, flags.keep_going, &context.events))
+                    .await?;
+            }
+        }
+        for pattern in self.locking.update.iter().filter(|pattern| !self.locks().any(|lock| lock.has(pattern))) {
+            context.events.warning(format!("--update '{pattern}' matches nothing in the lock"));
+        }
+        Ok(images)
+    }
+
+    fn locks(&self) -> impl Iterator<Item = &Renewal> {
+        self.all.iter().filter_map(|own| own.lock.as_ref())
+    }
+
+    /// Those that `pack` is to write.
+    pub fn new_locks(&self) -> impl Iterator<Item = &Renewal> {
+        self.locks().filter(|_| !self.locking.is_strict)
+    }
+}

@@ -1,0 +1,92 @@
+//! The keys by which sources must be signed, from the flags and from a running seed.
+
+use super::Context;
+use crate::cli::Sources;
+use crate::cluster::model::Request;
+use crate::images::{Image, Images};
+use crate::signatures::{self, Carrier, Demand, Key};
+use anyhow::{Context as _, Result};
+use ociseed_registry::digest::Digest;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+/// Each key is as a seed remembers it.
+pub struct Trust {
+    images: BTreeSet<String>,
+    payloads: BTreeSet<String>,
+}
+
+/// Where some images have come from.
+pub struct Origins {
+    pub carriers: Vec<Carrier>,
+    /// The charts and files that this run has made, and that so cannot have a signature.
+    pub made: BTreeSet<Digest>,
+}
+
+impl Trust {
+    pub fn of(sources: &Sources) -> Result<Self> {
+        let texts = |paths, flag| anyhow::Ok(keys_in(paths, flag)?.iter().map(Key::to_base64).collect());
+        Ok(Self {
+            images: texts(&sources.verify_key, "--verify-key")?,
+            payloads: texts(&sources.signed_by, "--signed-by")?,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.images.is_empty() && self.payloads.is_empty()
+    }
+
+    /// Has a seed remember them.
+    pub fn enter(&self, request: &mut Request) {
+        (request.verify_keys, request.signed_by) = (self.images.clone(), self.payloads.clone());
+    }
+
+    /// With those that a seed has `stored`.
+    pub fn and(self, stored: &Request, context: &Context<'_>) -> Self {
+        if !stored.verify_keys.is_subset(&self.images) {
+            context.events.note("The seed was given --verify-key, so new images must be signed too");
+        }
+        if !stored.signed_by.is_subset(&self.payloads) {
+            context.events.note("The seed was given --signed-by, so new payloads must be signed too");
+        }
+        Self { images: &self.images | &stored.verify_keys, payloads: &self.payloads | &stored.signed_by }
+    }
+
+    pub fn image_keys(&self) -> Result<Vec<Key>> {
+        self.images.iter().map(|text| Key::from_base64(text)).collect()
+    }
+
+    pub fn checks_payloads(&self) -> bool {
+        !self.payloads.is_empty()
+    }
+
+    /// Refuses what is not signed as it should be.
+    pub async fn check(
+        &self,
+        images: Images,
+        origins: &Origins,
+        keeps_going: bool,
+        context: &Context<'_>,
+    ) -> Result<Images> {
+        if self.checks_payloads() {
+            let keys = self.payloads.iter().map(|text| Key::from_base64(text)).collect::<Result<Vec<_>>>()?;
+            signatures::require_signed(&origins.carriers, &keys)?;
+            context.events.note("The payload's signature is valid");
+        }
+        if self.images.is_empty() {
+            return Ok(images);
+        }
+        let is_vouched_for = |image: &Image| {
+            origins.made.contains(&image.descriptor.digest) || (image.kind.is_some() && self.checks_payloads())
+        };
+        let demand = Demand { by: "--verify-key", keys: &self.image_keys()?, is_for: &|image| !is_vouched_for(image) };
+        context.interrupt.unless(signatures::verify(images, &demand, keeps_going, &context.events)).await
+    }
+}
+
+/// `given_by` is what has named the files.
+pub fn keys_in(paths: &[PathBuf], given_by: &str) -> Result<Vec<Key>> {
+    let read = |path: &PathBuf| Key::all_in(&encoding_rs::UTF_8.decode(&std::fs::read(path)?).0);
+    let keys = paths.iter().map(|path| read(path).with_context(|| format!("{given_by} {}", path.display())));
+    Ok(keys.collect::<Result<Vec<_>>>()?.concat())
+}
