@@ -16,9 +16,11 @@ const NEXT: &str = "example.com/team/next:1";
 pub fn all() -> Vec<Trial> {
     let mut trials = tests![[] =>
         a_delta_and_its_base_give_the_whole, an_inventory_is_read_as_it_was_saved, a_format_2_payload_is_read,
+        last_months_delta_is_a_base,
         litter_is_harmless_and_other_files_are_named, each_payload_has_its_own_checksum,
         pack_keeps_what_its_result_needs_and_clears_what_a_killed_one_left];
-    trials.extend(tests![[Tools("docker-registry crane")] => a_registry_sends_and_gets_only_what_is_missing]);
+    trials.extend(tests![[Tools("docker-registry crane")] => a_registry_sends_and_gets_only_what_is_missing,
+        one_delta_works_at_every_site]);
     trials.extend(tests![[Tools("strace")] => a_payload_is_flushed_before_it_is_called_done]);
     trials
 }
@@ -62,6 +64,40 @@ fn a_delta_and_its_base_give_the_whole() {
     }
     assert!(!layout.folder().join("out").exists());
     layout.shell("$OCISEED pack delta --since site.txt --to again; diff -r delta again").ok();
+}
+
+fn last_months_delta_is_a_base() {
+    let (layout, ..) = two_months();
+    layout.shell("$OCISEED pack new --since old --to delta").ok();
+    layout.shell("$OCISEED pack new --since delta --to a; $OCISEED pack new --since new --to b; diff -r a b").ok();
+}
+
+fn one_delta_works_at_every_site() {
+    let mut layout = Layout::default();
+    let [shared, east, west] = [1, 2, 3].map(|seed| layout.layer(&[("data", &noise(seed, 100_000))]));
+    for (site, own) in [("east", &east), ("west", &west)] {
+        let image = layout.image(HOST_ARCH, &[shared.clone(), own.clone()]);
+        layout.name(&image, &format!("example.com/{site}:1"));
+    }
+    let new = layout.image(HOST_ARCH, &[shared.clone(), east, west]);
+    layout.name(&new, NEXT);
+    let script = format!(
+        "for site in east west; do
+            $OCISEED pack layout --only example.com/$site:1 --to $site >&2; $OCISEED inspect $site --inventory $site.txt >&2
+         done
+         $OCISEED pack layout --only {NEXT} --since east.txt --since west.txt --to delta -o json"
+    );
+    let delta = layout.shell(&script).ok().says(&["that every site has"]).json();
+    assert_eq!(delta["omitted"], json!({"blobs": 1, "size": shared.0["size"]}));
+
+    // Each site has the shared layer in another repository.
+    let registry = DockerRegistry::plain();
+    for site in ["east", "west"] {
+        let (to, pushed) = (format!("--to {}/{site} --plain-http", registry.address), format!("{}/{site}/{NEXT}", registry.address));
+        layout.shell(&format!("$OCISEED pack delta {site} --to whole; $OCISEED push {site} {to}; $OCISEED push delta {to}")).ok();
+        let pulled = layout.shell(&format!("crane pull {pushed} out.tar; crane digest {pushed}")).ok();
+        assert_eq!(pulled.stdout.trim(), digest(&new));
+    }
 }
 
 fn an_inventory_is_read_as_it_was_saved() {
