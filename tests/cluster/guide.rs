@@ -2,18 +2,19 @@
 
 use crate::site::app;
 use libtest_mimic::Trial;
+use ociseed_tests::cluster::{PAUSE, Testbed};
 use ociseed_tests::docker_registry::DockerRegistry;
 use ociseed_tests::layout::{APP, Layout};
 use ociseed_tests::pool;
-use ociseed_tests::process::Run;
+use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::server::Server;
 use ociseed_tests::tests;
 use ociseed_tests::tools::{Need::*, repository};
 use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
-    tests![[Testbed, Tools("docker-registry helm")] =>
-        a_permanent_registry_comes_into_an_empty_cluster, the_monthly_update, a_chart_runs_from_a_seed_with_no_mirror]
+    tests![[Testbed, Tools("docker-registry helm cosign")] =>
+        a_permanent_registry_comes_into_an_empty_cluster, the_monthly_update, a_chart_runs_from_a_seed_with_no_mirror, one_stick]
 }
 
 fn script_of(guide: &str) -> String {
@@ -113,4 +114,74 @@ fn a_chart_runs_from_a_seed_with_no_mirror() {
     }
     cluster.kubectl("-n site delete deployment/app pod/migration secret/sh.helm.release.v1.app.v1").ok();
     cluster.down_to(&before, Some("ociseed"), "");
+}
+
+fn one_stick() {
+    const GUIDE: &str = include_str!("../../docs/one-stick.md");
+    let (cluster, mut layout) = (pool::borrow(), app("hello"));
+    layout.name(&layout.app("migrated", 0), "example.com/team/migration:1");
+    layout.name(&layout.app("tools", 0), "example.com/team/tools:1");
+    cluster.add_namespace("ociseed", "privileged");
+    let (before, origin) = (cluster.objects(Some("ociseed")), Server::cli([layout.path()]));
+    let declaration = GUIDE.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    std::fs::write(layout.folder().join("ociseed.yaml"), declaration).unwrap();
+    let setting = "export HELM_{DATA,CACHE,CONFIG}_HOME=$PWD/helm HELM_NAMESPACE=ociseed COSIGN_PASSWORD=";
+    let run = |script: &str| {
+        let script = script.replace(
+            "pack ociseed.yaml",
+            &format!("pack ociseed.yaml --from-mirror example.com=http://{}", origin.address),
+        );
+        cluster.aim(layout.shell(&format!("{setting}\n{script}")))
+    };
+    let files =
+        "cp -r $0 shop; sed -i 's/^name:.*/name: shop/' shop/Chart.yaml; echo 'migration: {enabled: true}' >site.yaml";
+    run(files).arg(repository().join("tests/fixtures/chart")).ok();
+    run(&script_of(GUIDE)).ok().says(&["signature is valid"]).never_says("warning");
+    assert_eq!(cluster.kubectl("-n ociseed logs deployment/app").ok().stdout, "hello\n");
+    assert_eq!(cluster.on("node1", "ls /etc/containerd/certs.d").ok().stdout, "example.com\n");
+
+    // The seed remembers the key, gives the files back, and has nodes pull only images.
+    run("$OCISEED add layout").fails(&["The seed was given --signed-by", "it is not a payload"]);
+    run("$OCISEED up usb/seed --mirror").fails(&["by which new payloads must be signed"]);
+    run("$OCISEED extract seed://seed --to again; diff -r app again; $OCISEED load --mirror").ok();
+    run("helm uninstall shop --wait; kubectl -n ociseed delete pod migration").ok();
+    install_from_a_pod(&cluster);
+    let pruned = run("$OCISEED prune --yes -o json").ok().json();
+    assert_eq!(pruned["changes"]["removed"], json!(["example.com/team/migration:1", "example.com/team/tools:1"]));
+    run("$OCISEED rm charts/shop").fails(&["Helm release ociseed/shop"]);
+    run("helm uninstall shop --wait; kubectl -n ociseed delete pod/helm rolebinding/helm").ok();
+    cluster.down_to(&before, Some("ociseed"), "");
+}
+
+/// The pod borrows the node's helm, and the cluster has no DNS.
+fn install_from_a_pod(cluster: &Testbed) {
+    let helm = ociseed_tests::tools::command("sh").args(["-c", "readlink -f $(command -v helm)"]).ok().stdout;
+    let borrowed = ["/lib", "/lib64", helm.trim()].into_iter().filter(|path| std::path::Path::new(path).exists());
+    let mut volumes = vec![json!({"name": "login", "secret": {"secretName": "seed-pull"}})];
+    let mut mounts = vec![json!({"name": "login", "mountPath": "/login"})];
+    for (number, path) in borrowed.enumerate() {
+        volumes.push(json!({"name": format!("host-{number}"), "hostPath": {"path": path}}));
+        mounts.push(json!({"name": format!("host-{number}"), "mountPath": path, "readOnly": true}));
+    }
+    let arguments = "install shop oci://seed.ociseed.svc:5000/charts/shop --plain-http --registry-config /login/.dockerconfigjson --wait";
+    let container = json!({
+        "name": "helm", "image": PAUSE, "command": [helm.trim()], "args": Vec::from_iter(arguments.split(' ')), "volumeMounts": mounts,
+        "env": [{"name": "KUBERNETES_SERVICE_HOST", "value": "10.213.0.1"}, {"name": "KUBERNETES_SERVICE_PORT", "value": "6443"}],
+        "securityContext": {"runAsUser": 0},
+    });
+    let address = &cluster.item("services -n ociseed", "seed").unwrap()["spec"]["clusterIP"];
+    let spec = json!({"containers": [container], "volumes": volumes, "restartPolicy": "Never",
+        "hostAliases": [{"ip": address, "hostnames": ["seed.ociseed.svc"]}]});
+    cluster
+        .kubectl("-n ociseed create rolebinding helm --clusterrole cluster-admin --serviceaccount ociseed:default")
+        .ok();
+    cluster.apply(&[
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "helm", "namespace": "ociseed"}, "spec": spec}),
+    ]);
+    let phase = eventually("helm to end", || {
+        let phase = cluster.item("pods -n ociseed", "helm")?["status"]["phase"].clone();
+        (phase == "Succeeded" || phase == "Failed").then_some(phase)
+    });
+    assert_eq!(phase, "Succeeded", "{}", cluster.kubectl("-n ociseed logs helm").ok().stdout);
+    assert_eq!(cluster.kubectl("-n ociseed logs deployment/app").ok().stdout, "hello\n");
 }
