@@ -35,6 +35,8 @@ struct FileFlag {
 }
 
 #[derive(Args)]
+// Here `--file` is one that is written on the node, which may be a secret and is never in the payload.
+#[command(mut_arg("files", |flag| flag.long("payload-file").help("Carry this file or folder in the public payload")))]
 pub struct Bootstrap {
     /// The folder to write: public/ to publish, and bootstrap.sh to run on each node
     #[arg(long, value_name = "DIR")]
