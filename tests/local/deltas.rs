@@ -93,8 +93,13 @@ fn one_delta_works_at_every_site() {
     // Each site has the shared layer in another repository.
     let registry = DockerRegistry::plain();
     for site in ["east", "west"] {
-        let (to, pushed) = (format!("--to {}/{site} --plain-http", registry.address), format!("{}/{site}/{NEXT}", registry.address));
-        layout.shell(&format!("$OCISEED pack delta {site} --to whole; $OCISEED push {site} {to}; $OCISEED push delta {to}")).ok();
+        let (to, pushed) =
+            (format!("--to {}/{site} --plain-http", registry.address), format!("{}/{site}/{NEXT}", registry.address));
+        layout
+            .shell(&format!(
+                "$OCISEED pack delta {site} --to whole; $OCISEED push {site} {to}; $OCISEED push delta {to}"
+            ))
+            .ok();
         let pulled = layout.shell(&format!("crane pull {pushed} out.tar; crane digest {pushed}")).ok();
         assert_eq!(pulled.stdout.trim(), digest(&new));
     }

@@ -173,7 +173,8 @@ fn a_lookup_spares_the_quota() {
     // The index, the image, a signature of each, the referrers' tag and the referrer. A second run has them all.
     for gets in [6, 0] {
         registry.set(&[Tokens, NoReferrers]);
-        assert_eq!(layout.shell(&format!("{inspect} linux/arm64")).ok().stdout.matches(".sig").count(), 2);
+        let listed = layout.shell(&format!("{inspect} linux/arm64 -o json")).ok().json();
+        assert_eq!(listed["images"].to_string().matches(".sig").count(), 2);
         assert_eq!(registry.log("GET", "/manifests/").len(), gets);
         let all = registry.log("", "");
         assert_eq!(["/v2/", "/token"].map(|path| all.iter().filter(|own| own.path == path).count()), [1, 1]);

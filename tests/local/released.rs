@@ -25,7 +25,8 @@ fn fixture() -> PathBuf {
 
 fn a_format_1_payload_is_read() {
     let folder = scratch();
-    assert_text("inspect.json", &ociseed().words("inspect -o json").arg(fixture()).ok().stdout);
+    let listed = shell(&repository(), "$OCISEED inspect -o json tests/fixtures/payload-format-1").ok();
+    assert_text("inspect.json", &listed.stdout);
     assert_shape(
         "pack.txt",
         &ociseed().words("pack -o json").arg(fixture()).arg("--to").arg(folder.path().join("copy")).ok().json(),

@@ -168,7 +168,7 @@ fn a_token_service_is_asked() {
         layout.shell(&push).fails(&["denied access"]);
         let logins = json!({"auths": {address: {"auth": BASIC_AUTH}}});
         fs::write(layout.folder().join("config.json"), logins.to_string()).unwrap();
-        let inspect = format!("$OCISEED inspect docker://{address}/team/app:1 {flags}");
+        let inspect = format!("$OCISEED inspect docker://{address}/team/app:1 -o json {flags}");
         assert!(
             layout.shell(&format!("export DOCKER_CONFIG=.; {push}; {inspect}")).ok().stdout.contains(digest(&image))
         );
@@ -253,7 +253,7 @@ fn a_self_signed_certificate_is_its_own_authority() {
     push("--ca-file self.crt").fails(&["UnknownIssuer"]);
     push(&trust).ok();
 
-    let mut inspect = layout.shell(&format!("{login} $OCISEED inspect docker://{address}/{APP}"));
+    let mut inspect = layout.shell(&format!("{login} $OCISEED inspect docker://{address}/{APP} -o json"));
     assert!(inspect.env("SSL_CERT_FILE", registry.file("self.crt")).ok().stdout.contains(digest(&image)));
     let by_name = address.replace("127.0.0.1", "localhost");
     layout.shell(&format!("$OCISEED inspect docker://{by_name}/{APP} {trust}")).fails(&["a name that its certificate"]);

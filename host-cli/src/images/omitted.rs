@@ -33,7 +33,12 @@ pub fn write(images: &Images) -> Result<Option<Vec<u8>>> {
     let entry = |blob: &Blob| {
         let Presence::Omitted(holders) = &blob.presence else { return None };
         let mut holders = holders.iter().map(ToString::to_string);
-        Some(Entry { digest: blob.digest.clone(), size: blob.size(), repository: holders.next(), others: holders.collect() })
+        Some(Entry {
+            digest: blob.digest.clone(),
+            size: blob.size(),
+            repository: holders.next(),
+            others: holders.collect(),
+        })
     };
     let list = List { blobs: images.content.blobs.values().filter_map(entry).collect() };
     Ok(if list.blobs.is_empty() { None } else { Some(serde_json::to_vec(&list)?) })
