@@ -170,8 +170,10 @@ fn install_from_a_pod(cluster: &Testbed) {
         "securityContext": {"runAsUser": 0},
     });
     let address = &cluster.item("services -n ociseed", "seed").unwrap()["spec"]["clusterIP"];
-    let spec = json!({"containers": [container], "volumes": volumes, "restartPolicy": "Never",
+    let spec = json!({"containers": [container], "volumes": volumes, "restartPolicy": "Never", "nodeName": "node1",
         "hostAliases": [{"ip": address, "hostnames": ["seed.ociseed.svc"]}]});
+    // The testbed's API server has no route back to pods.
+    cluster.on("hub", "ip route replace 10.214.1.0/24 via 10.213.0.11").ok();
     cluster
         .kubectl("-n ociseed create rolebinding helm --clusterrole cluster-admin --serviceaccount ociseed:default")
         .ok();
