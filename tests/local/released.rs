@@ -25,7 +25,7 @@ fn fixture() -> PathBuf {
 
 fn a_format_1_payload_is_read() {
     let folder = scratch();
-    let listed = shell(&repository(), "$OCISEED inspect -o json tests/fixtures/payload-format-1").ok();
+    let listed = shell(repository(), "$OCISEED inspect -o json tests/fixtures/payload-format-1").ok();
     assert_text("inspect.json", &listed.stdout);
     assert_shape(
         "pack.txt",

@@ -29,9 +29,11 @@ pub struct Resolver<'a> {
     pub choice: &'a Choice,
     pub helm_arguments: &'a [OsString],
     /// Lists what some manifests need.
-    pub search: &'a dyn Fn(&[PathBuf], &Values, &Charts) -> Result<List>,
+    pub search: Search<'a>,
     pub events: &'a Events,
 }
+
+type Search<'a> = &'a dyn Fn(&[PathBuf], &Values, &Charts) -> Result<List>;
 
 #[derive(Default)]
 pub struct Resolved {

@@ -39,8 +39,10 @@ fn stage(to: &Path) -> Result<Staging<'static>> {
 pub struct Extras<'a> {
     pub settings: Settings,
     /// Gets the folder when that is whole, and not yet in its place.
-    pub sign: Option<&'a dyn Fn(&Path) -> Result<()>>,
+    pub sign: Option<Sign<'a>>,
 }
+
+type Sign<'a> = &'a dyn Fn(&Path) -> Result<()>;
 
 /// `proceed` is asked often, and can stop the work.
 pub fn write_folder(
