@@ -97,17 +97,10 @@ fn a_pull_that_kube_proxy_drops_is_tried_again() {
     const SLOW_RESTORE: &str = r#"
         cp -P /etc/alternatives/iptables-restore /run/iptables-restore
         rm /etc/alternatives/iptables-restore
-        install /dev/stdin /etc/alternatives/iptables-restore <<'END'
-#!/bin/bash
-rules=$(cat)
-if [[ $rules == *'has no local endpoints'* && ! -e /run/dropped ]]; then
-  sed '/^COMMIT/q' <<<"$rules" | /run/iptables-restore "$@"
-  until iptables -vnxL KUBE-EXTERNAL-SERVICES | grep -E '^ *[1-9].*DROP' >/run/dropped; do sleep 0.2; done
-fi
-exec /run/iptables-restore "$@" <<<"$rules"
-END"#;
+        install /dev/stdin /etc/alternatives/iptables-restore <<'END'"#;
     let (cluster, nodes) = (pool::borrow(), ["node1", "node2"]);
-    nodes.iter().for_each(|node| drop(cluster.on(node, SLOW_RESTORE).ok()));
+    let script = format!("{SLOW_RESTORE}\n{}END", include_str!("../testbed/slow-iptables-restore"));
+    nodes.iter().for_each(|node| drop(cluster.on(node, &script).ok()));
     cluster.ociseed("up --expose node-port").arg(app("hello").path()).ok();
     let undo = "mv /run/iptables-restore /etc/alternatives/; touch /run/dropped; cat /run/dropped; rm /run/dropped";
     assert!(nodes.map(|node| cluster.on(node, undo).ok().stdout).concat().contains("DROP"));
