@@ -1,0 +1,6 @@
+#![no_main]
+
+#[path = "../../patch/tests/properties/invariants.rs"]
+mod invariants;
+
+libfuzzer_sys::fuzz_target!(|deflate: &[u8]| invariants::layer(&[b"\x1f\x8b\x08", deflate].concat(), deflate));
