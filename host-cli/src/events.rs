@@ -45,6 +45,15 @@ impl Events {
         })
     }
 
+    /// For work that goes on beside other work, which has the progress bar.
+    pub fn without_progress(&self) -> Self {
+        let show = self.0.clone();
+        Self::new(move |event| match event {
+            Event::Transfer(..) | Event::Advanced(_) => {}
+            _ => show(event),
+        })
+    }
+
     pub fn step(&self, text: impl Into<String>) {
         self.0(Event::Step(text.into()));
     }

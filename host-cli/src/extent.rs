@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 #[derive(Clone, Debug)]
 pub struct Extent {
@@ -22,6 +22,7 @@ enum Place {
     Open(Arc<File>),
     /// Each part with the offset at which it ends.
     Joined(Arc<[(u64, Extent)]>),
+    Growing(Arc<Growth>),
     /// Only the size is known.
     Absent,
 }
@@ -48,6 +49,12 @@ impl Extent {
         };
         let parts = parts.map(with_end).collect();
         Self { place: Place::Joined(parts), offset: 0, size }
+    }
+
+    /// One that is still being written. A read waits for its bytes, and fails if the writer is dropped without them.
+    pub fn growing(size: u64) -> (Self, Growing) {
+        let growth = Arc::new(Growth { state: Mutex::new((Self::absent(0), false)), changed: Condvar::new() });
+        (Self { place: Place::Growing(growth.clone()), offset: 0, size }, Growing(growth))
     }
 
     pub fn absent(size: u64) -> Self {
@@ -85,6 +92,42 @@ impl Extent {
     }
 }
 
+#[derive(Debug)]
+struct Growth {
+    /// What there is so far, and whether the writer has gone.
+    state: Mutex<(Extent, bool)>,
+    changed: Condvar,
+}
+
+impl Growth {
+    fn beyond(&self, position: u64) -> io::Result<Extent> {
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = self.changed.wait_while(state, |(so_far, is_over)| so_far.size <= position && !*is_over);
+        let so_far = state.unwrap_or_else(PoisonError::into_inner).0.clone();
+        if so_far.size > position { Ok(so_far) } else { Err(io::Error::other("its download has ended early")) }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut (Extent, bool))) {
+        change(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner));
+        self.changed.notify_all();
+    }
+}
+
+/// The writer's side of [`Extent::growing`].
+pub struct Growing(Arc<Growth>);
+
+impl Growing {
+    pub fn grow_to(&self, so_far: Extent) {
+        self.0.change(|state| state.0 = so_far);
+    }
+}
+
+impl Drop for Growing {
+    fn drop(&mut self) {
+        self.0.change(|state| state.1 = true);
+    }
+}
+
 pub struct ExtentReader {
     extent: Extent,
     position: u64,
@@ -113,6 +156,7 @@ impl Read for ExtentReader {
                 reader.position = start - (end - part.size);
                 reader.read(&mut buffer[..wanted])?
             }
+            Place::Growing(growth) => growth.beyond(start)?.part(start, wanted as u64).open()?.read(buffer)?,
             Place::Joined(_) | Place::Path(_) | Place::Absent => 0,
         };
         if count == 0 {

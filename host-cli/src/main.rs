@@ -19,6 +19,7 @@ mod interrupt;
 mod loopback;
 mod manifests;
 mod pack;
+mod patches;
 mod private_socket;
 mod problem;
 mod remote;

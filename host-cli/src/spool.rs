@@ -43,7 +43,7 @@ impl Spool {
     pub fn put(&self, bytes: &[u8]) -> Result<Extent> {
         let slot = self.reserve(bytes.len() as u64)?;
         slot.write_at(0, bytes)?;
-        Ok(slot.into_extent())
+        Ok(slot.extent())
     }
 
     /// Copies a stream of unknown length. Nothing else may use the spool meanwhile.
@@ -51,7 +51,7 @@ impl Spool {
         let mut slot = Slot { size: u64::MAX, ..self.reserve(0)? };
         slot.size = slot.fill(content)?;
         self.end.fetch_add(slot.size, Relaxed);
-        Ok(slot.into_extent())
+        Ok(slot.extent())
     }
 }
 
@@ -76,8 +76,8 @@ impl Slot {
         }
     }
 
-    pub fn into_extent(self) -> Extent {
-        Extent::in_open_file(self.file, self.offset, self.size)
+    pub fn extent(&self) -> Extent {
+        Extent::in_open_file(self.file.clone(), self.offset, self.size)
     }
 }
 

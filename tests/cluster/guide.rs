@@ -9,12 +9,12 @@ use ociseed_tests::pool;
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::server::Server;
 use ociseed_tests::tests;
-use ociseed_tests::tools::{Need::*, repository};
+use ociseed_tests::tools::{HOST_ARCH, Need::*, hello_program, repository};
 use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed, Tools("docker-registry helm cosign")] =>
-        a_permanent_registry_comes_into_an_empty_cluster, the_monthly_update, a_chart_runs_from_a_seed_with_no_mirror, one_stick]
+        a_permanent_registry_comes_into_an_empty_cluster, the_monthly_update, an_update_with_patches, a_chart_runs_from_a_seed_with_no_mirror, one_stick]
 }
 
 fn script_of(guide: &str) -> String {
@@ -42,6 +42,26 @@ fn a_permanent_registry_comes_into_an_empty_cluster() {
     ociseed_tests::snapshot::assert_shape("push.txt", &named);
     cluster.kubectl("delete namespace registry").ok();
     cluster.assert_holds(&before, None);
+}
+
+fn an_update_with_patches() {
+    let (cluster, mut layout) = (pool::borrow(), Layout::default());
+    cluster.add_namespace("ociseed", "privileged");
+    let before = cluster.objects(Some("ociseed"));
+    for tag in ["1", "2", "3"] {
+        let layer = layout.layer(&[("hello", hello_program()), ("message", tag.as_bytes())]);
+        layout.name(&layout.image(HOST_ARCH, &[layer]), &format!("a.io/app:{tag}"));
+    }
+    let run = |script: &str| cluster.aim(layout.shell(script));
+    run("$OCISEED up layout --only '*:1' --via stream; $OCISEED pack layout --only '*:2' --since seed://seed --to delta2
+         $OCISEED pack layout --only '*:2' --to v2; $OCISEED pack layout --only '*:3' --since v2 --to delta3")
+        .ok();
+    run("$OCISEED add delta3").fails(&["a.io/app:3 lacks 1 blob"]);
+    for (command, tag) in [("add delta2", "2"), ("up delta3 --yes", "3")] {
+        run(&format!("$OCISEED {command}")).ok().says(&["Rebuilding layers from patches"]);
+        assert_eq!(cluster.run_on("node2", &format!("127.0.0.1:30050/a.io/app:{tag}")), tag);
+    }
+    cluster.down_to(&before, Some("ociseed"), "");
 }
 
 fn the_monthly_update() {

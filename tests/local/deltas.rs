@@ -118,8 +118,9 @@ fn an_inventory_is_read_as_it_was_saved() {
     for bytes in [windows.clone().into_bytes(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
         assert_eq!(pack(&bytes).ok().stdout, expected);
     }
-    pack(&text.as_bytes()[..text.len() - 9]).fails(&["site.txt", "line 8"]);
-    pack(text.replace("inventory 1", "inventory 2").as_bytes()).fails(&["newer ociseed"]);
+    pack(&text.as_bytes()[..text.rfind("sha256:").unwrap() + 60]).fails(&["site.txt", "line 8"]);
+    pack(format!("{} many", &text[..text.rfind("sha256:").unwrap() + 71]).as_bytes()).fails(&["line 8", "not a size"]);
+    pack(text.replace("inventory 2", "inventory 3").as_bytes()).fails(&["newer ociseed"]);
     layout.shell("$OCISEED pack new --since absent.txt --to delta").fails(&["absent.txt"]);
 }
 

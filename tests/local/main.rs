@@ -17,6 +17,7 @@ mod kubeconfigs;
 mod lists;
 mod names;
 mod pack;
+mod patches;
 mod quirks;
 mod real_tools;
 mod released;
@@ -44,6 +45,7 @@ fn main() -> std::process::ExitCode {
         agreement::all(),
         gitops::all(),
         deltas::all(),
+        patches::all(),
         remote::all(),
         quirks::all(),
         lists::all(),

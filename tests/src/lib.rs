@@ -3,6 +3,7 @@
 pub mod api;
 pub mod certificates;
 pub mod cluster;
+pub mod compressors;
 pub mod docker_registry;
 pub mod http;
 pub mod layout;

@@ -15,12 +15,14 @@ use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 /// Each run holds this file's lock in common, and pruning needs it alone.
 const LOCK: &str = "lock";
 const POLL: Duration = Duration::from_millis(50);
 
+#[derive(Debug)]
 pub struct Cache {
     folder: PathBuf,
     _in_use: File,
@@ -38,7 +40,7 @@ pub enum Entry {
 
 /// Nobody else writes to it for as long as this lives.
 pub struct Partial {
-    file: File,
+    file: Arc<File>,
     path: PathBuf,
 }
 
@@ -131,7 +133,11 @@ impl Cache {
                 Ok(()) if !path.exists() => {}
                 Ok(()) => {
                     let (hasher, length, file) = hash(file, digest.algorithm(), limit).await?;
-                    return Ok(Entry::Partial { file: Partial { file, path }, hasher: hasher.into(), length });
+                    return Ok(Entry::Partial {
+                        file: Partial { file: file.into(), path },
+                        hasher: hasher.into(),
+                        length,
+                    });
                 }
             }
         }
@@ -163,6 +169,11 @@ impl Partial {
         Ok(self.file.write_all_at(bytes, position).map_err(|cause| unwritable(&self.path, cause))?)
     }
 
+    /// Its first `size` bytes, which need not be written yet.
+    pub fn extent(&self, size: u64) -> Extent {
+        Extent::in_open_file(self.file.clone(), 0, size)
+    }
+
     pub fn clear(&self) -> Result<()> {
         Ok(self.file.set_len(0).map_err(|cause| unwritable(&self.path, cause))?)
     }
@@ -175,6 +186,13 @@ impl Partial {
             .and_then(|()| std::fs::rename(&self.path, &whole))
             .map_err(|cause| unwritable(&whole, cause))?;
         Ok(Extent::whole_file(&whole, size))
+    }
+}
+
+impl Drop for Partial {
+    /// A reader may still have the file open.
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
     }
 }
 

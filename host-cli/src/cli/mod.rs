@@ -115,6 +115,9 @@ pub struct Pack {
     /// Write a delta, without the layers that this has: a file from `inspect --inventory`, or any SOURCE. Once for each site
     #[arg(long, value_name = "INVENTORY|SOURCE")]
     pub since: Vec<OsString>,
+    /// Carry new layers whole, and not as patches against those that the site has
+    #[arg(long, requires = "since")]
+    pub no_patch: bool,
     /// The size of each file, up to 32Mi. A FAT32 folder holds about 32,000
     #[arg(long, value_name = "SIZE", default_value = "1Mi", value_parser = values::chunk_size)]
     pub chunk_size: usize,

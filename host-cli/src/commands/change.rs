@@ -213,5 +213,6 @@ async fn complete(images: &mut Images, base: Option<&Base>, context: &Context<'_
     // Chunks are cut from the whole, so a seed in ConfigMaps is read back.
     let needed = images.content.blobs.values_mut().filter(|blob| spec.via != Via::Stream || !is_held(&blob.digest));
     context.interrupt.unless(crate::images::download::all(needed, &context.events)).await?;
+    open::rebuild(images, context).await?;
     Ok(images.content.blobs.values().filter(|blob| !is_held(&blob.digest)).map(|blob| blob.size()).sum())
 }

@@ -18,6 +18,7 @@ mod pack;
 mod push;
 mod render;
 mod report;
+mod sites;
 mod status;
 mod trust;
 

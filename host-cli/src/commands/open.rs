@@ -11,11 +11,11 @@ use crate::cluster::seed::{self, Export};
 use crate::events::Events;
 use crate::images::{Image, Images, Summary, omitted};
 use crate::interrupt::Interrupted;
-use crate::pack;
 use crate::problem::{Problem, WrongCall};
 use crate::remote::Registries;
 use crate::sources::checksums::{self, Verdict};
 use crate::sources::{self, Location, OpenSeed, Request, Source};
+use crate::{pack, patches};
 use anyhow::{Result, bail};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::index::{self, Dialect, Entry};
@@ -60,7 +60,17 @@ pub fn leave_out_the_incomplete(images: &mut Images, base: Option<&Base>, source
     }
 }
 
+/// Also rebuilds the layers whose patches have found their bases.
 pub async fn download(images: &mut Images, sources: &Sources, context: &Context<'_>) -> Result<()> {
+    download_only(images, sources, context).await?;
+    rebuild(images, context).await
+}
+
+pub async fn rebuild(images: &mut Images, context: &Context<'_>) -> Result<()> {
+    context.interrupt.unless(patches::rebuild(&mut images.content, &context.events)).await
+}
+
+async fn download_only(images: &mut Images, sources: &Sources, context: &Context<'_>) -> Result<()> {
     if !sources.keep_going {
         return context.interrupt.unless(images.download(&context.events)).await;
     }
@@ -123,6 +133,7 @@ async fn with_checksums(opened: sources::Opened, expected: &[Digest], context: &
         Verdict::UnlessPacked(problem) => problem,
     };
     context.interrupt.unless(images.download(&context.events)).await?;
+    rebuild(&mut images, context).await?;
     let packing = move |events: &_| Ok((pack::pack(&images, events, &mut |_| Ok(()))?.sha256, images));
     let (actual, images) = context.blocking(packing).await?;
     match expected.iter().find(|expected| **expected != actual) {

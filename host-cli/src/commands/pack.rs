@@ -1,16 +1,16 @@
 //! `pack`: writes a payload or a delta, and the lock of each declaration.
 
+use super::declared::Declared;
 use super::open::{self, Listed};
-use super::output::{image_table, omissions, with_omissions, write_file};
+use super::output::{describe_delta, image_table, omissions, with_omissions, write_file};
+use super::sites::Sites;
 use super::trust::Trust;
 use super::{Context, needs};
-use crate::images::inventory::Inventory;
-use crate::images::omitted;
 use crate::pack::Extras;
 use crate::problem::{Problem, count};
 use crate::signatures::Signer;
-use crate::{cli, sources};
-use anyhow::{Context as _, Result, bail};
+use crate::{cli, patches};
+use anyhow::{Context as _, Result};
 use indicatif::HumanBytes;
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -20,40 +20,36 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     crate::pack::check_folder(&arguments.to)?;
     refuse_to_replace(&arguments.to, cli::paths_in(&arguments.since)?, "--since")?;
     let signer = arguments.sign_key.as_deref().map(Signer::new).transpose()?;
-    let (site, trust) = (inventory_of(&arguments, context).await?, Trust::of(&arguments.sources)?);
+    let (sites, trust) = (Sites::of(&arguments, context).await?, Trust::of(&arguments.sources)?);
     let Listed { mut images, declared, .. } =
         open::checked(&arguments.sources, &trust, &arguments.login, context).await?;
-    if let Some(lack) = omitted::lack(&images, |digest| !site.0.contains_key(digest)) {
-        bail!(omitted::with_way_out(lack, None));
-    }
-    // Its signatures stay, so that --verify-key can check a delta alone.
-    site.omit_from(&mut images, crate::signatures::is_signature);
-    if images.omitted().next().is_some() {
+    let plan = sites.leave_out_of(&mut images, &arguments, context)?;
+    if images.omitted().next().is_some() || !plan.pairs.is_empty() {
         refuse_to_replace(&arguments.to, arguments.sources.paths()?, "the SOURCE")?;
     }
-    open::download(&mut images, &arguments.sources, context).await?;
-    // The lock comes first, so that there is no payload that nobody can pack again.
-    for lock in declared.new_locks() {
-        if let Some(text) = lock.text()? {
-            write_file(&lock.path, text.as_bytes(), 0o644)
-                .with_context(|| format!("cannot write {}", lock.path.display()))?;
-            context.events.note(format!("Wrote {}", lock.path.display()));
-        }
+    // Otherwise the downloads go on while the payload is written. Here they decide what it holds.
+    if arguments.sources.keep_going || !plan.pairs.is_empty() {
+        open::download(&mut images, &arguments.sources, context).await?;
     }
-    let sign = |folder: &Path| {
+    open::rebuild(&mut images, context).await?;
+    let whole = context.interrupt.unless(patches::make(&mut images, plan, sites.inventories, &context.events)).await?;
+
+    let finish = |folder: &Path| {
+        // The lock comes first, so that there is no payload that nobody can pack again.
+        write_locks(&declared, context)?;
+        let Some(signer) = &signer else { return Ok(()) };
         // cosign may ask for a password, and a progress bar would write over that.
         context.terminal.finish();
         context.events.note("Signing with cosign");
-        signer.iter().try_for_each(|own| own.sign(folder))
+        signer.sign(folder)
     };
-    let extras = Extras {
-        settings: context.seed_settings.get().cloned().unwrap_or_default(),
-        sign: signer.is_some().then_some(&sign),
-    };
+    let extras = Extras { settings: context.seed_settings.get().cloned().unwrap_or_default(), finish: Some(&finish) };
     // An interrupt stops it from within, so that it takes its files with it.
     let proceed = || context.interrupt.check();
     let seed_file = tokio::task::block_in_place(|| {
-        crate::pack::write_folder(&images, &extras, &arguments.to, arguments.chunk_size, &context.events, &proceed)
+        crate::pack::while_downloading(&images, &context.events, &context.interrupt, |images, events| {
+            crate::pack::write_folder(images, &extras, &arguments.to, arguments.chunk_size, events, &proceed)
+        })
     })?;
 
     if !declared.has_manifests() {
@@ -69,21 +65,7 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
         count(chunks, "chunk"),
         arguments.to.display()
     ));
-    let sites = if arguments.since.len() > 1 { "every site" } else { "the site" };
-    match left_out {
-        Some((blobs, size)) => context.events.note(format!(
-            "It is a delta, which leaves out {} ({}) that {sites} has",
-            count(blobs, "layer"),
-            HumanBytes(size)
-        )),
-        None if arguments.since.len() > 1 => {
-            context.events.note("None of these layers is at every site of --since, so the payload is whole")
-        }
-        None if !arguments.since.is_empty() => {
-            context.events.note("--since has none of these layers, so the payload is whole")
-        }
-        None => {}
-    }
+    describe_delta(left_out, &whole, arguments.since.len()).into_iter().for_each(|line| context.events.note(line));
     let json = json!({"sha256": sha256, "size": seed_file.size, "chunks": chunks, "images": images});
     context.terminal.result(&with_omissions(json, left_out), &format!("{sha256}\n"))
 }
@@ -98,19 +80,13 @@ fn refuse_to_replace(to: &Path, inputs: Vec<PathBuf>, role: &str) -> Result<(), 
         .hint("name another folder with --to"))
 }
 
-/// Each `--since` is a site, so this is what all of them have.
-async fn inventory_of(arguments: &cli::Pack, context: &Context<'_>) -> Result<Inventory> {
-    let mut sites = Vec::new();
-    for since in &arguments.since {
-        let own = match sources::read_inventory(since.as_ref()).context("--since")? {
-            Some(inventory) => inventory,
-            None => {
-                let base =
-                    open::unchanged(std::slice::from_ref(since), &arguments.sources.access, &arguments.login, context);
-                Inventory::of(&base.await?)
-            }
-        };
-        sites.push(own);
+fn write_locks(declared: &Declared, context: &Context<'_>) -> Result<()> {
+    for lock in declared.new_locks() {
+        if let Some(text) = lock.text()? {
+            write_file(&lock.path, text.as_bytes(), 0o644)
+                .with_context(|| format!("cannot write {}", lock.path.display()))?;
+            context.events.note(format!("Wrote {}", lock.path.display()));
+        }
     }
-    Ok(sites.into_iter().reduce(Inventory::intersection).unwrap_or_default())
+    Ok(())
 }

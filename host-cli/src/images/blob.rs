@@ -24,16 +24,41 @@ pub struct Blob {
 /// Where a blob's bytes are. Its size is always known.
 #[derive(Clone, Debug)]
 pub enum Presence {
-    /// A delta has left it out, because each site had it, in one of these repositories as far as is known.
-    Omitted(BTreeSet<Repository>),
+    /// A delta has left it out.
+    Omitted(Arc<Omission>),
+    /// This patch gives it, and all the patch's bases can be had.
+    Patched(Arc<Patch>),
     /// In a registry or a seed, from which it is downloaded only if it is needed.
     Remote(Arc<dyn Supplier>),
     Local,
 }
 
+/// Each site that a delta is for has the blob, or all the bases of one of its patches.
+#[derive(Clone, Debug, Default)]
+pub struct Omission {
+    /// Where they have it, as far as is known.
+    pub repositories: BTreeSet<Repository>,
+    pub patches: Vec<Patch>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Patch {
+    pub file: Blob,
+    /// The old layers that it draws on.
+    pub bases: Vec<Blob>,
+}
+
+/// Is told of the start of a blob, as that grows. Those bytes are not checked yet.
+pub type Arrived<'a> = &'a dyn Fn(Extent);
+
 pub trait Supplier: fmt::Debug + Send + Sync {
     /// Gives a checked copy, in `spool` or elsewhere on this machine, or `None` if the blob is not there.
-    fn supply<'a>(&'a self, blob: &'a Blob, spool: &'a Spool) -> LocalBoxFuture<'a, Result<Option<Extent>>>;
+    fn supply<'a>(
+        &'a self,
+        blob: &'a Blob,
+        spool: &'a Spool,
+        arrived: Arrived<'a>,
+    ) -> LocalBoxFuture<'a, Result<Option<Extent>>>;
 }
 
 impl Blob {
@@ -48,6 +73,25 @@ impl Blob {
 
     pub fn elsewhere(digest: Digest, size: u64, origin: String, presence: Presence) -> Self {
         Self { digest, extent: Extent::absent(size), origin, presence }
+    }
+
+    pub fn omitted(digest: Digest, size: u64, origin: String, omission: Omission) -> Self {
+        Self::elsewhere(digest, size, origin, Presence::Omitted(omission.into()))
+    }
+
+    /// Those that still lack a base.
+    pub fn patches(&self) -> &[Patch] {
+        if let Presence::Omitted(omission) = &self.presence { &omission.patches } else { &[] }
+    }
+
+    /// Of two copies, the one with the greater number is easier to read.
+    pub fn ease(&self) -> usize {
+        match &self.presence {
+            Presence::Omitted(omission) => usize::from(!omission.patches.is_empty()),
+            Presence::Patched(_) => 2,
+            Presence::Remote(_) => 3,
+            Presence::Local => 4,
+        }
     }
 
     pub fn is_local(&self) -> bool {

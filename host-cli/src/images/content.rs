@@ -1,10 +1,13 @@
 //! The blobs of all sources, each once, and what the manifests among them say.
 
-use super::Blob;
 use super::platform::PlatformFilter;
+use super::{Blob, Omission, Presence};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::{Descriptor, Manifest, Platform};
 use std::collections::{BTreeMap, BTreeSet};
+
+/// How many deltas of one command may each build on the one before.
+const PATCHES_IN_A_ROW: usize = 100;
 
 /// Every manifest in here is complete. Blobs are verified as they are read.
 #[derive(Clone, Debug, Default)]
@@ -19,8 +22,7 @@ pub struct Content {
 impl Content {
     /// Of two copies, it keeps the one that is easier to read.
     pub fn add(&mut self, blob: Blob) {
-        let ease = |blob: &Blob| (blob.is_local(), !blob.is_omitted());
-        if self.blobs.get(&blob.digest).is_none_or(|own| ease(own) < ease(&blob)) {
+        if self.blobs.get(&blob.digest).is_none_or(|own| own.ease() < blob.ease()) {
             self.blobs.insert(blob.digest.clone(), blob);
         }
     }
@@ -36,6 +38,25 @@ impl Content {
         for (digest, blob) in self.blobs.iter_mut().filter(|(_, blob)| !blob.is_local()) {
             let same = other.blobs.get(digest).filter(|theirs| theirs.size() == blob.size() && !theirs.is_omitted());
             same.into_iter().for_each(|theirs| *blob = theirs.clone());
+        }
+        self.find_bases(other);
+    }
+
+    /// Gives patches the bases that are here or in `other`. A base may have to be rebuilt itself.
+    pub fn find_bases(&mut self, other: &Self) {
+        for _ in 0..PATCHES_IN_A_ROW {
+            let find = |base: &Blob| {
+                let copies = [&*self, other].into_iter().filter_map(|content| content.blobs.get(&base.digest));
+                copies
+                    .filter(|own| own.size() == base.size() && !own.is_omitted())
+                    .max_by_key(|own| own.ease())
+                    .cloned()
+            };
+            let found = Vec::from_iter(self.blobs.values().filter_map(|blob| with_bases(blob, find)));
+            if found.is_empty() {
+                return;
+            }
+            self.blobs.extend(found.into_iter().map(|blob| (blob.digest.clone(), blob)));
         }
     }
 
@@ -95,4 +116,20 @@ impl Content {
     pub fn describe(&self, digest: &Digest) -> Option<Descriptor> {
         Some(Descriptor::new(self.manifests.get(digest)?.media_type(), digest.clone(), self.blobs.get(digest)?.size()))
     }
+}
+
+/// `None` unless `find` gives a base that one of its patches lacks.
+fn with_bases(blob: &Blob, find: impl Fn(&Blob) -> Option<Blob>) -> Option<Blob> {
+    let Presence::Omitted(omission) = &blob.presence else { return None };
+    let mut lacking = omission.patches.iter().flat_map(|patch| &patch.bases).filter(|base| base.is_omitted());
+    lacking.find_map(&find)?;
+    let mut omission = Omission::clone(omission);
+    for base in omission.patches.iter_mut().flat_map(|patch| &mut patch.bases).filter(|base| base.is_omitted()) {
+        find(base).into_iter().for_each(|found| *base = found);
+    }
+    let presence = match omission.patches.iter().position(|patch| !patch.bases.iter().any(Blob::is_omitted)) {
+        Some(usable) => Presence::Patched(omission.patches.swap_remove(usable).into()),
+        None => Presence::Omitted(omission.into()),
+    };
+    Some(Blob { presence, ..blob.clone() })
 }

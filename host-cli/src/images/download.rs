@@ -1,6 +1,6 @@
 //! Downloads blobs that are still in a registry or a seed.
 
-use super::{Blob, Presence};
+use super::{Arrived, Blob, Presence};
 use crate::events::Events;
 use crate::problem::Problem;
 use crate::spool::Spool;
@@ -11,7 +11,7 @@ use ociseed_registry::digest::Digest;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-const BLOBS_AT_ONCE: usize = 16;
+pub const BLOBS_AT_ONCE: usize = 16;
 
 /// Makes local those of `blobs` that are remote.
 pub async fn all(blobs: impl Iterator<Item = &mut Blob>, events: &Events) -> Result<()> {
@@ -36,9 +36,7 @@ fn each<'a, 'b: 'a>(
     // The largest take the longest, so they start first.
     remote.sort_by_key(|blob| Reverse(blob.size()));
     let downloads = remote.into_iter().map(move |blob| async move {
-        let gone = Problem::new(format!("{}: blob {} is missing", blob.origin, blob.digest));
-        let gone = gone.hint("the source is incomplete, or has just changed");
-        let outcome = one(blob, spool).await.and_then(|local| Ok(local.ok_or(gone)?));
+        let outcome = required(blob, spool, &drop).await;
         (blob.digest.clone(), outcome.map(|local| *blob = local))
     });
     stream::iter(downloads).buffer_unordered(BLOBS_AT_ONCE).boxed_local()
@@ -46,8 +44,20 @@ fn each<'a, 'b: 'a>(
 
 /// Gives the blob as a local one, or `None` if it is not to be had.
 pub async fn one(blob: &Blob, spool: &Spool) -> Result<Option<Blob>> {
+    fetch(blob, spool, &drop).await
+}
+
+/// The same, where that is an error.
+pub async fn required(blob: &Blob, spool: &Spool, arrived: Arrived<'_>) -> Result<Blob> {
+    let gone = Problem::new(format!("{}: blob {} is missing", blob.origin, blob.digest));
+    Ok(fetch(blob, spool, arrived).await?.ok_or(gone.hint("the source is incomplete, or has just changed"))?)
+}
+
+async fn fetch(blob: &Blob, spool: &Spool, arrived: Arrived<'_>) -> Result<Option<Blob>> {
     let Presence::Remote(supplier) = &blob.presence else { return Ok(blob.is_local().then(|| blob.clone())) };
-    let extent =
-        supplier.supply(blob, spool).await.with_context(|| format!("{}: blob {}", blob.origin, blob.digest))?;
+    let extent = supplier
+        .supply(blob, spool, arrived)
+        .await
+        .with_context(|| format!("{}: blob {}", blob.origin, blob.digest))?;
     Ok(extent.map(|extent| Blob::local(blob.digest.clone(), extent, blob.origin.clone())))
 }

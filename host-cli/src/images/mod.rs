@@ -11,7 +11,7 @@ pub mod omitted;
 pub mod platform;
 mod summary;
 
-pub use blob::{Blob, Presence, Supplier};
+pub use blob::{Arrived, Blob, Omission, Patch, Presence, Supplier};
 pub use content::Content;
 pub use kind::Kind;
 pub use summary::Summary;
@@ -67,8 +67,18 @@ impl Images {
         self.content.blobs.values().filter(|blob| blob.is_omitted())
     }
 
+    /// With the files of a delta's patches.
     pub fn local(&self) -> impl Iterator<Item = &Blob> {
-        self.content.blobs.values().filter(|blob| blob.is_local())
+        self.content.blobs.values().filter(|blob| blob.is_local()).chain(self.patch_files())
+    }
+
+    /// All that a payload of them holds.
+    pub fn carried(&self) -> impl Iterator<Item = &Blob> {
+        self.content.blobs.values().filter(|blob| !blob.is_omitted()).chain(self.patch_files())
+    }
+
+    pub fn patch_files(&self) -> impl Iterator<Item = &Blob> {
+        self.omitted().flat_map(Blob::patches).map(|patch| &patch.file)
     }
 
     pub fn is_local(&self) -> bool {

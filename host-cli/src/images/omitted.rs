@@ -1,14 +1,15 @@
-//! A delta's list of the blobs that it leaves out.
+//! A delta's list of the blobs that it leaves out, and of its patches for them.
 
-use super::{Blob, Images, Presence};
+use super::{Blob, Images, Omission, Patch, Presence};
 use crate::problem::{Failures, Problem, count};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::Repository;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 pub const FILE: &str = "omitted.json";
+const BASES: usize = 16;
 const NAMES_SHOWN: usize = 20;
 
 #[derive(Deserialize, Serialize)]
@@ -26,32 +27,56 @@ struct Entry {
     /// Where the other sites had it.
     #[serde(default, rename = "otherRepositories", skip_serializing_if = "Vec::is_empty")]
     others: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    patches: Vec<PatchEntry>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct PatchEntry {
+    digest: Digest,
+    bases: Vec<Entry>,
 }
 
 /// `None` if `images` are whole.
 pub fn write(images: &Images) -> Result<Option<Vec<u8>>> {
-    let entry = |blob: &Blob| {
-        let Presence::Omitted(holders) = &blob.presence else { return None };
-        let mut holders = holders.iter().map(ToString::to_string);
-        Some(Entry {
-            digest: blob.digest.clone(),
-            size: blob.size(),
-            repository: holders.next(),
-            others: holders.collect(),
-        })
-    };
-    let list = List { blobs: images.content.blobs.values().filter_map(entry).collect() };
+    let list = List { blobs: images.omitted().map(entry).collect() };
     Ok(if list.blobs.is_empty() { None } else { Some(serde_json::to_vec(&list)?) })
 }
 
-pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Blob>> {
-    let list: List = serde_json::from_slice(bytes).with_context(|| format!("{FILE} is malformed"))?;
-    let blob = |Entry { digest, size, repository, others }| {
-        let holders = repository.iter().chain(&others).map(|name| Repository::literal(name));
-        let holders = holders.collect::<Result<_, _>>().context(FILE)?;
-        Ok(Blob::elsewhere(digest, size, origin.into(), Presence::Omitted(holders)))
+fn entry(blob: &Blob) -> Entry {
+    let omission = if let Presence::Omitted(omission) = &blob.presence { omission.clone() } else { Default::default() };
+    let patch = |Patch { file, bases }: &Patch| PatchEntry {
+        digest: file.digest.clone(),
+        bases: bases.iter().map(entry).collect(),
     };
-    list.blobs.into_iter().map(blob).collect()
+    let mut repositories = omission.repositories.iter().map(ToString::to_string);
+    Entry {
+        digest: blob.digest.clone(),
+        size: blob.size(),
+        repository: repositories.next(),
+        others: repositories.collect(),
+        patches: omission.patches.iter().map(patch).collect(),
+    }
+}
+
+/// `find` gives a blob of the delta itself.
+pub fn parse(bytes: &[u8], origin: &str, find: &dyn Fn(&Digest) -> Result<Option<Blob>>) -> Result<Vec<Blob>> {
+    let list: List = serde_json::from_slice(bytes).with_context(|| format!("{FILE} is malformed"))?;
+    let omitted = |Entry { digest, size, repository, others, .. }, patches| {
+        let repositories = repository.iter().chain(&others).map(|name| Repository::literal(name));
+        let repositories = repositories.collect::<Result<_, _>>()?;
+        anyhow::Ok(Blob::omitted(digest, size, origin.into(), Omission { repositories, patches }))
+    };
+    let patch = |PatchEntry { digest, bases }| {
+        ensure!((1..=BASES).contains(&bases.len()), "the patch {digest} must have from 1 to {BASES} bases");
+        let file = find(&digest)?.with_context(|| format!("the patch {digest} is missing"))?;
+        Ok(Patch { file, bases: bases.into_iter().map(|base| omitted(base, Vec::new())).collect::<Result<_>>()? })
+    };
+    let blob = |mut entry: Entry| {
+        let patches = entry.patches.drain(..).map(patch).collect::<Result<_>>()?;
+        omitted(entry, patches)
+    };
+    list.blobs.into_iter().map(blob).collect::<Result<_>>().context(FILE)
 }
 
 /// Names the images that need any of the omitted blobs that are `is_lacking`.

@@ -2,7 +2,7 @@
 
 use super::is_raw;
 use crate::events::Events;
-use crate::images::Images;
+use crate::images::{Blob, Images};
 use crate::signatures::SIGNATURE_FILE;
 use crate::staging::{self, Staging};
 use anyhow::{Context, Result};
@@ -39,15 +39,15 @@ fn stage(to: &Path) -> Result<Staging<'static>> {
 pub struct Extras<'a> {
     pub settings: Settings,
     /// Gets the folder when that is whole, and not yet in its place.
-    pub sign: Option<Sign<'a>>,
+    pub finish: Option<Finish<'a>>,
 }
 
-type Sign<'a> = &'a dyn Fn(&Path) -> Result<()>;
+type Finish<'a> = &'a dyn Fn(&Path) -> Result<()>;
 
 /// `proceed` is asked often, and can stop the work.
 pub fn write_folder(
     images: &Images,
-    Extras { settings, sign }: &Extras,
+    Extras { settings, finish }: &Extras,
     to: &Path,
     chunk_bytes: usize,
     events: &Events,
@@ -57,15 +57,18 @@ pub fn write_folder(
     let check_count =
         |chunks: usize| fat32_warning(chunks, chunk_bytes).into_iter().for_each(|text| once.warning(text));
     // A full folder fails the write, so the warning must not wait for the end. Only raw layers get smaller.
-    let stored = images.local().filter(|blob| is_raw(blob).is_ok_and(|is_raw| !is_raw)).map(|blob| blob.size());
-    check_count((stored.sum::<u64>() / chunk_bytes as u64) as usize);
+    let chunks_of =
+        |blobs: &mut dyn Iterator<Item = &Blob>| (blobs.map(Blob::size).sum::<u64>() / chunk_bytes as u64) as usize;
+    if chunks_of(&mut images.local()) > FAT32_CHUNKS {
+        check_count(chunks_of(&mut images.local().filter(|blob| is_raw(blob).is_ok_and(|is_raw| !is_raw))));
+    }
     let seed_file = write_files(images, staging.path(), chunk_bytes, events, proceed, &check_count)
         .with_context(|| format!("cannot pack {}", to.display()))?;
     if !settings.is_empty() {
         fs::write(staging.path().join(SETTINGS_FILE), format!("{:#}\n", serde_json::json!(settings)))
             .with_context(|| format!("cannot pack {}", to.display()))?;
     }
-    sign.map_or(Ok(()), |sign| sign(staging.path()))?;
+    finish.map_or(Ok(()), |finish| finish(staging.path()))?;
     events.step("Flushing to the disk");
     staging.commit()?;
     Ok(seed_file)
@@ -114,7 +117,7 @@ fn write_out(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
 /// What is in `folder` beside a `seed.json` of ours, its chunks and `extras`. Without such a `seed.json`, that is all.
 pub fn foreign_files(folder: &Path, extras: &[String]) -> std::io::Result<Vec<String>> {
     let is_payload = fs::read(folder.join(SeedFile::NAME))
-        .is_ok_and(|bytes| SeedFile::parse_up_to(&bytes, SeedFile::DELTA_FORMAT).is_ok());
+        .is_ok_and(|bytes| SeedFile::parse_up_to(&bytes, SeedFile::PATCH_FORMAT).is_ok());
     let is_ours = |name: &String| {
         let number = name.strip_prefix("chunk-").and_then(|number| number.parse().ok());
         (number.is_some_and(|number| chunk_name(number) == *name) || name == SeedFile::NAME || extras.contains(name))

@@ -4,12 +4,14 @@
 //! the caller's thread joins the members into chunks, and one more hashes them all. Where pieces and chunks end depends
 //! only on the content.
 
+mod arrival;
 mod checksum;
 mod folder;
 mod members;
 mod packed;
 mod pieces;
 
+pub use arrival::while_downloading;
 pub use folder::{Extras, Settings, check_folder, foreign_files, settings_in, write_files, write_folder};
 pub use packed::Packed;
 pub use pieces::is_raw;
@@ -69,7 +71,11 @@ fn pack_in(
         Ok(())
     })?;
     let size = chunks.iter().map(|chunk| chunk.size).sum();
-    let format = if omitted.is_some() { SeedFile::DELTA_FORMAT } else { SeedFile::FORMAT };
+    let format = match (omitted, images.patch_files().next()) {
+        (None, _) => SeedFile::FORMAT,
+        (Some(_), None) => SeedFile::DELTA_FORMAT,
+        (Some(_), Some(_)) => SeedFile::PATCH_FORMAT,
+    };
     Ok(SeedFile { format, sha256: whole.finish()?, size, index: Digest::of(&index), chunks })
 }
 

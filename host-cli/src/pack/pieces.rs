@@ -4,6 +4,7 @@ use crate::compression::Compression;
 use crate::events::Events;
 use crate::images::{Blob, Images};
 use anyhow::Result;
+use ociseed_registry::digest::Digest;
 use std::io::Read;
 
 /// Large enough that starting each without history costs under one percent.
@@ -34,20 +35,16 @@ pub fn cut(
     events: &Events,
     emit: &mut dyn FnMut(Piece) -> Result<()>,
 ) -> Result<()> {
-    let mut blobs = Vec::new();
-    for blob in images.content.blobs.values().filter(|blob| !blob.is_omitted()) {
-        blobs.push((blob.size() >= LARGE_BLOB_BYTES, is_raw(blob)?, blob));
-    }
-    // Large blobs first, so that everything that changes with any image shares the last chunks.
-    blobs.sort_by_key(|(is_large, is_raw, blob)| (!is_large, *is_raw, &blob.digest));
-
     let mut cutter = Cutter { piece: Vec::new(), deflate: false, emit };
-    for (is_large, is_raw, blob) in blobs {
-        cutter.set_deflate(is_raw)?;
-        cutter.blob(blob, events)?;
-        if is_large {
-            cutter.end_piece(Boundary::Blob)?;
+    let mut blobs = Vec::from_iter(images.carried());
+    blobs.sort_by_key(|blob| order(blob));
+    for group in blobs.chunk_by(|one, next| is_large(one) == is_large(next)) {
+        // Each is looked at only in its turn, since later ones may still be on their way.
+        let mut raw = Vec::new();
+        for blob in group {
+            if is_raw(blob)? { raw.push(blob) } else { cutter.blob(blob, false, events)? }
         }
+        raw.into_iter().try_for_each(|blob| cutter.blob(blob, true, events))?;
     }
     cutter.set_deflate(true)?;
     for (name, mut content) in files.iter().copied() {
@@ -55,6 +52,15 @@ pub fn cut(
     }
     cutter.piece.extend([0; 2 * BLOCK as usize]);
     cutter.end_piece(Boundary::End)
+}
+
+/// The order in which blobs are first read. Large ones come first, so that all that changes with any image shares the last chunks.
+pub fn order(blob: &Blob) -> (bool, Digest) {
+    (!is_large(blob), blob.digest.clone())
+}
+
+fn is_large(blob: &Blob) -> bool {
+    blob.size() >= LARGE_BLOB_BYTES
 }
 
 /// Whether deflating it is worth the time.
@@ -78,8 +84,10 @@ impl Cutter<'_> {
         Ok(())
     }
 
-    fn blob(&mut self, blob: &Blob, events: &Events) -> Result<()> {
-        self.entry(&blob.digest.layout_path(), blob.size(), &mut blob.open()?, events)
+    fn blob(&mut self, blob: &Blob, deflate: bool, events: &Events) -> Result<()> {
+        self.set_deflate(deflate)?;
+        self.entry(&blob.digest.layout_path(), blob.size(), &mut blob.open()?, events)?;
+        if is_large(blob) { self.end_piece(Boundary::Blob) } else { Ok(()) }
     }
 
     fn entry(&mut self, name: &str, size: u64, content: &mut dyn Read, events: &Events) -> Result<()> {

@@ -2,9 +2,9 @@
 
 use super::Remote;
 use super::client::{Failure, next_piece};
-use crate::cache::Entry;
+use crate::cache::{Cache, Entry};
 use crate::extent::Extent;
-use crate::images::{Blob, Supplier};
+use crate::images::{Arrived, Blob, Supplier};
 use crate::problem::Problem;
 use crate::spool::Spool;
 use anyhow::Result;
@@ -12,16 +12,45 @@ use futures::future::LocalBoxFuture;
 use http::{Method, StatusCode, header};
 use ociseed_registry::digest::Hasher;
 
+/// How much must have come before a reader that waits is woken again.
+const ARRIVAL_BYTES: u64 = 1 << 20;
+
 impl Supplier for Remote {
-    fn supply<'a>(&'a self, blob: &'a Blob, spool: &'a Spool) -> LocalBoxFuture<'a, Result<Option<Extent>>> {
-        Box::pin(supply(self, blob, spool))
+    fn supply<'a>(
+        &'a self,
+        blob: &'a Blob,
+        spool: &'a Spool,
+        arrived: Arrived<'a>,
+    ) -> LocalBoxFuture<'a, Result<Option<Extent>>> {
+        Box::pin(supply(self, blob, spool, arrived))
     }
 }
 
-async fn supply(remote: &Remote, blob: &Blob, spool: &Spool) -> Result<Option<Extent>> {
+impl Supplier for Cache {
+    fn supply<'a>(
+        &'a self,
+        blob: &'a Blob,
+        _: &'a Spool,
+        _: Arrived<'a>,
+    ) -> LocalBoxFuture<'a, Result<Option<Extent>>> {
+        Box::pin(async {
+            Ok(match self.entry(&blob.digest, Some(blob.size())).await? {
+                Entry::Whole(extent) => Some(extent),
+                Entry::Partial { .. } => None,
+            })
+        })
+    }
+}
+
+async fn supply(remote: &Remote, blob: &Blob, spool: &Spool, arrived: Arrived<'_>) -> Result<Option<Extent>> {
+    let tell = |all: &Extent, position: u64, bytes: &[u8]| {
+        let end = position + bytes.len() as u64;
+        (end / ARRIVAL_BYTES > position / ARRIVAL_BYTES).then(|| arrived(all.part(0, end)));
+    };
     let Some(cache) = &remote.cache else {
         let slot = spool.reserve(blob.size())?;
-        let write = |position, bytes: &[u8]| slot.write_at(position, bytes);
+        let all = slot.extent();
+        let write = |position, bytes: &[u8]| slot.write_at(position, bytes).map(|()| tell(&all, position, bytes));
         let download = Download {
             remote,
             blob,
@@ -30,7 +59,7 @@ async fn supply(remote: &Remote, blob: &Blob, spool: &Spool) -> Result<Option<Ex
             position: 0,
             shown: 0,
         };
-        return Ok(download.run().await?.then(|| slot.into_extent()));
+        return Ok(download.run().await?.then_some(all));
     };
     let (partial, hasher, length) = match cache.entry(&blob.digest, Some(blob.size())).await? {
         Entry::Partial { file, hasher, length } => (file, hasher, length),
@@ -39,7 +68,11 @@ async fn supply(remote: &Remote, blob: &Blob, spool: &Spool) -> Result<Option<Ex
             return Ok(Some(extent));
         }
     };
-    let write = |position, bytes: &[u8]| partial.write_at(position, bytes);
+    // What an earlier run left may turn out to be wrong, so nobody reads ahead of that check.
+    let all = (length == 0).then(|| partial.extent(blob.size()));
+    let write = |position, bytes: &[u8]| {
+        partial.write_at(position, bytes).map(|()| all.iter().for_each(|all| tell(all, position, bytes)))
+    };
     let is_there = Download { remote, blob, write: &write, hasher: *hasher, position: length, shown: 0 }.run().await?;
     is_there.then(|| partial.complete(&blob.digest, blob.size())).transpose()
 }

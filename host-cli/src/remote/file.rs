@@ -71,7 +71,7 @@ pub async fn fetch(url: &Url, expected: Option<&Digest>, options: &Options, even
             (None, Sink::Cached(file)) => {
                 return Ok(Blob::local(actual.clone(), file.complete(&actual, size)?, origin));
             }
-            (None, Sink::Scratch(slot)) => return Ok(Blob::local(actual, slot.into_extent().part(0, size), origin)),
+            (None, Sink::Scratch(slot)) => return Ok(Blob::local(actual, slot.extent().part(0, size), origin)),
             (Some(expected), sink) => {
                 sink.clear()?;
                 download.sink = sink;

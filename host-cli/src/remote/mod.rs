@@ -48,10 +48,13 @@ impl Registries {
     /// To pull from, through its mirror if it has one.
     pub fn source(&self, repository: &Repository) -> Result<Remote> {
         let repository = self.options.source_of(repository)?;
-        let cache = self
-            .cache
-            .get_or_init(|| self.options.uses_cache.then(|| Cache::open(&self.events)).flatten().map(Arc::new));
-        Ok(Remote::for_pull(self.host(repository.host().unwrap_or(DOCKER_HUB))?, repository.path(), cache.clone()))
+        Ok(Remote::for_pull(self.host(repository.host().unwrap_or(DOCKER_HUB))?, repository.path(), self.cache()))
+    }
+
+    pub fn cache(&self) -> Option<Arc<Cache>> {
+        self.cache
+            .get_or_init(|| self.options.uses_cache.then(|| Cache::open(&self.events)).flatten().map(Arc::new))
+            .clone()
     }
 
     /// To push to. `tunnel` is a local socket that leads to the registry, which speaks plain HTTP there.

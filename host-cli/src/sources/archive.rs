@@ -165,7 +165,7 @@ impl<'a> Indexer<'a> {
         let slot = self.spool.reserve(size)?;
         let filled =
             slot.fill(content).map_err(|cause| cause.downcast::<io::Error>().map_or_else(|other| other, damaged))?;
-        Ok(slot.into_extent().part(0, filled))
+        Ok(slot.extent().part(0, filled))
     }
 }
 

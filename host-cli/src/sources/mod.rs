@@ -118,6 +118,8 @@ pub fn open(request: &Request, events: &Events) -> Result<Opened> {
         true => events.left_out(failures),
         false => failures.refuse(!groups.is_empty())?,
     }
+    // Before any image is left out, since a base need not be among those that are chosen.
+    content.find_bases(&Content::default());
     let (images, clashes) = naming::assign(&groups, &request.aliases, request.prefer, content, &unwanted, events)?;
     let images = request.choice.apply(images, &passed_over, events)?;
     let names = BTreeSet::from_iter(images.named.iter().map(|image| image.name.served()));

@@ -43,7 +43,7 @@ impl Chunks {
 
     /// For a caller that can find what a delta leaves out.
     pub fn open_whole_or_delta(folder: Arc<dyn ChunkFolder>) -> Result<Self> {
-        Self::open_up_to(folder, None, SeedFile::DELTA_FORMAT)
+        Self::open_up_to(folder, None, SeedFile::PATCH_FORMAT)
     }
 
     fn open_up_to(folder: Arc<dyn ChunkFolder>, sha256: Option<Digest>, newest_format: u64) -> Result<Self> {
@@ -64,7 +64,7 @@ impl Chunks {
     }
 
     pub fn is_delta(&self) -> bool {
-        self.seed_file.as_ref().is_some_and(|seed_file| seed_file.format == SeedFile::DELTA_FORMAT)
+        self.seed_file.as_ref().is_some_and(|seed_file| seed_file.format >= SeedFile::DELTA_FORMAT)
     }
 
     pub fn sha256(&self) -> &Digest {

@@ -30,6 +30,9 @@ impl SeedFile {
     /// That of a payload which leaves out some blobs.
     pub const DELTA_FORMAT: u64 = 2;
 
+    /// That of a delta which has patches for some of them.
+    pub const PATCH_FORMAT: u64 = 3;
+
     /// Refuses a delta.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         Self::parse_up_to(bytes, Self::FORMAT)

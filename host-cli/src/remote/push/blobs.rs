@@ -17,6 +17,9 @@ use std::sync::Arc;
 /// For each blob that a delta has left out, a repository of the registry that has it.
 pub type Holders = BTreeMap<Digest, Arc<Remote>>;
 
+/// Gives the place in the registry of one of the site's repositories.
+pub type Open<'a> = &'a dyn Fn(&Repository) -> Option<Remote>;
+
 /// For each blob, the targets that need it.
 pub type Needs<'a> = BTreeMap<&'a Digest, Vec<&'a Target<'a>>>;
 
@@ -29,28 +32,43 @@ pub fn needs<'a>(targets: &'a [Target<'a>], content: &Content) -> Needs<'a> {
     needs
 }
 
-/// It looks where the blob is needed, and then where the delta's base had it.
-pub async fn find_omitted(
-    images: &Images,
-    needs: &Needs<'_>,
-    open: impl Fn(&Repository) -> Option<Remote>,
-) -> Result<Holders> {
+pub async fn find_omitted(images: &Images, needs: &Needs<'_>, open: Open<'_>) -> Result<Holders> {
     let searches = images.omitted().map(async |blob| {
-        for target in needs.get(&blob.digest).into_iter().flatten() {
-            if target.remote.has_blob(&blob.digest).await.with_context(|| target.label())? {
-                return Ok(Some((blob.digest.clone(), target.remote.clone())));
-            }
-        }
-        let Presence::Omitted(holders) = &blob.presence else { return Ok(None) };
-        for remote in holders.iter().filter_map(&open) {
-            // Registries refuse, in many ways, to speak of a repository that is not there.
-            if remote.has_blob(&blob.digest).await.unwrap_or(false) {
-                return Ok(Some((blob.digest.clone(), remote.into())));
-            }
-        }
-        anyhow::Ok(None)
+        anyhow::Ok(find(blob, needs.get(&blob.digest), open).await?.map(|holder| (blob.digest.clone(), holder)))
     });
     stream::iter(searches).buffer_unordered(PARALLEL).try_filter_map(future::ok).try_collect().await
+}
+
+/// The bases that the registry has of the patches for blobs that it lacks.
+pub async fn find_bases(images: &Images, needs: &Needs<'_>, holders: &Holders, open: Open<'_>) -> Result<Content> {
+    let lacking = images.omitted().filter(|blob| !holders.contains_key(&blob.digest));
+    let bases =
+        lacking.flat_map(|blob| blob.patches().iter().flat_map(|patch| &patch.bases).map(move |base| (blob, base)));
+    let searches = bases.map(async |(blob, base)| {
+        let holder = find(base, needs.get(&blob.digest), open).await?;
+        anyhow::Ok(
+            holder.map(|holder| (base.digest.clone(), Blob { presence: Presence::Remote(holder), ..base.clone() })),
+        )
+    });
+    let blobs = stream::iter(searches).buffer_unordered(PARALLEL).try_filter_map(future::ok).try_collect().await?;
+    Ok(Content { blobs, ..Default::default() })
+}
+
+/// It looks in `targets`, and then where the delta's base had the blob.
+async fn find(blob: &Blob, targets: Option<&Vec<&Target<'_>>>, open: Open<'_>) -> Result<Option<Arc<Remote>>> {
+    let Presence::Omitted(omission) = &blob.presence else { return Ok(None) };
+    for target in targets.into_iter().flatten() {
+        if target.remote.has_blob(&blob.digest).await.with_context(|| target.label())? {
+            return Ok(Some(target.remote.clone()));
+        }
+    }
+    for remote in omission.repositories.iter().filter_map(open) {
+        // Registries refuse, in many ways, to speak of a repository that is not there.
+        if remote.has_blob(&blob.digest).await.unwrap_or(false) {
+            return Ok(Some(remote.into()));
+        }
+    }
+    Ok(None)
 }
 
 pub async fn push(needs: &Needs<'_>, content: &Content, holders: &Holders, events: &Events) -> Result<()> {

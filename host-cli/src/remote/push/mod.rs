@@ -9,6 +9,7 @@ pub use names::Naming;
 use super::{Address, Destination, PARALLEL, Remote};
 use crate::events::Events;
 use crate::images::{Image, Images, Summary, omitted};
+use crate::patches;
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use manifests::Pushed;
@@ -49,14 +50,17 @@ pub async fn push(
     events.step(format!("Connecting to {}", to.host));
     let needs = blobs::needs(&targets, content);
     let open = |holder: &Repository| Some(Remote::for_pull(host.clone(), naming.at(to, holder).ok()?.path(), None));
-    let holders = blobs::find_omitted(images, &needs, open).await?;
-    if let Some(lack) = omitted::lack(images, |digest| !holders.contains_key(digest)) {
+    let holders = blobs::find_omitted(images, &needs, &open).await?;
+    let mut whole = images.clone();
+    whole.content.find_bases(&blobs::find_bases(images, &needs, &holders, &open).await?);
+    if let Some(lack) = omitted::lack(&whole, |digest| !holders.contains_key(digest)) {
         bail!(omitted::with_way_out(lack, Some(&to.host)));
     }
+    patches::rebuild(&mut whole.content, events).await?;
     let plans =
         targets.iter().map(async |target| manifests::plan(target, content).await.with_context(|| target.label()));
     let planning = stream::iter(plans).buffered(PARALLEL).try_collect::<Vec<_>>();
-    let ((), plans) = tokio::try_join!(blobs::push(&needs, content, &holders, events), planning)?;
+    let ((), plans) = tokio::try_join!(blobs::push(&needs, &whole.content, &holders, events), planning)?;
 
     events.step("Pushing manifests");
     let pushes = targets.iter().zip(plans).map(async |(target, plan)| {

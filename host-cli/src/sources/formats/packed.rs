@@ -33,8 +33,8 @@ pub fn read(tree: &Tree, spool: &Spool) -> Result<Listing> {
     chunks.check_index(&layout.read(index::FILE, limits::INDEX_BYTES)?)?;
     let mut listing = oci_layout::read(&layout, Dialect::Ociseed, spool)?;
     if chunks.is_delta() {
-        for blob in omitted::parse(&layout.read(omitted::FILE, limits::INDEX_BYTES)?, &tree.path.display().to_string())?
-        {
+        let (list, origin) = (layout.read(omitted::FILE, limits::INDEX_BYTES)?, tree.path.display().to_string());
+        for blob in omitted::parse(&list, &origin, &|digest| listing.blobs.find(digest))? {
             anyhow::ensure!(blob.size() < BLOB_BYTES, "{} gives {} a size over the limit", omitted::FILE, blob.digest);
             listing.blobs.add("", blob);
         }

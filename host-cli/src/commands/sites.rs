@@ -1,0 +1,71 @@
+//! `pack --since`: the sites that a delta is for.
+
+use super::{Context, open};
+use crate::cache::Cache;
+use crate::images::inventory::{self, Inventory};
+use crate::images::{Blob, Content, Images, Presence, omitted};
+use crate::patches::Plan;
+use crate::{cli, signatures, sources};
+use anyhow::{Context as _, Result, bail};
+use ociseed_registry::digest::Digest;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Sites {
+    /// One for each `--since`.
+    pub inventories: Vec<Inventory>,
+    /// The blobs of those that were given as sources.
+    content: Content,
+}
+
+impl Sites {
+    pub async fn of(arguments: &cli::Pack, context: &Context<'_>) -> Result<Self> {
+        let mut sites = Self::default();
+        for since in &arguments.since {
+            let mut inventory = match sources::read_inventory(since.as_ref()).context("--since")? {
+                Some(inventory) => inventory,
+                None => {
+                    let since = std::slice::from_ref(since);
+                    let base = open::unchanged(since, &arguments.sources.access, &arguments.login, context).await?;
+                    let inventory = Inventory::of(&base);
+                    sites.content.absorb(base.content);
+                    inventory
+                }
+            };
+            inventory.reads_patches &= !arguments.no_patch;
+            sites.inventories.push(inventory);
+        }
+        Ok(sites)
+    }
+
+    /// Leaves out the layers that every site has, and plans patches for the others.
+    pub fn leave_out_of(&self, images: &mut Images, arguments: &cli::Pack, context: &Context<'_>) -> Result<Plan> {
+        let (sites, blobs) = (&self.inventories, &images.content.blobs);
+        let is_lacking = |own: &Digest| !blobs.get(own).is_some_and(|blob| inventory::can_do_without(sites, blob));
+        if let Some(lack) = omitted::lack(images, is_lacking) {
+            bail!(omitted::with_way_out(lack, None));
+        }
+        if sites.is_empty() {
+            return Ok(Plan::default());
+        }
+        let mut given = images.content.clone();
+        self.content.blobs.values().for_each(|blob| given.add(blob.clone()));
+        // Its signatures stay, so that --verify-key can check a delta alone.
+        let layers = inventory::dispensable(images, signatures::is_signature);
+        inventory::omit(images, &layers, sites);
+        if arguments.no_patch {
+            return Ok(Plan::default());
+        }
+        let cache = context.registries(&arguments.sources.access).cache();
+        Ok(Plan::of(images, &layers, sites, &|digest, size| old_layer(digest, size, &given, cache.as_ref())))
+    }
+}
+
+/// From a source of this run, or else from the cache.
+fn old_layer(digest: &Digest, size: u64, given: &Content, cache: Option<&Arc<Cache>>) -> Option<Blob> {
+    let given = given.blobs.get(digest).filter(|own| matches!(own.presence, Presence::Local | Presence::Remote(_)));
+    given.cloned().or_else(|| {
+        let cache = Presence::Remote(cache.filter(|cache| cache.may_have(digest))?.clone());
+        Some(Blob::elsewhere(digest.clone(), size, "the cache".into(), cache))
+    })
+}
