@@ -4,14 +4,16 @@ mod baseline;
 mod cluster;
 mod measure;
 mod pack;
+mod patches;
 mod registry;
 mod remote;
 mod replicas;
 mod start;
 
 fn main() {
-    let parts: [(&str, fn()); 8] = [
+    let parts: [(&str, fn()); 9] = [
         ("pack", pack::run),
+        ("patches", patches::run),
         ("registry", registry::run),
         ("remote", remote::run),
         ("start", start::run),
