@@ -5,7 +5,7 @@ use libtest_mimic::Trial;
 use ociseed_tests::certificates::{NO_AUTHORITIES, make_certificates, make_self_signed, self_signed_front};
 use ociseed_tests::docker_registry::{BASIC_AUTH, DockerRegistry};
 use ociseed_tests::layout::{APP, Layout, digest};
-use ociseed_tests::process::Run;
+use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::proxy::{Proxy, Verdict};
 use ociseed_tests::server::Server;
 use ociseed_tests::stand_in::StandIn;
@@ -19,7 +19,8 @@ pub fn all() -> Vec<Trial> {
         a_round_trip_keeps_digests_and_referrers, passwords_come_from_docker_and_podman, a_token_service_is_asked,
         faults_are_retried_and_downloads_resume, a_broken_upload_ends_without_chunks_where_none_are_taken, an_index_that_lacks_children_is_reduced, referrers_come_from_the_api_too,
         a_self_signed_certificate_is_its_own_authority, a_machine_needs_no_authorities_of_its_own,
-        a_proxy_is_used_for_all_but_loopback, client_certificates_come_from_flags_and_certs_d]
+        a_proxy_is_used_for_all_but_loopback, client_certificates_come_from_flags_and_certs_d,
+        a_payload_is_written_while_it_is_downloaded]
 }
 
 /// Two platforms, a signature of the index, and one of that signature.
@@ -267,4 +268,35 @@ fn a_machine_needs_no_authorities_of_its_own() {
     push(&plain, "--plain-http").envs(NO_AUTHORITIES).ok();
     push(&secured, "").envs(NO_AUTHORITIES).fails(&["--ca-file"]);
     push(&secured, "$tls").envs(NO_AUTHORITIES).ok();
+}
+
+fn a_payload_is_written_while_it_is_downloaded() {
+    let ((layout, image), registry) = (Layout::of_data(APP, 12 << 20), DockerRegistry::plain());
+    layout.shell(&format!("$OCISEED push layout --plain-http --strip-host --to {}", registry.address)).ok();
+    let layer = layout.first_layer(&image);
+    let pack = |from: &str| {
+        format!("exec $OCISEED pack docker://{APP} --from-mirror example.com=http://{from} --to stick/seed")
+    };
+    for cache in ["--no-cache", ""] {
+        let proxy = Proxy::to(&registry.address);
+        // The layer breaks off, and its rest does not come for as long as `hold` lives.
+        let ((hold, held), layer) = (std::sync::mpsc::channel::<()>(), digest(&layer).to_owned());
+        proxy.set(move |request| match (request.path.ends_with(&layer), request.header("range")) {
+            (false, _) => Verdict::Pass,
+            (true, None) => Verdict::CutAnswer(10 << 20),
+            (true, Some(_)) => held.recv().map_or(Verdict::Drop, |()| Verdict::Pass),
+        });
+        let packing = layout.shell(&format!("{} {cache}", pack(&proxy.address))).start();
+        eventually("a chunk", || {
+            layout.shell("ls stick/.ociseed-partial-*/chunk-000001").outcome().is_ok().then_some(())
+        });
+        packing.signal(libc::SIGINT);
+        packing.wait().exits(130);
+        drop(hold);
+        assert_eq!(layout.shell("ls -A stick 2>/dev/null || true").ok().stdout, "");
+    }
+    assert_eq!(
+        layout.shell(&pack(&registry.address)).ok().stdout,
+        layout.shell("$OCISEED pack layout --to direct").ok().stdout
+    );
 }
