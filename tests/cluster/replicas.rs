@@ -12,6 +12,9 @@ use ociseed_tests::tests;
 use ociseed_tests::tools::{HOST_ARCH, Need::*, hello_program};
 use serde_json::json;
 
+/// By its label, since a repair that prefers another node gives it another name. Other tests change which node has most room.
+const DELETE_DEPLOYMENT: &str = "delete deployment -l app.kubernetes.io/instance=seed --cascade=foreground";
+
 pub fn all() -> Vec<Trial> {
     tests![[Testbed] => replicas_refill_each_other_and_repair_restores_the_rest, repair_brings_back_a_seed_in_configmaps,
         a_tenants_roles_and_a_quota_of_one_pod_suffice]
@@ -78,7 +81,7 @@ fn replicas_refill_each_other_and_repair_restores_the_rest() {
     assert_eq!(site.ociseed("repair -o json").ok().json()["replicas"]["full"], 2);
     assert_eq!(site.items("deployments,services,configmaps,poddisruptionbudgets").len(), whole);
 
-    site.kubectl("delete deployment seed --cascade=foreground").ok();
+    site.kubectl(DELETE_DEPLOYMENT).ok();
     assert_eq!(
         site.ociseed("status -o json").fails(&[]).json()["problems"][0]["command"],
         "ociseed up SOURCE… -n replicas"
@@ -106,7 +109,8 @@ fn repair_brings_back_a_seed_in_configmaps() {
     assert_eq!(site.ociseed("status -o json").fails(&[]).json()["problems"][0]["command"], "ociseed add -n repaired");
     site.ociseed("add").ok();
     site.ociseed("status").ok();
-    site.kubectl(&format!("delete configmap/{} deployment/seed --cascade=foreground", name_of(&chunk))).ok();
+    site.kubectl(&format!("delete configmap {}", name_of(&chunk))).ok();
+    site.kubectl(DELETE_DEPLOYMENT).ok();
     site.ociseed("repair").fails(&["no whole copy", name_of(&chunk), "up SOURCE"]);
     site.down("");
 }
