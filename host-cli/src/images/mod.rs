@@ -62,6 +62,13 @@ impl Images {
         self.content.blobs.values().map(Blob::size)
     }
 
+    /// All that `image` reaches, with its referrers and what those reach.
+    pub fn needed_by(&self, image: &Image) -> BTreeSet<Digest> {
+        let mut reached = self.content.reach(&image.descriptor.digest);
+        self.content.follow_referrers(&mut reached, &Vec::from_iter(self.referrers.iter().map(|own| &own.digest)));
+        reached
+    }
+
     /// Those that a delta has left out, and no other source has.
     pub fn omitted(&self) -> impl Iterator<Item = &Blob> {
         self.content.blobs.values().filter(|blob| blob.is_omitted())
@@ -100,11 +107,8 @@ impl Images {
 
     /// Takes out each image that needs one of the `failed` blobs, and gives it with that cause.
     fn without_users_of(self, failed: &BTreeMap<Digest, Problem>) -> (Self, Failures) {
-        let referrers = Vec::from_iter(self.referrers.iter().map(|referrer| &referrer.digest));
         let lost = BTreeMap::from_iter(self.named.iter().filter(|_| !failed.is_empty()).filter_map(|image| {
-            let mut reached = self.content.reach(&image.descriptor.digest);
-            self.content.follow_referrers(&mut reached, &referrers);
-            Some((image.name.clone(), reached.iter().find_map(|digest| failed.get(digest))?.clone()))
+            Some((image.name.clone(), self.needed_by(image).iter().find_map(|digest| failed.get(digest))?.clone()))
         }));
         let rest = edit::keep(self, |_| true, |image| lost.contains_key(&image.name));
         (rest, Failures(lost.into_iter().map(|(name, problem)| (name.to_string(), problem)).collect()))

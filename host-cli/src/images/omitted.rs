@@ -84,11 +84,8 @@ pub fn lack(images: &Images, is_lacking: impl Fn(&Digest) -> bool) -> Option<Pro
     let omitted = images.omitted().map(|blob| blob.digest.clone());
     let lacking = BTreeSet::from_iter(omitted.filter(|digest| is_lacking(digest)));
     lacking.first()?;
-    let referrers = Vec::from_iter(images.referrers.iter().map(|referrer| &referrer.digest));
     let mut lines = Vec::from_iter(images.named.iter().filter_map(|image| {
-        let mut reached = images.content.reach(&image.descriptor.digest);
-        images.content.follow_referrers(&mut reached, &referrers);
-        let own = reached.intersection(&lacking).count();
+        let own = images.needed_by(image).intersection(&lacking).count();
         (own > 0).then(|| format!("{} lacks {}", image.name, count(own, "blob")))
     }));
     if lines.len() > NAMES_SHOWN {

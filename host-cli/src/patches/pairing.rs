@@ -135,11 +135,8 @@ fn beside(new: &Blob, digest: &Digest, size: u64) -> Option<Blob> {
 
 fn repositories_of(images: &Images) -> BTreeMap<Digest, BTreeSet<&Repository>> {
     let mut all = BTreeMap::<_, BTreeSet<_>>::new();
-    let referrers = Vec::from_iter(images.referrers.iter().map(|referrer| &referrer.digest));
     for image in &images.named {
-        let mut reached = images.content.reach(&image.descriptor.digest);
-        images.content.follow_referrers(&mut reached, &referrers);
-        for digest in reached {
+        for digest in images.needed_by(image) {
             all.entry(digest).or_default().insert(&image.name.repository);
         }
     }
