@@ -30,8 +30,9 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     // Otherwise the downloads go on while the payload is written. Here they decide what it holds.
     if arguments.sources.keep_going || !plan.pairs.is_empty() {
         open::download(&mut images, &arguments.sources, context).await?;
+    } else {
+        open::rebuild(&mut images, context).await?;
     }
-    open::rebuild(&mut images, context).await?;
     let whole = context.interrupt.unless(patches::make(&mut images, plan, sites.inventories, &context.events)).await?;
 
     let finish = |folder: &Path| {

@@ -30,9 +30,7 @@ fn each<'a, 'b: 'a>(
     events: &Events,
 ) -> LocalBoxStream<'a, (Digest, Result<()>)> {
     let mut remote = Vec::from_iter(blobs.filter(|blob| matches!(blob.presence, Presence::Remote(_))));
-    if !remote.is_empty() {
-        events.transfer("Downloading", remote.iter().fold(0, |total, blob| blob.size().saturating_add(total)));
-    }
+    announce(remote.iter().map(|blob| blob.size()), events);
     // The largest take the longest, so they start first.
     remote.sort_by_key(|blob| Reverse(blob.size()));
     let downloads = remote.into_iter().map(move |blob| async move {
@@ -40,6 +38,13 @@ fn each<'a, 'b: 'a>(
         (blob.digest.clone(), outcome.map(|local| *blob = local))
     });
     stream::iter(downloads).buffer_unordered(BLOBS_AT_ONCE).boxed_local()
+}
+
+/// Starts the progress bar for blobs of these sizes, if there are any.
+pub fn announce(sizes: impl Iterator<Item = u64>, events: &Events) {
+    if let Some(total) = sizes.reduce(u64::saturating_add) {
+        events.transfer("Downloading", total);
+    }
 }
 
 /// Gives the blob as a local one, or `None` if it is not to be had.

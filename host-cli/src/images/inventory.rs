@@ -1,6 +1,6 @@
 //! The blobs that a site has, as a text that a person can check before it leaves the site.
 
-use super::{Blob, Images, Omission};
+use super::{Blob, Images, Omission, Patch};
 use crate::problem::Problem;
 use anyhow::{Context, Result, bail};
 use ociseed_registry::digest::Digest;
@@ -112,9 +112,11 @@ impl Inventory {
     }
 }
 
-/// For each of `sites` that has the blob, one repository that has it there.
-pub fn repositories(sites: &[Inventory], digest: &Digest) -> BTreeSet<Repository> {
-    sites.iter().filter_map(|site| site.blobs.get(digest)?.repositories.first().cloned()).collect()
+/// `blob` as a delta for `sites` lists it: with one repository for each of them that has it.
+pub fn omitted(blob: &Blob, patches: Vec<Patch>, sites: &[Inventory]) -> Blob {
+    let repositories = sites.iter().filter_map(|site| site.blobs.get(&blob.digest)?.repositories.first().cloned());
+    let omission = Omission { repositories: repositories.collect(), patches };
+    Blob::omitted(blob.digest.clone(), blob.size(), blob.origin.clone(), omission)
 }
 
 /// Whether a delta for `sites` can do without the blob, as they have it or can use a patch that it already has.
@@ -138,8 +140,7 @@ pub fn dispensable(images: &Images, must_stay: fn(&Descriptor) -> bool) -> BTree
 pub fn omit(images: &mut Images, layers: &BTreeSet<Digest>, sites: &[Inventory]) {
     for (digest, blob) in images.content.blobs.iter_mut().filter(|(digest, _)| layers.contains(digest)) {
         if !sites.is_empty() && sites.iter().all(|site| site.has(digest)) {
-            let omission = Omission { repositories: repositories(sites, digest), patches: Vec::new() };
-            *blob = Blob::omitted(digest.clone(), blob.size(), blob.origin.clone(), omission);
+            *blob = omitted(blob, Vec::new(), sites);
         }
     }
 }

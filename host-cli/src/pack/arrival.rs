@@ -52,7 +52,7 @@ pub fn while_downloading<T>(
 }
 
 async fn download(remote: Vec<(Blob, Growing)>, events: &Events) -> Result<()> {
-    events.transfer("Downloading", remote.iter().fold(0, |total, (blob, _)| blob.size().saturating_add(total)));
+    download::announce(remote.iter().map(|(blob, _)| blob.size()), events);
     let (spool, room) = (Spool::default(), Semaphore::new((LARGE_AT_ONCE * LARGE_BYTES) as usize));
     let downloads = stream::iter(remote).map(async |(blob, growing)| {
         let _turn = room.acquire_many(blob.size().min(LARGE_BYTES) as u32).await?;

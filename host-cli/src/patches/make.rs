@@ -5,7 +5,7 @@ use super::progress::{Counted, Share};
 use super::scratch::{self, Output, as_texts};
 use crate::events::Events;
 use crate::images::inventory::{self, Inventory};
-use crate::images::{Blob, Content, Images, Omission, Patch, download};
+use crate::images::{Blob, Content, Images, Patch, download};
 use crate::pack::is_raw;
 use crate::spool::Spool;
 use anyhow::Result;
@@ -46,7 +46,7 @@ pub async fn make(images: &mut Images, mut plan: Plan, sites: Vec<Inventory>, ev
     let outcomes: Result<Vec<_>> = jobs.buffer_unordered(super::layers_at_once()).try_collect().await;
     for (outcome, layer) in outcomes? {
         match outcome {
-            Ok(patches) => drop(blobs.insert(layer.digest.clone(), maker.omitted(&layer, patches))),
+            Ok(patches) => drop(blobs.insert(layer.digest.clone(), inventory::omitted(&layer, patches, &maker.sites))),
             Err(why) => drop(whole.insert(layer.digest, why)),
         }
     }
@@ -120,14 +120,10 @@ impl Maker {
             Err(cause) => failed(&cause),
             Ok(()) if rebuilt.finish().0 != layer.digest => failed(&"it would give another digest"),
             Ok(()) => {
-                Ok(Ok(Patch { file, bases: bases.into_iter().map(|base| self.omitted(base, Vec::new())).collect() }))
+                let bases = bases.into_iter().map(|base| inventory::omitted(base, Vec::new(), &self.sites));
+                Ok(Ok(Patch { file, bases: bases.collect() }))
             }
         }
-    }
-
-    fn omitted(&self, layer: &Blob, patches: Vec<Patch>) -> Blob {
-        let omission = Omission { repositories: inventory::repositories(&self.sites, &layer.digest), patches };
-        Blob::omitted(layer.digest.clone(), layer.size(), layer.origin.clone(), omission)
     }
 }
 
