@@ -12,6 +12,8 @@ use std::sync::Arc;
 /// A damaged replica asks a peer in each of this many turns. After that no peer is likely to have the blob, so it asks only once in
 /// as many.
 const EAGER_TURNS: usize = 40;
+/// A file that could not be read is tried again once in this many turns.
+const RETRY_TURNS: usize = 10;
 
 /// Returns once the replica knows whether it is ready.
 pub fn start(content: Arc<Content>, file: PathBuf) -> std::io::Result<()> {
@@ -21,7 +23,9 @@ pub fn start(content: Arc<Content>, file: PathBuf) -> std::io::Result<()> {
         let (mut last_error, mut damaged_for) = (String::new(), 0);
         for turn in 0.. {
             content.replica.integrity.sweep(FILES_A_TURN);
-            let error = catch_up(&content, &file, turn, &mut damaged_for).err().unwrap_or_default();
+            let outcome = catch_up(&content, &file, turn, &mut damaged_for);
+            let read_error = content.replica.integrity.read_error();
+            let error = if read_error.is_empty() { outcome.err().unwrap_or_default() } else { read_error };
             if error != last_error && !error.is_empty() {
                 log::line(&format!("not full yet: {error}"));
             }
@@ -52,6 +56,9 @@ fn catch_up(content: &Content, file: &Path, turn: usize, damaged_for: &mut usize
             *damaged_for = if receiver.is_damaged() { *damaged_for + 1 } else { 0 };
             // One more than a round number, so that the peers still take turns.
             let asks = *damaged_for < EAGER_TURNS || turn.is_multiple_of(EAGER_TURNS + 1);
+            if turn.is_multiple_of(RETRY_TURNS) {
+                let _ = receiver.retry_unreadable(publish);
+            }
             receiver.mend(peer.filter(|_| asks), progress, publish)
         }
     };

@@ -33,7 +33,7 @@ pub fn keep_unpacked(replica: Arc<Replica>, unpack: Box<dyn Fn() + Send>) -> Res
         let integrity = &replica.integrity;
         integrity.sweep(FILES_A_TURN);
         for digest in integrity.suspects() {
-            if integrity.verify(&digest, &mut |_| ()) {
+            if integrity.verify(&digest, &mut |_| ()).unwrap_or(false) {
                 integrity.trust(&digest);
             } else {
                 replica.metrics.count_damaged_blob();

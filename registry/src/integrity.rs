@@ -3,14 +3,14 @@
 use crate::digest::{Digest, Hasher};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
-const BUFFER_BYTES: usize = 256 << 10;
+const BUFFER_BYTES: u64 = 256 << 10;
 /// A file that is verified and flushed gets this modification time, the start of the year 2000. Any write takes it away, so
 /// a restart can tell which files it must hash again.
 const VERIFIED_TIME: u64 = 946_684_800;
@@ -33,6 +33,8 @@ struct State {
     suspects: BTreeSet<Digest>,
     /// Where the next sweep begins.
     swept: usize,
+    /// Why some file cannot be read. Empty if all can.
+    read_error: String,
 }
 
 impl Integrity {
@@ -96,7 +98,7 @@ impl Integrity {
 
     /// Looks at the next `count` files without reading them. `usize::MAX` looks at all.
     pub fn sweep(&self, count: usize) {
-        let State { stamps, suspects, swept } = &mut *self.state();
+        let State { stamps, suspects, swept, .. } = &mut *self.state();
         let start = if *swept < stamps.len() && count < stamps.len() { *swept } else { 0 };
         for (digest, stamp) in stamps.iter().skip(start).take(count) {
             if Some(*stamp) != self.stamp(digest) {
@@ -123,16 +125,39 @@ impl Integrity {
         self.state().suspects.remove(digest);
     }
 
-    /// Hashes the file. It reads and does not map it, since a bad disk kills a process that reads a map.
-    pub fn verify(&self, digest: &Digest, progress: &mut dyn FnMut(u64)) -> bool {
-        let Ok(mut file) = File::open(self.path(digest)) else { return false };
-        let (mut hasher, mut buffer) = (Hasher::new(digest.algorithm()), vec![0; BUFFER_BYTES]);
-        while let Ok(count @ 1..) = file.read(&mut buffer) {
+    /// Keeps the first of several errors, until it is cleared.
+    pub(crate) fn note_read_error(&self, error: String) {
+        let mut state = self.state();
+        if state.read_error.is_empty() {
+            state.read_error = error;
+        }
+    }
+
+    pub fn read_error(&self) -> String {
+        self.state().read_error.clone()
+    }
+
+    pub(crate) fn clear_read_error(&self) {
+        self.state().read_error.clear();
+    }
+
+    /// Hashes the file, and gives whether it has the blob's bytes. An error says nothing about those.
+    ///
+    /// It reads and does not map the file, since a bad disk kills a process that reads a map.
+    pub fn verify(&self, digest: &Digest, progress: &mut dyn FnMut(u64)) -> io::Result<bool> {
+        let mut file = File::open(self.path(digest))?;
+        let mut hasher = Hasher::new(digest.algorithm());
+        let mut buffer = vec![0; file.metadata()?.len().clamp(1, BUFFER_BYTES) as usize];
+        loop {
+            let count = match file.read(&mut buffer) {
+                Ok(0) => return Ok(hasher.finish() == *digest),
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                outcome => outcome?,
+            };
             hasher.update(&buffer[..count]);
             self.checked_bytes.fetch_add(count as u64, Relaxed);
             progress(count as u64);
         }
-        hasher.finish() == *digest
     }
 
     /// Hashes every file, for the damage that leaves no sign on it. `pause` sets the rate.
@@ -140,7 +165,7 @@ impl Integrity {
         let all: Vec<Digest> = self.state().stamps.keys().cloned().collect();
         for digest in all {
             let before = self.state().stamps.get(&digest).copied();
-            if before.is_some() && !self.verify(&digest, pause) {
+            if before.is_some() && !self.verify(&digest, pause).unwrap_or(false) {
                 let State { stamps, suspects, .. } = &mut *self.state();
                 // It may have been deleted or replaced meanwhile.
                 if let Some(stamp) = stamps.get_mut(&digest).filter(|own| Some(**own) == before) {

@@ -9,6 +9,12 @@ pub const INDEX_BYTES: u64 = 16 << 20;
 /// Blobs in a payload. Each takes one memory map, and Linux allows 65,530 of those by default.
 pub const BLOBS: usize = 50_000;
 
+/// The blobs of a streamed replica's old and new images together.
+pub const BLOBS_DURING_A_CHANGE: usize = 60_000;
+
+/// A replica may have this many more maps for the gzip forms of layers, and as many for files that it maps anew.
+pub const SPARE_MAPS: usize = 2_000;
+
 /// Entries in one archive.
 pub const TAR_ENTRIES: usize = 200_000;
 

@@ -3,20 +3,23 @@
 use libtest_mimic::Trial;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::http::INDEX_PATH;
+use ociseed_registry::manifest::OCI_MANIFEST;
 use ociseed_tests::layout::{Layout, digest, noise, scratch};
 use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::replica::Replica;
 use ociseed_tests::server::{Server, serve_arguments};
 use ociseed_tests::tests;
 use ociseed_tests::tools::{HOST_ARCH, Need::*, injector};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 pub fn all() -> Vec<Trial> {
     tests![[Injector(HOST_ARCH)] => no_wrong_byte_is_served_and_a_peer_mends_it, a_lost_blob_costs_only_its_own_image,
-        damage_that_leaves_no_sign_is_found, a_seed_that_has_its_chunks_unpacks_them_again, a_replica_copies_a_blob_that_is_still_arriving]
+        damage_that_leaves_no_sign_is_found, a_seed_that_has_its_chunks_unpacks_them_again, a_replica_copies_a_blob_that_is_still_arriving,
+        a_blob_that_cannot_be_opened_is_kept, a_check_of_more_blobs_than_half_the_maps_works]
 }
 
 /// Two images, and two replicas that have only each other.
@@ -169,4 +172,76 @@ fn a_replica_copies_a_blob_that_is_still_arriving() {
     File::options().append(true).open(part(&first)).unwrap().write_all(&bytes[100_000..]).unwrap();
     assert!(fetching.join().unwrap().contains("staged\n"));
     assert_eq!(fs::read(second.data().join(blob.layout_path())).unwrap(), bytes);
+}
+
+fn a_blob_that_cannot_be_opened_is_kept() {
+    let (pair, [first, second]) = Pair::start();
+    drop(second);
+    let folder = first.stop();
+    let manifest = file_of(&folder.path().join("data"), &pair.images[0]);
+    // Root may open a file of any mode. Nobody can open a link that leads to itself, nor follow it to what it replaces.
+    let aside = folder.path().join("aside");
+    fs::rename(&manifest, &aside).unwrap();
+    std::os::unix::fs::symlink(&manifest, &manifest).unwrap();
+    let replica = Replica::start_in(folder);
+    let commands = format!("check\nserve {} 1\n", pair.index);
+    let replies = injector().arg("receive").arg("--data").arg(replica.data()).ok_with_input(&commands).stdout;
+    assert!(replies.ends_with("damaged\ndone\n"), "{replies}");
+
+    assert!(manifest.is_symlink() && file_of(&replica.data(), &pair.layer(0)).exists());
+    assert!(replica.damage().contains("unreadable cannot read") && replica.damage().contains("(os error 40)"));
+    eventually("the error to be logged", || replica.server.process.stderr().contains("(os error 40)").then_some(()));
+    assert_eq!(replica.metric("damaged_blobs_total"), 0);
+
+    fs::rename(aside, manifest).unwrap();
+    replica.await_whole();
+    assert_eq!(pair.fetch(&replica.server, &pair.layer(0)), 200);
+}
+
+/// Linux allows a process 65,530 maps by default. This counts them, since a machine may allow more.
+fn a_check_of_more_blobs_than_half_the_maps_works() {
+    const BLOBS: usize = 36_000;
+    let folder = scratch();
+    let blobs = folder.path().join("data/blobs/sha256");
+    fs::create_dir_all(&blobs).unwrap();
+    let store = |bytes: &[u8]| {
+        let digest = Digest::of(bytes);
+        let mut file = File::create(blobs.join(digest.hex())).unwrap();
+        file.write_all(bytes).unwrap();
+        // The mark of a verified file, which spares this test a flush of each.
+        file.set_modified(UNIX_EPOCH + Duration::from_secs(946_684_800)).unwrap();
+        json!({"mediaType": OCI_MANIFEST, "digest": digest, "size": bytes.len()})
+    };
+    let mut entries = Vec::new();
+    for image in 0..BLOBS / 1000 {
+        let layers: Vec<Value> = (0..1000).map(|layer| store(format!("{image} {layer}").as_bytes())).collect();
+        let manifest = json!({"schemaVersion": 2, "mediaType": OCI_MANIFEST, "config": store(b"{}"), "layers": layers});
+        let mut entry = store(manifest.to_string().as_bytes());
+        entry["annotations"] = json!({"io.containerd.image.name": format!("a.io/app:{image}")});
+        entries.push(entry);
+    }
+    fs::write(folder.path().join("data/index.json"), json!({"schemaVersion": 2, "manifests": entries}).to_string())
+        .unwrap();
+    let replica = Replica::start_in(folder);
+
+    let maps = format!("/proc/{}/maps", replica.server.process.id());
+    let most_maps_during_a_check = || {
+        let data = replica.data();
+        let check = std::thread::spawn(|| injector().arg("receive").arg("--data").arg(data).ok_with_input("check\n"));
+        let mut most = 0;
+        while !check.is_finished() {
+            most = most.max(fs::read_to_string(&maps).unwrap().lines().count());
+        }
+        assert!(check.join().unwrap().stdout.contains("staged\n"));
+        most
+    };
+    assert!((BLOBS..BLOBS + 1000).contains(&most_maps_during_a_check()));
+
+    // A file whose time has changed is mapped anew.
+    for file in fs::read_dir(&blobs).unwrap() {
+        let time = UNIX_EPOCH + Duration::new(946_684_800, 1);
+        File::open(file.unwrap().path()).unwrap().set_modified(time).unwrap();
+    }
+    assert!((BLOBS..BLOBS + 3000).contains(&most_maps_during_a_check()));
+    assert_eq!((replica.damage().as_str(), replica.metric("damaged_blobs_total")), ("", 0));
 }

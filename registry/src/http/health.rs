@@ -45,6 +45,10 @@ fn damage(integrity: &Integrity, catalog: &Catalog) -> String {
     if !integrity.suspects().is_empty() {
         text += "checking\n";
     }
+    let read_error = integrity.read_error();
+    if !read_error.is_empty() {
+        text.extend(["unreadable ", &read_error, "\n"]);
+    }
     let files = integrity.data().filter(|_| catalog.damage().is_empty() && !catalog.index().is_empty()).map(blob_files);
     if files.iter().flatten().any(|(digest, is_part, _)| *is_part || !(catalog.holds(digest) || *digest == index)) {
         text += "leftovers\n";

@@ -70,7 +70,11 @@ impl Replica {
         self.state().retired.size()
     }
 
-    /// For when the disk is needed.
+    pub(crate) fn retired_count(&self) -> usize {
+        self.state().retired.count()
+    }
+
+    /// For when their disk or their maps are needed.
     pub(crate) fn drop_retired(&self) {
         self.state().retired = Retired::default();
     }

@@ -30,6 +30,10 @@ impl Retired {
         self.0.iter().flat_map(|(blobs, _)| blobs).map(|(.., bytes)| bytes.len() as u64).sum()
     }
 
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|(blobs, _)| blobs.len()).sum()
+    }
+
     pub fn find(&mut self, request: &Parts, digest: &Digest, is_manifest: bool) -> Option<Reply> {
         self.0.iter_mut().find_map(|(blobs, used)| {
             let (_, media_type, bytes) = blobs.get(blobs.binary_search_by(|(own, ..)| own.cmp(digest)).ok()?)?;

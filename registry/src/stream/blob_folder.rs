@@ -6,6 +6,7 @@ use crate::http::Replica;
 use crate::integrity::Integrity;
 use crate::store::{self, Store};
 use crate::{Error, Result, limits, log};
+use bytes::Bytes;
 use flate2::bufread::GzDecoder;
 use std::fs::{self, File};
 use std::io::{self, BufRead, Read, Write};
@@ -31,6 +32,15 @@ pub struct Incoming<'a> {
     pub input: &'a mut dyn BufRead,
 }
 
+/// What is known of a file before it is loaded.
+enum Known {
+    Nothing,
+    /// It need not be hashed if it bears the mark of a verified file.
+    IfMarked,
+    /// It has not been replaced since this map was made.
+    Map(Bytes),
+}
+
 pub struct BlobFolder {
     pub data: PathBuf,
     /// Every blob that has been verified, whether or not an index needs it yet.
@@ -49,7 +59,7 @@ impl BlobFolder {
             Self { data: data.into(), store: Store::default(), reserve: 0, replica, unflushed: Vec::new() };
         folder.make_folders()?;
         for (digest, ..) in blob_files(data).iter().filter(|(_, is_partial, _)| !is_partial) {
-            folder.load(digest, true, &mut |_| ());
+            folder.load(digest, Known::IfMarked, &mut |_| ());
         }
         Ok(folder)
     }
@@ -60,33 +70,68 @@ impl BlobFolder {
             .try_for_each(|own| fs::create_dir_all(own).map_err(|cause| write_failure(own, 0, cause)))
     }
 
-    /// Puts the blob's file into the store, or deletes it if it is damaged.
-    fn load(&mut self, digest: &Digest, trusts_mark: bool, progress: &mut dyn FnMut(u64)) {
-        let (path, integrity) = (self.data.join(digest.layout_path()), &self.replica.integrity);
-        let file = File::open(&path).ok();
-        let is_marked = file.as_ref().is_some_and(Integrity::is_marked_verified);
-        let is_good = (is_marked && trusts_mark) || integrity.verify(digest, progress);
-        match file.filter(|_| is_good).and_then(|file| store::map(&file).ok()) {
-            Some(bytes) => {
-                integrity.trust(digest);
-                self.store.insert_verified(digest.clone(), bytes);
-                self.unflushed.extend((!is_marked).then(|| digest.clone()));
-            }
-            None => {
-                self.replica.metrics.count_damaged_blob();
-                log::line(&format!("blob {digest} is damaged or gone"));
+    /// Puts the blob's file into the store. Only a hash that differs proves damage, so only that deletes the file.
+    fn load(&mut self, digest: &Digest, known: Known, progress: &mut dyn FnMut(u64)) {
+        let path = self.data.join(digest.layout_path());
+        match self.map_if_good(digest, known, progress) {
+            Ok(true) => return,
+            Ok(false) => {
                 let _ = fs::remove_file(path);
             }
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            Err(cause) => return self.replica.integrity.note_read_error(Error::io("read", &path, cause).cause()),
         }
+        self.replica.metrics.count_damaged_blob();
+        log::line(&format!("blob {digest} is damaged or gone"));
     }
 
-    /// Hashes the blob again. Afterwards the store has it only if it is good.
-    pub fn recheck(&mut self, digest: &Digest, progress: &mut dyn FnMut(u64)) {
+    fn map_if_good(&mut self, digest: &Digest, known: Known, progress: &mut dyn FnMut(u64)) -> io::Result<bool> {
+        let file = File::open(self.data.join(digest.layout_path()))?;
+        let is_marked = Integrity::is_marked_verified(&file);
+        let is_trusted = is_marked && matches!(known, Known::IfMarked);
+        if !is_trusted && !self.replica.integrity.verify(digest, progress)? {
+            return Ok(false);
+        }
+        let bytes = match known {
+            Known::Map(bytes) => bytes,
+            _ => store::map(&file)?,
+        };
+        self.replica.integrity.trust(digest);
+        self.store.insert_verified(digest.clone(), bytes);
+        if !is_marked {
+            self.unflushed.push(digest.clone());
+        }
+        Ok(true)
+    }
+
+    /// Hashes the blob again. Afterwards the store has it only if it is good. Gives whether that took a new map.
+    pub fn recheck(&mut self, digest: &Digest, progress: &mut dyn FnMut(u64)) -> bool {
         self.store.gzipped.remove(digest);
+        let old_map = self.store.blobs.remove(digest);
+        // The catalog that is served has the old map too, and a process may have only so many.
+        let known = match &old_map {
+            Some(bytes) if self.replica.integrity.is_intact(digest) => Known::Map(bytes.clone()),
+            _ => Known::Nothing,
+        };
+        let needs_new_map = matches!(known, Known::Nothing);
+        let is_deleted = !self.data.join(digest.layout_path()).exists();
+        self.load(digest, known, progress);
         // The map of a file that was deleted still has its bytes.
-        let orphan = self.store.blobs.remove(digest).filter(|_| !self.data.join(digest.layout_path()).exists());
-        self.load(digest, false, progress);
-        let _ = orphan.map(|bytes| self.make_folders().and_then(|()| self.keep(digest, &bytes)));
+        if let Some(bytes) = old_map.filter(|_| is_deleted) {
+            let _ = self.make_folders().and_then(|()| self.keep(digest, &bytes));
+        }
+        needs_new_map
+    }
+
+    /// The blobs that have a file, and are not in the store because that could not be read.
+    pub fn unloaded(&self) -> Vec<Digest> {
+        let mut blobs = Vec::new();
+        for (digest, is_partial, _) in blob_files(&self.data) {
+            if !is_partial && self.store.get(&digest).is_none() {
+                blobs.push(digest);
+            }
+        }
+        blobs
     }
 
     /// For a blob that is in memory. It does nothing if the store has it.
@@ -133,9 +178,12 @@ impl BlobFolder {
 
     pub fn take(&mut self, digest: &Digest, incoming: Incoming, progress: Progress) -> Result<()> {
         let Incoming { offset, size, is_gzip, input } = incoming;
-        // Room for the old payload and the new one together.
-        if self.store.blobs.len() >= limits::BLOBS + limits::BLOBS / 5 {
-            return Err(Error::TooLarge { what: "the seed".into(), limit: limits::BLOBS as u64, unit: "blobs" });
+        if self.store.blobs.len() >= limits::BLOBS_DURING_A_CHANGE {
+            let what = "the seed, with its old and its new images,".into();
+            return Err(Error::TooLarge { what, limit: limits::BLOBS_DURING_A_CHANGE as u64, unit: "blobs" });
+        }
+        if self.store.blobs.len() + self.replica.retired_count() >= limits::BLOBS_DURING_A_CHANGE {
+            self.replica.drop_retired();
         }
         let (whole, partial) = (self.data.join(digest.layout_path()), self.data.join(digest.layout_path() + PARTIAL));
         let failed = |cause| write_failure(&partial, size, cause);
@@ -188,6 +236,9 @@ impl BlobFolder {
 
     /// For a layer's gzip form, which we can do without. So it has no name, and takes only disk that is plentiful.
     fn scratch_file(&self, size: u64) -> Option<File> {
+        if self.store.gzipped.len() >= limits::SPARE_MAPS {
+            return None;
+        }
         let path = self.data.join(PARTIAL);
         let file = File::options().read(true).write(true).create(true).truncate(true).open(&path).ok()?;
         fs::remove_file(path).ok()?;

@@ -14,7 +14,7 @@ use crate::http::Replica;
 use crate::index;
 use crate::probe::Probe;
 use crate::store::Store;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 use bytes::Bytes;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -125,13 +125,16 @@ impl Receiver {
         }
         // It may have a map of a bad file.
         self.replica.stage(None);
-        blobs.iter().for_each(|digest| self.folder.recheck(digest, progress));
-        if let Some((index, bytes)) = self.served.clone() {
-            let _ = self.folder.keep(&index, &bytes);
-            self.publish(self.catalog(bytes)?, publish);
-            // Whatever has harmed the blobs may have harmed the other files too.
-            self.is_unsaved = true;
+        let mut new_maps = 0;
+        for digest in &blobs {
+            new_maps += usize::from(self.folder.recheck(digest, progress));
+            // Only a new catalog frees the maps that these replace.
+            if new_maps == limits::SPARE_MAPS {
+                new_maps = 0;
+                self.publish_again(publish)?;
+            }
         }
+        self.publish_again(publish)?;
         for digest in &blobs {
             if self.folder.store.get(digest).is_none() {
                 self.replica.integrity.forget(digest);
@@ -139,6 +142,25 @@ impl Receiver {
             self.replica.integrity.acquit(digest);
         }
         self.folder.flush()
+    }
+
+    fn publish_again(&mut self, publish: Publish) -> Result<()> {
+        if let Some((index, bytes)) = self.served.clone() {
+            let _ = self.folder.keep(&index, &bytes);
+            self.publish(self.catalog(bytes)?, publish);
+            // Whatever has harmed the blobs may have harmed the other files too.
+            self.is_unsaved = true;
+        }
+        Ok(())
+    }
+
+    /// Tries again the files that could not be opened or mapped.
+    pub fn retry_unreadable(&mut self, publish: Publish) -> Result<()> {
+        if !self.is_damaged && self.replica.integrity.read_error().is_empty() {
+            return Ok(());
+        }
+        self.replica.integrity.clear_read_error();
+        self.recheck(self.folder.unloaded(), &mut |_| (), publish)
     }
 
     /// Hashes the blobs whose files have changed.
@@ -188,7 +210,10 @@ impl Receiver {
         self.folder.flush()?;
         (self.served, self.generation) = (Some((index.clone(), catalog.index().clone())), generation);
         self.save();
-        self.folder.retain(&|digest| catalog.holds(digest) || digest == index);
+        // A manifest that is missing or unreadable does not tell its layers, and these may be their only copies.
+        if catalog.damage().is_empty() {
+            self.folder.retain(&|digest| catalog.holds(digest) || digest == index);
+        }
         self.folder.keep_spare(catalog.index().len());
         self.publish(catalog, publish);
         self.replica.stage(None);
