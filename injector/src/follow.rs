@@ -5,7 +5,8 @@ use crate::content::Content;
 use crate::pump::spawn;
 use crate::scrub::{FILES_A_TURN, LOOK_EVERY};
 use ociseed_registry::log;
-use ociseed_registry::stream::Wanted;
+use ociseed_registry::stream::{INDEX_COPY_FILE, Wanted};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,53 +15,85 @@ use std::sync::Arc;
 const EAGER_TURNS: usize = 40;
 /// A file that could not be read is tried again once in this many turns.
 const RETRY_TURNS: usize = 10;
+/// A replica that has missed a change serves what it has of the new images, once this many copies in a row have failed.
+const COPIES_BEFORE_DOING_WITHOUT: usize = 6;
+
+struct Follower {
+    content: Arc<Content>,
+    /// The mounted file that says what is wanted.
+    file: PathBuf,
+    turn: usize,
+    /// The turns since the replica was last whole.
+    damaged_turns: usize,
+    /// Of the wanted index, in a row.
+    failed_copies: usize,
+}
 
 /// Returns once the replica knows whether it is ready.
 pub fn start(content: Arc<Content>, file: PathBuf) -> std::io::Result<()> {
     let is_ready = content.take_if_free().is_some_and(|receiver| receiver.is_ready_for(read(&file).as_ref()));
     content.replica.set_ready(is_ready);
+    let mut follower = Follower { content, file, turn: 0, damaged_turns: 0, failed_copies: 0 };
     spawn(Box::new(move || {
-        let (mut last_error, mut damaged_for) = (String::new(), 0);
-        for turn in 0.. {
-            content.replica.integrity.sweep(FILES_A_TURN);
-            let outcome = catch_up(&content, &file, turn, &mut damaged_for);
-            let read_error = content.replica.integrity.read_error();
+        let mut last_error = String::new();
+        loop {
+            follower.content.replica.integrity.sweep(FILES_A_TURN);
+            let outcome = follower.catch_up();
+            let read_error = follower.content.replica.integrity.read_error();
             let error = if read_error.is_empty() { outcome.err().unwrap_or_default() } else { read_error };
             if error != last_error && !error.is_empty() {
                 log::line(&format!("not full yet: {error}"));
             }
             last_error = error;
+            follower.turn += 1;
             std::thread::sleep(LOOK_EVERY);
         }
     }))
 }
 
 fn read(file: &Path) -> Option<Wanted> {
-    Wanted::parse(&std::fs::read_to_string(file).ok()?)
+    Wanted::parse(&fs::read_to_string(file).ok()?)
 }
 
-/// `damaged_for` counts the turns since the replica was last whole.
-fn catch_up(content: &Content, file: &Path, turn: usize, damaged_for: &mut usize) -> Result<(), String> {
-    let Some(mut receiver) = content.take_if_free() else { return Ok(()) };
-    let (wanted, progress, publish) =
-        (read(file), &mut |_| !content.has_waiting_stream(), &|catalog| content.publish(catalog));
-    let peer = wanted.as_ref().and_then(|own| own.peers.get(turn.checked_rem(own.peers.len())?).copied());
-    // What is staged here needs no peer, and so the replica stays ready throughout.
-    let outcome = match wanted.as_ref().filter(|own| receiver.follow(own, None, progress, publish).is_err()) {
-        Some(lacking) => {
+impl Follower {
+    fn catch_up(&mut self) -> Result<(), String> {
+        let content = &self.content;
+        let Some(mut receiver) = content.take_if_free() else { return Ok(()) };
+        let progress = &mut |_| !content.has_waiting_stream();
+        let publish = &|catalog| content.publish(catalog);
+        let wanted = read(&self.file);
+        let mounted = self.file.parent().unwrap_or(&self.file);
+        let peers = receiver.peers(wanted.as_ref());
+        let peer = self.turn.checked_rem(peers.len()).and_then(|position| peers.get(position).copied());
+
+        // What is staged here needs no peer, and so the replica stays ready throughout.
+        if let Some(wanted) = &wanted
+            && receiver.follow(wanted, mounted, None, progress, publish).is_err()
+        {
             content.replica.set_ready(false);
-            receiver.follow(lacking, peer, progress, publish)
-        }
-        None => {
-            content.replica.set_ready(receiver.is_ready_for(wanted.as_ref()));
-            *damaged_for = if receiver.is_damaged() { *damaged_for + 1 } else { 0 };
-            // One more than a round number, so that the peers still take turns.
-            let asks = *damaged_for < EAGER_TURNS || turn.is_multiple_of(EAGER_TURNS + 1);
-            if turn.is_multiple_of(RETRY_TURNS) {
-                let _ = receiver.retry_unreadable(publish);
+            let outcome = receiver.follow(wanted, mounted, peer, progress, publish);
+            self.failed_copies += 1;
+            if outcome.is_err()
+                && self.failed_copies >= COPIES_BEFORE_DOING_WITHOUT
+                && let Ok(gzip) = fs::read(mounted.join(INDEX_COPY_FILE))
+            {
+                let _ = receiver.take_index_copy(wanted, &gzip);
             }
-            receiver.mend(peer.filter(|_| asks), progress, publish)
+            return outcome.map_err(|error| error.cause());
         }
-    };
-    outcome.map_err(|error| error.cause())
+
+        content.replica.set_ready(receiver.is_ready_for(wanted.as_ref()));
+        self.failed_copies = 0;
+        self.damaged_turns = if receiver.is_damaged() { self.damaged_turns + 1 } else { 0 };
+        if self.turn.is_multiple_of(RETRY_TURNS) {
+            let _ = receiver.retry_unreadable(publish);
+        }
+        // One more than a round number, so that the peers still take turns.
+        let asks = self.damaged_turns < EAGER_TURNS || self.turn.is_multiple_of(EAGER_TURNS + 1);
+        let outcome = receiver.mend(peer.filter(|_| asks), progress, publish);
+        if receiver.is_damaged() && outcome.is_ok() && self.damaged_turns >= RETRY_TURNS {
+            return Err("some blobs are missing, and no other replica has given them".into());
+        }
+        outcome.map_err(|error| error.cause())
+    }
 }

@@ -19,7 +19,7 @@ use std::time::{Duration, UNIX_EPOCH};
 pub fn all() -> Vec<Trial> {
     tests![[Injector(HOST_ARCH)] => no_wrong_byte_is_served_and_a_peer_mends_it, a_lost_blob_costs_only_its_own_image,
         damage_that_leaves_no_sign_is_found, a_seed_that_has_its_chunks_unpacks_them_again, a_replica_copies_a_blob_that_is_still_arriving,
-        a_blob_that_cannot_be_opened_is_kept, a_check_of_more_blobs_than_half_the_maps_works]
+        a_blob_that_cannot_be_opened_is_kept, a_stream_tells_the_peers_before_the_kubelet_does, a_check_of_more_blobs_than_half_the_maps_works]
 }
 
 /// Two images, and two replicas that have only each other.
@@ -139,7 +139,7 @@ fn damage_that_leaves_no_sign_is_found() {
         let newcomer = Replica::start();
         match finder {
             "a peer" => newcomer.tell(1, &pair.index, &bad.server),
-            "a check" => drop(injector().arg("receive").arg("--data").arg(bad.data()).ok_with_input("check\n")),
+            "a check" => drop(bad.converse("check\n")),
             _ => {}
         }
         eventually(finder, || (bad.metric("damaged_blobs_total") == 1).then_some(()));
@@ -184,8 +184,7 @@ fn a_blob_that_cannot_be_opened_is_kept() {
     fs::rename(&manifest, &aside).unwrap();
     std::os::unix::fs::symlink(&manifest, &manifest).unwrap();
     let replica = Replica::start_in(folder);
-    let commands = format!("check\nserve {} 1\n", pair.index);
-    let replies = injector().arg("receive").arg("--data").arg(replica.data()).ok_with_input(&commands).stdout;
+    let replies = replica.converse(&format!("check\nserve {} 1\n", pair.index));
     assert!(replies.ends_with("damaged\ndone\n"), "{replies}");
 
     assert!(manifest.is_symlink() && file_of(&replica.data(), &pair.layer(0)).exists());
@@ -244,4 +243,16 @@ fn a_check_of_more_blobs_than_half_the_maps_works() {
     }
     assert!((BLOBS..BLOBS + 3000).contains(&most_maps_during_a_check()));
     assert_eq!((replica.damage().as_str(), replica.metric("damaged_blobs_total")), ("", 0));
+}
+
+fn a_stream_tells_the_peers_before_the_kubelet_does() {
+    let (pair, [first, second]) = Pair::start();
+    // As after a first `up`, until the kubelet shows the finished record.
+    first.mount("wanted", b"0 none");
+    overwrite(&file_of(&first.data(), &pair.layer(0)));
+    let has_complained = || first.server.process.stderr().contains("no other replica has given them");
+    eventually("the replica to say what it waits for", || has_complained().then_some(()));
+
+    first.converse(&format!("peers {}\nserve {} 1\n", second.server.address, pair.index));
+    first.await_whole();
 }

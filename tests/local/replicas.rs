@@ -3,6 +3,7 @@
 use libtest_mimic::Trial;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::http::{INDEX_PATH, MAX_MISSING_NAMES, MISSING_PATH, READY_PATH};
+use ociseed_registry::stream::{INDEX_COPY_FILE, SETTINGS_FILE};
 use ociseed_tests::http::{self, Response};
 use ociseed_tests::layout::{APP, Layout, digest, scratch};
 use ociseed_tests::process::{Run, eventually};
@@ -11,12 +12,14 @@ use ociseed_tests::server::Server;
 use ociseed_tests::tests;
 use ociseed_tests::tools::{HOST_ARCH, Need::*, injector};
 use std::fs;
+use std::io::Write;
 
 const REPOSITORY: &str = "example.com/team/app";
 
 pub fn all() -> Vec<Trial> {
     tests![[Injector(HOST_ARCH)] => a_replica_copies_all_and_trusts_only_the_digest, a_replica_follows_only_a_later_generation,
-        a_replica_feeds_two_at_once, the_missing_names_are_few_and_valid]
+        a_replica_feeds_two_at_once, the_missing_names_are_few_and_valid, a_replica_that_missed_a_change_serves_what_it_has,
+        a_folder_tells_what_an_earlier_seed_has_left]
 }
 
 fn index_of(server: &Server) -> Digest {
@@ -126,4 +129,55 @@ fn the_missing_names_are_few_and_valid() {
     for line in ["requests_total 214", "request_failures_total 214", "missing_images_total 210", "replica_full 1"] {
         assert!(metrics.contains(&format!("\nociseed_{line}\n")), "{metrics}");
     }
+}
+
+fn a_replica_that_missed_a_change_serves_what_it_has() {
+    let layout_of = |images: &[(&str, u64)]| {
+        let mut layout = Layout::default();
+        for (tag, content) in images {
+            layout.name(&layout.data_image(HOST_ARCH, *content, 1000), &format!("{REPOSITORY}:{tag}"));
+        }
+        Server::cli([layout.path()])
+    };
+    let old = layout_of(&[("kept", 1), ("moved", 2), ("removed", 3)]);
+    let new = layout_of(&[("kept", 1), ("moved", 4), ("added", 5)]);
+    let (behind, empty) = (Replica::start(), Replica::start());
+    behind.tell(1, &index_of(&old), &old);
+    behind.await_whole();
+
+    // The one replica that had the new images has lost its folder.
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(&new.get(INDEX_PATH).body).unwrap();
+    let gzip = gzip.finish().unwrap();
+    for (replica, other) in [(&behind, &empty), (&empty, &behind)] {
+        replica.mount(INDEX_COPY_FILE, &gzip);
+        replica.tell(2, &index_of(&new), &other.server);
+    }
+    for replica in [&behind, &empty] {
+        eventually("the new index to be served", || (index_of(&replica.server) == index_of(&new)).then_some(()));
+        replica.await_ready();
+        let status = |tag| replica.server.get(&format!("/v2/{REPOSITORY}/manifests/{tag}")).status;
+        assert_eq!(["kept", "moved", "added", "removed"].map(status), [200, 307, 307, 404]);
+        assert_eq!(replica.metric("damaged_images"), 2);
+    }
+    behind.tell(2, &index_of(&new), &new);
+    eventually("the rest to be copied", || (behind.metric("replica_full") == 1).then_some(()));
+}
+
+fn a_folder_tells_what_an_earlier_seed_has_left() {
+    let source = Server::cli([Layout::of_data(APP, 10).0.path()]);
+    let (index, replica) = (index_of(&source), Replica::start_with(scratch(), "--seed=first"));
+    replica.mount(SETTINGS_FILE, b"mounted text");
+    replica.tell(7, &index, &source);
+    replica.await_whole();
+    assert!(replica.converse("").contains(&format!("serving {index}\ngeneration 7\nsettings mounted text\n")));
+    replica.converse(&format!("settings streamed  text\nserve {index} 8\n"));
+
+    let folder = replica.stop();
+    fs::remove_file(folder.path().join("wanted")).unwrap();
+    let successor = Replica::start_with(folder, "--seed=second");
+    let replies = successor.converse(&format!("show {index}\n"));
+    assert!(replies.contains(&format!("left {index}\ngeneration 8\nsettings streamed  text\n")), "{replies}");
+    assert!(replies.contains(&format!("index {}\n", String::from_utf8(source.get(INDEX_PATH).body).unwrap())));
+    assert_eq!(successor.server.digest(REPOSITORY, "1"), None);
 }

@@ -42,6 +42,16 @@ impl Replica {
         fs::rename(self.folder.path().join("next"), self.folder.path().join("wanted")).unwrap();
     }
 
+    /// Puts another file beside the one that [`Self::tell`] writes.
+    pub fn mount(&self, name: &str, content: &[u8]) {
+        fs::write(self.folder.path().join(name), content).unwrap();
+    }
+
+    /// Sends these lines of a stream, and gives the replies.
+    pub fn converse(&self, commands: &str) -> String {
+        injector().arg("receive").arg("--data").arg(self.data()).ok_with_input(commands).stdout
+    }
+
     pub fn is_ready(&self) -> bool {
         self.server.get(READY_PATH).status == 200
     }

@@ -9,7 +9,8 @@ use std::fs;
 use std::io::{BufRead, Read, Write};
 use std::time::{Duration, Instant};
 
-const MAX_LINE_BYTES: u64 = 256;
+/// The settings are the longest line, and a record holds less than this.
+const MAX_LINE_BYTES: u64 = 256 << 10;
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 
 /// `publish` gets the new catalog before the sender hears of success.
@@ -33,11 +34,19 @@ fn greeting(receiver: &Receiver) -> String {
     if let Some((index, _)) = &receiver.served {
         text += &Reply::Serving(index.clone()).to_string();
     }
+    if let Some(index) = &receiver.left {
+        text += &Reply::Left(index.clone()).to_string();
+    }
+    text += &Reply::Generation(receiver.generation).to_string();
+    if !receiver.settings.is_empty() {
+        text += &Reply::Settings(receiver.settings.clone()).to_string();
+    }
     let (free, total) = folder.space().unwrap_or_default();
     text + &Reply::Disk { free: free + receiver.replica().retired_bytes(), total }.to_string()
 }
 
 fn obey(receiver: &mut Receiver, input: &mut dyn BufRead, output: &mut dyn Write, publish: Publish) -> Result<()> {
+    let mut settings = None;
     loop {
         let mut line = String::new();
         input.take(MAX_LINE_BYTES).read_line(&mut line).map_err(broken)?;
@@ -61,6 +70,20 @@ fn obey(receiver: &mut Receiver, input: &mut dyn BufRead, output: &mut dyn Write
                 receiver.folder.make_room(bytes);
                 continue;
             }
+            Some(Command::Peers(peers)) => {
+                receiver.told_peers = peers;
+                continue;
+            }
+            Some(Command::Settings(text)) => {
+                settings = Some(text);
+                continue;
+            }
+            Some(Command::Show(index)) => {
+                let bytes = receiver.folder.store.get(&index).map_or(&[][..], |bytes| bytes);
+                let reply = Reply::Index(str::from_utf8(bytes).unwrap_or_default().into());
+                output.write_all(reply.to_string().as_bytes()).map_err(broken)?;
+                continue;
+            }
             Some(Command::Stage { index, from }) => receiver.stage(&index, from, report, publish)?,
             Some(Command::Fetch { digest, size, from }) => {
                 let (offset, replica) = (receiver.folder.part_size(&digest).min(size), receiver.replica());
@@ -79,7 +102,7 @@ fn obey(receiver: &mut Receiver, input: &mut dyn BufRead, output: &mut dyn Write
                 )?;
                 !receiver.is_damaged()
             }
-            Some(Command::Serve { index, generation }) => return receiver.serve(&index, generation, publish),
+            Some(Command::Serve { index, generation }) => return receiver.serve(&index, generation, settings, publish),
             None => return Err(Error::malformed("the stream", &"it ends, or has an unknown command")),
         };
         output

@@ -13,4 +13,4 @@ pub(crate) use blob_folder::{PARTIAL, blob_files};
 pub use conversation::receive;
 pub use protocol::{Command, Reply};
 pub use receiver::Receiver;
-pub use wanted::Wanted;
+pub use wanted::{INDEX_COPY_FILE, SETTINGS_FILE, Wanted};

@@ -1,5 +1,6 @@
 //! The lines that the CLI and the seed exchange. Content follows its line, so nothing depends on closing a stream.
 
+use super::wanted::parse_peers;
 use crate::digest::Digest;
 use std::fmt;
 use std::net::SocketAddr;
@@ -22,6 +23,12 @@ pub enum Command {
     Check,
     /// Copy this blob from a replica while that is still getting it.
     Fetch { digest: Digest, size: u64, from: SocketAddr },
+    /// Where the other replicas answer. The mounted record says so too, but up to a minute later.
+    Peers(Vec<SocketAddr>),
+    /// One line that the next `Serve` stores beside the images. Only the CLI reads it.
+    Settings(String),
+    /// Send this index.
+    Show(Digest),
 }
 
 /// From the seed. It opens with what it holds and then `Disk`, and ends with `Done` or `Error`.
@@ -31,6 +38,14 @@ pub enum Reply {
     Part(Digest, u64),
     /// The index that it serves. An empty replica leaves this line out.
     Serving(Digest),
+    /// The index that another seed of this name has left in the folder. It is not served.
+    Left(Digest),
+    /// Of the index that it serves, or that was left.
+    Generation(u64),
+    /// As they were stored with that index.
+    Settings(String),
+    /// The answer to `Show`. An index has no line break.
+    Index(String),
     Disk {
         free: u64,
         total: u64,
@@ -46,6 +61,9 @@ pub enum Reply {
 
 impl Command {
     pub fn parse(line: &str) -> Option<Self> {
+        if let Some(text) = line.strip_prefix("settings ") {
+            return Some(Self::Settings(text.trim_ascii_end().into()));
+        }
         match line.trim_ascii_end().split(' ').collect::<Vec<_>>()[..] {
             [word @ ("blob" | "gzip"), digest, offset, size] => {
                 let (digest, offset, size) = (digest.parse().ok()?, offset.parse().ok()?, size.parse().ok()?);
@@ -62,6 +80,8 @@ impl Command {
                 Some(Self::Serve { index: index.parse().ok()?, generation: generation.parse().ok()? })
             }
             ["check"] => Some(Self::Check),
+            ["peers", ref words @ ..] => Some(Self::Peers(parse_peers(&mut words.iter().copied())?)),
+            ["show", index] => Some(Self::Show(index.parse().ok()?)),
             ["fetch", digest, size, from] => {
                 Some(Self::Fetch { digest: digest.parse().ok()?, size: size.parse().ok()?, from: from.parse().ok()? })
             }
@@ -73,10 +93,17 @@ impl Command {
 
 impl Reply {
     pub fn parse(line: &str) -> Option<Self> {
+        match line.trim_ascii_end().split_once(' ') {
+            Some(("settings", text)) => return Some(Self::Settings(text.into())),
+            Some(("index", text)) => return Some(Self::Index(text.into())),
+            _ => {}
+        }
         match line.trim_ascii_end().split(' ').collect::<Vec<_>>()[..] {
             ["whole", digest, size] => Some(Self::Whole(digest.parse().ok()?, size.parse().ok()?)),
             ["part", digest, size] => Some(Self::Part(digest.parse().ok()?, size.parse().ok()?)),
             ["serving", index] => Some(Self::Serving(index.parse().ok()?)),
+            ["left", index] => Some(Self::Left(index.parse().ok()?)),
+            ["generation", number] => Some(Self::Generation(number.parse().ok()?)),
             ["disk", free, total] => Some(Self::Disk { free: free.parse().ok()?, total: total.parse().ok()? }),
             ["copied", bytes] => Some(Self::Copied(bytes.parse().ok()?)),
             ["staged"] => Some(Self::Staged),
@@ -94,6 +121,15 @@ impl fmt::Display for Command {
         match self {
             Self::Blob { digest, offset, size } => writeln!(f, "blob {digest} {offset} {size}"),
             Self::Check => writeln!(f, "check"),
+            Self::Peers(peers) => {
+                f.write_str("peers")?;
+                for peer in peers {
+                    write!(f, " {peer}")?;
+                }
+                writeln!(f)
+            }
+            Self::Settings(text) => writeln!(f, "settings {text}"),
+            Self::Show(index) => writeln!(f, "show {index}"),
             Self::Fetch { digest, size, from } => writeln!(f, "fetch {digest} {size} {from}"),
             Self::Reserve(bytes) => writeln!(f, "reserve {bytes}"),
             Self::Gzip { digest, offset, size } => writeln!(f, "gzip {digest} {offset} {size}"),
@@ -111,6 +147,10 @@ impl fmt::Display for Reply {
             Self::Whole(digest, size) => writeln!(f, "whole {digest} {size}"),
             Self::Part(digest, size) => writeln!(f, "part {digest} {size}"),
             Self::Serving(index) => writeln!(f, "serving {index}"),
+            Self::Left(index) => writeln!(f, "left {index}"),
+            Self::Generation(number) => writeln!(f, "generation {number}"),
+            Self::Settings(text) => writeln!(f, "settings {text}"),
+            Self::Index(text) => writeln!(f, "index {text}"),
             Self::Disk { free, total } => writeln!(f, "disk {free} {total}"),
             Self::Copied(bytes) => writeln!(f, "copied {bytes}"),
             Self::Staged => writeln!(f, "staged"),

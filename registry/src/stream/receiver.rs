@@ -3,10 +3,10 @@
 //! An index is kept as a blob only after all that it reaches. So one that is there and lacks a blob has been damaged, and
 //! the rest of it is served all the same.
 
-use super::Wanted;
-use super::blob_folder::{BlobFolder, PARTIAL, Progress};
+use super::blob_folder::{BlobFolder, Incoming, PARTIAL, Progress};
 use super::copy::copy;
 use super::peer::Peer;
+use super::{SETTINGS_FILE, Wanted};
 use crate::catalog::Catalog;
 use crate::digest::Digest;
 use crate::disk;
@@ -32,7 +32,13 @@ pub struct Receiver {
     probe: Probe,
     /// The index that is served, with its digest.
     pub(super) served: Option<(Digest, Bytes)>,
-    generation: u64,
+    /// The index that another seed has left in the folder, until this one serves its own.
+    pub(super) left: Option<Digest>,
+    pub(super) generation: u64,
+    /// The CLI's own text, which is stored with the index.
+    pub(super) settings: String,
+    /// What a stream has said, until the mounted file has caught up with that.
+    pub(super) told_peers: Vec<SocketAddr>,
     /// The ID of its seed.
     seed: Option<String>,
     is_damaged: bool,
@@ -44,17 +50,31 @@ pub struct Receiver {
 impl Receiver {
     /// Takes up what an earlier start left in `data`. Also gives the catalog, if an index was committed.
     ///
-    /// A volume may have outlived an earlier seed than `seed`. Its blobs are then kept for reuse, and its index is not.
+    /// A volume may have outlived an earlier seed than `seed`. Its blobs are then kept for reuse, and its index is not served.
     pub fn open(data: &Path, probe: Probe, seed: Option<String>) -> Result<(Self, Option<Catalog>)> {
         let is_own =
             seed.as_ref().is_none_or(|own| fs::read(data.join(SEED_FILE)).is_ok_and(|last| last == own.as_bytes()));
-        let read = |name| fs::read(data.join(name)).ok().filter(|_| is_own);
-        let generation = read(GENERATION_FILE).and_then(|text| str::from_utf8(&text).ok()?.parse().ok()).unwrap_or(0);
+        let text_of = |name| fs::read_to_string(data.join(name)).unwrap_or_default();
         let replica = Arc::<Replica>::default();
-        let folder = BlobFolder::open(data, replica.clone())?;
-        let mut receiver =
-            Self { folder, probe, served: None, generation, seed, is_damaged: false, is_unsaved: false, replica };
-        let catalog = read(index::FILE).and_then(|index| receiver.catalog(index.into()).ok());
+        let mut receiver = Self {
+            folder: BlobFolder::open(data, replica.clone())?,
+            probe,
+            served: None,
+            left: None,
+            generation: text_of(GENERATION_FILE).parse().unwrap_or(0),
+            settings: text_of(SETTINGS_FILE),
+            told_peers: Vec::new(),
+            seed,
+            is_damaged: false,
+            is_unsaved: false,
+            replica,
+        };
+        let mut catalog = None;
+        match fs::read(data.join(index::FILE)) {
+            Ok(index) if is_own => catalog = receiver.catalog(index.into()).ok(),
+            Ok(index) => receiver.left = Some(Digest::of(&index)),
+            Err(_) => {}
+        }
         if let Some(catalog) = &catalog {
             receiver.served = Some((Digest::of(catalog.index()), catalog.index().clone()));
             receiver.is_damaged = !catalog.damage().is_empty();
@@ -86,17 +106,42 @@ impl Receiver {
         wanted.index.as_ref().filter(|index| is_other(*index))
     }
 
-    /// Does with no CLI what a stream would do: gets what is wanted, from `peer` if it must, and serves it.
+    /// Where the other replicas answer.
+    pub fn peers<'a>(&'a mut self, wanted: Option<&'a Wanted>) -> &'a [SocketAddr] {
+        let Some(wanted) = wanted else { return &self.told_peers };
+        if wanted.peers == self.told_peers || wanted.generation > self.generation {
+            self.told_peers.clear();
+        }
+        if self.told_peers.is_empty() { &wanted.peers } else { &self.told_peers }
+    }
+
+    /// Does with no CLI what a stream would do: gets what is wanted, from `peer` if it must, and serves it. `mounted` is
+    /// the folder of the file that says what is wanted.
     pub fn follow(
         &mut self,
         wanted: &Wanted,
+        mounted: &Path,
         peer: Option<SocketAddr>,
         progress: Progress,
         publish: Publish,
     ) -> Result<()> {
-        let Some(index) = self.lacks(wanted) else { return Ok(()) };
+        // A later generation of the same index has other settings.
+        let is_due = self.lacks(wanted).is_some() || wanted.generation > self.generation;
+        let Some(index) = wanted.index.as_ref().filter(|_| is_due) else { return Ok(()) };
         self.stage(index, peer, progress, publish)?;
-        self.serve(index, wanted.generation, publish)
+        let settings = fs::read_to_string(mounted.join(SETTINGS_FILE)).unwrap_or_default();
+        self.serve(index, wanted.generation, Some(settings), publish)
+    }
+
+    /// Takes the wanted index from the API's copy of it, so that a replica which has missed a change serves those of the
+    /// images that it has. An empty replica has none, and so waits for a peer.
+    pub fn take_index_copy(&mut self, wanted: &Wanted, mut gzip: &[u8]) -> Result<()> {
+        // A gzip file ends with the size of its content.
+        let (Some(index), Some(size), Some(_)) = (&wanted.index, gzip.last_chunk(), &self.served) else {
+            return Ok(());
+        };
+        let incoming = Incoming { offset: 0, size: u32::from_le_bytes(*size).into(), is_gzip: true, input: &mut gzip };
+        self.folder.take(index, incoming, &mut |_| true)
     }
 
     /// Drops the blobs that turn out to be damaged, and copies from `peer` those that the served index lacks.
@@ -205,10 +250,21 @@ impl Receiver {
         copied.map(|()| is_whole)
     }
 
-    pub(super) fn serve(&mut self, index: &Digest, generation: u64, publish: Publish) -> Result<()> {
+    /// With no `settings`, it keeps those that it has.
+    pub(super) fn serve(
+        &mut self,
+        index: &Digest,
+        generation: u64,
+        settings: Option<String>,
+        publish: Publish,
+    ) -> Result<()> {
         let catalog = self.catalog_of(index, publish)?;
         self.folder.flush()?;
         (self.served, self.generation) = (Some((index.clone(), catalog.index().clone())), generation);
+        self.left = None;
+        if let Some(settings) = settings {
+            self.settings = settings;
+        }
         self.save();
         // A manifest that is missing or unreadable does not tell its layers, and these may be their only copies.
         if catalog.damage().is_empty() {
@@ -236,6 +292,7 @@ impl Receiver {
             (index::LAYOUT_FILE, index::LAYOUT),
             (index::FILE, bytes),
             (GENERATION_FILE, generation.as_bytes()),
+            (SETTINGS_FILE, self.settings.as_bytes()),
             (SEED_FILE, seed.as_bytes()),
         ];
         self.is_unsaved = files.iter().any(|(name, content)| self.write(name, content).is_err());

@@ -4,6 +4,11 @@ use crate::digest::Digest;
 use std::fmt;
 use std::net::SocketAddr;
 
+/// Beside the mounted file, and on a replica's volume: what the CLI needs to make a lost record again.
+pub const SETTINGS_FILE: &str = "settings";
+/// Beside the mounted file: the wanted index, for when no replica has it any more.
+pub const INDEX_COPY_FILE: &str = "index.json.gz";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wanted {
     /// Rises with each change. A kubelet updates a mounted file late, so a replica ignores a lower one than its own.
@@ -19,8 +24,16 @@ impl Wanted {
         let mut words = text.split_ascii_whitespace();
         let (generation, index) = (words.next()?.parse().ok()?, words.next()?);
         let index = if index == "none" { None } else { Some(index.parse().ok()?) };
-        Some(Self { generation, index, peers: words.map(|word| word.parse().ok()).collect::<Option<_>>()? })
+        Some(Self { generation, index, peers: parse_peers(&mut words)? })
     }
+}
+
+pub(super) fn parse_peers(words: &mut dyn Iterator<Item = &str>) -> Option<Vec<SocketAddr>> {
+    let mut peers = Vec::new();
+    for word in words {
+        peers.push(word.parse().ok()?);
+    }
+    Some(peers)
 }
 
 impl fmt::Display for Wanted {

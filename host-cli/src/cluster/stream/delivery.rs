@@ -364,6 +364,9 @@ async fn read_holdings(replies: &mut BoxStream<'_, io::Result<String>>) -> Resul
             Reply::Whole(digest, size) => drop(holdings.whole.insert(digest, size)),
             Reply::Part(digest, size) => drop(holdings.parts.insert(digest, size)),
             Reply::Serving(index) => holdings.serving = Some(index),
+            Reply::Left(index) => holdings.left = Some(index),
+            Reply::Generation(number) => holdings.generation = Some(number),
+            Reply::Settings(text) => holdings.settings = Some(text),
             Reply::Disk { free, total } => return Ok(Holdings { space: Space { free, total }, ..holdings }),
             _ => return Err(out_of_turn()),
         }

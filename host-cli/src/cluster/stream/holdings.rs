@@ -15,6 +15,12 @@ pub struct Holdings {
     pub parts: BTreeMap<Digest, u64>,
     /// The index that it serves.
     pub serving: Option<Digest>,
+    /// The index that an earlier seed of this name has left in its folder.
+    pub left: Option<Digest>,
+    /// Of either. `None` for the injector of an earlier release, which does not tell.
+    pub generation: Option<u64>,
+    /// As they were stored with that index.
+    pub settings: Option<String>,
     pub space: Space,
 }
 
