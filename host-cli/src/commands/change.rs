@@ -92,12 +92,6 @@ pub async fn add(arguments: cli::Add, context: &Context<'_>) -> Result<()> {
         }
         let images = edit::merge(base.images.clone(), new);
         sources::check_limits(&images)?;
-        // A tag that moves takes its old image away, also from those that have pinned it by digest.
-        if base.images.content.manifests.keys().any(|old| !images.content.blobs.contains_key(old)) {
-            let users =
-                removal::left_without(&search(&api, &given, context).await?, &base.images, &images, base.spec.port);
-            (!users.is_empty()).then(|| context.events.warning(Needs::listing(IN_USE, users).to_string()));
-        }
         Ok(images)
     };
     change(&api, &given, injectors, context, edit).await

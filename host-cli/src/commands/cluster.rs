@@ -60,6 +60,7 @@ pub(super) fn add_instructions(json: &mut Value, all: &[Instructions]) {
 }
 
 pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summary]) -> Value {
+    let (superseded, images): (Vec<_>, Vec<_>) = images.iter().partition(|image| image.is_superseded());
     json!({
         "namespace": spec.seed.namespace,
         "name": spec.seed.name,
@@ -72,6 +73,7 @@ pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summ
         "allowFrom": spec.request.allowed(),
         "carrier": spec.placement.carrier,
         "images": images,
+        "superseded": superseded,
         "mirror": mirror.map(|mirror| json!({"registry": mirror.address(), "hosts": mirror.hosts})),
     })
 }

@@ -3,7 +3,7 @@
 use super::{Context, open};
 use crate::artifacts::extract::{self, Folder, State};
 use crate::cli;
-use crate::images::{edit, omitted};
+use crate::images::{Image, edit, omitted};
 use crate::problem::{Problem, count};
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
@@ -12,7 +12,10 @@ pub async fn extract(arguments: cli::Extract, context: &Context<'_>) -> Result<(
     let (cli::Extract { to, yes, sources, login }, events) = (&arguments, &context.events);
     let mut images = open::listed(sources, login, context).await?;
     images.referrers.clear();
-    let mut images = edit::keep(images, |_| true, |image| image.kind.is_none() || edit::signed_digest(image).is_some());
+    // A superseded file has the same path as the one that has taken its place.
+    let is_left_out =
+        |image: &Image| image.kind.is_none() || image.superseded_tag.is_some() || edit::signed_digest(image).is_some();
+    let mut images = edit::keep(images, |_| true, is_left_out);
     let nothing = Problem::new("the sources hold no chart and no file").hint("`ociseed inspect` lists what they hold");
     ensure!(!images.named.is_empty(), nothing);
     open::leave_out_the_incomplete(&mut images, None, sources, context);

@@ -95,7 +95,8 @@ impl Context<'_> {
 
 /// The names to pull, one a line.
 fn pull_names(images: &[Summary]) -> String {
-    images.iter().filter_map(|image| image.pull.as_ref()).map(|name| format!("{name}\n")).collect()
+    let current = images.iter().filter(|image| !image.is_superseded());
+    current.filter_map(|image| image.pull.as_ref()).map(|name| format!("{name}\n")).collect()
 }
 
 fn pulled_from(images: Vec<Summary>, registry: &str) -> Vec<Summary> {

@@ -9,7 +9,7 @@ use crate::cluster::api::Api;
 use crate::cluster::model::{Seed, SeedSpec};
 use crate::cluster::seed::{self, Export};
 use crate::events::Events;
-use crate::images::{Image, Images, Summary, omitted};
+use crate::images::{Image, Images, Summary, omitted, superseded_tag};
 use crate::interrupt::Interrupted;
 use crate::problem::{Problem, WrongCall};
 use crate::remote::Registries;
@@ -185,6 +185,7 @@ pub async fn base(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Base>
 fn damaged(export: &Export) -> Result<Vec<Image>> {
     let image = |Entry { descriptor, name, .. }| {
         let alias_of = descriptor.annotation(index::ALIAS_OF).and_then(|own| ImageName::full(own).ok());
+        let superseded_tag = superseded_tag(&descriptor);
         let descriptor = Descriptor { annotations: None, ..descriptor };
         Some(Image {
             name: name?,
@@ -194,6 +195,7 @@ fn damaged(export: &Export) -> Result<Vec<Image>> {
             kind: None,
             size: 0,
             has_new_digest: false,
+            superseded_tag,
         })
     };
     let entries = index::parse(&export.index, Dialect::Ociseed)?.into_iter();

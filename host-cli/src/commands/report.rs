@@ -28,6 +28,12 @@ pub fn report(outcome: &Outcome, options: &Options, context: &Context<'_>) -> Re
     }
     let losses = losses(changes, options).filter(|_| !options.continues());
     losses.into_iter().chain(stale_tags(changes, options)).for_each(|warning| events.warning(warning.to_string()));
+    if options.continues() && !changes.moved.is_empty() {
+        events.note(format!(
+            "The images that those tags named stay, and can be pulled by digest, until {}.",
+            spec.seed.command("prune")
+        ));
+    }
     storage_text(spec).into_iter().for_each(|place| events.note(format!("The images are in {place}.")));
     events.note(who_can_pull(spec));
     if spec.admission.as_ref().is_some_and(|own| own.has_old_password) && !options.dry_run {

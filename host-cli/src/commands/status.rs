@@ -16,6 +16,7 @@ use crate::problem::{Problem, count};
 use anyhow::{Context as _, Result};
 use flate2::{Compression, write::GzEncoder};
 use futures::{StreamExt, stream};
+use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -41,7 +42,12 @@ pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()>
     let status = status.map_err(told(&options.seed))?;
     let needs = context.interrupt.unless(async { Ok(needs::search(&api, &options.seed).await) }).await?;
     let (mut json, users) = (json(&status), needs::removal::users_of(&status.images, &needs, status.spec.port));
-    users.iter().enumerate().for_each(|(number, own)| json["images"][number]["usedBy"] = json!(own));
+    for (field, is_superseded) in [("images", false), ("superseded", true)] {
+        let listed = status.images.iter().zip(&users).filter(|(image, _)| image.is_superseded() == is_superseded);
+        for (position, (_, users)) in listed.enumerate() {
+            json[field][position]["usedBy"] = json!(users);
+        }
+    }
     json["notSearched"] = json!(needs.unknown);
     context.terminal.result(&json, &(text(&status) + &users_text(&status, &users, &needs)))?;
     status.trouble().map_or(Ok(()), |problem| Err(problem.into()))
@@ -106,7 +112,7 @@ async fn list(api: &Api, like: &Seed, context: &Context<'_>) -> Result<()> {
                     health(&own).into(),
                     replicas(&own),
                     own.spec.registry(),
-                    own.images.len().to_string(),
+                    own.images.iter().filter(|image| !image.is_superseded()).count().to_string(),
                 ]);
                 entries.push(json(&own));
                 troubles.extend(own.trouble());
@@ -173,6 +179,8 @@ fn text(status: &Status) -> String {
         .replicas
         .iter()
         .map(|own| format!("{} {:?}", own.node.as_deref().unwrap_or("no node"), own.state).to_lowercase());
+    let (superseded, current): (Vec<_>, Vec<_>) =
+        pulled_from(status.images.clone(), &spec.registry()).into_iter().partition(Summary::is_superseded);
     let mut text = format!(
         "Seed:      {}\nHealth:    {}\nRegistry:  {} ({}, via {})\nFor pods:  {}\nStorage:   {}\nNode:      {}, in {}\nReplicas:  {} full ({})\nMirror of: {}\n\n{}",
         spec.seed,
@@ -189,8 +197,15 @@ fn text(status: &Status) -> String {
         replicas(status),
         states.collect::<Vec<_>>().join(", "),
         status.mirror.as_ref().map_or("nothing".into(), host_list),
-        image_table(&pulled_from(status.images.clone(), &spec.registry())),
+        image_table(&current),
     );
+    if !superseded.is_empty() {
+        let row = |image: &Summary| {
+            [image.name.clone(), image.superseded_tag.clone().unwrap_or_default(), HumanBytes(image.size).to_string()]
+        };
+        text +=
+            &format!("\n{}", table(["SUPERSEDED, UNTIL `prune`", "WAS TAGGED", "SIZE"], superseded.iter().map(row)));
+    }
     if !status.missing.is_empty() {
         let rows = status.missing.iter().take(MISSING_SHOWN).map(|own| [own.name.clone(), own.requests.to_string()]);
         text += &format!("\n{}", table(["ASKED FOR, AND NOT IN THE SEED", "REQUESTS"], rows));

@@ -1,68 +1,106 @@
 //! Makes one set of images from another: some of them, or more. Signatures and aliases go with their image.
 
-use super::{Image, Images, Kind};
+use super::{Content, Image, Images, Kind};
 use ociseed_registry::digest::Digest;
-use ociseed_registry::name::{Reference, Repository};
+use ociseed_registry::name::{ImageName, Reference, Repository};
 use std::collections::{BTreeMap, BTreeSet};
+
+/// A digest, with a repository in which it can be pulled.
+type Place = (Repository, Digest);
 
 /// Keeps the images that `is_chosen` takes, and their signatures and aliases. What `is_barred` takes goes in any case.
 pub fn keep(mut images: Images, is_chosen: impl Fn(&Image) -> bool, is_barred: impl Fn(&Image) -> bool) -> Images {
     let all = std::mem::take(&mut images.named);
-    let reached = |kept: &[&Image]| -> BTreeSet<(Repository, Digest)> {
-        let own = |image: &&Image| {
-            let (repository, digests) = (image.name.repository.clone(), images.content.reach(&image.descriptor.digest));
-            digests.into_iter().map(move |digest| (repository.clone(), digest))
-        };
-        kept.iter().flat_map(own).collect()
-    };
-    let subject = |image: &Image| Some((image.name.repository.clone(), signed_digest(image)?));
-    let before = reached(&Vec::from_iter(&all));
-    let (signatures, others): (Vec<&Image>, Vec<&Image>) =
-        all.iter().partition(|image| subject(image).is_some_and(|subject| before.contains(&subject)));
+    let (mut candidates, mut others): (Vec<&Image>, Vec<&Image>) =
+        all.iter().partition(|image| signed_digest(image).is_some());
+    let mut signatures = take_signatures_of(&others, &mut candidates, &images.content);
+    // These are signatures of nothing that is here, so they are judged like any image.
+    others.append(&mut candidates);
 
     let originals = others.iter().filter(|image| image.alias_of.is_none());
-    let verdicts = BTreeMap::from_iter(originals.map(|image| (&image.name, (is_chosen(image), is_barred(image)))));
+    let verdicts: BTreeMap<_, _> = originals.map(|image| (&image.name, (is_chosen(image), is_barred(image)))).collect();
     let is_kept = |image: &&Image| {
         let (original_is_chosen, original_is_barred) =
             image.alias_of.as_ref().and_then(|name| verdicts.get(name)).copied().unwrap_or_default();
         (is_chosen(image) || original_is_chosen) && !is_barred(image) && !original_is_barred
     };
-    let mut kept = Vec::from_iter(others.iter().copied().filter(is_kept));
-    let after = reached(&kept);
-    kept.extend(
-        signatures
-            .into_iter()
-            .filter(|image| !is_barred(image) && subject(image).is_some_and(|subject| after.contains(&subject))),
-    );
+    let mut kept: Vec<&Image> = others.iter().copied().filter(is_kept).collect();
+    signatures.retain(|signature| !is_barred(signature));
+    kept.extend(take_signatures_of(&kept, &mut signatures, &images.content));
     images.named = kept.into_iter().cloned().collect();
     tidy(images)
 }
 
-/// A name that both have moves to the `new` image, and so do its aliases.
+/// Takes out of `candidates` the signatures of `images`, and the signatures of those in turn.
+fn take_signatures_of<'a>(images: &[&'a Image], candidates: &mut Vec<&'a Image>, content: &Content) -> Vec<&'a Image> {
+    let mut signatures = Vec::new();
+    let mut subjects = images.to_vec();
+    while !subjects.is_empty() && !candidates.is_empty() {
+        let signed = places(subjects, content);
+        let is_attached = |image: &mut &Image| {
+            signed_digest(image).is_some_and(|digest| signed.contains(&(image.name.repository.clone(), digest)))
+        };
+        subjects = candidates.extract_if(.., is_attached).collect();
+        signatures.extend(&subjects);
+    }
+    signatures
+}
+
+/// Where all that `images` reach can be pulled.
+fn places<'a>(images: impl IntoIterator<Item = &'a Image>, content: &Content) -> BTreeSet<Place> {
+    let mut places = BTreeSet::new();
+    for image in images {
+        for digest in content.reach(&image.descriptor.digest) {
+            places.insert((image.name.repository.clone(), digest));
+        }
+    }
+    places
+}
+
+/// A name that both have moves to the `new` image, and so do its aliases. The old image stays, named by its digest.
 pub fn merge(mut old: Images, mut new: Images) -> Images {
     let key = |image: &Image| (image.name.served(), image.alias_of.is_some());
     let originals = new.named.iter().filter(|image| image.alias_of.is_none());
-    let originals = BTreeMap::from_iter(originals.map(|image| (image.name.clone(), image.clone())));
-    let replaced = BTreeSet::from_iter(new.named.iter().map(key));
-    let aliases = old.named.iter().filter(|image| !replaced.contains(&key(image))).filter_map(|alias| {
-        let original = originals.get(alias.alias_of.as_ref()?)?;
-        Some(Image { name: alias.name.clone(), alias_of: alias.alias_of.clone(), ..original.clone() })
-    });
-    new.named.extend(Vec::from_iter(aliases));
+    let originals: BTreeMap<_, _> = originals.map(|image| (image.name.clone(), image.clone())).collect();
+    let replaced: BTreeSet<_> = new.named.iter().map(key).collect();
+    for alias in old.named.iter().filter(|image| !replaced.contains(&key(image))) {
+        if let Some(original) = alias.alias_of.as_ref().and_then(|name| originals.get(name)) {
+            new.named.push(Image { name: alias.name.clone(), alias_of: alias.alias_of.clone(), ..original.clone() });
+        }
+    }
 
-    let taken = BTreeSet::from_iter(new.named.iter().map(key));
-    let outdated = Vec::from_iter(old.named.extract_if(.., |image| taken.contains(&key(image))));
-    new.named.append(&mut old.named);
+    let taken: BTreeSet<_> = new.named.iter().map(key).collect();
+    for image in old.named {
+        if !taken.contains(&key(&image)) {
+            new.named.push(image);
+        } else if old.content.blobs.contains_key(&image.descriptor.digest) {
+            // A damaged image has no content that could stay.
+            new.named.extend(superseded(image));
+        }
+    }
     new.referrers.append(&mut old.referrers);
     new.content.absorb(old.content);
 
-    // A signature stays for as long as its image does, under whichever name.
-    let reach = |images: &[Image]| {
-        BTreeSet::from_iter(images.iter().flat_map(|image| new.content.reach(&image.descriptor.digest)))
-    };
-    let lost = &reach(&outdated) - &reach(&new.named);
-    new.named.retain(|image| signed_digest(image).is_none_or(|digest| !lost.contains(&digest)));
+    // An image that has another name in its repository needs none by its digest, and one such name is enough.
+    let mut served = places(new.named.iter().filter(|image| image.superseded_tag.is_none()), &new.content);
+    new.named.retain(|image| {
+        image.superseded_tag.is_none()
+            || served.insert((image.name.repository.clone(), image.descriptor.digest.clone()))
+    });
     tidy(new)
+}
+
+/// What is left of `image` once its tag has moved. `None` for one that has no tag.
+fn superseded(image: Image) -> Option<Image> {
+    let Reference::Tag(tag) = image.name.reference else { return None };
+    let reference = Reference::Digest(image.descriptor.digest.clone());
+    let by_digest = |repository| ImageName { repository, reference: reference.clone() };
+    Some(Image {
+        name: by_digest(image.name.repository),
+        alias_of: image.alias_of.map(|original| by_digest(original.repository)),
+        superseded_tag: Some(tag),
+        ..image
+    })
 }
 
 /// Sorts the names, and drops the referrers and blobs that they do not lead to.
@@ -86,9 +124,12 @@ pub fn tidy(mut images: Images) -> Images {
     images
 }
 
-/// The image that a tag such as cosign's `sha256-HEX.sig` belongs to.
+/// The image that a tag such as cosign's `sha256-HEX.sig` belongs to. Some builds tag an image with a digest too, so one
+/// that can run, or whose tag spells its own digest, belongs to nothing.
 pub fn signed_digest(image: &Image) -> Option<Digest> {
-    signed_by(&image.name.reference)
+    let digest = signed_by(&image.name.reference)?;
+    let is_attachment = image.platforms.is_empty() && digest != image.descriptor.digest;
+    is_attachment.then_some(digest)
 }
 
 pub fn signed_by(reference: &Reference) -> Option<Digest> {

@@ -14,7 +14,7 @@ mod summary;
 pub use blob::{Arrived, Blob, Omission, Patch, Presence, Supplier};
 pub use content::Content;
 pub use kind::Kind;
-pub use summary::Summary;
+pub use summary::{Summary, superseded_tag};
 
 use crate::events::Events;
 use crate::problem::{Failures, Problem};
@@ -23,7 +23,7 @@ use anyhow::Result;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::index;
 use ociseed_registry::manifest::{Annotations, Descriptor, Platform, write_index};
-use ociseed_registry::name::ImageName;
+use ociseed_registry::name::{ImageName, Tag};
 use ociseed_registry::store::{self, Store};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -42,6 +42,8 @@ pub struct Image {
     pub size: u64,
     /// The source had no manifest for it, so no registry has seen this digest.
     pub has_new_digest: bool,
+    /// The tag that it had until `add` gave that to another image. It is named by its digest since.
+    pub superseded_tag: Option<Tag>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -121,7 +123,13 @@ impl Images {
     }
 
     pub fn summaries(&self) -> Vec<Summary> {
-        self.named.iter().map(Summary::of).collect()
+        let mut summaries = Vec::new();
+        for image in &self.named {
+            let mut children = self.content.reach(&image.descriptor.digest);
+            children.retain(|digest| *digest != image.descriptor.digest && self.content.manifests.contains_key(digest));
+            summaries.push(Summary { children, ..Summary::of(image) });
+        }
+        summaries
     }
 
     /// Reads every local blob, which checks it.

@@ -4,11 +4,14 @@ use super::{Image, Kind, platform};
 use anyhow::Result;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::index::{self, Dialect, SIZE};
-use ociseed_registry::manifest::Platform;
+use ociseed_registry::manifest::{Descriptor, Platform};
+use ociseed_registry::name::Tag;
 use serde::Serialize;
+use std::collections::BTreeSet;
 
 const KIND: &str = "ociseed.kind";
 const PLATFORMS: &str = "ociseed.platforms";
+const SUPERSEDED_TAG: &str = "ociseed.superseded-tag";
 
 /// Its JSON form is public.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -26,9 +29,20 @@ pub struct Summary {
     pub new_digest: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pull: Option<String>,
+    /// The tag that it had until another image took that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub superseded_tag: Option<String>,
+    /// The manifests below it, which can be pulled by their digests too. Empty where only `index.json` was read.
+    #[serde(skip)]
+    pub children: BTreeSet<Digest>,
     /// The name below a registry's address.
     #[serde(skip)]
     pub served: String,
+}
+
+/// Reads that mark from an entry of `index.json`.
+pub fn superseded_tag(entry: &Descriptor) -> Option<Tag> {
+    entry.annotation(SUPERSEDED_TAG)?.parse().ok()
 }
 
 impl Summary {
@@ -42,13 +56,21 @@ impl Summary {
             alias_of: image.alias_of.as_ref().map(ToString::to_string),
             new_digest: image.has_new_digest,
             pull: None,
+            superseded_tag: image.superseded_tag.as_ref().map(|tag| tag.as_str().into()),
+            children: BTreeSet::new(),
             served: image.name.served(),
         }
     }
 
     pub(super) fn annotations(&self) -> Vec<(String, String)> {
-        let always = [(PLATFORMS.into(), self.platforms.join(",")), (SIZE.into(), self.size.to_string())];
-        always.into_iter().chain(self.kind.map(|own| (KIND.into(), own.word().into()))).collect()
+        let mut annotations = vec![(PLATFORMS.into(), self.platforms.join(",")), (SIZE.into(), self.size.to_string())];
+        if let Some(kind) = self.kind {
+            annotations.push((KIND.into(), kind.word().into()));
+        }
+        if let Some(tag) = &self.superseded_tag {
+            annotations.push((SUPERSEDED_TAG.into(), tag.clone()));
+        }
+        annotations
     }
 
     /// The named images of a payload's `index.json`.
@@ -65,10 +87,22 @@ impl Summary {
                 alias_of: annotation(index::ALIAS_OF).map(String::from),
                 new_digest: false,
                 pull: None,
+                superseded_tag: annotation(SUPERSEDED_TAG).map(String::from),
+                children: BTreeSet::new(),
                 served: name.served(),
             })
         };
         Ok(index::parse(bytes, Dialect::Ociseed)?.into_iter().filter_map(summary).collect())
+    }
+
+    pub fn is_superseded(&self) -> bool {
+        self.superseded_tag.is_some()
+    }
+
+    /// The name that it had before it was superseded.
+    pub fn superseded_name(&self) -> Option<String> {
+        let (repository, _) = self.name.split_once('@')?;
+        Some(format!("{repository}:{}", self.superseded_tag.as_ref()?))
     }
 
     pub fn runs_on(&self, node: &Platform) -> bool {

@@ -3,7 +3,7 @@
 use super::argument::{Fallback, STANDARD_INPUT};
 use super::listing::{GivenName, Root};
 use crate::events::Events;
-use crate::images::{Content, Image, Images, edit, legal};
+use crate::images::{Content, Image, Images, edit, legal, superseded_tag};
 use crate::problem::Problem;
 use anyhow::{Context, Result, bail};
 use ociseed_registry::digest::Digest;
@@ -176,6 +176,10 @@ impl Names<'_> {
                 .warning(format!("{origin} does not hold the manifest of {name}, so that image is served as {digest}"));
             name.reference = Reference::Digest(digest.clone());
         }
+        let superseded_tag = match name.reference {
+            Reference::Digest(_) => superseded_tag(&root.descriptor),
+            Reference::Tag(_) => None,
+        };
         // `edit::tidy` fills in the platforms, the kind and the size.
         let image = Image {
             name,
@@ -188,6 +192,7 @@ impl Names<'_> {
             kind: None,
             size: 0,
             has_new_digest: root.has_new_digest,
+            superseded_tag,
         };
         self.insert(image, origin)
     }

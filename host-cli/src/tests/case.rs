@@ -31,9 +31,17 @@ pub fn images(content: impl Into<Vec<u8>>) -> Images {
         kind: None,
         size: blob.size(),
         has_new_digest: false,
+        superseded_tag: None,
     };
     let mut images = Images { named: vec![image], ..Default::default() };
     images.content.blobs.insert(blob.digest.clone(), blob);
+    images
+}
+
+/// The same under another name.
+pub fn named(name: &str, content: &str) -> Images {
+    let mut images = images(content);
+    images.named[0].name = ImageName::literal(name).unwrap();
     images
 }
 

@@ -1,10 +1,10 @@
 //! What `add` and `rm` make of a seed's images and flags.
 
-use super::case::{images, running, seed, spec, two_nodes};
+use super::case::{named, running, seed, spec, two_nodes};
 use crate::cluster::model::{MirrorOptions, Options, Via};
 use crate::cluster::needs::removal;
 use crate::cluster::seed::changes;
-use crate::images::{Images, edit};
+use crate::images::{Images, Summary, edit, platform};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::ImageName;
 
@@ -12,24 +12,51 @@ use ociseed_registry::name::ImageName;
 fn set(entries: &[&str]) -> Images {
     let one = |entry: &&str| {
         let parts = Vec::from_iter(entry.split('='));
-        let mut own = images(parts[1]);
-        own.named[0].name = ImageName::literal(parts[0]).unwrap();
-        own.named[0].alias_of = parts.get(2).map(|name| ImageName::full(name).unwrap());
-        own
+        let mut images = named(parts[0], parts[1]);
+        images.named[0].alias_of = parts.get(2).map(|name| ImageName::full(name).unwrap());
+        images
     };
     entries.iter().map(one).fold(Images::default(), edit::merge)
 }
 
-#[test]
-fn a_moved_tag_takes_its_aliases_and_leaves_its_signature_only_while_that_is_needed() {
-    let signature = format!("a.io/app:sha256-{}.sig=signed", Digest::of(b"old").hex());
-    let old = ["a.io/app:1=old", "short:1=old=a.io/app:1", &signature];
-    let new = ["a.io/app:1=new", "short:1=new=a.io/app:1"];
-    let moved = edit::merge(set(&old), set(&new[..1]));
-    assert_eq!((moved.index(), moved.content.blobs.len()), (set(&new).index(), 1));
+fn names(images: &Images) -> Vec<String> {
+    let with_tag = |image: Summary| format!("{} {}", image.name, image.superseded_tag.unwrap_or_default());
+    images.summaries().into_iter().map(|image| with_tag(image).trim_end().to_owned()).collect()
+}
 
-    let kept = edit::merge(set(&[&old[..], &["a.io/app:0=old"]].concat()), set(&new[..1]));
-    assert_eq!(kept.index(), set(&[&new[..], &["a.io/app:0=old", &signature]].concat()).index());
+#[test]
+fn a_moved_tag_takes_its_aliases_and_leaves_the_old_image_with_its_signature() {
+    let digest = Digest::of(b"old");
+    let signature = format!("a.io/app:sha256-{}.sig", digest.hex());
+    let old = set(&["a.io/app:1=old", "short:1=old=a.io/app:1", &format!("{signature}=signed")]);
+    let moved = edit::merge(old.clone(), set(&["a.io/app:1=new"]));
+    let superseded = [format!("a.io/app@{digest} 1"), format!("short@{digest} 1")];
+    assert_eq!(names(&moved), ["a.io/app:1", &signature, &superseded[0], "short:1", &superseded[1]]);
+    assert_eq!(moved.named[3].descriptor.digest, Digest::of(b"new"));
+    assert_eq!(Summary::from_index(&moved.index()).unwrap(), moved.summaries());
+
+    let removed = removal::without(&moved, &[format!("a.io/app@{digest}")], 30050).unwrap();
+    assert_eq!(removed.index(), set(&["a.io/app:1=new", "short:1=new=a.io/app:1"]).index());
+
+    // An image that has a tag again, or still has another, is not superseded.
+    let moved_back = edit::merge(moved, set(&["a.io/app:1=old"]));
+    assert!(names(&moved_back).iter().all(|name| !name.contains(digest.as_str())));
+    let tagged_twice = edit::merge(set(&["a.io/app:0=old", "a.io/app:1=old"]), set(&["a.io/app:1=new"]));
+    assert_eq!(names(&tagged_twice), ["a.io/app:0", "a.io/app:1"]);
+}
+
+#[test]
+fn an_image_whose_tag_spells_a_digest_is_no_signature() {
+    let tagged = |content: &str| format!("a.io/app:sha256-{}", Digest::of(content.as_bytes()).hex());
+    let mut images = set(&[&format!("{}=self", tagged("self")), "a.io/app:1=other", "a.io/app:2=last"]);
+    let mut runnable = named(&tagged("other"), "runs");
+    runnable.content.platforms.insert(Digest::of(b"runs"), platform::parse("linux/amd64").unwrap());
+    images = edit::merge(images, runnable);
+
+    let left = removal::without(&images, &["a.io/app:1".into()], 30050).unwrap();
+    let mut expected = vec!["a.io/app:2".into(), tagged("self"), tagged("other")];
+    expected.sort();
+    assert_eq!(names(&left), expected);
 }
 
 #[test]

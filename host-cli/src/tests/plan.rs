@@ -291,6 +291,8 @@ fn each_node_loads_only_what_it_can_run() {
         size: 1,
         alias_of: None,
         new_digest: false,
+        superseded_tag: None,
+        children: Default::default(),
         pull: None,
         served: String::new(),
     };

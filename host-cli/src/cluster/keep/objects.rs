@@ -20,7 +20,7 @@ const CRITICAL: &str = "system-node-critical";
 /// The images of each pod on a node of `arch`.
 pub fn shares(images: &[Summary], arch: Arch) -> Vec<Vec<&Summary>> {
     let platform = Platform { os: "linux".into(), architecture: arch.name().into(), variant: None };
-    let runnable = Vec::from_iter(images.iter().filter(|image| image.runs_on(&platform)));
+    let runnable = Vec::from_iter(images.iter().filter(|image| image.runs_on(&platform) && !image.is_superseded()));
     runnable.chunks(IMAGES_IN_A_POD).map(Vec::from).collect()
 }
 

@@ -80,8 +80,9 @@ async fn pull(
     spec: SeedSpec,
     mirrored: &Mirrored,
 ) -> Result<Outcome> {
-    let (load, images) =
-        (inputs.options.load().cloned().unwrap_or_default(), mirror::with_pull_names(&inputs.content.images, &spec));
+    let load = inputs.options.load().cloned().unwrap_or_default();
+    let mut images = mirror::with_pull_names(&inputs.content.images, &spec);
+    images.retain(|image| !image.is_superseded());
     let mut nodes = plan::plan(inputs.facts.nodes.as_deref(), &load, &images, spec.is_pinned());
     for node in &mut nodes {
         mirrored.left_out.get(&node.name).into_iter().for_each(|why| node.give_up(&why.message));

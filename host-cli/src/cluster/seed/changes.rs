@@ -4,7 +4,7 @@ use crate::cluster::model::{Command, Medium, Via};
 use crate::cluster::model::{Inputs, Ledger, MirrorConfig, Request, SeedSpec};
 use crate::cluster::pods::short_hash;
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Its JSON form is public.
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -35,9 +35,11 @@ impl Changes {
 }
 
 pub fn changes(inputs: &Inputs, spec: &SeedSpec) -> Changes {
-    let new = BTreeMap::from_iter(inputs.content.images.iter().map(|image| (&image.name, &image.digest)));
+    let new: BTreeMap<_, _> = inputs.content.images.iter().map(|image| (&image.name, &image.digest)).collect();
+    let current = inputs.content.images.iter().filter(|image| !image.is_superseded());
+    let current_names: Vec<&String> = current.map(|image| &image.name).collect();
     let Some(old) = inputs.running.finished().map(|old| &old.spec) else {
-        return Changes { added: new.into_keys().cloned().collect(), ..Default::default() };
+        return Changes { added: current_names.into_iter().cloned().collect(), ..Default::default() };
     };
     let (before, after) = (settings(old, inputs.running.ledger.as_ref()), settings(spec, None));
     let all = BTreeMap::from_iter(before.iter().chain(&after));
@@ -54,10 +56,16 @@ pub fn changes(inputs: &Inputs, spec: &SeedSpec) -> Changes {
     };
     let has_moved =
         |name: &&&String| served.get(*name).copied().flatten().is_some_and(|old| new.get(*name) != Some(&old));
+    // A superseded image that gets a tag again loses only its name by digest.
+    let digests: BTreeSet<_> = new.values().collect();
+    let old_images = inputs.running.images.iter().flatten();
+    let retagged = old_images.filter(|image| image.is_superseded() && digests.contains(&&image.digest));
+    let retagged: BTreeSet<&String> = retagged.map(|image| &image.name).collect();
+    let is_removed = |name: &&String| !new.contains_key(name) && !retagged.contains(name);
     Changes {
-        added: new.keys().filter(|name| !served.contains_key(*name)).copied().cloned().collect(),
+        added: current_names.into_iter().filter(|name| !served.contains_key(name)).cloned().collect(),
         moved: new.keys().filter(has_moved).copied().cloned().collect(),
-        removed: served.keys().filter(|name| !new.contains_key(*name)).copied().cloned().collect(),
+        removed: served.keys().copied().filter(is_removed).cloned().collect(),
         may_have_moved: new.keys().any(|name| served.get(name) == Some(&None)),
         settings,
     }

@@ -123,13 +123,14 @@ fn generations(inputs: &Inputs) -> Vec<u64> {
     let (old, now) = (inputs.running.finished().map(|old| &old.spec), replicas::generation(inputs));
     let before = old.map(SeedSpec::generations).unwrap_or_default();
     let digests = BTreeMap::from_iter(inputs.running.images.iter().flatten().map(|image| (&image.name, &image.digest)));
-    let has_moved = |image: &Summary| digests.get(&image.name).is_some_and(|old| **old != image.digest);
-    inputs
-        .content
-        .images
-        .iter()
-        .map(|image| before.get(image.name.as_str()).copied().filter(|_| !has_moved(image)).unwrap_or(now))
-        .collect()
+    let generation = |image: &Summary| {
+        let has_moved = digests.get(&image.name).is_some_and(|old| **old != image.digest);
+        let known = before.get(image.name.as_str()).filter(|_| !has_moved);
+        // An image that has just been superseded is as old as its tag was.
+        let of_its_tag = || before.get(image.superseded_name()?.as_str());
+        known.or_else(of_its_tag).copied().unwrap_or(now)
+    };
+    inputs.content.images.iter().map(generation).collect()
 }
 
 /// What `load --keep` has asked for stays until `down`.

@@ -76,6 +76,8 @@ mod tests {
             size: 0,
             alias_of: None,
             new_digest: false,
+            superseded_tag: None,
+            children: Default::default(),
             pull: None,
             served: String::new(),
         };
