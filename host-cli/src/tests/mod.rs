@@ -4,6 +4,7 @@ mod case;
 mod changes;
 mod layers;
 mod mishaps;
+mod needs;
 mod objects;
 mod plan;
 mod replicas;

@@ -49,6 +49,8 @@ pub struct Api {
 pub struct Filter {
     pub labels: String,
     pub fields: String,
+    /// How many objects one request asks for, where the usual number would take too much memory.
+    pub page_size: Option<u32>,
 }
 
 impl Filter {
@@ -228,7 +230,7 @@ impl Api {
             metadata: ListMeta,
         }
         let given = |selector: &str| (!selector.is_empty()).then(|| selector.to_owned());
-        let mut parameters = ListParams::default().limit(500);
+        let mut parameters = ListParams::default().limit(filter.page_size.unwrap_or(500));
         (parameters.label_selector, parameters.field_selector) = (given(&filter.labels), given(&filter.fields));
         let (mut all, mut restarts) = (Vec::new(), 0..3);
         loop {

@@ -1,6 +1,7 @@
 //! What in the cluster needs a seed's images, and so which of them `rm`, `prune` and `down` may take.
 
 mod helm;
+mod pods;
 pub mod removal;
 mod search;
 mod users;

@@ -1,33 +1,45 @@
-//! Searches the cluster for the images that its workloads, their history, custom resources and Helm's releases name.
+//! Searches the cluster for the images that its pods, workloads and their history, custom resources, ConfigMaps,
+//! webhooks and Helm's releases name.
 
 use super::helm;
+use super::pods::PodImages;
 use super::users::{Needs, User};
-use crate::cluster::api::{Api, ApiError, Filter, collection};
+use crate::cluster::api::{Api, ApiError, Cause, Filter, collection};
 use crate::cluster::k8s::{Kind, Metadata};
-use crate::cluster::model::Seed;
+use crate::cluster::model::{MANAGED_BY, OCISEED, Seed};
 use crate::manifests::{self, ChartUse};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::core::{ApiResource, Resource};
+use kube::core::{ApiResource, GroupVersionKind, Resource};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 const LISTS_AT_ONCE: usize = 12;
 const WITH_HISTORY: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
+/// One may hold 1 MiB.
+const CONFIG_MAPS_IN_A_PAGE: u32 = 50;
+const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
+/// What can put an image into a pod: each version, kind and plural. A cluster serves only some of them.
+const MUTATORS: [(&str, &str, &str); 3] = [
+    ("v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
+    ("v1", "MutatingAdmissionPolicy", "mutatingadmissionpolicies"),
+    ("v1beta1", "MutatingAdmissionPolicy", "mutatingadmissionpolicies"),
+];
 
 fn all<K: Resource<DynamicType = ()>>(labels: &str) -> (ApiResource, Filter) {
     (ApiResource::erase::<K>(&()), Filter::labels(labels))
 }
 
 fn built_in() -> Vec<(ApiResource, Filter)> {
-    // The other pods are those of a workload that is listed itself.
-    let mut lone_pods = all::<core::Pod>("!pod-template-hash,!controller-revision-hash,!batch.kubernetes.io/job-name");
-    lone_pods.1.fields = "status.phase!=Succeeded,status.phase!=Failed".into();
-    vec![
+    // A seed's record names all its images, and its chunks are large.
+    let mut config_maps = all::<core::ConfigMap>(&format!("{MANAGED_BY}!={OCISEED}"));
+    config_maps.1.page_size = Some(CONFIG_MAPS_IN_A_PAGE);
+    let mut lists = vec![
         all::<apps::Deployment>(""),
         all::<apps::StatefulSet>(""),
         all::<apps::DaemonSet>(""),
@@ -36,41 +48,85 @@ fn built_in() -> Vec<(ApiResource, Filter)> {
         all::<batch::CronJob>(""),
         all::<batch::Job>(""),
         all::<core::ReplicationController>(""),
-        lone_pods,
         all::<core::Secret>("owner=helm"),
-        all::<core::ConfigMap>("owner=helm"),
-    ]
+        config_maps,
+    ];
+    for (version, kind, plural) in MUTATORS {
+        let kind = GroupVersionKind::gvk(ADMISSION_GROUP, version, kind);
+        lists.push((ApiResource::from_gvk_with_plural(&kind, plural), Filter::default()));
+    }
+    lists
 }
 
 /// In every namespace, or in the seed's where that is all that we may see. It leaves out the seed's own objects.
 pub async fn search(api: &Api, seed: &Seed) -> Needs {
-    let (custom, mut unknown) = match custom_resources(api).await {
-        Ok(all) => (all, Vec::new()),
-        Err(_) => (Vec::new(), vec!["custom resources".into()]),
+    let pod_images = RefCell::new(PodImages::default());
+    let pods = Kind::Pod.resource();
+    let not_ended = Filter::fields("status.phase!=Succeeded,status.phase!=Failed");
+    let take_in = |metadata: ObjectMeta, pod: Value| {
+        pod_images.borrow_mut().take_in(&metadata, &pod);
+        None
     };
-    let kinds = built_in().into_iter().chain(custom.into_iter().map(|resource| (resource, Filter::default())));
-    let lists = stream::iter(kinds).map(async |(resource, filter)| {
-        let list = async |namespace| {
-            api.list_map(&collection(&resource, namespace), &filter, |object| user(&resource, object, seed)).await
-        };
-        match list(None).await {
-            Ok(found) => found,
-            Err(_) => list(Some(&seed.namespace))
-                .await
-                .unwrap_or_default()
-                .into_iter()
-                .chain([Err(resource.plural.clone())])
-                .collect(),
-        }
-    });
+    let (of_pods, of_others) = tokio::join!(list(api, seed, &pods, &not_ended, take_in), other_users(api, seed));
+
     let mut found = Vec::new();
-    for outcome in lists.buffered(LISTS_AT_ONCE).concat().await {
+    let mut unknown = Vec::new();
+    for outcome in of_others.into_iter().chain(of_pods) {
         match outcome {
             Ok(user) => found.push(user),
-            Err(what) => unknown.push(what),
+            Err(what) if !unknown.contains(&what) => unknown.push(what),
+            Err(_) => {}
         }
     }
-    Needs::new(found, unknown)
+    Needs::new(&found, pod_images.into_inner(), unknown)
+}
+
+/// A user, or the name of what could not be listed or read.
+type Found = Result<User, String>;
+
+async fn other_users(api: &Api, seed: &Seed) -> Vec<Found> {
+    let mut found = Vec::new();
+    let mut kinds = built_in();
+    match custom_resources(api).await {
+        Ok(all) => kinds.extend(all.into_iter().map(|resource| (resource, Filter::default()))),
+        Err(_) => found.push(Err("custom resources".into())),
+    }
+    let lists = stream::iter(kinds).map(async |(resource, filter)| {
+        list(api, seed, &resource, &filter, |metadata, object| user(&resource, &metadata, object)).await
+    });
+    found.extend(lists.buffered(LISTS_AT_ONCE).concat().await);
+    found
+}
+
+/// Gives what `read` makes of each object that is not the seed's own, and is not being deleted.
+async fn list(
+    api: &Api,
+    seed: &Seed,
+    resource: &ApiResource,
+    filter: &Filter,
+    read: impl Fn(ObjectMeta, Value) -> Option<Found>,
+) -> Vec<Found> {
+    let reduce = |mut object: Value| {
+        let mut metadata = object.as_object_mut()?.remove("metadata")?;
+        // They are often the larger part of an object.
+        metadata.as_object_mut()?.remove("managedFields");
+        let metadata = ObjectMeta::deserialize(metadata).ok()?;
+        let is_the_seeds = metadata.namespace.as_ref() == Some(&seed.namespace) && seed.owns(&metadata);
+        if is_the_seeds || metadata.deletion_timestamp.is_some() {
+            return None;
+        }
+        read(metadata, object)
+    };
+    match api.list_map(&collection(resource, None), filter, &reduce).await {
+        Ok(found) => found,
+        Err(error) if error.cause == Cause::NotFound && resource.group == ADMISSION_GROUP => Vec::new(),
+        Err(_) => {
+            let in_namespace = collection(resource, Some(&seed.namespace));
+            let mut found = api.list_map(&in_namespace, filter, &reduce).await.unwrap_or_default();
+            found.push(Err(resource.plural.clone()));
+            found
+        }
+    }
 }
 
 /// Only their own groups are discovered, since another, such as that of the metrics, may well be down.
@@ -91,31 +147,31 @@ async fn custom_resources(api: &Api) -> Result<Vec<ApiResource>, ApiError> {
         .collect())
 }
 
-/// The error names an object that cannot be read.
-fn user(resource: &ApiResource, mut object: Value, seed: &Seed) -> Option<Result<User, String>> {
-    let metadata = ObjectMeta::deserialize(object.as_object_mut()?.remove("metadata")?).ok()?;
-    let is_own = metadata.namespace.as_ref() == Some(&seed.namespace) && seed.owns(&metadata);
-    if is_own || metadata.deletion_timestamp.is_some() {
+fn user(resource: &ApiResource, metadata: &ObjectMeta, mut object: Value) -> Option<Found> {
+    let place = metadata.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
+    let is_secret = *resource == Kind::Secret.resource();
+    let is_config_map = *resource == Kind::ConfigMap.resource();
+    if is_secret || (is_config_map && metadata.label("owner") == Some("helm")) {
+        let text = object["data"]["release"].as_str()?;
+        let stored = if is_secret { BASE64_STANDARD.decode(text).ok()? } else { text.into() };
+        let name = format!("Helm release {place}{}, revision {}", metadata.label("name")?, metadata.label("version")?);
+        let Some((images, charts)) = helm::named_in(&stored) else { return Some(Err(name)) };
+        return Some(Ok(User { name, owner: None, images, charts }));
+    }
+
+    object["kind"] = resource.kind.as_str().into();
+    object["status"] = Value::Null;
+    object["binaryData"] = Value::Null;
+    // A webhook's object has no field for an image, so its author may use an annotation.
+    if resource.group == ADMISSION_GROUP {
+        object["metadata"] = json!({"annotations": metadata.annotations});
+    }
+    let name = format!("{} {place}{}", resource.kind, metadata.name());
+    let Some(images) = manifests::possible_images(&object.to_string()) else { return Some(Err(name)) };
+    if is_config_map && images.is_empty() {
         return None;
     }
-    let place = metadata.namespace.as_ref().map(|own| format!("{own}/")).unwrap_or_default();
-    let (name, named) = if [Kind::Secret, Kind::ConfigMap].iter().any(|kind| kind.resource() == *resource) {
-        let text = object["data"]["release"].as_str()?;
-        let stored = if resource.kind == "Secret" { BASE64_STANDARD.decode(text).ok()? } else { text.into() };
-        (
-            format!("Helm release {place}{}, revision {}", metadata.label("name")?, metadata.label("version")?),
-            helm::named_in(&stored),
-        )
-    } else {
-        (object["status"], object["kind"]) = (Value::Null, resource.kind.as_str().into());
-        (
-            format!("{} {place}{}", resource.kind, metadata.name()),
-            manifests::possible_images(&object.to_string()).map(|images| (images, ChartUse::all_of(&object))),
-        )
-    };
-    let owner = metadata
-        .owner()
-        .filter(|(kind, _)| WITH_HISTORY.contains(kind))
-        .map(|(kind, name)| format!("{kind} {place}{name}"));
-    Some(named.ok_or(name.clone()).map(|(images, charts)| User { name, owner, images, charts }))
+    let owner = metadata.owner().filter(|(kind, _)| WITH_HISTORY.contains(kind));
+    let owner = owner.map(|(kind, name)| format!("{kind} {place}{name}"));
+    Some(Ok(User { name, owner, images, charts: ChartUse::all_of(&object) }))
 }

@@ -1,11 +1,14 @@
 //! The objects that name images.
 
+use super::pods::{Holder, PodImages};
 use crate::images::Summary;
 use crate::manifests::ChartUse;
 use crate::problem::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 
 const SHOWN: usize = 20;
+/// The makers of pods that the search lists, so that one which is not found has been deleted.
+const LISTED_CONTROLLERS: [&str; 5] = ["ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController"];
 
 pub struct User {
     /// Such as `Deployment shop/web`.
@@ -27,25 +30,29 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn new(found: Vec<User>, unknown: Vec<String>) -> Self {
-        let (by_name, mut users) =
-            (BTreeMap::from_iter(found.iter().map(|own| (&own.name, &own.images))), BTreeMap::<_, BTreeSet<_>>::new());
-        for User { name, owner, images, .. } in &found {
+    pub fn new(found: &[User], pods: PodImages, unknown: Vec<String>) -> Self {
+        let by_name: BTreeMap<&String, &User> = found.iter().map(|user| (&user.name, user)).collect();
+        let mut needs = Self { unknown, ..Self::default() };
+        for User { name, owner, images, charts } in found {
             for image in images {
                 let user = match owner.as_ref().map(|owner| (owner, by_name.get(owner))) {
                     None => name.clone(),
-                    Some((owner, Some(current))) if !current.contains(image) => {
+                    Some((owner, Some(current))) if !current.images.contains(image) => {
                         format!("{owner} (an earlier revision)")
                     }
                     // The owner stands for it, or has been deleted and takes it along.
                     Some(_) => continue,
                 };
-                users.entry(image.clone()).or_default().insert(user);
+                needs.users.entry(image.clone()).or_default().insert(user);
             }
+            needs.charts.extend(charts.iter().map(|chart| (chart.clone(), name.clone())));
         }
-        let charts =
-            found.iter().flat_map(|own| own.charts.iter().map(|chart| (chart.clone(), own.name.clone()))).collect();
-        Self { users, charts, unknown }
+        for (image, holders) in pods.0 {
+            let users = holders.into_iter().filter_map(|holder| user_of_pods(holder, &by_name));
+            needs.users.entry(image).or_default().extend(users);
+        }
+        needs.users.retain(|_, users| !users.is_empty());
+        needs
     }
 
     /// The releases and source objects that name `held` as their chart.
@@ -82,5 +89,18 @@ impl Needs {
                 self.unknown.join(", ")
             )])
             .hint("the role ociseed-workloads in docs/rbac/ allows that")
+    }
+}
+
+/// The workload that the user knows these pods by. `None` if that has been deleted, and takes them along.
+fn user_of_pods(holder: Holder, workloads: &BTreeMap<&String, &User>) -> Option<String> {
+    match holder {
+        Holder::More => Some("more pods".into()),
+        Holder::Pod(name) => Some(name),
+        Holder::Controller { kind, name } if !LISTED_CONTROLLERS.contains(&kind.as_str()) => Some(name),
+        Holder::Controller { name, .. } => match &workloads.get(&name)?.owner {
+            Some(owner) => workloads.contains_key(owner).then(|| owner.clone()),
+            None => Some(name),
+        },
     }
 }

@@ -1,7 +1,7 @@
 //! What the controllers and the scheduler of the scripted cluster do with a seed's objects.
 
 use super::kubelets::{Nodes, REVISION, claims_of};
-use super::store::{Store, is_ready, is_terminating, text};
+use super::store::{OVER_QUOTA, Store, is_ready, is_terminating, text};
 use ociseed_registry::digest::Digest;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -26,12 +26,12 @@ pub fn add_nodes(store: &mut Store, count: usize) {
 
 pub fn reconcile(store: &mut Store, nodes: &Nodes) {
     bind(store);
-    let mut unwanted = store.all("pods");
+    let mut unwanted = store.seed_pods();
     unwanted.retain(|pod| pod["metadata"]["ownerReferences"].is_array() && !is_terminating(pod));
     for (resource, kind) in
         [("deployments", "ReplicaSet"), ("daemonsets", "DaemonSet"), ("statefulsets", "StatefulSet")]
     {
-        for workload in store.all(resource) {
+        for workload in store.in_the_seeds_namespace(resource) {
             let is_its = |pod: &mut Arc<Value>| {
                 text(pod, "metadata ownerReferences 0 uid") == text(&workload, "metadata uid")
                     && text(pod, REVISION) == text(&workload["spec"]["template"], REVISION)
@@ -45,7 +45,7 @@ pub fn reconcile(store: &mut Store, nodes: &Nodes) {
         }
     }
     unwanted.iter().for_each(|pod| store.terminate("pods", pod));
-    for pod in store.all("pods") {
+    for pod in store.seed_pods() {
         match text(&pod, "spec nodeName") {
             "" if !is_terminating(&pod) => follow_the_claims(store, nodes, &pod),
             node if store.get("nodes", "", node).is_none() => store.remove("pods", &pod),
@@ -61,6 +61,19 @@ fn new_pod(workload: &Value, kind: &str, suffix: impl std::fmt::Display) -> Valu
     pod["metadata"]["ownerReferences"] =
         json!([{"apiVersion": "apps/v1", "kind": kind, "name": own["name"], "uid": own["uid"]}]);
     pod
+}
+
+/// A controller that the quota refuses says so in an event.
+fn create(store: &mut Store, workload: &Value, pod: Value) {
+    let name = text(workload, "metadata name");
+    let event = json!({"metadata": {"name": name, "namespace": "site"}, "involvedObject": {"name": name},
+        "type": "Warning", "reason": "FailedCreate", "message": OVER_QUOTA});
+    if store.is_quota_used_up() {
+        store.put("events", event);
+    } else {
+        store.remove("events", &event);
+        store.put("pods", pod);
+    }
 }
 
 /// For a Deployment or a DaemonSet. Gives the pods that are to go.
@@ -98,7 +111,7 @@ fn keep_count(
     for node in places.into_iter().take(count - own.len()) {
         let mut pod = new_pod(workload, kind, store.history.len());
         pod["spec"]["nodeName"] = node.into();
-        store.put("pods", pod);
+        create(store, workload, pod);
     }
     surplus
 }
@@ -136,7 +149,7 @@ fn keep_ordinals(store: &mut Store, set: &Value, mut own: Vec<Arc<Value>>) -> Ve
         }
         pod["metadata"]["labels"]["controller-revision-hash"] = hash.as_str().into();
         if !is_blocked {
-            store.put("pods", pod);
+            create(store, set, pod);
         }
     }
     let may_roll = kept.len() as u64 == count && kept.iter().all(|pod| is_ready(pod));

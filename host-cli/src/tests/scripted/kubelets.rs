@@ -28,6 +28,10 @@ pub struct Nodes {
 #[derive(Clone, Default)]
 pub struct Volume {
     pub blobs: BTreeMap<Digest, u64>,
+    /// Those of `blobs` whose bytes have changed with no sign on the file. Only hashing them tells.
+    pub rotten: BTreeSet<Digest>,
+    /// Intact files that the replica cannot open for now. They are not among `blobs`.
+    pub unreadable: BTreeMap<Digest, u64>,
     pub index: Option<Vec<u8>>,
     pub staged: Option<Vec<u8>>,
     pub generation: u64,
@@ -57,13 +61,39 @@ impl Volume {
         lines.chain(self.blobs.keys().any(is_left_over).then(|| "leftovers\n".into())).collect()
     }
 
+    /// Hashes every blob, and drops the damaged ones.
+    pub fn check(&mut self) {
+        for digest in std::mem::take(&mut self.rotten) {
+            self.blobs.remove(&digest);
+        }
+    }
+
+    /// What another replica gets that copies from this one. It verifies each blob, and so refuses a rotten one.
+    pub fn good_blobs(&self) -> BTreeMap<Digest, u64> {
+        let mut good = self.blobs.clone();
+        good.retain(|digest, _| !self.rotten.contains(digest));
+        good
+    }
+
+    pub fn has_intact(&self, digest: &Digest) -> bool {
+        self.good_blobs().contains_key(digest) || self.unreadable.contains_key(digest)
+    }
+
     pub fn serve(&mut self, index: Vec<u8>, generation: u64) {
-        self.blobs.retain(|digest, _| String::from_utf8_lossy(&index).contains(digest.as_str()));
+        let is_needed = |digest: &Digest| String::from_utf8_lossy(&index).contains(digest.as_str());
+        self.blobs.retain(|digest, _| is_needed(digest));
+        self.unreadable.retain(|digest, _| is_needed(digest));
+        self.rotten.retain(is_needed);
         (self.index, self.staged, self.generation) = (Some(index), None, generation);
     }
 }
 
 impl Nodes {
+    /// The volumes that outlast their pods.
+    pub fn folders_mut(&mut self) -> impl Iterator<Item = &mut Volume> {
+        self.volumes.iter_mut().filter(|(key, _)| key.starts_with("node")).map(|(_, volume)| volume)
+    }
+
     pub fn index_of(&self, pod: &Value) -> Option<Vec<u8>> {
         self.volumes.get(volume_key(pod))?.index.clone()
     }
@@ -88,13 +118,13 @@ fn volume<'a>(pod: &'a Value, name: &str) -> Option<&'a Value> {
 }
 
 pub fn reconcile(store: &mut Store, nodes: &mut Nodes) {
-    for pod in store.all("pods").into_iter().filter(|pod| !text(pod, "spec nodeName").is_empty()) {
+    for pod in store.seed_pods().into_iter().filter(|pod| !text(pod, "spec nodeName").is_empty()) {
         match nodes.is_alive(&pod) {
             true if is_terminating(&pod) || pod["status"]["phase"] != "Running" => run(store, nodes, &pod),
             _ => {}
         }
     }
-    for pod in store.all("pods").into_iter().filter(|pod| pod["status"]["phase"] == "Running" && !is_terminating(pod)) {
+    for pod in store.seed_pods().into_iter().filter(|pod| pod["status"]["phase"] == "Running" && !is_terminating(pod)) {
         if nodes.is_alive(&pod) {
             follow(store, nodes, &pod);
         }
@@ -135,7 +165,7 @@ fn follow(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
                 .filter(|_| is_told)
                 .filter_map(|peer| nodes.volumes.get(volume_key(&peer)));
             let found =
-                [own].into_iter().chain(peers).find_map(|volume| Some((volume.find(digest)?, volume.blobs.clone())));
+                [own].into_iter().chain(peers).find_map(|volume| Some((volume.find(digest)?, volume.good_blobs())));
             let take = |(index, blobs)| {
                 let own = nodes.volumes.get_mut(key).unwrap();
                 own.blobs.extend::<BTreeMap<_, _>>(blobs);
@@ -149,7 +179,7 @@ fn follow(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
     for digest in lacking {
         let found = endpoints(store, nodes)
             .iter()
-            .find_map(|peer| nodes.volumes.get(volume_key(peer))?.blobs.get(&digest).copied());
+            .find_map(|peer| nodes.volumes.get(volume_key(peer))?.good_blobs().get(&digest).copied());
         nodes.volumes.get_mut(key).unwrap().blobs.extend(found.map(|size| (digest, size)));
     }
     if is_full != is_ready(pod) {

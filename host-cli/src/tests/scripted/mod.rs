@@ -11,6 +11,7 @@ pub use store::Store;
 
 use crate::cluster::api::Api;
 use crate::events::Events;
+use serde_json::json;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -118,6 +119,22 @@ impl Cluster {
         let store = &mut self.state().store;
         let object = store.all(resource).into_iter().find(|own| own["metadata"]["name"] == name).unwrap();
         store.remove(resource, &object);
+    }
+
+    /// Makes a Deployment in the namespace `shop`, with a pod to which a webhook has added `sidecar`.
+    pub fn inject_sidecar(&self, name: &str, sidecar: serde_json::Value) {
+        let app = json!({"name": "app", "image": "127.0.0.1:30050/a.io/app:1"});
+        let owned_by =
+            |kind: &str, name: &str| json!([{"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "1"}]);
+        let spec = json!({"template": {"spec": {"containers": [app]}}});
+        let set = format!("{name}-5d4f");
+        let store = &mut self.state().store;
+        store.put("deployments", json!({"metadata": {"name": name, "namespace": "shop"}, "spec": spec}));
+        let metadata = json!({"name": set, "namespace": "shop", "ownerReferences": owned_by("Deployment", name)});
+        store.put("replicasets", json!({"metadata": metadata, "spec": spec}));
+        let metadata = json!({"name": format!("{set}-x"), "namespace": "shop", "labels": {"pod-template-hash": "5d4f"},
+            "ownerReferences": owned_by("ReplicaSet", &set)});
+        store.put("pods", json!({"metadata": metadata, "spec": {"containers": [app, sidecar]}}));
     }
 
     fn judge(&self, verb: &str, resource: &str, name: &str) -> Verdict {

@@ -1,6 +1,6 @@
 //! As much of the Kubernetes API as a run uses.
 
-use super::store::{Store, text};
+use super::store::{OVER_QUOTA, Store, text};
 use super::{Cluster, Verdict};
 use crate::cluster::k8s::selector::Selector;
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -105,6 +105,7 @@ fn act(store: &mut Store, verb: &str, target: &Target, mut object: Value) -> (u1
             (200, format!(r#"{{"metadata": {{"resourceVersion": "{}"}}, "items": [{items}]}}"#, store.history.len()))
         }
         ("POST" | "dryRun", Some(_)) => status(409),
+        ("POST", None) if resource == "pods" && store.is_quota_used_up() => refusal(403, OVER_QUOTA),
         ("dryRun", None) => (201, object.to_string()),
         ("POST" | "apply", None) => (201, store.put(resource, object).to_string()),
         ("PUT" | "PATCH", Some(live))
@@ -184,10 +185,12 @@ impl Target {
 }
 
 fn status(code: u16) -> (u16, String) {
-    (
-        code,
-        json!({"kind": "Status", "status": "Failure", "code": code, "reason": "Scripted", "message": format!("scripted {code}")}).to_string(),
-    )
+    refusal(code, &format!("scripted {code}"))
+}
+
+fn refusal(code: u16, message: &str) -> (u16, String) {
+    let status = json!({"kind": "Status", "status": "Failure", "code": code, "reason": "Scripted", "message": message});
+    (code, status.to_string())
 }
 
 fn respond((code, body): (u16, String)) -> Response {

@@ -14,7 +14,11 @@ pub struct Store {
     changes: watch::Sender<()>,
     /// The last byte of the address that the next Service gets.
     pub service_number: u8,
+    /// How many pods the seed's namespace may have.
+    pub pod_quota: Option<usize>,
 }
+
+pub const OVER_QUOTA: &str = "pods is forbidden: exceeded quota: pods";
 
 /// `path` has keys and indexes, with spaces between them.
 pub fn text<'a>(object: &'a Value, path: &str) -> &'a str {
@@ -42,6 +46,31 @@ impl Store {
 
     pub fn all(&self, resource: &str) -> Vec<Arc<Value>> {
         self.objects.iter().filter(|((own, ..), _)| own == resource).map(|(_, object)| object.clone()).collect()
+    }
+
+    /// No controller looks at any other object, which is only there to be listed.
+    pub fn in_the_seeds_namespace(&self, resource: &str) -> Vec<Arc<Value>> {
+        let mut objects = self.all(resource);
+        objects.retain(|object| text(object, "metadata namespace") == "site");
+        objects
+    }
+
+    pub fn seed_pods(&self) -> Vec<Arc<Value>> {
+        self.in_the_seeds_namespace("pods")
+    }
+
+    pub fn set_pod_quota(&mut self, pods: Option<usize>) {
+        self.pod_quota = pods;
+        let quota = json!({"metadata": {"name": "pods", "namespace": "site"}});
+        if pods.is_some() {
+            self.put("resourcequotas", quota);
+        } else {
+            self.remove("resourcequotas", &quota);
+        }
+    }
+
+    pub fn is_quota_used_up(&self) -> bool {
+        self.pod_quota.is_some_and(|quota| self.seed_pods().len() >= quota)
     }
 
     pub fn put(&mut self, resource: &str, mut object: Value) -> Arc<Value> {
@@ -76,8 +105,10 @@ impl Store {
 
     /// All that a run may have made, as `RESOURCE/NAME` with what it states. A pod stands as its component and node.
     pub fn contents(&self) -> BTreeMap<String, Value> {
-        let made =
-            self.objects.iter().filter(|((resource, ..), _)| !["nodes", "namespaces"].contains(&resource.as_str()));
+        let made = self
+            .objects
+            .iter()
+            .filter(|((resource, ..), _)| !["nodes", "namespaces", "events"].contains(&resource.as_str()));
         let entry = |((resource, _, name), object): (&(String, String, String), &Arc<Value>)| {
             if resource == "pods" {
                 let name = format!(

@@ -35,6 +35,7 @@ impl Cluster {
         let command = match last.take() {
             Some(Command::Blob { digest, size, .. }) => {
                 let volume = nodes.volumes.get_mut(key)?;
+                volume.rotten.remove(&digest);
                 volume.blobs.insert(digest, size);
                 volume.staged = Some(frame).filter(|own| own.starts_with(b"{")).or(volume.staged.take());
                 return None;
@@ -54,7 +55,7 @@ impl Cluster {
                 };
                 let Some(found) = peer.find(index) else { return Some(absent()) };
                 peer.feeds += 1;
-                let (blobs, own) = (peer.blobs.clone(), nodes.volumes.get_mut(key)?);
+                let (blobs, own) = (peer.good_blobs(), nodes.volumes.get_mut(key)?);
                 own.blobs.extend(blobs);
                 let reply = verdict(own, &found);
                 own.staged = Some(found);
@@ -66,7 +67,11 @@ impl Cluster {
                 volume.serve(volume.find(&index).expect("it was told to serve what it lacks"), generation);
                 Some(Reply::Done)
             }
-            Command::Check => Some(verdict(own, own.index.as_deref().unwrap_or_default())),
+            Command::Check => {
+                let volume = nodes.volumes.get_mut(key)?;
+                volume.check();
+                Some(verdict(volume, volume.index.as_deref().unwrap_or_default()))
+            }
             Command::Reserve(_) => None,
             blob => last.replace(blob).and(None),
         }

@@ -1,26 +1,20 @@
-//! Seeded random sequences of commands, kills, damage and kubectl's own verbs, in the scripted cluster.
+//! Whatever has happened, `status` calls a seed healthy just when `repair` has nothing to do, and its advice works.
 
-use super::case::{images, seed};
-use super::run::{Flags, LABELLED, MIRRORED, NODE_PORT, PLAIN, Run, STREAM, contents, is_change};
-use super::scripted::{Cluster, Nodes, Store, Verdict};
+use super::accidents::{Accident, accident};
+use super::{State, after, for_random_sequences, killed_at, three_empty_nodes};
 use crate::cluster::seed::inspect;
 use crate::cluster::survey;
 use crate::images::{Images, edit};
+use crate::tests::case::{images, seed};
+use crate::tests::run::{Flags, LABELLED, MIRRORED, NODE_PORT, PLAIN, Run, STREAM, contents};
+use crate::tests::scripted::Cluster;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::ImageName;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-use serde_json::json;
 use std::collections::BTreeSet;
-use std::time::Duration;
-use tokio::sync::watch;
 
 /// A seed has some of this many images, each for one bit of a number.
 const IMAGES: u8 = 3;
-const DELETABLE: [&str; 7] =
-    ["statefulsets", "deployments", "daemonsets", "services", "secrets", "serviceaccounts", "poddisruptionbudgets"];
-
-type State = (Store, Nodes);
 
 #[derive(Clone, Copy, Debug)]
 enum Job {
@@ -38,12 +32,7 @@ enum Step {
     Kill(Job, usize),
     /// An image's blob, on one replica or on all.
     Damage(u8, Option<usize>),
-    DeleteOne(&'static str),
-    DeleteTheRecord,
-    DeleteAllPods,
-    Scale(u32),
-    /// Its disk goes with it, and an empty node joins.
-    ReplaceNode(usize),
+    Accident(Accident),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -52,11 +41,7 @@ fn step() -> impl Strategy<Value = Step> {
         2 => job().prop_map(Step::Run),
         4 => (job(), 0..40usize).prop_map(|(job, at)| Step::Kill(job, at)),
         3 => (0..IMAGES, prop::option::of(0..2usize)).prop_map(|(image, replica)| Step::Damage(image, replica)),
-        2 => prop::sample::select(&DELETABLE[..]).prop_map(Step::DeleteOne),
-        1 => Just(Step::DeleteTheRecord),
-        1 => Just(Step::DeleteAllPods),
-        1 => (0..2u32).prop_map(Step::Scale),
-        1 => (0..3usize).prop_map(Step::ReplaceNode),
+        7 => accident().prop_map(Step::Accident),
     ]
 }
 
@@ -71,19 +56,6 @@ fn chosen(bits: u8) -> Images {
         own
     };
     (0..IMAGES).filter(|image| bits >> image & 1 == 1).map(one).fold(Images::default(), edit::merge)
-}
-
-/// Does `work` on a copy of `state`, and gives the copy once it has come to rest.
-fn after<T>(state: &State, work: impl AsyncFnOnce(&Cluster) -> T) -> (State, T) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
-        let cluster = Cluster::start_from(state.clone());
-        let outcome = work(&cluster).await;
-        cluster.set_rule(|_, _| Verdict::Pass);
-        cluster.state().store.touch();
-        tokio::time::sleep(Duration::from_secs(5)).await;
-        (cluster.snapshot(), outcome)
-    })
 }
 
 /// Gives what it said, if it has failed.
@@ -103,24 +75,9 @@ async fn perform(cluster: &Cluster, job: Job, bits: u8) -> Result<(), String> {
 }
 
 async fn take(cluster: &Cluster, step: Step, bits: u8) {
-    let all = |resource| cluster.state().store.all(resource);
-    let remove = |resource, object: &_| cluster.state().store.remove(resource, object);
     match step {
         Step::Run(job) => drop(perform(cluster, job, bits).await),
-        Step::Kill(job, at) => {
-            let ((kill, mut killed), mut changes) = (watch::channel(()), 0..);
-            cluster.set_rule(move |call, _| {
-                if (is_change(call) || call.resource == "exec") && changes.next() == Some(at) {
-                    kill.send_replace(());
-                }
-                Verdict::Pass
-            });
-            tokio::select! {
-                biased;
-                _ = killed.changed() => {}
-                _ = perform(cluster, job, bits) => {}
-            }
-        }
+        Step::Kill(job, at) => drop(killed_at(cluster, at, perform(cluster, job, bits)).await),
         Step::Damage(image, replica) => {
             let state = &mut *cluster.state();
             let folders = state.nodes.volumes.iter_mut().filter(|(key, _)| key.starts_with("node"));
@@ -128,34 +85,7 @@ async fn take(cluster: &Cluster, step: Step, bits: u8) {
                 volume.blobs.remove(&blob_of(image));
             }
         }
-        Step::DeleteOne(resource) => all(resource).iter().take(1).for_each(|own| remove(resource, own)),
-        Step::DeleteTheRecord => all("configmaps")
-            .iter()
-            .filter(|own| own["metadata"]["name"] == "seed-record")
-            .for_each(|own| remove("configmaps", own)),
-        Step::DeleteAllPods => all("pods").iter().for_each(|own| remove("pods", own)),
-        Step::Scale(count) => {
-            for (resource, own) in ["statefulsets", "deployments"]
-                .into_iter()
-                .flat_map(|kind| all(kind).into_iter().map(move |own| (kind, own)))
-            {
-                cluster.state().store.edit(resource, &own, |own| own["spec"]["replicas"] = count.into());
-            }
-        }
-        Step::ReplaceNode(number) => {
-            let mut node = (*all("nodes")[number]).clone();
-            remove("nodes", &node);
-            all("pods")
-                .iter()
-                .filter(|pod| pod["spec"]["nodeName"] == node["metadata"]["name"])
-                .for_each(|pod| remove("pods", pod));
-            let (old, state) = (node["metadata"]["name"].as_str().unwrap().to_owned(), &mut *cluster.state());
-            state.nodes.volumes.remove(&old);
-            state.nodes.mirrored.remove(&old);
-            let name = format!("node{}", state.store.history.len());
-            node["metadata"] = json!({"name": name, "labels": {"kubernetes.io/hostname": name}});
-            state.store.put("nodes", node);
-        }
+        Step::Accident(accident) => accident.happen(cluster),
     }
 }
 
@@ -188,14 +118,15 @@ fn lasting(state: &State) -> BTreeSet<String> {
 }
 
 fn holds_after_each(flags: Flags, steps: &[Step]) {
-    let (blank, mut bits) = (after(&State::default(), async |_| Cluster::of(3).snapshot()).1, 0b011);
+    let (blank, mut bits) = (three_empty_nodes(), 0b011);
     let (mut state, ()) = after(&blank, async |cluster| drop(Run::new(cluster, flags).up(chosen(bits)).await.unwrap()));
     for (number, step) in steps.iter().enumerate() {
         let (before, old_bits) = (held(&state), bits);
         let harm;
         (state, harm) = after(&state, async |cluster| {
             take(cluster, *step, bits).await;
-            matches!(step, Step::Damage(..) | Step::ReplaceNode(_)).then(|| held(&cluster.snapshot()))
+            matches!(step, Step::Damage(..) | Step::Accident(Accident::ReplaceNode(_)))
+                .then(|| held(&cluster.snapshot()))
         });
         let running = after(&state, async |cluster| survey::running(&cluster.api("site"), &seed()).await.unwrap()).1;
         let is_recorded = |own: &u8| {
@@ -226,22 +157,12 @@ fn holds_after_each(flags: Flags, steps: &[Step]) {
     }
 }
 
-fn holds_for_random_sequences(flags: Flags, cases: u32) {
-    let config = Config { cases, failure_persistence: None, max_shrink_iters: 12, ..Config::default() };
-    let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
-    let check = |steps: Vec<_>| {
-        holds_after_each(flags, &steps);
-        Ok(())
-    };
-    runner.run(&prop::collection::vec(step(), 1..9), check).unwrap();
-}
-
 #[test]
 fn a_stream_loses_nothing_and_its_status_is_true() {
-    holds_for_random_sequences(STREAM, 30);
+    for_random_sequences(step(), 30, |steps| holds_after_each(STREAM, steps));
 }
 
 #[test]
 fn the_status_of_a_seed_in_configmaps_is_true() {
-    holds_for_random_sequences(NODE_PORT, 15);
+    for_random_sequences(step(), 15, |steps| holds_after_each(NODE_PORT, steps));
 }
