@@ -1,14 +1,14 @@
 //! `down`: removes everything that a seed made, and nothing else.
 
+use super::gate::{Confirmed, Gate, Holding};
 use super::k8s::{Key, Kind, PodState};
 use super::mirror::{self, Failures, Writers};
 use super::model::{
-    Exposure, Failure, Fault, NamespaceState, Node, OwnPod, Policy, Result, Running, SeedSpec, Unreadable, Via,
+    Exposure, Failure, Fault, NamespaceState, Node, Options, OwnPod, Policy, Result, Running, SeedSpec, Unreadable, Via,
 };
-use super::needs::{self, Needs};
 use super::pods::{self, Settings};
 use super::run::{Session, wait};
-use super::seed::{finish, objects};
+use super::seed::{finish, inspect, objects};
 use super::storage::{self, Cleaner, Folder};
 use super::survey;
 use crate::injectors::Injectors;
@@ -29,29 +29,30 @@ pub struct Removed {
 /// What [`down`] would remove.
 pub async fn preview(session: &Session, force: bool) -> Result<Removed> {
     let preview = async {
-        let running = read(session, force).await?;
-        let still_used_by = needs::search(&session.api, &session.seed)
-            .await
-            .users(running.serves(), running.images.as_deref().unwrap_or_default());
+        let mut running = read(session, force).await?;
+        let still_used_by = match holding(session, &mut running).await {
+            Some(seed) => Gate::default().users_of(session, &seed).await,
+            None => Vec::new(),
+        };
         Ok(Removed { objects: keys(&running), still_used_by, ..Default::default() })
     };
     session.guard(Box::pin(preview)).await
 }
 
 /// With `force`, nothing that is wrong with the seed or a node keeps the seed in the cluster.
-pub async fn down(session: &Session, injectors: Injectors, force: bool, is_confirmed: bool) -> Result<Removed> {
+pub async fn down(session: &Session, options: &Options, injectors: Injectors, force: bool) -> Result<Removed> {
     let outcome = async {
-        let Some((running, nodes)) = session.guard(Box::pin(open(session, force))).await? else {
+        let Some((mut running, nodes)) = session.guard(Box::pin(open(session, force))).await? else {
             return Ok(Removed::default());
         };
-        let still_used_by = session.guard(Box::pin(confirm(session, &running, is_confirmed))).await?;
+        let (confirmed, still_used_by) = session.guard(Box::pin(confirm(session, options, &mut running))).await?;
         let unrestored =
             session.guard(Box::pin(release_nodes(session, &injectors, &running, nodes.as_deref(), force))).await?;
         let mut removed = Removed { objects: keys(&running), still_used_by, unrestored, uncleared: None };
         // An interrupt does not stop this, since half a seed is of no use.
         let cleaner = Cleaner { session, injectors: &injectors, nodes: nodes.as_deref() };
-        removed.uncleared = Box::pin(clear_folders(cleaner, &running, force)).await?;
-        remove_objects(session, removed.objects.len()).await?;
+        removed.uncleared = Box::pin(clear_folders(cleaner, &running, force, &confirmed)).await?;
+        remove_objects(session, removed.objects.len(), &confirmed).await?;
         session.delete_namespace().await?;
         let stopped = wait::gone(session, |pod| pod.name().starts_with(&session.seed.name), force);
         let hint = format!("or delete them by force with {}", session.seed.command("down --force"));
@@ -117,23 +118,20 @@ async fn open(session: &Session, force: bool) -> Result<Option<(Running, Option<
     Ok(Some((running, nodes)))
 }
 
-/// Asks first if anything may need the seed, and gives what is known to.
-async fn confirm(session: &Session, running: &Running, is_confirmed: bool) -> Result<Vec<String>> {
-    let heading = "these need the seed, and cannot pull on a node that lacks their image once it is gone:";
-    let (users, objection) = match running.finished() {
-        Some(_) => {
-            let needs = needs::search(&session.api, &session.seed).await;
-            let users = needs.users(running.serves(), running.images.as_deref().unwrap_or_default());
-            (users.clone(), needs.objection(heading, users))
-        }
-        None if running.unreadable.is_some() => (
-            Vec::new(),
-            Needs::listing(heading, vec!["perhaps any workload, since the seed's record cannot be read".into()]),
-        ),
-        None => return Ok(Vec::new()),
+async fn holding(session: &Session, running: &mut Running) -> Option<Holding> {
+    inspect::read_images(&session.api, running, None).await;
+    Holding::of_running(running)
+}
+
+/// Asks first if anything may need the seed. Also gives what is known to.
+async fn confirm(session: &Session, options: &Options, running: &mut Running) -> Result<(Confirmed, Vec<String>)> {
+    let gate = Gate::default();
+    let Some(seed) = holding(session, running).await else {
+        // These are the leftovers of a run that never made a seed.
+        return Ok((gate.check(&Holding::default(), &Holding::default())?, Vec::new()));
     };
-    session.events.confirm(objection, is_confirmed).await?;
-    Ok(users)
+    let confirmed = gate.confirm(session, options, &seed, None).await?;
+    Ok((confirmed, gate.users_of(session, &seed).await))
 }
 
 /// Takes the mirror's blocks off the nodes, and gives those on which that has failed.
@@ -167,7 +165,12 @@ async fn release_nodes(
 }
 
 /// Gives the folders that could not be emptied. Their volumes stay for the next `down`, unless it is by `force`.
-async fn clear_folders(cleaner: Cleaner<'_>, running: &Running, force: bool) -> Result<Option<Problem>> {
+async fn clear_folders(
+    cleaner: Cleaner<'_>,
+    running: &Running,
+    force: bool,
+    confirmed: &Confirmed,
+) -> Result<Option<Problem>> {
     let (session, folders) = (
         cleaner.session,
         Folder::all_of(&running.volumes, running.spec().map(storage::folders_of).unwrap_or_default()),
@@ -178,7 +181,7 @@ async fn clear_folders(cleaner: Cleaner<'_>, running: &Running, force: bool) -> 
         return Ok(None);
     }
     finish::sweep_workloads(session, &BTreeSet::new()).await?;
-    let left = storage::uncleared(seed, cleaner.clear(&folders, |_| force).await?);
+    let left = storage::uncleared(seed, cleaner.clear(&folders, |_| force, confirmed).await?);
     Ok(left.map(|problem| match force {
         true => problem.hint("delete them there by hand"),
         false => problem
@@ -186,7 +189,7 @@ async fn clear_folders(cleaner: Cleaner<'_>, running: &Running, force: bool) -> 
     }))
 }
 
-async fn remove_objects(session: &Session, objects: usize) -> Result<()> {
+async fn remove_objects(session: &Session, objects: usize, _: &Confirmed) -> Result<()> {
     if objects > 0 {
         session.events.step(format!("Removing {}", count(objects, "object")));
     }

@@ -2,8 +2,10 @@
 
 pub mod access;
 pub mod api;
+pub mod change;
 pub mod chunks;
 pub mod down;
+pub mod gate;
 pub mod k8s;
 pub mod keep;
 pub mod load;

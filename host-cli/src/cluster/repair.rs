@@ -2,6 +2,7 @@
 //! those of the running seed.
 
 use super::chunks::Payload;
+use super::gate::Gate;
 use super::k8s::Key;
 use super::model::{Content, Failure, Fault, Inputs, Options, Result, SeedSpec, Via};
 use super::run::Session;
@@ -27,7 +28,15 @@ pub(super) async fn survey(session: &Session, given: &Options, injectors: Inject
     let index = inputs.running.finished().filter(|own| own.spec == *old).and(old.index.clone()).ok_or(unfinished)?;
     // Images share layers, so only the largest tells for certain how much disk a node needs.
     let blob_sizes = Vec::from_iter(status.images.iter().map(|image| image.size).max());
-    inputs.content = Content { index, images: status.images, blob_sizes, unheld: 0, is_small: old.via != Via::Stream };
+    inputs.content = Content {
+        index,
+        index_bytes: status.index_bytes,
+        last_add: old.last_add.clone(),
+        images: status.images,
+        blob_sizes,
+        unheld: 0,
+        is_small: old.via != Via::Stream,
+    };
     Ok((inputs, payload))
 }
 
@@ -43,7 +52,7 @@ pub(super) async fn restore(
     if !gone.is_empty() {
         return Err(health::no_copy(seed, inputs).details(gone).into());
     }
-    match bring_up(session, inputs, payload).await {
+    match bring_up(session, &Gate::default(), inputs, payload).await {
         Err(Failure { fault: Fault::NoCopy, .. }) => Err(health::no_copy(seed, inputs).into()),
         outcome => outcome,
     }

@@ -1,11 +1,12 @@
 //! `up`: makes the seed serve exactly these images, or leaves it as it was.
 
 use super::chunks::Payload;
+use super::gate::Gate;
 use super::k8s::{PodState, Refusal};
 use super::mirror::{self, Instructions, manual};
 use super::model::{Inputs, Ledger, Options, Result, SeedSpec, Via};
 use super::run::{Phase, Session};
-use super::seed::{Changes, Converge, Proof, Started, bring_up, changes, finish, objects, open, start};
+use super::seed::{Changes, Converge, Proof, Started, State, Status, bring_up, changes, finish, objects, open, start};
 use crate::images::{Images, Summary};
 use crate::injectors::Injectors;
 use crate::interrupt::Interrupted;
@@ -28,9 +29,25 @@ pub struct Outcome {
     pub instructions: Vec<Instructions>,
 }
 
-/// What the images were made from or compared with.
+impl Outcome {
+    /// For a run that has found nothing to do.
+    pub(super) fn unchanged(status: Status) -> Self {
+        Self {
+            proved: Vec::new(),
+            full: status.replicas.iter().filter(|replica| replica.state == State::Full).count() as u32,
+            has_replaced: true,
+            changes: Changes::default(),
+            bytes: 0,
+            spec: status.spec,
+            images: status.images,
+            mirror: status.mirror,
+            instructions: Vec::new(),
+        }
+    }
+}
+
+/// The running seed, as it was when the images were compared with its own.
 pub struct Base<'a> {
-    /// For `add` and `rm`, this must still be the running seed.
     pub spec: &'a SeedSpec,
     /// The size of the blobs that it lacks.
     pub unheld: u64,
@@ -43,13 +60,16 @@ pub async fn up(
     injectors: Injectors,
     base: Option<Base<'_>>,
 ) -> Result<Outcome> {
-    let (mut inputs, mut payload) = session.guard(Box::pin(open::survey(session, options, images, injectors))).await?;
-    match base {
-        Some(base) if inputs.running.spec() == Some(base.spec) => inputs.content.unheld = base.unheld,
-        _ if options.continues() => return Err(open::changed_meanwhile().into()),
-        _ => {}
+    let (mut inputs, payload) = session.guard(Box::pin(open::survey(session, options, images, injectors))).await?;
+    if let Some(base) = base.filter(|base| inputs.running.spec() == Some(base.spec)) {
+        inputs.content.unheld = base.unheld;
     }
-    let attempted = session.guard(Box::pin(bring_up(session, &mut inputs, &mut payload))).await;
+    run(session, &Gate::default(), inputs, payload).await
+}
+
+/// Makes the seed what `inputs` say, or leaves it as it was.
+pub(super) async fn run(session: &Session, gate: &Gate, mut inputs: Inputs, mut payload: Payload) -> Result<Outcome> {
+    let attempted = session.guard(Box::pin(bring_up(session, gate, &mut inputs, &mut payload))).await;
     Box::pin(conclude(Converge { session, inputs: &inputs, payload: &payload }, attempted)).await
 }
 
@@ -63,7 +83,9 @@ pub(super) async fn conclude(converge: Converge<'_>, attempted: Result<(SeedSpec
     let (outcome, failures) = match (attempted, session.phase()) {
         (Ok((spec, proof)), Phase::Reversible) => (Ok(outcome(inputs, payload, spec, proof)), Vec::new()),
         (Ok((mut spec, mut proof)), _) => {
-            let failures = Box::pin(finish::tidy(converge, &spec, proof.mirrored.unrestored.clone())).await;
+            let failures =
+                Box::pin(finish::tidy(converge, &spec, proof.mirrored.unrestored.clone(), proof.erasure.as_ref()))
+                    .await;
             let completed = session.unless_interrupted(Box::pin(complete(converge, &mut spec, &mut proof))).await;
             let completed = completed.unwrap_or(Err(Interrupted::ByUser.into()));
             if completed.is_err() {

@@ -2,23 +2,20 @@
 
 use super::Context;
 use super::cluster::told;
-use super::open::{self, Base};
+use super::open;
 use super::report::report;
 use super::trust::Trust;
 use crate::cluster::api::Api;
-use crate::cluster::model::{Command, Failure, Fault, Options, SeedSpec, Via};
-use crate::cluster::needs::{self, Needs, removal};
+use crate::cluster::change::{Base, Edit};
+use crate::cluster::model::{Failure, Fault, Options, SeedSpec, Via};
 use crate::cluster::run::Session;
 use crate::cluster::{seed, survey, up};
-use crate::images::{Images, edit, omitted};
+use crate::images::{Images, omitted};
 use crate::injectors::Injectors;
-use crate::problem::{Problem, WrongCall, count};
+use crate::problem::{Problem, WrongCall};
 use crate::{cli, pack, sources};
 use anyhow::{Result, bail, ensure};
 use futures::future::OptionFuture;
-use std::collections::BTreeSet;
-
-const IN_USE: &str = "these name an image that is to go, and cannot pull it afterwards:";
 
 pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let (mut options, injectors, login) =
@@ -81,8 +78,8 @@ pub async fn add(arguments: cli::Add, context: &Context<'_>) -> Result<()> {
     let (api, new) = tokio::join!(biased; context.connect(&up.access.login, &given.seed.namespace), listing);
     let (new, api) = (new.transpose()?, api?);
 
-    let edit = async |base: &Base| {
-        let Some(new) = new else { return Ok(base.images.clone()) };
+    let new_images = async |base: &Base| {
+        let Some(new) = new else { return Ok(Job::Add(Images::default())) };
         let mut new =
             trust.and(&base.spec.request, context).check(new.images, &new.origins, sources.keep_going, context).await?;
         // An image must be known to be whole before it takes another's name.
@@ -90,107 +87,71 @@ pub async fn add(arguments: cli::Add, context: &Context<'_>) -> Result<()> {
             open::download(&mut new, sources, context).await?;
             open::leave_out_the_incomplete(&mut new, Some(base), sources, context);
         }
-        let images = edit::merge(base.images.clone(), new);
-        sources::check_limits(&images)?;
-        Ok(images)
+        Ok(Job::Add(new))
     };
-    change(&api, &given, injectors, context, edit).await
+    change(&api, &given, injectors, context, new_images).await
 }
 
 pub async fn rm(arguments: cli::Rm, context: &Context<'_>) -> Result<()> {
-    let cli::Rm { names, force, removal } = &arguments;
-    let edit = async |base: &Base, needs: Needs| {
-        let images = some_left(removal::without(&base.images, names, base.spec.port)?, &base.spec)?;
-        let users = removal::left_without(&needs, &base.images, &images, base.spec.port);
-        heed(needs.objection(IN_USE, users), *force, context).map(|()| images)
-    };
-    remove(removal, context, edit).await
+    let cli::Rm { names, force, removal } = arguments;
+    let given = Options { is_forced: force, ..removal.options() };
+    remove(&removal, &given, Job::Remove(names), context).await
 }
 
 pub async fn prune(arguments: cli::Prune, context: &Context<'_>) -> Result<()> {
-    let cli::Prune { keep, yes, force, removal } = &arguments;
-    let edit = async |base: &Base, needs: Needs| {
-        heed(needs.objection("it is not known what needs the images:", Vec::new()), *force, context)?;
-        let images = some_left(removal::pruned(&base.images, &needs, &base.spec, *keep), &base.spec)?;
-        let kept = BTreeSet::from_iter(images.named.iter().map(|image| &image.name));
-        let doomed = Vec::from_iter(
-            base.images.named.iter().filter(|image| !kept.contains(&image.name)).map(|image| image.name.to_string()),
-        );
-        let loss =
-            Problem::new(format!("nothing in the cluster needs {}, which would go:", count(doomed.len(), "image")))
-                .details(doomed);
-        context
-            .interrupt
-            .unless(async { Ok(context.events.confirm(loss, *yes || removal.options().dry_run).await?) })
-            .await
-            .map(|()| images)
-    };
-    remove(removal, context, edit).await
+    let cli::Prune { keep, yes, force, removal } = arguments;
+    let given = Options { is_confirmed: yes, is_forced: force, ..removal.options() };
+    remove(&removal, &given, Job::Prune { keep }, context).await
 }
 
-fn some_left(images: Images, spec: &SeedSpec) -> Result<Images> {
-    let empty = Problem::new("that would leave the seed with no image")
-        .hint(format!("if that is what you want, {} removes it", spec.seed.command("down")));
-    if images.named.is_empty() { Err(empty.into()) } else { Ok(images) }
+enum Job {
+    Add(Images),
+    Remove(Vec<String>),
+    Prune { keep: usize },
 }
 
-fn heed(objection: Problem, force: bool, context: &Context<'_>) -> Result<()> {
-    if !objection.details.is_empty() {
-        ensure!(force, objection.hint("--force goes on all the same"));
-        context.events.warning(objection.to_string());
-    }
-    Ok(())
-}
-
-async fn search(api: &Api, options: &Options, context: &Context<'_>) -> Result<Needs> {
-    context.interrupt.unless(async { Ok(needs::search(api, &options.seed).await) }).await
-}
-
-async fn remove(
-    arguments: &cli::Removal,
-    context: &Context<'_>,
-    edit: impl AsyncFnOnce(&Base, Needs) -> Result<Images>,
-) -> Result<()> {
-    let (given, injectors) = (arguments.options(), arguments.injectors.load()?);
+async fn remove(arguments: &cli::Removal, given: &Options, job: Job, context: &Context<'_>) -> Result<()> {
+    let injectors = arguments.injectors.load()?;
     let api = context.connect(&arguments.existing.access.login, &given.seed.namespace).await?;
-    change(&api, &given, injectors, context, async |base| edit(base, search(&api, &given, context).await?).await).await
+    change(&api, given, injectors, context, async |_| Ok(job)).await
 }
 
-/// Gives the seed the images that `edit` makes of its own, and keeps its settings. It reads the seed only once it has the lock,
-/// so that each of several runs goes on from the one before.
+/// Does a job to the seed's images, and keeps its settings. It reads the seed only once it has the lock, so that each of
+/// several runs goes on from the one before.
 async fn change(
     api: &Api,
     given: &Options,
     injectors: Injectors,
     context: &Context<'_>,
-    edit: impl AsyncFnOnce(&Base) -> Result<Images>,
+    job_for: impl AsyncFnOnce(&Base) -> Result<Job>,
 ) -> Result<()> {
     let (seed, told) = (&given.seed, told(&given.seed));
     // A site's policy may demand the seed's own labels of the Lease.
     let stored = context.interrupt.unless(async { survey::running(api, seed).await.map_err(&told) }).await?.record;
-    let session = Session::new(
-        api,
-        &stored.as_ref().map_or(given.clone(), |own| given.continuing(&own.spec.request)),
-        &context.events,
-        &context.interrupt,
-    );
+    let for_the_lock = stored.as_ref().map_or(given.clone(), |record| given.continuing(&record.spec.request));
+    let session = Session::new(api, &for_the_lock, &context.events, &context.interrupt);
     let changed = async {
-        match OptionFuture::from((stored.is_some() && !given.dry_run).then(|| session.guard(Box::pin(session.lock()))))
-            .await
-        {
-            // Preflight tells of a refusal, together with all else that is in the way.
-            None | Some(Ok(()) | Err(Failure { fault: Fault::Refused(_), .. })) => {}
-            Some(Err(failure)) => return Err(told(failure)),
+        if stored.is_some() && !given.dry_run {
+            match session.guard(Box::pin(session.lock())).await {
+                // Preflight tells of a refusal, together with all else that is in the way.
+                Ok(()) | Err(Failure { fault: Fault::Refused(_), .. }) => {}
+                Err(failure) => return Err(told(failure)),
+            }
         }
         let base = open::base(api, seed, context).await?;
-        let (mut images, options) =
-            (edit(&base).await?, Options { command: Command::Change, ..given.continuing(&base.spec.request) });
-        let damaged = images.named.iter().filter(|image| !images.content.blobs.contains_key(&image.descriptor.digest));
-        let damaged = Vec::from_iter(damaged.map(|image| image.name.to_string()));
-        ensure!(damaged.is_empty(), seed::health::damaged_images(seed, damaged));
-        let unheld = complete(&mut images, Some(&base), context).await?;
-        let outcome = up::up(&session, &options, images, injectors, Some(up::Base { spec: &base.spec, unheld })).await;
-        report(&outcome.map_err(&told)?, &options, context)
+        let edit = match job_for(&base).await? {
+            Job::Add(new) => Edit::add(&session, given, &base, new).await,
+            Job::Remove(names) => Edit::remove(&session, given, &base, &names).await,
+            Job::Prune { keep } => Edit::prune(&session, given, &base, keep).await,
+        };
+        let mut edit = edit.map_err(&told)?;
+        let mut unheld = 0;
+        if !edit.is_idle_prune() {
+            sources::check_limits(&edit.images)?;
+            unheld = complete(&mut edit.images, Some(&base), context).await?;
+        }
+        let options = edit.options.clone();
+        report(&edit.commit(injectors, unheld).await.map_err(&told)?, &options, context)
     };
     let outcome = Box::pin(changed).await;
     // A Lease that cannot be deleted expires.

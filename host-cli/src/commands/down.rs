@@ -4,6 +4,7 @@ use super::Context;
 use super::cluster::told;
 use crate::cli;
 use crate::cluster::down;
+use crate::cluster::model::Options;
 use crate::cluster::run::Session;
 use crate::problem::{Problem, refuse_for};
 use anyhow::Result;
@@ -11,17 +12,20 @@ use serde_json::json;
 
 pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {
     let cli::Down { force, yes, dry_run, injectors, existing } = arguments;
-    let (options, injectors) = (existing.options(), injectors.load()?);
+    let (options, injectors) = (Options { is_confirmed: yes, ..existing.options() }, injectors.load()?);
     let (seed, events) = (&options.seed, &context.events);
     let api = context.connect(&existing.access.login, &seed.namespace).await?;
     let session = Session::new(&api, &options, events, &context.interrupt);
-    let removed =
-        if dry_run { down::preview(&session, force).await } else { down::down(&session, injectors, force, yes).await };
+    let removed = if dry_run {
+        down::preview(&session, force).await
+    } else {
+        down::down(&session, &options, injectors, force).await
+    };
     let removed = removed.map_err(told(seed))?;
     let text: String = removed.objects.iter().filter(|_| dry_run).map(|key| format!("{key}\n")).collect();
     context.terminal.finish();
     if dry_run && !removed.still_used_by.is_empty() {
-        let message = "these still name the seed's address or an image that it mirrors, and cannot pull on a node that lacks their image:";
+        let message = "these still name the seed's address, one of its charts or an image that it mirrors, and cannot pull on a node that lacks their image:";
         events.warning(Problem::new(message).details(removed.still_used_by.clone()).to_string());
     }
     events.note(match removed.objects.len() {

@@ -6,8 +6,9 @@ use super::declared::Declared;
 use super::trust::{Origins, Trust};
 use crate::cli::{self, Login, RegistryAccess, Sources};
 use crate::cluster::api::Api;
-use crate::cluster::model::{Seed, SeedSpec};
-use crate::cluster::seed::{self, Export};
+use crate::cluster::change::Base;
+use crate::cluster::model::Seed;
+use crate::cluster::seed::{self, Listing};
 use crate::events::Events;
 use crate::images::{Image, Images, Summary, omitted, superseded_tag};
 use crate::interrupt::Interrupted;
@@ -24,13 +25,6 @@ use ociseed_registry::name::ImageName;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::mem::take;
-
-/// A running seed. Its layers are downloaded only if they are needed.
-pub struct Base {
-    pub spec: SeedSpec,
-    /// A damaged image is among the names, and has no content.
-    pub images: Images,
-}
 
 pub struct Listed {
     pub images: Images,
@@ -149,40 +143,44 @@ async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Res
             let seed = cli::seed_source(written, login).map_err(WrongCall)?;
             let api = context.connect(login, &seed.namespace).await?;
             let export = export(&api, &seed, context).await?;
+            if export.is_newer_than_the_record() {
+                context.events.warning(seed::health::outdated_record(&seed).to_string());
+            }
             context.seed_settings.get_or_init(|| seed::settings(&export.spec, None));
             for Image { name, .. } in damaged(&export)?.into_iter().filter(|own| request.choice.takes(&own.name)) {
                 let problem = Problem::new(format!("{name} is damaged in the seed"))
                     .hint(format!("{} tells more", seed.command("status")));
                 request.failures.0.push((name.to_string(), problem));
             }
-            request.seeds.insert(written.clone(), as_source(export));
+            request.seeds.insert(written.clone(), as_source(export, &api, context).await?);
         }
     }
     context.blocking(move |events| sources::open(&request, events)).await
 }
 
 pub async fn base(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Base> {
-    let export = export(api, seed, context).await?;
+    let export = export(api, seed, context).await?.of_the_record()?;
     let (spec, mut damaged) = (export.spec.clone(), damaged(&export)?);
     let named = Summary::from_index(&export.index)?;
+    let last_added = spec.last_add.names(&named);
     for digest in export.damaged.iter().filter(|digest| named.iter().all(|image| image.digest != **digest)) {
         context
             .events
             .warning(format!("the attachment {digest} is damaged, and a change drops it unless a source has it"));
     }
     if damaged.len() == named.len() && !damaged.is_empty() {
-        return Ok(Base { spec, images: Images { named: damaged, ..Default::default() } });
+        return Ok(Base { spec, images: Images { named: damaged, ..Default::default() }, last_added });
     }
     let registries = Registries::new(Default::default(), &context.events).into();
     let mut request = Request::of(vec![Source::at(Location::Seed(String::new()))], registries);
-    request.seeds.insert(String::new(), as_source(export));
+    request.seeds.insert(String::new(), as_source(export, api, context).await?);
     let mut images = context.blocking(move |events| sources::open(&request, events)).await?.images;
     images.named.append(&mut damaged);
-    Ok(Base { spec, images })
+    Ok(Base { spec, images, last_added })
 }
 
 /// The images of a seed that it cannot give, with nothing but their names.
-fn damaged(export: &Export) -> Result<Vec<Image>> {
+fn damaged(export: &Listing) -> Result<Vec<Image>> {
     let image = |Entry { descriptor, name, .. }| {
         let alias_of = descriptor.annotation(index::ALIAS_OF).and_then(|own| ImageName::full(own).ok());
         let superseded_tag = superseded_tag(&descriptor);
@@ -202,10 +200,16 @@ fn damaged(export: &Export) -> Result<Vec<Image>> {
     Ok(entries.filter(|entry| export.damaged.contains(&entry.descriptor.digest)).filter_map(image).collect())
 }
 
-async fn export(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Export> {
-    context.interrupt.unless(async { seed::export(api, seed, &context.events).await.map_err(told(seed)) }).await
+async fn export(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Listing> {
+    context.interrupt.unless(async { seed::listing(api, seed, &context.events).await.map_err(told(seed)) }).await
 }
 
-fn as_source(Export { spec, index, port, damaged }: Export) -> OpenSeed {
-    OpenSeed { label: format!("seed://{}", spec.seed), index, port: port.into(), damaged }
+async fn as_source(listing: Listing, api: &Api, context: &Context<'_>) -> Result<OpenSeed> {
+    let port = listing.connect(api, &context.events).await?.into();
+    Ok(OpenSeed {
+        label: format!("seed://{}", listing.spec.seed),
+        index: listing.index,
+        port,
+        damaged: listing.damaged,
+    })
 }

@@ -41,7 +41,9 @@ pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()>
     }
     let status = status.map_err(told(&options.seed))?;
     let needs = context.interrupt.unless(async { Ok(needs::search(&api, &options.seed).await) }).await?;
-    let (mut json, users) = (json(&status), needs::removal::users_of(&status.images, &needs, status.spec.port));
+    let pullers = needs.pullers(status.spec.port);
+    let users: Vec<_> = status.images.iter().map(|image| pullers.users_of(image)).collect();
+    let mut json = json(&status);
     for (field, is_superseded) in [("images", false), ("superseded", true)] {
         let listed = status.images.iter().zip(&users).filter(|(image, _)| image.is_superseded() == is_superseded);
         for (position, (_, users)) in listed.enumerate() {

@@ -14,7 +14,7 @@ mod summary;
 pub use blob::{Arrived, Blob, Omission, Patch, Presence, Supplier};
 pub use content::Content;
 pub use kind::Kind;
-pub use summary::{Summary, superseded_tag};
+pub use summary::{Summary, attachments_in, superseded_tag};
 
 use crate::events::Events;
 use crate::problem::{Failures, Problem};

@@ -45,6 +45,12 @@ pub fn superseded_tag(entry: &Descriptor) -> Option<Tag> {
     entry.annotation(SUPERSEDED_TAG)?.parse().ok()
 }
 
+/// The entries of a payload's `index.json` that have no name.
+pub fn attachments_in(index: &[u8]) -> BTreeSet<Digest> {
+    let entries = index::parse(index, Dialect::Ociseed).unwrap_or_default();
+    entries.into_iter().filter(|entry| entry.name.is_none()).map(|entry| entry.descriptor.digest).collect()
+}
+
 impl Summary {
     pub fn of(image: &Image) -> Self {
         Self {
@@ -59,6 +65,23 @@ impl Summary {
             superseded_tag: image.superseded_tag.as_ref().map(|tag| tag.as_str().into()),
             children: BTreeSet::new(),
             served: image.name.served(),
+        }
+    }
+
+    /// For an image of which nothing but the name is known.
+    pub fn of_name(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            digest: Digest::of(b""),
+            platforms: Vec::new(),
+            kind: None,
+            size: 0,
+            alias_of: None,
+            new_digest: false,
+            pull: None,
+            superseded_tag: None,
+            children: BTreeSet::new(),
+            served: String::new(),
         }
     }
 

@@ -13,6 +13,8 @@ use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::{Descriptor, OCI_MANIFEST};
 use ociseed_registry::name::ImageName;
 use serde_json::{from_value, json};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 
 pub const PAUSE: &str = "registry.k8s.io/pause:3.10";
 
@@ -38,8 +40,18 @@ pub fn images(content: impl Into<Vec<u8>>) -> Images {
     images
 }
 
+thread_local! {
+    static CONTENTS: RefCell<BTreeMap<Digest, String>> = RefCell::default();
+}
+
+/// Of an image that this test has made with [`named`].
+pub fn content_of(digest: &Digest) -> String {
+    CONTENTS.with_borrow(|contents| contents[digest].clone())
+}
+
 /// The same under another name.
 pub fn named(name: &str, content: &str) -> Images {
+    CONTENTS.with_borrow_mut(|contents| contents.insert(Digest::of(content.as_bytes()), content.into()));
     let mut images = images(content);
     images.named[0].name = ImageName::literal(name).unwrap();
     images
@@ -74,7 +86,9 @@ pub fn inputs(nodes: impl Into<Vec<Node>>) -> Inputs {
         injectors: Arch::ALL.map(|arch| (arch, "0123".into())).into(),
         content: Content {
             index: Digest::of(b""),
+            index_bytes: Default::default(),
             images: images("a").summaries(),
+            last_add: Default::default(),
             blob_sizes: vec![1000],
             unheld: 1000,
             is_small: true,

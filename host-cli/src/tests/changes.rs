@@ -1,8 +1,9 @@
 //! What `add` and `rm` make of a seed's images and flags.
 
 use super::case::{named, running, seed, spec, two_nodes};
+use crate::cluster::gate::{Holding, losses};
 use crate::cluster::model::{MirrorOptions, Options, Via};
-use crate::cluster::needs::removal;
+use crate::cluster::needs::{Needs, User, removal};
 use crate::cluster::seed::changes;
 use crate::images::{Images, Summary, edit, platform};
 use ociseed_registry::digest::Digest;
@@ -79,7 +80,13 @@ fn rm_takes_a_name_as_a_pod_writes_it_and_knows_each_way_to_pull_it() {
         assert!(left(name).unwrap_err().message.contains(message), "{name}");
     }
 
-    let breaks = removal::breaks(&before, &left("web:latest").unwrap(), 30050);
+    let [old, new] =
+        [&before, &left("web:latest").unwrap()].map(|images| Holding::of_images(images.summaries(), 30050));
+    let breaks = |image: &str| {
+        let user = User { name: "a pod".into(), owner: None, images: [image.into()].into(), charts: Vec::new() };
+        let needs = Needs::new(&[user], Default::default(), Vec::new());
+        losses(&old, Some(&new), &needs).iter().any(|loss| !loss.users.is_empty())
+    };
     let broken = ["web", "docker.io/web:latest", "127.0.0.1:30050/web", "127.0.0.1:30050/docker.io/library/web:latest"];
     assert_eq!(broken.map(&breaks), [true; 4]);
     assert_eq!(["web:2", "e.io/web", "127.0.0.1:30051/web", "{{ image }}"].map(&breaks), [false; 4]);

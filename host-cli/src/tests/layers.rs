@@ -6,7 +6,7 @@ use std::path::Path;
 
 type Module = Vec<String>;
 
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 16] = [
     "k8s",
     "api",
     "model",
@@ -14,6 +14,7 @@ const LAYERS: [&str; 15] = [
     "survey",
     "needs",
     "run",
+    "gate",
     "placement",
     "storage",
     "chunks",

@@ -2,7 +2,7 @@
 
 use super::case::{named, seed};
 use super::scripted::Cluster;
-use crate::cluster::needs::{self, removal};
+use crate::cluster::needs;
 use crate::images::{Images, edit};
 use ociseed_registry::digest::Digest;
 use serde_json::{Value, json};
@@ -18,7 +18,8 @@ fn put(cluster: &Cluster, resource: &str, name: &str, mut object: Value) {
 async fn users(cluster: &Cluster, images: &Images) -> Vec<Vec<String>> {
     let needs = needs::search(&cluster.api("site"), &seed()).await;
     assert_eq!(needs.unknown, [""; 0]);
-    removal::users_of(&images.summaries(), &needs, 30050).into_iter().map(Vec::from_iter).collect()
+    let pullers = needs.pullers(30050);
+    images.summaries().iter().map(|image| pullers.users_of(image).into_iter().collect()).collect()
 }
 
 #[tokio::test(start_paused = true)]

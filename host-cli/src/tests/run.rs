@@ -1,12 +1,14 @@
 //! Runs a command against the scripted cluster.
 
-use super::case::{images, seed};
+use super::case::{content_of, images, named, seed};
 use super::scripted::{Call, Cluster};
+use crate::cluster::change::{Base, Edit};
 use crate::cluster::model::{Command, Expose, MirrorOptions, Options, Result, StorageChoice, Via};
 use crate::cluster::run::Session;
+use crate::cluster::seed::{Listing, listing};
 use crate::cluster::{down, repair, survey, up};
 use crate::events::{Event, Events};
-use crate::images::Images;
+use crate::images::{Images, Summary};
 use crate::injectors::{Arch, Injector, Injectors};
 use crate::interrupt::{Interrupt, Interrupted};
 use crate::problem::Problem;
@@ -46,12 +48,48 @@ impl Run {
         self.heard(outcome)
     }
 
-    /// `add` or `rm`, which end with these images.
+    /// An `add` or an `rm` that ends with exactly these images, whichever the seed has.
     pub async fn change(&self, images: Images) -> Result<up::Outcome> {
         let running = self.heard(survey::running(&self.session.api, &seed()).await)?;
-        let spec = self.heard(running.spec().ok_or(Problem::new("there is no seed").into()))?;
-        let options = Options { command: Command::Change, ..self.options.continuing(&spec.request) };
-        self.heard(up::up(&self.session, &options, images, Self::injectors(), Some(up::Base { spec, unheld: 0 })).await)
+        let spec = self.heard(running.spec().cloned().ok_or(Problem::new("there is no seed").into()))?;
+        let base = Base { spec, images, last_added: BTreeSet::new() };
+        self.commit(Edit::add(&self.session, &self.options, &base, Images::default()).await).await
+    }
+
+    pub async fn add(&self, images: Images) -> Result<up::Outcome> {
+        let base = self.heard(self.base().await)?;
+        self.commit(Edit::add(&self.session, &self.options, &base, images).await).await
+    }
+
+    pub async fn rm(&self, name: &str) -> Result<up::Outcome> {
+        let base = self.heard(self.base().await)?;
+        self.commit(Edit::remove(&self.session, &self.options, &base, &[name.into()]).await).await
+    }
+
+    pub async fn prune(&self) -> Result<up::Outcome> {
+        let base = self.heard(self.base().await)?;
+        self.commit(Edit::prune(&self.session, &self.options, &base, 0).await).await
+    }
+
+    async fn commit(&self, edit: Result<Edit<'_>>) -> Result<up::Outcome> {
+        self.heard(self.heard(edit)?.commit(Self::injectors(), 0).await)
+    }
+
+    /// Reads the seed as the commands do, but for the blobs, which these pods do not serve.
+    async fn base(&self) -> Result<Base> {
+        let Listing { spec, index, damaged, .. } =
+            listing(&self.session.api, &seed(), &self.session.events).await?.of_the_record()?;
+        let summaries = Summary::from_index(&index)?;
+        let mut images = Images::default();
+        for summary in &summaries {
+            let mut image = named(&summary.name, &content_of(&summary.digest));
+            image.named[0].superseded_tag = summary.superseded_tag.as_ref().map(|tag| tag.parse().unwrap());
+            images.named.append(&mut image.named);
+            if !damaged.contains(&summary.digest) {
+                images.content.absorb(image.content);
+            }
+        }
+        Ok(Base { last_added: spec.last_add.names(&summaries), spec, images })
     }
 
     fn heard<T>(&self, outcome: Result<T>) -> Result<T> {
@@ -64,7 +102,8 @@ impl Run {
     }
 
     pub async fn down(&self, force: bool) -> Result<()> {
-        down::down(&self.session, Self::injectors(), force, false).await.map(drop)
+        let options = Options { is_confirmed: false, ..self.options.clone() };
+        down::down(&self.session, &options, Self::injectors(), force).await.map(drop)
     }
 
     pub fn said(&self) -> String {

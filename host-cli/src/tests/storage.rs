@@ -1,7 +1,7 @@
 //! Where a stream's images are put, as tables.
 
 use super::case::{image, inputs, load, node, running, spec, two_nodes};
-use crate::cluster::model::{Access, Command, Health, Inputs, Medium, Node, Purpose, StorageChoice, Via};
+use crate::cluster::model::{self, Access, Command, Health, Inputs, Medium, Node, Purpose, StorageChoice, Via};
 use crate::cluster::placement::Tried;
 use crate::cluster::seed::{objects, resolve};
 use crate::cluster::storage;
@@ -46,9 +46,9 @@ fn a_replica_keeps_its_pod_and_waits_for_its_node_until_a_repair() {
     let other_carrier: Change = |inputs| nodes(inputs)[1].images = vec![image("a.io/pause:4", Access::Open)];
     let table: [(&[Change], Command, &str); 6] = [
         (&[], Command::Repair, "seed-0 a, seed-1 b"),
-        (&[down], Command::Change, "seed-0 a, seed-1 b"),
+        (&[down], Command::Change(model::Change::Add), "seed-0 a, seed-1 b"),
         (&[down], Command::Repair, "seed-0 c, seed-1 b"),
-        (&[gone], Command::Change, "seed-0 c, seed-1 b"),
+        (&[gone], Command::Change(model::Change::Add), "seed-0 c, seed-1 b"),
         (&[gone, other_carrier], Command::Repair, "seed-1 b, seed-*-0 c"),
         (&[|inputs| inputs.options.request.nodes.names = vec!["b".into()]], Command::Up, "seed-1 b"),
     ];

@@ -51,7 +51,7 @@ fn a_spec_is_read_as_it_was_stored_and_gives_the_same_objects() {
 fn a_later_releases_record_is_told_from_a_damaged_one() {
     let text = Record::finished(&spec(&two_nodes()), "1").encode();
     for (from, to, is_newer) in [
-        (r#""version":3"#, r#""version":4"#, true),
+        (r#""version":4"#, r#""version":5"#, true),
         (r#""via":"configmap""#, r#""via":"volume""#, true),
         (r#""arch":"amd64""#, r#""arch":"riscv64""#, true),
         (r#""port":"#, r#""volumeClaim":"a","port":"#, true),

@@ -22,7 +22,7 @@ pub fn is_due(spec: &SeedSpec, inputs: &Inputs) -> bool {
     let old = inputs.running.finished().and_then(|old| old.spec.admission.as_ref()).filter(|old| old.has_learned);
     spec.needs_node_addresses()
         && match (&inputs.facts.nodes, old) {
-            (None, old) => old.is_none() || !matches!(inputs.options.command, Command::Change),
+            (None, old) => old.is_none() || !matches!(inputs.options.command, Command::Change(_)),
             (Some(nodes), Some(old)) => nodes.iter().any(|node| !old.nodes.contains_key(&node.name)),
             (Some(_), None) => false,
         }

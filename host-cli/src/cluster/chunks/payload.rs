@@ -2,7 +2,7 @@
 
 use super::transport;
 use crate::cluster::k8s::Object;
-use crate::cluster::model::{Chunks, Content, Inputs, Result, SeedSpec, Via};
+use crate::cluster::model::{Chunks, Content, Failure, Fault, Inputs, Result, SeedSpec, Via};
 use crate::cluster::placement::{Tried, limits};
 use crate::cluster::pods::Source;
 use crate::events::Events;
@@ -34,8 +34,11 @@ impl Payload {
     }
 
     pub fn content(&self) -> Content {
+        let index = self.images.index();
         Content {
-            index: Digest::of(&self.images.index()),
+            index: Digest::of(&index),
+            index_bytes: index.into(),
+            last_add: Default::default(),
             images: self.images.summaries(),
             blob_sizes: self.images.blob_sizes().collect(),
             unheld: self.images.size(),
@@ -68,7 +71,9 @@ impl Payload {
             self.pack(transport::limit(&spec), events).await?;
         }
         let fallback = transport::fallback(&spec, inputs, tried);
-        let Some(packed) = &mut self.packed else { return Err(transport::too_large(&spec, fallback).into()) };
+        let Some(packed) = &mut self.packed else {
+            return Err(Failure::new(Fault::TooLargeForEtcd, transport::too_large(&spec, fallback)));
+        };
         if let Some(no_stream) = fallback {
             let message = format!("{}; it goes through etcd instead", no_stream.message);
             events.warning(Problem::new(message).details(no_stream.details).to_string());

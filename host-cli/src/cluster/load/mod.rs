@@ -7,6 +7,7 @@ pub mod plan;
 pub use plan::{ImageLoad, NodeLoad};
 
 use super::chunks::Payload;
+use super::gate::Gate;
 use super::mirror::{self, Mirrored};
 use super::model::{Fault, Inputs, Ledger, Options, Result, SeedSpec};
 use super::placement::{Tried, hazards};
@@ -35,7 +36,9 @@ pub async fn load(session: &Session, options: &Options, images: Images, injector
     let (mut inputs, mut payload) = session.guard(Box::pin(open::survey(session, options, images, injectors))).await?;
     let seed_and_pull = async {
         let (spec, mirrored) = match options.has_sources() {
-            true => bring_up(session, &mut inputs, &mut payload).await.map(|(spec, proof)| (spec, proof.mirrored))?,
+            true => bring_up(session, &Gate::default(), &mut inputs, &mut payload)
+                .await
+                .map(|(spec, proof)| (spec, proof.mirrored))?,
             false => use_running(session, &mut inputs, &payload).await?,
         };
         pull(session, &inputs, &payload, spec, &mirrored).await
@@ -57,7 +60,7 @@ async fn load_and_keep(session: &Session, options: &Options, images: Images, inj
         false => session.guard(Box::pin(repair::survey(session, options, injectors))).await?,
     };
     let attempted = match options.has_sources() {
-        true => session.guard(Box::pin(bring_up(session, &mut inputs, &mut payload))).await,
+        true => session.guard(Box::pin(bring_up(session, &Gate::default(), &mut inputs, &mut payload))).await,
         false if inputs.content.images.is_empty() => Err(health::no_answer(&session.seed).into()),
         false => session.guard(Box::pin(repair::restore(session, &mut inputs, &mut payload))).await,
     };

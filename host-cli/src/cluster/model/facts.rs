@@ -2,13 +2,16 @@
 
 use super::admission::Isolation;
 use super::identity::Seed;
+use super::last_add::LastAdd;
 use super::node::Node;
 use super::options::Options;
 use super::request::Request;
 use super::rights::Rights;
 use super::running::Running;
 use super::spec::InjectorIds;
+use super::volumes::Storage;
 use crate::images::Summary;
+use bytes::Bytes;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use ociseed_registry::digest::Digest;
 
@@ -96,7 +99,10 @@ impl Facts {
 #[derive(Clone, Debug)]
 pub struct Content {
     pub index: Digest,
+    /// `index.json` itself. Empty where there are no sources, and nothing in the cluster has told it.
+    pub index_bytes: Bytes,
     pub images: Vec<Summary>,
+    pub last_add: LastAdd,
     pub blob_sizes: Vec<u64>,
     /// The size of the blobs that the running seed is not known to have.
     pub unheld: u64,
@@ -119,6 +125,17 @@ impl Inputs {
     /// The running seed's ID, or else the new one.
     pub fn id(&self) -> &str {
         self.running.spec().map(|old| &old.id).filter(|id| !id.is_empty()).unwrap_or(&self.new_id)
+    }
+
+    /// How many copies of its images the running seed has, as far as is known. A folder on a node that is down counts.
+    pub fn running_copies(&self) -> u32 {
+        let Some(old) = self.running.finished().map(|record| &record.spec) else { return 0 };
+        let count = match &old.storage {
+            Some(Storage::Node(folders)) => folders.hosts().filter(|host| !self.facts.is_gone(&host.node)).count(),
+            Some(Storage::Class(_)) => old.replicas as usize,
+            Some(Storage::Temporary) | None => self.running.serving().count(),
+        };
+        old.replicas.min(count as u32)
     }
 
     /// What the seed is to keep to, and what its record will store.

@@ -42,6 +42,8 @@ pub enum Fault {
     TooLarge,
     /// A large request got no answer, which may be for its size too.
     UploadBroke,
+    /// The payload is more than the seed may put into etcd.
+    TooLargeForEtcd,
     /// The replicas cannot have this kind of volume.
     Storage,
     /// The StorageClass does not let a claim grow.

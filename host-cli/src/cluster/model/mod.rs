@@ -8,6 +8,7 @@ mod facts;
 mod fault;
 mod identity;
 pub mod kubelet;
+mod last_add;
 mod ledger;
 pub mod mutation;
 mod node;
@@ -31,10 +32,11 @@ pub use identity::{
     registry_address,
 };
 pub use kubelet::{Disk, Space};
+pub use last_add::LastAdd;
 pub use ledger::{Entry, Ledger};
 pub use mutation::Mutation;
 pub use node::{Access, Health, Node, Taint, Tenant, combine, is_on_loopback};
-pub use options::{Command, Load, Options, Probe};
+pub use options::{Change, Command, Load, Options, Probe};
 pub use pod::{CONTAINER, OwnPod};
 pub use record::Record;
 pub use request::{

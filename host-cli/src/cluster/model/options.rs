@@ -28,12 +28,19 @@ pub struct Load {
     pub is_forced: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Add,
+    Remove,
+    Prune,
+}
+
 #[derive(Clone, Debug)]
 pub enum Command {
     /// The seed is to have exactly these images and settings.
     Up,
-    /// `add` or `rm`: the images and the request were made from those of the running seed.
-    Change,
+    /// The images and the request were made from those of the running seed.
+    Change(Change),
     /// There are no sources, and the images stay those of the running seed.
     Repair,
     Load(Load),
@@ -44,6 +51,8 @@ pub struct Options {
     pub seed: Seed,
     pub command: Command,
     pub request: Request,
+    /// The part of `request` that this command line gave, where the rest is the running seed's.
+    pub flags: Request,
     pub probe: Probe,
     /// For each wait.
     pub timeout: Duration,
@@ -52,6 +61,8 @@ pub struct Options {
     pub any_platform: bool,
     /// `--yes`.
     pub is_confirmed: bool,
+    /// `--force` of `rm` and `prune`.
+    pub is_forced: bool,
     pub changes_password: bool,
 }
 
@@ -61,19 +72,21 @@ impl Options {
             seed,
             command: Command::Up,
             request: Request::default(),
+            flags: Request::default(),
             probe: Probe::One,
             timeout: Duration::from_secs(180),
             keep_on_failure: false,
             dry_run: false,
             any_platform: false,
             is_confirmed: false,
+            is_forced: false,
             changes_password: false,
         }
     }
 
     /// The same options for a run that keeps each setting of the `stored` request that no flag changes.
     pub fn continuing(&self, stored: &Request) -> Self {
-        Self { request: self.request.clone().merged_into(stored), ..self.clone() }
+        Self { request: self.request.clone().merged_into(stored), flags: self.request.clone(), ..self.clone() }
     }
 
     pub fn load(&self) -> Option<&Load> {
@@ -83,7 +96,7 @@ impl Options {
     /// Without any, the images are those that the running seed has.
     pub fn has_sources(&self) -> bool {
         match &self.command {
-            Command::Up | Command::Change => true,
+            Command::Up | Command::Change(_) => true,
             Command::Repair => false,
             Command::Load(load) => load.has_sources,
         }
@@ -91,7 +104,7 @@ impl Options {
 
     /// Whether the run goes on from the running seed, and so keeps how that is stored and exposed.
     pub fn continues(&self) -> bool {
-        matches!(self.command, Command::Change) || !self.has_sources()
+        matches!(self.command, Command::Change(_)) || !self.has_sources()
     }
 
     /// Whether the run leaves a seed, as all but a plain `load` do.

@@ -2,6 +2,7 @@
 
 use super::fault::Result;
 use super::identity::Seed;
+use super::last_add::LastAdd;
 use super::spec::SeedSpec;
 use super::stored::{self, Unreadable};
 use crate::cluster::k8s::{Key, Kind, Metadata};
@@ -16,7 +17,9 @@ pub const WANTED_FILE: &str = "wanted";
 pub const SUFFIX: &str = "-record";
 /// Holds the copy on the seed's ServiceAccount. Earlier releases kept the record itself in it, on the Deployment.
 pub const ANNOTATION: &str = "ociseed/record";
-const VERSION: u64 = 3;
+const VERSION: u64 = 4;
+/// From this version on, the record is a ConfigMap.
+const FIRST_IN_A_CONFIG_MAP: u64 = 3;
 /// An object's annotations hold 256 KiB in all.
 const MAX_BYTES: usize = 192 << 10;
 
@@ -42,7 +45,12 @@ impl Record {
 
     /// An earlier release made the seed, and no run has moved it to today's objects yet.
     pub fn is_of_an_earlier_release(&self) -> bool {
-        self.version < VERSION
+        self.version < FIRST_IN_A_CONFIG_MAP
+    }
+
+    /// Whether this release would make the same objects of its spec as the release that wrote it.
+    pub fn is_current(&self) -> bool {
+        self.version == VERSION
     }
 
     pub fn parse(seed: &Seed, map: &ConfigMap) -> Result<Self, Unreadable> {
@@ -55,8 +63,15 @@ impl Record {
         if version > VERSION {
             return Err(Unreadable::Newer(format!("its record has version {version}")));
         }
-        let record: Self = stored::parse(text)?;
-        Ok(Self { spec: SeedSpec { seed: seed.clone(), ..record.spec }, ..record })
+        let mut record: Self = stored::parse(text)?;
+        record.spec.seed = seed.clone();
+        if !record.is_current() {
+            // Version 3 does not say which command brought an image. Only the first generation is surely an `up`.
+            let added = &record.spec.added;
+            let newest = added.iter().max().filter(|generation| **generation > 1);
+            record.spec.last_add = LastAdd::new(added.iter().map(|generation| Some(generation) == newest));
+        }
+        Ok(record)
     }
 
     pub fn encode(&self) -> String {

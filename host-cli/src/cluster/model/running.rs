@@ -9,10 +9,10 @@ use super::record::Record;
 use super::spec::SeedSpec;
 use super::stored::Unreadable;
 use crate::cluster::k8s::{Key, Kind, Object, PodState, Typed};
-use crate::images::Summary;
+use crate::images::{Summary, attachments_in};
 use crate::problem::Problem;
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod, Service};
-use ociseed_registry::name::{ImageName, Reference};
+use ociseed_registry::digest::Digest;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The objects that a seed has. Those that controllers make of them, and the lock, are left out.
@@ -44,8 +44,10 @@ pub struct Running {
     pub pods: Vec<Pod>,
     /// Those of its nodes that are known to be dead, whatever the API says of their pods.
     pub dead_nodes: BTreeSet<String>,
-    /// What it serves, if it was asked and has answered.
+    /// What it has, if it was asked and has answered. Where its record and its replicas differ, these are of both.
     pub images: Option<Vec<Summary>>,
+    /// The signatures and the like that go with `images`, and have no name.
+    pub attachments: BTreeSet<Digest>,
     /// By node: what its replicas say of their disks, if they were asked.
     pub disks: BTreeMap<String, Space>,
 }
@@ -96,27 +98,11 @@ impl Running {
         pod.has_lost_its_node() || pod.node().is_some_and(|node| self.dead_nodes.contains(node))
     }
 
-    /// Tells whether a pull of an image goes to this seed: by its address or, with a mirror, by its original name.
-    pub fn serves(&self) -> impl Fn(&str) -> bool {
-        let prefix = self.spec().map(|spec| format!("{}/", spec.registry()));
-        let names = self.spec().and_then(|spec| spec.names.as_ref());
-        let full = names.into_iter().flatten().filter_map(|name| ImageName::literal(name).ok());
-        // The record has no digests, so a repository stands for all of its own.
-        let known: BTreeSet<String> = full.flat_map(|name| [name.to_string(), name.repository.to_string()]).collect();
-        move |image| {
-            let is_mirrored = |name: ImageName| {
-                let key = if matches!(name.reference, Reference::Tag(_)) {
-                    name.to_string()
-                } else {
-                    name.repository.to_string()
-                };
-                let hosts = self.ledger.as_ref().map(|ledger| &ledger.hosts);
-                hosts.zip(name.repository.host()).is_some_and(|(hosts, host)| hosts.contains(host))
-                    && (names.is_none() || known.contains(&key))
-            };
-            prefix.as_ref().is_some_and(|prefix| image.starts_with(prefix))
-                || ImageName::full(image).is_ok_and(is_mirrored)
-        }
+    /// Adds what this `index.json` lists to what the seed is known to have.
+    pub fn take_in_index(&mut self, index: &[u8]) {
+        let Ok(images) = Summary::from_index(index) else { return };
+        self.images.get_or_insert_default().extend(images);
+        self.attachments.extend(attachments_in(index));
     }
 
     pub fn has_pod_of(&self, revision: &str) -> bool {

@@ -3,6 +3,7 @@
 
 use super::admission::Admission;
 use super::identity::{Seed, registry_address};
+use super::last_add::LastAdd;
 use super::node::{Node, Taint};
 use super::request::{Expose, Request, Selection, Via};
 use super::volumes::{Claims, Folders, Medium, Storage};
@@ -44,6 +45,8 @@ pub struct SeedSpec {
     /// The generation in which each of `names` came. An earlier release did not note that.
     #[serde(default)]
     pub added: Vec<u64>,
+    #[serde(default)]
+    pub last_add: LastAdd,
     /// A proxy refused full chunks.
     #[serde(default)]
     pub has_small_chunks: bool,

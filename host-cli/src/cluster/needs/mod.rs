@@ -4,7 +4,12 @@ mod helm;
 mod pods;
 pub mod removal;
 mod search;
+mod spelling;
 mod users;
 
 pub use search::search;
+pub use spelling::{Spelling, below_the_seed};
 pub use users::Needs;
+
+#[cfg(test)]
+pub use users::User;

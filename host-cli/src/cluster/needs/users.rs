@@ -1,12 +1,11 @@
 //! The objects that name images.
 
 use super::pods::{Holder, PodImages};
+use super::spelling::Spelling;
 use crate::images::Summary;
 use crate::manifests::ChartUse;
-use crate::problem::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 
-const SHOWN: usize = 20;
 /// The makers of pods that the search lists, so that one which is not found has been deleted.
 const LISTED_CONTROLLERS: [&str; 5] = ["ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController"];
 
@@ -60,35 +59,43 @@ impl Needs {
         self.charts.iter().filter(|(chart, _)| chart.is_of(held)).map(|(_, user)| user)
     }
 
+    /// All that name a chart, whichever.
+    pub fn users_of_any_chart(&self) -> impl Iterator<Item = &String> {
+        self.charts.iter().map(|(_, user)| user)
+    }
+
     pub fn images(&self) -> impl Iterator<Item = (&str, &BTreeSet<String>)> {
         self.users.iter().map(|(image, users)| (image.as_str(), users))
     }
 
-    /// Of the images that `is_meant`, and of the charts among `held`.
-    pub fn users(&self, is_meant: impl Fn(&str) -> bool, held: &[Summary]) -> Vec<String> {
-        let of_images = self.images().filter(|(image, _)| is_meant(image)).flat_map(|(_, users)| users);
-        let of_charts = held.iter().flat_map(|own| self.users_of_chart(own));
-        BTreeSet::from_iter(of_images.chain(of_charts)).into_iter().cloned().collect()
-    }
-
-    /// Lists, below `heading`, who would be left without an image.
-    pub fn listing(heading: &str, users: Vec<String>) -> Problem {
-        let more = (users.len() > SHOWN).then(|| format!("and {} more", users.len() - SHOWN));
-        Problem::new(heading).details(users.into_iter().take(SHOWN).chain(more))
-    }
-
-    /// The same, and what is not known counts as a user too. It has no details if nothing speaks against a removal.
-    pub fn objection(&self, heading: &str, users: Vec<String>) -> Problem {
-        let problem = Self::listing(heading, users);
-        if self.unknown.is_empty() {
-            return problem;
+    /// Sorts the users by how they name an image of the seed on `port`.
+    pub fn pullers(&self, port: u16) -> Pullers<'_> {
+        let mut by_spelling = BTreeMap::<_, Vec<_>>::new();
+        for (image, users) in &self.users {
+            if let Some(spelling) = Spelling::parse(image, port) {
+                by_spelling.entry(spelling).or_default().extend(users);
+            }
         }
-        problem
-            .details([format!(
-                "perhaps more, since you may not list or read these in all namespaces: {}",
-                self.unknown.join(", ")
-            )])
-            .hint("the role ociseed-workloads in docs/rbac/ allows that")
+        Pullers { needs: self, by_spelling }
+    }
+}
+
+pub struct Pullers<'a> {
+    needs: &'a Needs,
+    by_spelling: BTreeMap<Spelling, Vec<&'a String>>,
+}
+
+impl Pullers<'_> {
+    /// Who names `image` in any way, as an image or as a chart.
+    pub fn users_of(&self, image: &Summary) -> BTreeSet<String> {
+        let mut users = self.users_by(&Spelling::all_of(image));
+        users.extend(self.needs.users_of_chart(image).cloned());
+        users
+    }
+
+    pub fn users_by<'s>(&self, spellings: impl IntoIterator<Item = &'s Spelling>) -> BTreeSet<String> {
+        let found = spellings.into_iter().filter_map(|spelling| self.by_spelling.get(spelling));
+        found.flatten().map(|user| (*user).clone()).collect()
     }
 }
 

@@ -15,11 +15,22 @@ pub fn wanted(inputs: &Inputs, via: Via) -> u32 {
     inputs.options.request.replicas.unwrap_or(if via == Via::Stream && inputs.options.is_lasting() { 2 } else { 1 })
 }
 
+/// The least that a tight quota may leave. No retry gives up a copy that the running seed has.
+pub fn fewest(inputs: &Inputs) -> u32 {
+    inputs.running_copies().max(1)
+}
+
+/// How many to try now.
+pub fn aimed_at(inputs: &Inputs, tried: &Tried, via: Via) -> u32 {
+    let wanted = wanted(inputs, via);
+    if tried.is_quota_tight { wanted.min(fewest(inputs)) } else { wanted }
+}
+
 /// A node that is drained or down does not cost a running seed a replica.
 pub fn choose(inputs: &Inputs, tried: &Tried, via: Via, placement: &Placement, is_pinned: bool) -> u32 {
     let before = inputs.running.finished().filter(|old| old.spec.placement == *placement).map(|old| old.spec.replicas);
     let room = nodes::room(inputs, tried, placement, is_pinned).max(before.unwrap_or(1));
-    if tried.is_quota_tight { 1 } else { wanted(inputs, via).min(room) }
+    aimed_at(inputs, tried, via).min(room)
 }
 
 /// Why the seed has fewer than were asked for, where that is known before it starts.

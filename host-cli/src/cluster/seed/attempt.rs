@@ -2,20 +2,21 @@
 
 use super::converge::Converge;
 use super::finish;
-use super::mend::mend;
+use super::mend;
 use super::objects;
 use super::objects::Objects;
 use super::start::{self, Started};
 use crate::cluster::access::prove;
 use crate::cluster::access::{admission, learn};
 use crate::cluster::api::Filter;
+use crate::cluster::gate::{Confirmed, Gate, Holding};
 use crate::cluster::k8s::{PodState, Refusal};
 use crate::cluster::mirror::{self, Mirrored};
 use crate::cluster::model::NodeAddresses;
 use crate::cluster::model::{
     Component, Failure, Fault, Medium, OwnPod, Probe, REVISION, Record, Result, SeedSpec, Via,
 };
-use crate::cluster::placement::Tried;
+use crate::cluster::placement::{Tried, replicas};
 use crate::cluster::run::Session;
 use crate::cluster::storage;
 use crate::cluster::stream::{Allowance, Delivery, Fill, Goal};
@@ -36,25 +37,29 @@ pub struct Proof {
     /// How many replicas are full, and why the others are not.
     pub full: u32,
     pub obstacle: Option<Failure>,
+    /// Lets the run erase the copies that the new seed does not keep. `None` while some image is damaged, since one of
+    /// those may be its last good copy.
+    pub erasure: Option<Confirmed>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Attempt<'a> {
     pub converge: Converge<'a>,
+    pub gate: &'a Gate,
     pub tried: &'a Tried,
     pub allowance: &'a Allowance,
 }
 
 impl Attempt<'_> {
     pub async fn run(&self, spec: &mut SeedSpec) -> Result<Proof> {
-        let Self { converge, tried, allowance } = *self;
+        let Self { converge, gate, tried, allowance } = *self;
         let (Converge { session, inputs, payload }, objects) = (converge, objects(spec));
         let (old, has_sources) = (inputs.running.finished(), inputs.options.has_sources());
         if !has_sources && spec.medium() == Medium::Temporary && inputs.running.serving().next().is_none() {
             return Err(Failure::new(Fault::NoCopy, Problem::new("no replica is full")));
         }
 
-        Box::pin(mend(session, inputs, spec, &objects.revision)).await?;
+        let checked = Box::pin(mend::mend(session, inputs, spec, &objects.revision)).await?;
         Box::pin(converge.pods(spec)).await?;
         let Started { mut pods, obstacle } = Box::pin(start::replicas(session, spec, inputs, tried, &objects)).await?;
         if spec.claims().is_some() {
@@ -67,6 +72,9 @@ impl Attempt<'_> {
             Delivery { session, index, generation: spec.generation, images, allowance, has_opened: Cell::new(false) };
         let streamed = if spec.via == Via::Stream { std::mem::take(&mut pods) } else { Vec::new() };
         let mut fill = Box::pin(Fill::open(&delivery, spec, inputs, streamed)).await?;
+        if mend::must_verify_first(inputs, spec, &objects.revision) {
+            fill.check_all_but(&checked);
+        }
         // A first run's replicas take pulls while they are empty, so that a wrong node or exposure costs little upload.
         let is_blank = inputs.running.record.is_none() && !spec.is_pinned();
         pods.extend(if is_blank { fill.pods() } else { fill.serving(old.and_then(|old| old.spec.index.as_ref())) });
@@ -93,7 +101,20 @@ impl Attempt<'_> {
         let full = if spec.via == Via::Stream { fill.pods() } else { pods.clone() };
         lower_the_count(session, spec, old, &full, obstacle.as_ref());
         admission::add_learned(spec, proof.as_ref().map(|own| own.learned.clone()).unwrap_or_default());
-        converge.record(spec).await?;
+        let is_whole = fill.is_whole();
+        if !is_whole {
+            mend::refuse_to_erase(inputs, spec, &objects.revision)?;
+        }
+        let (before, mut after) = Holding::before_and_after(inputs, spec);
+        // On other volumes, only the replicas that this run has filled have the images.
+        if spec.has_volumes() && old.is_some_and(|old| old.revision != objects.revision) {
+            after.copies = Some(full.len() as u32);
+        }
+        let confirmed = gate.check(&before, &after).map_err(|loss| match &obstacle {
+            Some(obstacle) => obstacle.clone().about("a replica cannot start").problem.including(loss),
+            None => loss,
+        })?;
+        converge.record(spec, &confirmed).await?;
         // From here on each replica switches by itself within a minute or so. Telling it is only quicker.
         Box::pin(fill.switch()).await?;
         if is_blank && spec.via == Via::Stream {
@@ -103,7 +124,12 @@ impl Attempt<'_> {
 
         let proof = if let Some(proof) = proof { proof } else { self.prove_alone(spec, &objects, node).await? };
         admission::add_learned(spec, proof.learned.clone());
-        Ok(Proof { full: spec.replicas.min(full.len() as u32), obstacle, ..proof })
+        Ok(Proof {
+            full: spec.replicas.min(full.len() as u32),
+            obstacle,
+            erasure: is_whole.then_some(confirmed),
+            ..proof
+        })
     }
 
     /// A pod that has missed a first run's stream counts as ready until its kubelet shows it the new record. Its successor
@@ -130,7 +156,8 @@ impl Attempt<'_> {
     ) -> Result<Option<Proof>> {
         let events = &self.converge.session.events;
         let options = &self.converge.inputs.options;
-        let is_optional = spec.replicas == 1 && options.probe == Probe::One && options.load().is_none();
+        let has_fewest = spec.replicas <= replicas::fewest(self.converge.inputs);
+        let is_optional = has_fewest && options.probe == Probe::One && options.load().is_none();
         let outcome = match self.have_a_node_pull(spec, revision, node, is_optional && !old_pods).await {
             Err(failure) if old_pods && failure.refusal() == Some(Refusal::OverQuota) => {
                 events.failed();
@@ -143,7 +170,7 @@ impl Attempt<'_> {
         Ok(outcome)
     }
 
-    /// Where a quota has no room for the pull beside a single replica, the seed `may_go_unproved`.
+    /// Where a quota has no room for the pull beside the replicas that it must have, the seed `may_go_unproved`.
     async fn have_a_node_pull(
         &self,
         spec: &SeedSpec,

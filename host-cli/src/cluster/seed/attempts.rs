@@ -1,11 +1,11 @@
 //! Brings a seed up, for `up`, `repair` and `load`: preflight, and then one spec after another until a node has pulled.
 
 use super::attempt::{Attempt, Proof};
-use super::changes;
 use super::converge::Converge;
 use super::preflight::Preflight;
 use super::{checks, claim, next, open, resolve, workloads};
 use crate::cluster::chunks::{Payload, transport};
+use crate::cluster::gate::{Gate, Holding};
 use crate::cluster::model::{Inputs, Result, SeedSpec};
 use crate::cluster::placement::{Tried, hazards, limits, replicas};
 use crate::cluster::run::{Phase, Rehearsal, Session};
@@ -14,52 +14,75 @@ use crate::cluster::{mirror, storage};
 use crate::problem::{Problem, refuse_for};
 
 /// A plain `load` does not pass the point of no return. It leaves its seed unfinished, to be undone.
-pub async fn bring_up(session: &Session, inputs: &mut Inputs, payload: &mut Payload) -> Result<(SeedSpec, Proof)> {
-    let (events, mut tried) = (&session.events, Tried::default());
+pub async fn bring_up(
+    session: &Session,
+    gate: &Gate,
+    inputs: &mut Inputs,
+    payload: &mut Payload,
+) -> Result<(SeedSpec, Proof)> {
+    let events = &session.events;
+    let mut tried = Tried::default();
     let problems = open::open(session, inputs, &mut tried).await?;
-    checks::warnings(inputs).into_iter().for_each(|warning| events.warning(warning));
-    let mut spec = preflight(session, inputs, payload, &mut tried, problems).await?;
-    transport::outgrowth(&spec, inputs).into_iter().for_each(|note| events.note(note));
-    hazards::warnings(&spec, inputs).into_iter().for_each(|warning| events.warning(warning));
-    if inputs.options.dry_run {
-        replicas::shortfall(&spec, inputs, &tried).into_iter().for_each(|why| events.warning(why));
-        return Ok((spec, Proof::default()));
+    for warning in checks::warnings(inputs) {
+        events.warning(warning);
     }
-    let losses = Problem::new("`up` seeds exactly what it is given, so the running seed would lose:")
-        .details(changes::losses(inputs, &spec));
-    events
-        .confirm(
-            losses.hint(format!("{} keeps all that", session.seed.command("add SOURCE…"))),
-            inputs.options.is_confirmed,
-        )
-        .await?;
-    mirror::refuse_a_node_port(session, &spec, inputs.running.ledger.as_ref()).await?;
+    let mut spec = preflight(session, inputs, payload, &mut tried, problems).await?;
+    if let Some(note) = transport::outgrowth(&spec, inputs) {
+        events.note(note);
+    }
+    for warning in hazards::warnings(&spec, inputs) {
+        events.warning(warning);
+    }
+    let (before, after) = Holding::before_and_after(inputs, &spec);
+    gate.confirm(session, &inputs.options, &before, Some(&after)).await?;
 
-    let (allowance, mut admitted) = (Allowance::new(&payload.images), spec.exposure);
+    let mut proof = Proof::default();
+    if !inputs.options.dry_run {
+        mirror::refuse_a_node_port(session, &spec, inputs.running.ledger.as_ref()).await?;
+        proof = Box::pin(try_each_spec(session, gate, inputs, payload, &mut spec, &mut tried)).await?;
+    }
+    if let Some(shortfall) = replicas::shortfall(&spec, inputs, &tried) {
+        events.warning(shortfall);
+    }
+    Ok((spec, proof))
+}
+
+/// Begins with `spec`, and leaves there the one that has worked.
+async fn try_each_spec(
+    session: &Session,
+    gate: &Gate,
+    inputs: &mut Inputs,
+    payload: &mut Payload,
+    spec: &mut SeedSpec,
+    tried: &mut Tried,
+) -> Result<Proof> {
+    let events = &session.events;
+    let allowance = Allowance::new(&payload.images);
+    let mut admitted = spec.exposure;
     loop {
         let refusal =
-            if spec.exposure == admitted { None } else { Preflight::new(session, inputs, &spec).exposure().await? };
+            if spec.exposure == admitted { None } else { Preflight::new(session, inputs, spec).exposure().await? };
         let failure = match refusal {
             Some(refusal) => refusal,
             None => {
                 admitted = spec.exposure;
-                let attempt =
-                    Attempt { converge: Converge { session, inputs, payload }, tried: &tried, allowance: &allowance };
-                match Box::pin(attempt.run(&mut spec)).await {
-                    Ok(proof) => {
-                        replicas::shortfall(&spec, inputs, &tried).into_iter().for_each(|why| events.warning(why));
-                        return Ok((spec, proof));
-                    }
-                    Err(failure) if session.phase() != Phase::Reversible => return Err(failure),
-                    Err(failure) => failure,
+                let converge = Converge { session, inputs, payload };
+                match Box::pin(Attempt { converge, gate, tried, allowance: &allowance }.run(spec)).await {
+                    Err(failure) if session.phase() == Phase::Reversible => failure,
+                    outcome => return outcome,
                 }
             }
         };
         events.failed();
-        let remark = next::remark(&spec, &failure).filter(|_| spec.exposure == admitted);
-        let next = next::next(&spec, failure, inputs, &mut tried)?;
-        remark.into_iter().for_each(|remark| events.note(remark));
-        spec = resolve::with_deployment_name(payload.attach(next, inputs, &tried, events).await?, inputs);
+        let remark = next::remark(spec, &failure).filter(|_| spec.exposure == admitted);
+        let cause = *failure.problem.clone();
+        let next = next::next(spec, failure, inputs, tried)?;
+        let (before, after) = Holding::before_and_after(inputs, &next);
+        gate.check(&before, &after).map_err(|loss| cause.including(loss))?;
+        if let Some(remark) = remark {
+            events.note(remark);
+        }
+        *spec = resolve::with_deployment_name(payload.attach(next, inputs, tried, events).await?, inputs);
     }
 }
 

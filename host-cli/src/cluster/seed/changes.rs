@@ -1,6 +1,5 @@
 //! What a run changes of a seed: its names and its settings.
 
-use crate::cluster::model::{Command, Medium, Via};
 use crate::cluster::model::{Inputs, Ledger, MirrorConfig, Request, SeedSpec};
 use crate::cluster::pods::short_hash;
 use serde::Serialize;
@@ -46,7 +45,7 @@ pub fn changes(inputs: &Inputs, spec: &SeedSpec) -> Changes {
     let setting =
         |name: &String| Setting { name: name.clone(), from: before.get(name).cloned(), to: after.get(name).cloned() };
     let settings = all.into_keys().map(setting).filter(|setting| setting.from != setting.to).collect();
-    if old.index == spec.index {
+    if old.index == spec.index && inputs.running.images.is_none() {
         return Changes { settings, ..Default::default() };
     }
 
@@ -124,32 +123,4 @@ pub fn settings(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, St
         .chain(verify_keys.iter().map(|key| (format!("--verify-key {}", short_hash(key)), "required".into())))
         .chain(signed_by.iter().map(|key| (format!("--signed-by {}", short_hash(key)), "required".into())))
         .collect()
-}
-
-/// What `up` would take from the running seed, and nothing brings back by itself.
-pub fn losses(inputs: &Inputs, spec: &SeedSpec) -> Vec<String> {
-    let Some(old) =
-        inputs.running.finished().map(|old| &old.spec).filter(|_| matches!(inputs.options.command, Command::Up))
-    else {
-        return Vec::new();
-    };
-    let (changes, is_unknown) =
-        (changes(inputs, spec), old.names.is_none() && inputs.running.images.is_none() && old.index != spec.index);
-    let mut lost = Vec::from_iter(changes.removed.iter().map(|name| format!("the image {name}")));
-    lost.extend(is_unknown.then(|| "perhaps some images, since the seed does not tell what it has".into()));
-    for Setting { name, from, .. } in changes.dropped() {
-        lost.extend((name == "--mirror").then(|| format!("the mirror of {}", from.as_deref().unwrap_or_default())));
-        for (flag, what) in [("--verify-key ", "images"), ("--signed-by ", "payloads")] {
-            lost.extend(
-                name.strip_prefix(flag).map(|key| format!("the key {key}, by which new {what} must be signed")),
-            );
-        }
-    }
-    // A seed in ConfigMaps has one replica unless it is given more, and needs no second copy.
-    let is_shrinking = spec.replicas < old.replicas && (spec.via == Via::Stream || old.request.replicas.is_some());
-    lost.extend(is_shrinking.then(|| format!("{} of its {} replicas", old.replicas - spec.replicas, old.replicas)));
-    lost.extend(
-        (old.medium() != Medium::Temporary && spec.medium() == Medium::Temporary).then(|| "its lasting storage".into()),
-    );
-    lost
 }

@@ -82,7 +82,7 @@ fn judged_images(inputs: &Inputs) -> Vec<Summary> {
     let is_same = inputs.running.spec().is_some_and(|old| old.index.as_ref() == Some(&inputs.content.index));
     let old = BTreeSet::from_iter(inputs.running.images.iter().flatten().map(|image| &image.digest));
     let is_judged = |image: &&Summary| {
-        !matches!(inputs.options.command, Command::Change) || !(is_same || old.contains(&image.digest))
+        !matches!(inputs.options.command, Command::Change(_)) || !(is_same || old.contains(&image.digest))
     };
     inputs.content.images.iter().filter(is_judged).cloned().collect()
 }

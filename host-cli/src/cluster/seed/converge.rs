@@ -6,6 +6,7 @@ use super::objects::Objects;
 use super::{inspect, start};
 use crate::cluster::access::{self, RelaySets, relays, route};
 use crate::cluster::chunks::{self, Payload};
+use crate::cluster::gate::Confirmed;
 use crate::cluster::k8s::{Key, Kind, Metadata, Object, PodState, ownership};
 use crate::cluster::model::Exposure;
 use crate::cluster::model::{Failure, Fault, GROUP, Inputs, Ledger, REVISION, Record, Result, SeedSpec};
@@ -134,7 +135,7 @@ impl<'a> Converge<'a> {
     }
 
     /// The commit: one request makes `spec` the seed. A plain `load` only tells its replicas what to serve.
-    pub async fn record(&self, spec: &SeedSpec) -> Result<()> {
+    pub async fn record(&self, spec: &SeedSpec, _: &Confirmed) -> Result<()> {
         let (session, Objects { record, revision, .. }) = (self.session, objects(spec));
         if !self.inputs.options.is_lasting() {
             return session

@@ -41,8 +41,9 @@ pub fn drift(record: &Record, running: &Running) -> Drift {
         let has_other_address = live
             .typed()
             .is_some_and(|own| record.spec.service_ip.is_some_and(|known| model::cluster_ip(&own) != Some(known)));
-        let is_met = (file.is_some() || wanted.is_met_by(live))
-            && ownership::patch_to_relabel(&wanted.metadata, &live.metadata).is_none();
+        let has_content = file.is_some() || wanted.is_met_by(live);
+        let has_labels = ownership::patch_to_relabel(&wanted.metadata, &live.metadata).is_none();
+        let is_met = !record.is_current() || (has_content && has_labels);
         drift.changed.extend((!is_met || live.is_terminating() || has_other_address).then(|| wanted.key()));
     }
     // Pods and Leases belong to a run that may be under way, and the joiners follow the ledger.

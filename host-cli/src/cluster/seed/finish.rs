@@ -5,6 +5,7 @@ use super::converge::Converge;
 use super::drift;
 use super::objects;
 use super::objects::Objects;
+use crate::cluster::gate::Confirmed;
 use crate::cluster::k8s::{Key, Kind, Metadata, Object, PodState};
 use crate::cluster::mirror::{self, Failures};
 use crate::cluster::model::{Component, Failure, GROUP, Ledger, OwnPod, Result, SeedSpec, Via};
@@ -25,14 +26,24 @@ fn lines(outcome: Result<()>) -> Vec<String> {
 }
 
 /// After the commit. `unrestored` are the nodes that may still point at an older mirror's port.
-pub async fn tidy(converge: Converge<'_>, spec: &SeedSpec, unrestored: Failures) -> Vec<String> {
+/// Without an `erasure`, the folders that the seed no longer needs stay as they are.
+pub async fn tidy(
+    converge: Converge<'_>,
+    spec: &SeedSpec,
+    unrestored: Failures,
+    erasure: Option<&Confirmed>,
+) -> Vec<String> {
     let (Converge { session, inputs, payload }, objects) = (converge, objects(spec));
     // The copy of the record comes first, since the old one names what is about to go.
     let mut failures = lines(session.log.apply(&objects.account).await.map(drop));
     let mut kept = objects.keys();
     kept.extend(mirror::retire_the_old(session, &payload.injectors, spec, inputs, unrestored).await);
     let own = storage::folders_of(spec);
-    match clear_folders(converge, &kept, |folder| !folder.is_among(&own)).await {
+    let cleared = match erasure {
+        Some(confirmed) => clear_folders(converge, &kept, |folder| !folder.is_among(&own), confirmed).await,
+        None => Ok(None),
+    };
+    match cleared {
         Ok(None) => {}
         Ok(Some(problem)) => session.events.warning(
             problem.hint(format!("{} empties them once their nodes are back", spec.seed.command("repair"))).to_string(),
@@ -71,6 +82,7 @@ async fn clear_folders(
     converge: Converge<'_>,
     kept: &BTreeSet<Key>,
     is_doomed: impl Fn(&Folder) -> bool,
+    confirmed: &Confirmed,
 ) -> Result<Option<Problem>> {
     let Converge { session, inputs, payload } = converge;
     let known =
@@ -84,7 +96,7 @@ async fn clear_folders(
     // A node that could not run a replica may not run the pod that empties its folder either, but then has nothing in it.
     let is_empty = |folder: &Folder| !folder.is_among(&known) && !session.log.has_filled(&folder.host.node);
     let cleaner = Cleaner { session, injectors: &payload.injectors, nodes: inputs.facts.nodes.as_deref() };
-    let mut left = Box::pin(cleaner.clear(&folders, is_empty)).await?;
+    let mut left = Box::pin(cleaner.clear(&folders, is_empty, confirmed)).await?;
     left.retain(|(folder, _)| !is_empty(folder));
     Ok(storage::uncleared(&session.seed, left))
 }
@@ -138,7 +150,9 @@ pub async fn undo(converge: Converge<'_>, has_failed: bool) -> Vec<String> {
     if !keeps {
         // Folders that were there before may hold the only copy of an earlier seed's images.
         let before = Folder::all_of(&running.volumes, running.spec().map(storage::folders_of).unwrap_or_default());
-        match clear_folders(converge, &kept, |folder| !folder.is_among(&before)).await {
+        match clear_folders(converge, &kept, |folder| !folder.is_among(&before), &Confirmed::for_what_this_run_made())
+            .await
+        {
             Ok(left) => failures.extend(left.iter().flat_map(Problem::lines)),
             Err(failure) => failures.extend(failure.problem.lines()),
         }

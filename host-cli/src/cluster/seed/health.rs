@@ -21,6 +21,8 @@ use std::collections::BTreeSet;
 const NAMES_SHOWN: usize = 20;
 const LOST: &str = "its pod is empty, and no other has the images";
 const CUT_SHORT: &str = "a run is under way, or was cut short";
+const OUTDATED: &str =
+    "the seed's record is gone or older than its replicas, as after a restore of etcd or a run that was cut short";
 const LEFTOVERS: &str = "its disks have blobs of a run that is under way, or was cut short";
 const UP: &str = "up SOURCE…";
 const ADD: &str = "add";
@@ -342,4 +344,8 @@ pub fn no_copy(seed: &Seed, inputs: &Inputs) -> Problem {
 
 pub fn no_answer(seed: &Seed) -> Problem {
     Problem::new("the seed does not tell its images").hint(format!("{} says why", seed.command("status")))
+}
+
+pub fn outdated_record(seed: &Seed) -> Problem {
+    Problem::new(OUTDATED).hint(format!("{} takes up what they have, and loses nothing", seed.command(REPAIR)))
 }

@@ -5,19 +5,25 @@ use super::missing::Missing;
 use crate::cluster::api::{Api, Filter, unless_forbidden};
 use crate::cluster::k8s::{Kind, PodState};
 use crate::cluster::mirror::{Instructions, manual};
-use crate::cluster::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedSpec};
+use crate::cluster::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedSpec, Via};
 use crate::cluster::pods::Settings;
 use crate::cluster::storage::Folder;
 use crate::cluster::survey::isolation;
 use crate::cluster::survey::{Doing, Served, ask, ask_damage, nodes, running};
 use crate::images::Summary;
 use crate::problem::Problem;
+use bytes::Bytes;
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod};
+use ociseed_registry::digest::Digest;
 use ociseed_registry::http::{MAX_MISSING_NAMES, MISSING_PATH};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 const ANSWER_PATIENCE: Duration = Duration::from_secs(15);
+/// For a run, which does without the answer.
+const SHORT_PATIENCE: Duration = Duration::from_secs(5);
 const PODS_AT_ONCE: usize = 16;
 
 pub struct Status {
@@ -27,6 +33,8 @@ pub struct Status {
     pub node: Option<String>,
     /// What it serves now. Empty if it does not answer.
     pub images: Vec<Summary>,
+    /// The `index.json` that lists those.
+    pub index_bytes: Bytes,
     pub replicas: Vec<Replica>,
     /// Those of the images that need a blob of which no replica has a good copy.
     pub damaged: Vec<String>,
@@ -89,12 +97,13 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
         nodes: &nodes.unwrap_or_default(),
         isolation,
     };
-    let (node, images) = findings.best().map(|(pod, served)| (pod, served.images.clone())).unzip();
+    let (node, served) = findings.best().unzip();
     Ok(Status {
         spec: spec.clone(),
         node: node.or(running.pod()).and_then(|pod| pod.node()).map(String::from),
         mirror: running.ledger.clone(),
-        images: images.unwrap_or_default(),
+        images: served.map(|served| served.images.clone()).unwrap_or_default(),
+        index_bytes: served.map(|served| served.index_bytes.clone()).unwrap_or_default(),
         replicas: findings.replicas(),
         damaged: findings.damaged_names(),
         missing: findings.missing(),
@@ -103,6 +112,25 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
         unproved: findings.unproved(),
         problems: findings.problems(),
     })
+}
+
+/// Notes in `running` which images the seed has, as far as it tells. It notes none if they are just those of `next_index`.
+pub async fn read_images(api: &Api, running: &mut Running, next_index: Option<&Digest>) {
+    let Some(old) = running.finished().map(|record| record.spec.clone()) else { return };
+    // A seed in ConfigMaps has what its record says. Only a stream's replicas can be ahead of that.
+    if old.via != Via::Stream && old.index.is_some() && old.index.as_ref() == next_index {
+        return;
+    }
+    let answers = join_all(running.serving().map(|pod| ask(api, pod, &old, SHORT_PATIENCE))).await;
+    let answers = answers.into_iter().flatten().filter(|served| !served.images.is_empty());
+    let mut indexes: BTreeMap<Digest, Bytes> = answers.map(|served| (served.index, served.index_bytes)).collect();
+    if old.index.as_ref() == next_index && indexes.keys().all(|index| Some(index) == next_index) {
+        return;
+    }
+    let recorded = old.index.as_ref().and_then(|index| indexes.remove(index));
+    for index in recorded.iter().chain(indexes.values()) {
+        running.take_in_index(index);
+    }
 }
 
 pub fn no_seed(seed: &Seed, running: &Running) -> Problem {

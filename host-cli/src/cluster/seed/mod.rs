@@ -26,7 +26,7 @@ pub use attempt::Proof;
 pub use attempts::bring_up;
 pub use changes::{Changes, Setting, changes, settings};
 pub use converge::Converge;
-pub use export::{Export, export};
+pub use export::{Listing, listing};
 pub use health::{NodeCheck, State, Trouble};
 pub use inspect::Status;
 pub use next::next;

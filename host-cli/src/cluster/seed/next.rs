@@ -4,7 +4,7 @@ use super::resolve::{resolve, settled};
 use crate::cluster::access::exposure;
 use crate::cluster::k8s::Refusal;
 use crate::cluster::model::{Exposure, Failure, Fault, Inputs, Result, SeedSpec};
-use crate::cluster::placement::Tried;
+use crate::cluster::placement::{Tried, replicas};
 
 /// A fault of the whole cluster should not be tried on every one of its nodes.
 const MAX_STARTS: usize = 8;
@@ -39,7 +39,9 @@ pub fn next(spec: &SeedSpec, failure: Failure, inputs: &Inputs, tried: &mut Trie
         {
             drop(tried.exposures.insert(spec.exposure, failure))
         }
-        _ if failure.refusal() == Some(Refusal::OverQuota) && may_shrink(spec, tried) => tried.is_quota_tight = true,
+        _ if failure.refusal() == Some(Refusal::OverQuota) && may_shrink(spec, inputs, tried) => {
+            tried.is_quota_tight = true
+        }
         (Fault::Exposure(_) | Fault::Unadmitted, _) => drop(tried.exposures.insert(spec.exposure, failure)),
         (Fault::Storage, _) if !tried.media.contains_key(&spec.medium()) => {
             drop(tried.media.insert(spec.medium(), reason))
@@ -61,12 +63,14 @@ pub fn next(spec: &SeedSpec, failure: Failure, inputs: &Inputs, tried: &mut Trie
     Ok(resolve(inputs, tried)?)
 }
 
+/// A running seed does not give up its relays for a quota, since a NodePort lets any pod read the images.
 fn may_have_a_node_port(inputs: &Inputs, tried: &Tried) -> bool {
-    exposure::candidates(inputs, tried).contains(&(Exposure::NodePort, None))
+    let has_relays = inputs.running.finished().is_some_and(|old| old.spec.exposure == Exposure::Relayed);
+    !has_relays && exposure::candidates(inputs, tried).contains(&(Exposure::NodePort, None))
 }
 
-fn may_shrink(spec: &SeedSpec, tried: &Tried) -> bool {
-    !tried.is_quota_tight && (spec.replicas > 1 || spec.spread.is_some())
+fn may_shrink(spec: &SeedSpec, inputs: &Inputs, tried: &Tried) -> bool {
+    !tried.is_quota_tight && (spec.replicas > replicas::fewest(inputs) || spec.spread.is_some())
 }
 
 const CANNOT_START: &str = "the seed cannot start";

@@ -1,6 +1,6 @@
 //! How a run begins: it surveys the cluster, takes the lock, and finds out how the running seed is doing.
 
-use super::{checks, drift, resolve};
+use super::{checks, drift, inspect, resolve};
 use crate::cluster::access::route;
 use crate::cluster::chunks::Payload;
 use crate::cluster::k8s::{Object, PodState};
@@ -42,11 +42,9 @@ pub async fn survey(
         running.readable(seed)?
     };
     let (injectors, content) = (pods::injector_ids(&payload.injectors), payload.content());
-    // The record has only the names, and the user is to be told which of them move.
-    let old = running.spec().filter(|old| !content.images.is_empty() && old.index.as_ref() != Some(&content.index));
-    if let Some((old, pod)) = old.zip(running.pod().filter(|pod| pod.is_ready())) {
-        let served = survey::ask(api, pod, old, ANSWER_PATIENCE).await.ok();
-        running.images = served.filter(|own| old.index.as_ref() == Some(&own.index)).map(|own| own.images);
+    // `add`, `rm` and `prune` have read the seed's images already.
+    if options.has_sources() && !options.continues() {
+        inspect::read_images(api, &mut running, Some(&content.index)).await;
     }
     // A real stream asks each replica itself.
     if let Some(old) = running.spec().filter(|old| options.dry_run || old.via != Via::Stream) {
@@ -92,9 +90,13 @@ async fn lock_and_read(session: &Session, inputs: &mut Inputs) -> Result<()> {
     // Another run may have changed the seed until now.
     let surveyed = std::mem::replace(&mut inputs.running, survey::running(api, seed).await?.readable(seed)?);
     if surveyed.spec() == inputs.running.spec() {
-        (inputs.running.images, inputs.running.disks) = (surveyed.images, surveyed.disks);
+        inputs.running.images = surveyed.images;
+        inputs.running.attachments = surveyed.attachments;
+        inputs.running.disks = surveyed.disks;
     } else if inputs.options.continues() && inputs.options.is_lasting() {
         return Err(changed_meanwhile().into());
+    } else if inputs.options.has_sources() {
+        inspect::read_images(api, &mut inputs.running, Some(&inputs.content.index)).await;
     }
     // An undo would take what it cannot see now for this run's own.
     if let Some(kind) = inputs.running.inventory.hidden.iter().find(|kind| inputs.facts.rights.allow_listing(**kind)) {

@@ -29,7 +29,7 @@ pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
         Some(Choice::Temporary) => Some(Storage::Temporary),
         Some(Choice::Class(class)) => Some(Storage::Class(storage::class_claims(inputs, tried, class))),
         Some(Choice::Node(path)) => {
-            let wanted = if tried.is_quota_tight { 1 } else { replicas::wanted(inputs, via) };
+            let wanted = replicas::aimed_at(inputs, tried, via);
             let folders = storage::folders(inputs, tried, &placement, is_pinned, path, wanted);
             if folders.sets.is_empty() {
                 return Err(placement::no_node(inputs, placement::ranked(inputs, tried, is_pinned).1));
@@ -49,6 +49,7 @@ pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
         chunks: kept.filter(|_| via != Via::Stream).and_then(|old| old.chunks.clone()),
         index: Some(inputs.content.index.clone()),
         added: kept.map_or_else(|| generations(inputs), |old| old.added.clone()),
+        last_add: inputs.content.last_add.clone(),
         names: kept.map_or(Some(inputs.content.images.iter().map(|image| image.name.clone()).collect()), |old| {
             old.names.clone()
         }),
@@ -155,7 +156,7 @@ fn expose_and_place(inputs: &Inputs, tried: &Tried, via: Via) -> Result<(Exposur
     for (exposure, obstacle) in exposure::candidates(inputs, tried) {
         let is_pinned = exposure == Exposure::Pinned;
         let place = || {
-            let wanted = if tried.is_quota_tight { 1 } else { replicas::wanted(inputs, via) };
+            let wanted = replicas::aimed_at(inputs, tried, via);
             let fitting = |placement| placement::room(inputs, tried, placement, is_pinned).clamp(1, wanted);
             let best = placement::best(inputs, tried, is_pinned, wanted);
             // Where no node is fit, a repair goes on with those that have the folders, and then says what they wait for.

@@ -3,6 +3,7 @@
 use super::folder::{Folder, Role};
 use super::{bind, objects};
 use crate::cluster::api::{Filter, unless_forbidden};
+use crate::cluster::gate::Confirmed;
 use crate::cluster::k8s::{Key, Kind, Metadata, Object};
 use crate::cluster::model::{Component, Failure, Fault, Node, Result, Running, Seed};
 use crate::cluster::placement;
@@ -32,6 +33,7 @@ impl Cleaner<'_> {
         &self,
         folders: &[Folder],
         may_be_forgotten: impl Fn(&Folder) -> bool,
+        _: &Confirmed,
     ) -> Result<Vec<(Folder, Problem)>> {
         let Session { seed, log, events, .. } = self.session;
         events.step(format!("Emptying the seed's folder on {}", count(folders.len(), "node")));

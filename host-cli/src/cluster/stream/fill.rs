@@ -114,6 +114,18 @@ impl<'a> Fill<'a> {
         self.streams.iter().map(|stream| stream.pod.clone()).collect()
     }
 
+    /// Has each replica hash its blobs again before it stages, but for the pods that are `checked` already.
+    pub fn check_all_but(&mut self, checked: &[String]) {
+        for stream in &mut self.streams {
+            stream.checks = !checked.iter().any(|name| name == stream.pod.name());
+        }
+    }
+
+    /// Whether each replica has staged every blob.
+    pub fn is_whole(&self) -> bool {
+        self.streams.iter().all(|stream| !stream.is_damaged)
+    }
+
     /// Brings the first replica to `goal`, and then the others, which copy from each other.
     pub async fn spread(&mut self, goal: Goal) -> Result<()> {
         let mut waiting = std::mem::take(&mut self.streams);

@@ -19,16 +19,16 @@ fn of_the_running<'a>(session: &'a Session, spec: &SeedSpec, allowance: &'a Allo
     Some(Delivery { session, index, generation, images: None, allowance, has_opened: Cell::new(false) })
 }
 
-/// Gives each of `pods` every good blob that any of them has. Where it `checks`, they hash all their blobs first. Gives whether
+/// Gives each of `pods` every good blob that any of them has. They hash all their blobs first. Gives whether
 /// the images are whole afterwards.
-pub async fn mend(session: &Session, spec: &SeedSpec, pods: &[&Pod], checks: bool) -> Result<bool> {
+pub async fn mend(session: &Session, spec: &SeedSpec, pods: &[&Pod]) -> Result<bool> {
     let allowance = Allowance::new(&Images::default());
     let Some(delivery) = of_the_running(session, spec, &allowance) else { return Ok(true) };
     let look = async |pod: &&Pod| {
         let mut stream = Stream::new(&delivery, (*pod).clone());
         stream.reach(Goal::Greeted).await?;
         if stream.holdings.serving.as_ref() == Some(&delivery.index) {
-            stream.checks = checks;
+            stream.checks = true;
             stream.reach(Goal::Staged).await?;
         }
         Ok::<_, Failure>(stream)

@@ -4,6 +4,7 @@ use crate::cluster::api::Api;
 use crate::cluster::model::{Damage, OwnPod, Record, Result, SeedSpec, Space};
 use crate::images::Summary;
 use anyhow::Context;
+use bytes::Bytes;
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::http::{DAMAGE_PATH, INDEX_PATH};
@@ -14,6 +15,7 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub struct Served {
     pub index: Digest,
+    pub index_bytes: Bytes,
     pub images: Vec<Summary>,
     /// Lines of `COUNT NAME`. Anybody who reaches the port has had a say in them.
     pub missing: String,
@@ -30,6 +32,7 @@ pub async fn ask(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> R
         anyhow::Ok(Served {
             images: Summary::from_index(&index)?,
             index: Digest::of(&index),
+            index_bytes: index,
             missing: String::new(),
             damage: Vec::new(),
         })

@@ -1,6 +1,7 @@
 //! Seeded random sequences of commands, kills, damage and kubectl's own verbs, in the scripted cluster.
 
 mod accidents;
+mod losses;
 mod status;
 
 use super::run::is_change;
