@@ -49,6 +49,7 @@ pub enum Command {
     /// Empties a volume.
     Clear {
         data: PathBuf,
+        spares_images: bool,
     },
     Mirror(mirror::Request),
     /// The same, once the seed answers on the mirror's port.
@@ -141,7 +142,9 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
         ["serve"] => Payload::Ours { chunks: folder(chunks, "/seed/chunks"), data: folder(data, DATA), sha256 },
         // The commands from here to `ask` are internal too.
         ["receive"] => return Ok(Command::Receive { socket }),
-        ["clear"] => return Ok(Command::Clear { data: folder(data, DATA) }),
+        [word @ ("clear" | "clear-unused")] => {
+            return Ok(Command::Clear { data: folder(data, DATA), spares_images: word != "clear" });
+        }
         ["relay", listen, hosts, port] => {
             let seed = |host: &str| {
                 address(&if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })

@@ -20,8 +20,11 @@ pub fn keep_private() {
     unsafe { libc::umask(0o007) };
 }
 
-/// Deletes all that is in the folder.
-pub fn clear(data: &Path) -> Result<(), String> {
+/// Deletes all that is in the folder. If it `spares_images`, a folder from which a seed has served stays as it is.
+pub fn clear(data: &Path, spares_images: bool) -> Result<(), String> {
+    if spares_images && fs::metadata(data.join(ociseed_registry::index::FILE)).is_ok() {
+        return Ok(());
+    }
     let remove = |entry: io::Result<fs::DirEntry>| {
         let path = entry?.path();
         fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))

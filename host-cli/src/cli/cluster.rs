@@ -320,6 +320,9 @@ pub struct Add {
     /// Change the seed's password. The old one works until the next repair or other change
     #[arg(long)]
     pub new_password: bool,
+    /// Say that the seed had no --verify-key or --signed-by, where its record was lost and nothing tells that
+    #[arg(long, conflicts_with_all = ["verify_key", "signed_by"])]
+    pub no_keys: bool,
     #[command(flatten)]
     pub up: Up,
 }

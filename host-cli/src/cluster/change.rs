@@ -50,6 +50,9 @@ impl<'a> Edit<'a> {
     pub async fn add(session: &'a Session, given: &Options, base: &'a Base, new: Images) -> Result<Self> {
         let mut edit = Self::new(session, given, base, Change::Add);
         if !new.named.is_empty() {
+            if edit.options.request.has_unknown_keys {
+                return Err(health::unknown_keys(&base.spec.seed).into());
+            }
             let current = new.named.iter().filter(|image| image.superseded_tag.is_none());
             edit.last_added = current.map(|image| image.name.to_string()).collect();
             edit.images = edit::merge(edit.images, new);
@@ -117,7 +120,7 @@ impl<'a> Edit<'a> {
         inputs.content.unheld = unheld;
         let is_brought = |name: &String| self.last_added.contains(name);
         inputs.content.last_add = LastAdd::new(inputs.content.images.iter().map(|image| is_brought(&image.name)));
-        up::run(session, &self.gate, inputs, payload).await
+        Box::pin(up::run(session, &self.gate, inputs, payload)).await
     }
 
     async fn survey(&self, injectors: Injectors) -> Result<(Inputs, Payload)> {

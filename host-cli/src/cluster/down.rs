@@ -7,9 +7,10 @@ use super::model::{
     Exposure, Failure, Fault, NamespaceState, Node, Options, OwnPod, Policy, Result, Running, SeedSpec, Unreadable, Via,
 };
 use super::pods::{self, Settings};
+use super::recovery;
 use super::run::{Session, wait};
 use super::seed::{finish, inspect, objects};
-use super::storage::{self, Cleaner, Folder};
+use super::storage::{self, Cleaner, Erasure, Folder};
 use super::survey;
 use crate::injectors::Injectors;
 use crate::problem::{Problem, count};
@@ -45,7 +46,11 @@ pub async fn down(session: &Session, options: &Options, injectors: Injectors, fo
         let Some((mut running, nodes)) = session.guard(Box::pin(open(session, force))).await? else {
             return Ok(Removed::default());
         };
-        let (confirmed, still_used_by) = session.guard(Box::pin(confirm(session, options, &mut running))).await?;
+        let confirmation = session.guard(Box::pin(confirm(session, options, &mut running))).await;
+        if confirmation.is_err() && session.has_made_namespace() {
+            session.delete_namespace().await?;
+        }
+        let (confirmed, still_used_by) = confirmation?;
         let unrestored =
             session.guard(Box::pin(release_nodes(session, &injectors, &running, nodes.as_deref(), force))).await?;
         let mut removed = Removed { objects: keys(&running), still_used_by, unrestored, uncleared: None };
@@ -67,7 +72,7 @@ pub async fn down(session: &Session, options: &Options, injectors: Injectors, fo
 }
 
 async fn read(session: &Session, force: bool) -> Result<Running> {
-    let running = survey::running(&session.api, &session.seed).await?;
+    let running = recovery::running(&session.api, &session.seed).await?;
     match &running.unreadable {
         // It may have objects, or have done things to nodes, that this release does not know.
         Some(newer @ Unreadable::Newer(_)) if !force => Err(newer.problem(&session.seed).into()),
@@ -181,7 +186,8 @@ async fn clear_folders(
         return Ok(None);
     }
     finish::sweep_workloads(session, &BTreeSet::new()).await?;
-    let left = storage::uncleared(seed, cleaner.clear(&folders, |_| force, confirmed).await?);
+    let erasure = if force { Erasure::Forced } else { Erasure::Thorough };
+    let left = storage::uncleared(seed, cleaner.clear(&folders, |_| erasure, confirmed).await?);
     Ok(left.map(|problem| match force {
         true => problem.hint("delete them there by hand"),
         false => problem

@@ -14,6 +14,7 @@ pub mod model;
 pub mod needs;
 pub mod placement;
 pub mod pods;
+pub mod recovery;
 pub mod render;
 pub mod repair;
 pub mod report;

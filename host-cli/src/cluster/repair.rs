@@ -4,18 +4,19 @@
 use super::chunks::Payload;
 use super::gate::Gate;
 use super::k8s::Key;
-use super::model::{Content, Failure, Fault, Inputs, Options, Result, SeedSpec, Via};
+use super::model::{Content, Failure, Fault, Inputs, Options, Result, SeedSpec};
 use super::run::Session;
 use super::seed::{Converge, Proof, bring_up, health, inspect, objects, open};
 use super::up;
 use crate::images::Images;
 use crate::injectors::Injectors;
 use crate::problem::Problem;
+use ociseed_registry::digest::Digest;
 
 pub async fn repair(session: &Session, given: &Options, injectors: Injectors) -> Result<up::Outcome> {
     let (mut inputs, mut payload) = session.guard(Box::pin(survey(session, given, injectors))).await?;
     let attempted = session.guard(Box::pin(restore(session, &mut inputs, &mut payload))).await;
-    up::conclude(Converge { session, inputs: &inputs, payload: &payload }, attempted).await
+    Box::pin(up::conclude(Converge { session, inputs: &inputs, payload: &payload }, attempted)).await
 }
 
 /// Gives the inputs that would make the running seed again. It changes nothing.
@@ -25,18 +26,12 @@ pub(super) async fn survey(session: &Session, given: &Options, injectors: Inject
     let (mut inputs, payload) = open::survey(session, &options, Images::default(), injectors).await?;
     let again = format!("run {}", seed.command("up SOURCE…"));
     let unfinished = Problem::new("no run has finished this seed, so there is nothing to repair").hint(again);
-    let index = inputs.running.finished().filter(|own| own.spec == *old).and(old.index.clone()).ok_or(unfinished)?;
-    // Images share layers, so only the largest tells for certain how much disk a node needs.
-    let blob_sizes = Vec::from_iter(status.images.iter().map(|image| image.size).max());
-    inputs.content = Content {
-        index,
-        index_bytes: status.index_bytes,
-        last_add: old.last_add.clone(),
-        images: status.images,
-        blob_sizes,
-        unheld: 0,
-        is_small: old.via != Via::Stream,
-    };
+    if !inputs.running.finished().is_some_and(|record| record.spec == *old) {
+        return Err(unfinished.into());
+    }
+    let is_recorded = old.index == Some(Digest::of(&status.index_bytes));
+    let index_bytes = if is_recorded { Some(status.index_bytes) } else { inputs.running.index_copy() };
+    inputs.content = Content::of_the_running(old, index_bytes.unwrap_or_default());
     Ok((inputs, payload))
 }
 

@@ -4,7 +4,7 @@ use super::chunks::Payload;
 use super::gate::Gate;
 use super::k8s::{PodState, Refusal};
 use super::mirror::{self, Instructions, manual};
-use super::model::{Inputs, Ledger, Options, Result, SeedSpec, Via};
+use super::model::{Fault, Inputs, Ledger, Options, Result, SeedSpec, Via};
 use super::run::{Phase, Session};
 use super::seed::{Changes, Converge, Proof, Started, State, Status, bring_up, changes, finish, objects, open, start};
 use crate::images::{Images, Summary};
@@ -64,7 +64,7 @@ pub async fn up(
     if let Some(base) = base.filter(|base| inputs.running.spec() == Some(base.spec)) {
         inputs.content.unheld = base.unheld;
     }
-    run(session, &Gate::default(), inputs, payload).await
+    Box::pin(run(session, &Gate::default(), inputs, payload)).await
 }
 
 /// Makes the seed what `inputs` say, or leaves it as it was.
@@ -100,6 +100,9 @@ pub(super) async fn conclude(converge: Converge<'_>, attempted: Result<(SeedSpec
         (Err(failure), Phase::Reversible) => (Err(failure), Box::pin(finish::undo(converge, true)).await),
         (Err(failure), phase) => {
             events.warning(match phase {
+                Phase::Committed if failure.fault == Fault::Unswitched => {
+                    format!("the new seed has replaced the old one; {status} shows when it serves the new images")
+                }
                 Phase::Committed => format!("the new seed has replaced the old one, but is not proved; {status} shows it"),
                 _ => format!("the deciding request got no answer, so the seed is either the old or the new one; {status} shows which"),
             });

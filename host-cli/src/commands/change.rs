@@ -65,9 +65,12 @@ fn unapplied(sources: &cli::Sources, spec: &SeedSpec, context: &Context<'_>) -> 
 }
 
 pub async fn add(arguments: cli::Add, context: &Context<'_>) -> Result<()> {
-    let cli::Add { up, new_password } = &arguments;
-    let (mut given, injectors, sources) =
-        (Options { changes_password: *new_password, ..up.options()? }, up.shape.injectors.load()?, &up.sources);
+    let cli::Add { up, new_password, no_keys } = &arguments;
+    let (mut given, injectors, sources) = (
+        Options { changes_password: *new_password, says_no_keys: *no_keys, ..up.options()? },
+        up.shape.injectors.load()?,
+        &up.sources,
+    );
     ensure!(
         sources.has_any() || !sources.has_flags(),
         WrongCall(format!("those flags are about a SOURCE; for the seed's own images, give seed://{}", given.seed))

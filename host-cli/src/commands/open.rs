@@ -8,6 +8,7 @@ use crate::cli::{self, Login, RegistryAccess, Sources};
 use crate::cluster::api::Api;
 use crate::cluster::change::Base;
 use crate::cluster::model::Seed;
+use crate::cluster::recovery::outdated_record;
 use crate::cluster::seed::{self, Listing};
 use crate::events::Events;
 use crate::images::{Image, Images, Summary, omitted, superseded_tag};
@@ -144,7 +145,7 @@ async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Res
             let api = context.connect(login, &seed.namespace).await?;
             let export = export(&api, &seed, context).await?;
             if export.is_newer_than_the_record() {
-                context.events.warning(seed::health::outdated_record(&seed).to_string());
+                context.events.warning(outdated_record(&seed).to_string());
             }
             context.seed_settings.get_or_init(|| seed::settings(&export.spec, None));
             for Image { name, .. } in damaged(&export)?.into_iter().filter(|own| request.choice.takes(&own.name)) {

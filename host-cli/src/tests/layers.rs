@@ -6,7 +6,7 @@ use std::path::Path;
 
 type Module = Vec<String>;
 
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "k8s",
     "api",
     "model",
@@ -19,6 +19,7 @@ const LAYERS: [&str; 16] = [
     "storage",
     "chunks",
     "stream",
+    "recovery",
     "access",
     "mirror",
     "keep",

@@ -167,8 +167,8 @@ async fn another_number_of_replicas_keeps_the_pod_and_sends_nothing_again() {
     let first = cluster.state().store.get("pods", "site", "seed-0").unwrap()["metadata"]["uid"].clone();
     cluster.set_rule(|_, _| Verdict::Pass);
     assert_eq!(Run::new(&cluster, PLAIN).up(images("old")).await.unwrap().full, 2);
-    // The index and its line, and then `stage` and `serve` for each pod.
-    assert_eq!(count(&cluster, |call| call.verb == "frame"), 6);
+    // The index and its line, and then `stage`, the settings and `serve` for each pod.
+    assert_eq!(count(&cluster, |call| call.verb == "frame"), 8);
     assert!(cluster.state().store.all("pods").iter().any(|pod| pod["metadata"]["uid"] == first));
 
     Run::new(&cluster, LONE_STREAM).up(images("old")).await.unwrap();

@@ -41,7 +41,10 @@ pub fn candidates(inputs: &Inputs, tried: &Tried) -> Vec<(Exposure, Option<Failu
         Exposure::NodePort => old.admission.is_some() && (is_for_outsiders || old.request.allowed().is_empty()),
         _ => !is_for_outsiders || !old.request.allowed().is_empty(),
     };
-    let old = inputs.running.spec().filter(is_settled).map(|old| old.exposure);
+    // Without a record, only the Service tells a NodePort from relays.
+    let is_known =
+        |old: &&SeedSpec| !inputs.running.is_unrecorded() || inputs.running.service.is_some() || old.is_pinned();
+    let old = inputs.running.spec().filter(is_known).filter(is_settled).map(|old| old.exposure);
     // `add` and `repair` keep the kind that the seed has, since the other would need other rights of the nodes' network.
     let asked = Some(options.request.expose)
         .filter(|own| *own != Expose::Auto)

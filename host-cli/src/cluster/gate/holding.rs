@@ -36,6 +36,7 @@ pub struct Holding {
     /// The registries that its mirror stands for. `None` without a mirror.
     pub mirror: Option<BTreeSet<String>>,
     pub keys: BTreeSet<TrustedKey>,
+    pub has_unknown_keys: bool,
     pub has_lasting_storage: bool,
     /// Its objects are there, and no record that can be read says what they are.
     pub is_unrecorded: bool,
@@ -67,7 +68,8 @@ impl Holding {
             mirror: mirrored_hosts.or(spec.mirror.as_ref().map(|mirror| &mirror.hosts)).cloned(),
             keys: keys_of(&spec.request),
             has_lasting_storage: spec.medium() != Medium::Temporary,
-            is_unrecorded: false,
+            has_unknown_keys: spec.request.has_unknown_keys,
+            is_unrecorded: running.is_unrecorded(),
         })
     }
 
@@ -101,12 +103,17 @@ impl Holding {
             copies: counts_copies.then_some(spec.replicas),
             mirror: spec.mirror.as_ref().map(|mirror| mirror.hosts.clone()),
             keys: keys_of(&spec.request),
+            has_unknown_keys: spec.request.has_unknown_keys,
             has_lasting_storage: spec.medium() != Medium::Temporary,
             ..Self::default()
         };
         // With no sources, or with the same index, the images stay. Only replicas that are ahead of the record say otherwise.
         let is_same_index = old_spec.is_some_and(|old| old.index == spec.index) && inputs.running.images.is_none();
-        if is_same_index || !inputs.options.has_sources() {
+        let will_be_told = will_be_told_by_the_replicas(inputs, spec);
+        if will_be_told {
+            before.has_unknown_keys = false;
+        }
+        if is_same_index || will_be_told || !inputs.options.has_sources() {
             before = Self { images: Vec::new(), knowledge: Knowledge::Digests, attachments: BTreeSet::new(), ..before };
         } else {
             after.images = inputs.content.images.clone();
@@ -114,6 +121,14 @@ impl Holding {
         }
         (before, after)
     }
+}
+
+/// Whether the seed has lost its record, and the run starts replicas on its very volumes. Those say what they have before
+/// anything there is changed, and the gate then sees that.
+fn will_be_told_by_the_replicas(inputs: &Inputs, spec: &SeedSpec) -> bool {
+    let running = &inputs.running;
+    let is_on_the_same_volumes = running.spec().is_some_and(|old| old.id == spec.id && old.has_the_volumes_of(spec));
+    running.is_unrecorded() && !running.has_asked_replicas && is_on_the_same_volumes && !inputs.options.dry_run
 }
 
 fn keys_of(request: &Request) -> BTreeSet<TrustedKey> {

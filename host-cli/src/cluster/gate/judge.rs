@@ -67,6 +67,7 @@ pub fn judge(losses: &[Loss], unsearched: &[String], options: &Options) -> Vec<V
 fn is_asked_for(loss: &Loss, options: &Options) -> bool {
     match loss.what {
         Lost::Copies { after, .. } => options.flags.replicas.is_some_and(|asked| asked <= after),
+        Lost::UnknownKeys => options.says_no_keys,
         Lost::LastingStorage => options.flags.storage == Some(StorageChoice::Temporary),
         _ => false,
     }

@@ -35,6 +35,8 @@ pub enum Lost {
     },
     Mirror(BTreeSet<String>),
     Key(TrustedKey),
+    /// A lost record may have had some.
+    UnknownKeys,
     LastingStorage,
     /// All of it, as by `down`.
     Seed,
@@ -50,7 +52,7 @@ pub struct Loss {
 impl Lost {
     /// Whether it is some of what the seed serves, so that something in the cluster may need it.
     pub fn is_content(&self) -> bool {
-        !matches!(self, Self::Copies { .. } | Self::Mirror(_) | Self::Key(_) | Self::LastingStorage)
+        !matches!(self, Self::Copies { .. } | Self::Mirror(_) | Self::Key(_) | Self::UnknownKeys | Self::LastingStorage)
     }
 }
 
@@ -81,6 +83,9 @@ pub fn losses(old: &Holding, new: Option<&Holding>, needs: &Needs) -> Vec<Loss> 
         losses.push(Lost::Mirror(hosts.clone()).into());
     }
     losses.extend(old.keys.difference(&new.keys).map(|key| Lost::Key(key.clone()).into()));
+    if old.has_unknown_keys && !new.has_unknown_keys && new.keys.is_empty() {
+        losses.push(Lost::UnknownKeys.into());
+    }
     if old.has_lasting_storage && !new.has_lasting_storage {
         losses.push(Lost::LastingStorage.into());
     }
@@ -177,6 +182,7 @@ impl fmt::Display for Lost {
             Self::Key(TrustedKey { signs, fingerprint }) => {
                 write!(f, "the key {fingerprint}, by which new {signs} must be signed")
             }
+            Self::UnknownKeys => f.write_str("perhaps some keys, by which its lost record had new images signed"),
             Self::LastingStorage => f.write_str("its lasting storage"),
             Self::Seed => f.write_str("all its images"),
         }

@@ -11,6 +11,8 @@ pub struct Damage {
     pub has_leftovers: bool,
     /// Blobs, each with an image that needs it.
     pub lacking: BTreeSet<(Digest, Digest)>,
+    /// Why it cannot open or map one of those, whose file may well be intact.
+    pub read_error: Option<String>,
 }
 
 impl Damage {
@@ -23,6 +25,7 @@ impl Damage {
             is_checking: text.lines().any(|line| line == "checking"),
             has_leftovers: text.lines().any(|line| line == "leftovers"),
             lacking: text.lines().filter_map(pair).collect(),
+            read_error: text.lines().find_map(|line| line.strip_prefix("unreadable ")).map(String::from),
         }
     }
 

@@ -2,43 +2,27 @@
 //! moves such a seed to today's objects.
 
 use super::fault::Result;
-use super::identity::{COMPONENT, INSTANCE, MANAGED_BY, PREFIX, REVISION, Seed};
+use super::identity::{REVISION, Seed};
 use super::ledger::Ledger;
-use super::pod::{CONTAINER, OwnPod};
+use super::pod::OwnPod;
 use super::record::{self, Record};
-use super::request::{MirrorConfig, MirrorOptions, Policy, Request, Selection, Via};
-use super::spec::{Chunks, Mirror, SeedSpec};
+use super::request::{MirrorConfig, MirrorOptions, Request, Selection, Via};
+use super::spec::{Mirror, SeedSpec};
 use super::stored::{self, Unreadable};
+use super::template;
 use super::volumes::Storage;
-use crate::cluster::k8s::quantity::thousandths;
-use crate::cluster::k8s::{Labels, Metadata, PodState};
+use crate::cluster::k8s::{Metadata, PodState};
 use crate::injectors::Arch;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{ConfigMap, Container, Pod, PodSpec};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use ociseed_registry::digest::Digest;
 use ociseed_registry::stream::Wanted;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use std::collections::BTreeMap;
 
 /// While a run was under way: the revision of the pods that were still the seed, or [`NOTHING`].
 const REPLACING: &str = "ociseed/replacing";
 const NOTHING: &str = "nothing";
-/// What the first release put on every pod by itself.
-const OWN_KEYS: [&str; 8] = [
-    MANAGED_BY,
-    INSTANCE,
-    COMPONENT,
-    "zarf.dev/agent",
-    "sidecar.istio.io/inject",
-    "istio.io/dataplane-mode",
-    "linkerd.io/inject",
-    "kubectl.kubernetes.io/restartedAt",
-];
-const OWN_REQUESTS: [(&str, &str); 2] = [("cpu", "10m"), ("memory", "16Mi")];
-const OWN_LIMITS: [(&str, &str); 2] = [("cpu", "1"), ("memory", "64Mi")];
 
 /// What version 2 kept of the user's request.
 #[derive(Default, Deserialize)]
@@ -104,9 +88,7 @@ pub fn as_served(record: Record, wanted: Option<&ConfigMap>, copy: Option<Record
 /// Version 1 has its mirror only in the ledger.
 pub fn add_mirror(record: &mut Record, ledger: &Ledger) {
     if record.version == 1 {
-        let unusual = ledger.nodes.values().find(|entry| entry.folder != entry.runtime.usual_folder());
-        let folder = unusual.map(|entry| entry.folder.clone());
-        record.spec.request.mirror = Some(MirrorOptions { config: None, port: Some(ledger.port), folder });
+        record.spec.request.mirror = Some(ledger.options());
     }
 }
 
@@ -138,46 +120,11 @@ fn decode(seed: &Seed, text: &str, revision: &str) -> Result<Record, Unreadable>
         arch,
         ..Default::default()
     };
-    Ok(Record { version, revision: revision.into(), is_finished: spec.index.is_some(), spec })
+    Ok(Record { version, revision: revision.into(), is_finished: spec.index.is_some(), spec, is_reconstructed: false })
 }
 
 /// Version 1 leaves out the chunks and the site's policy. Its Deployment still has them.
 fn complete(spec: &mut SeedSpec, deployment: &Deployment) {
-    let template = deployment.spec.clone().unwrap_or_default().template;
-    let (metadata, pod) = (template.metadata.unwrap_or_default(), template.spec.unwrap_or_default());
-    let Some(container) = pod.containers.iter().find(|container| container.name == CONTAINER) else { return };
-    let resources = container.resources.clone().unwrap_or_default();
-    let of_the_site = |pairs: Option<Labels>| {
-        let is_own = |key: &str| key.starts_with(PREFIX) || OWN_KEYS.contains(&key);
-        pairs.into_iter().flatten().filter(|(key, _)| !is_own(key)).collect()
-    };
-    let chosen = |amounts: Option<BTreeMap<String, Quantity>>, defaults: [(&str, &str); 2]| -> Labels {
-        let pairs = amounts.into_iter().flatten().map(|(resource, amount)| (resource, amount.0));
-        pairs.filter(|(resource, amount)| !defaults.contains(&(resource, amount))).collect()
-    };
-    spec.request.policy = Policy {
-        labels: of_the_site(metadata.labels),
-        annotations: of_the_site(metadata.annotations),
-        priority_class: pod.priority_class_name.clone(),
-        requests: chosen(resources.requests, OWN_REQUESTS),
-        limits: chosen(resources.limits, OWN_LIMITS),
-        pod_security: None,
-    };
-    spec.chunks = chunks(&pod, container);
-    // The release raised this limit to the payload's size, for the seed's pod alone.
-    if let Some(chunks) = &mut spec.chunks {
-        let limit = spec.request.policy.limits.remove("memory").and_then(|limit| thousandths(&limit));
-        chunks.memory_mib = limit.map_or(0, |limit| (limit / 1000) as u64 >> 20);
-    }
+    template::fill_in(spec, deployment.spec.clone().unwrap_or_default().template);
     spec.request.nodes = spec.placement.allowed.clone();
-}
-
-fn chunks(pod: &PodSpec, container: &Container) -> Option<Chunks> {
-    let checksum = container.args.iter().flatten().skip_while(|argument| *argument != "--sha256").nth(1)?;
-    let sources = pod.volumes.iter().flatten().find_map(|volume| volume.projected.as_ref()?.sources.as_ref())?;
-    let names = sources.iter().filter_map(|source| {
-        source.config_map.as_ref().map(|map| &map.name).or(source.secret.as_ref().map(|secret| &secret.name))
-    });
-    let mut ids = Vec::from_iter(names.filter_map(|name| Some(name.rsplit_once('-')?.1.to_owned())));
-    Some(Chunks { sha256: Digest::from_checksum(checksum).ok()?, seed_file_id: ids.pop()?, ids, memory_mib: 0 })
 }

@@ -5,10 +5,10 @@ use super::identity::Seed;
 use super::last_add::LastAdd;
 use super::node::Node;
 use super::options::Options;
-use super::request::Request;
+use super::request::{Request, Via};
 use super::rights::Rights;
 use super::running::Running;
-use super::spec::InjectorIds;
+use super::spec::{InjectorIds, SeedSpec};
 use super::volumes::Storage;
 use crate::images::Summary;
 use bytes::Bytes;
@@ -108,6 +108,24 @@ pub struct Content {
     pub unheld: u64,
     /// Whether `--via auto` would put it into ConfigMaps.
     pub is_small: bool,
+}
+
+impl Content {
+    /// What the seed of `spec` has, for a run with no sources. `index_bytes` is empty if nothing has told it.
+    pub fn of_the_running(spec: &SeedSpec, index_bytes: Bytes) -> Self {
+        let images = Summary::from_index(&index_bytes).unwrap_or_default();
+        Self {
+            // A reconstructed record has none, and the run then learns it from the replicas before it needs it.
+            index: spec.index.clone().unwrap_or_else(|| Digest::of(&index_bytes)),
+            index_bytes,
+            last_add: spec.last_add.clone(),
+            // Images share layers, so only the largest tells for certain how much disk a node needs.
+            blob_sizes: images.iter().map(|image| image.size).max().into_iter().collect(),
+            images,
+            unheld: 0,
+            is_small: spec.via != Via::Stream,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,5 +1,6 @@
 //! What can go wrong. The code that meets an error classifies it, and every later decision looks only at the `Fault`.
 
+use super::on_replicas::Found;
 use crate::cluster::k8s::Refusal;
 use crate::problem::Problem;
 
@@ -52,6 +53,10 @@ pub enum Fault {
     NoStream,
     /// No replica that can be reached has the images, and there are no sources.
     NoCopy,
+    /// The replicas are ahead of the record, or there is none.
+    Outdated(Box<Found>),
+    /// The new seed is proved and committed, and no replica was seen to switch to its images.
+    Unswitched,
     /// A request got no answer, and may or may not have had its effect.
     Unanswered,
     NotFound,

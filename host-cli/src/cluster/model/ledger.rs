@@ -4,7 +4,7 @@
 use super::fault::{Fault, Result};
 use super::identity::{Component, Seed, registry_address};
 use super::node::Node;
-use super::request::Policy;
+use super::request::{MirrorConfig, MirrorOptions, Policy};
 use super::stored::{self, Unreadable};
 use crate::cluster::k8s::{Key, Kind, Metadata, PodState};
 use crate::injectors::Arch;
@@ -98,6 +98,16 @@ impl Ledger {
             for node in alike.filter(|node| node.holds(&entry.carrier) || was_evicted(node)) {
                 self.nodes.entry(node.name.clone()).or_insert_with(|| entry.clone());
             }
+        }
+    }
+
+    /// The flags that would make this mirror again.
+    pub fn options(&self) -> MirrorOptions {
+        let is_named = |entry: &&Entry| entry.folder != entry.runtime.usual_folder() && !entry.is_distributions;
+        MirrorOptions {
+            config: self.is_manual.then_some(MirrorConfig::Manual),
+            port: Some(self.port),
+            folder: self.nodes.values().find(is_named).map(|entry| entry.folder.clone()),
         }
     }
 

@@ -64,6 +64,8 @@ pub struct Options {
     /// `--force` of `rm` and `prune`.
     pub is_forced: bool,
     pub changes_password: bool,
+    /// `--no-keys`.
+    pub says_no_keys: bool,
 }
 
 impl Options {
@@ -81,12 +83,15 @@ impl Options {
             is_confirmed: false,
             is_forced: false,
             changes_password: false,
+            says_no_keys: false,
         }
     }
 
     /// The same options for a run that keeps each setting of the `stored` request that no flag changes.
     pub fn continuing(&self, stored: &Request) -> Self {
-        Self { request: self.request.clone().merged_into(stored), flags: self.request.clone(), ..self.clone() }
+        let mut request = self.request.clone().merged_into(stored);
+        request.has_unknown_keys &= !self.says_no_keys;
+        Self { request, flags: self.request.clone(), ..self.clone() }
     }
 
     pub fn load(&self) -> Option<&Load> {

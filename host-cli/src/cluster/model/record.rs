@@ -32,11 +32,21 @@ pub struct Record {
     /// False until a run has committed, so that there is nothing to keep.
     pub is_finished: bool,
     pub spec: SeedSpec,
+    /// There is none in the cluster, and this one was pieced together from what is left of the seed. Its spec has no index
+    /// until the replicas have told theirs.
+    #[serde(skip)]
+    pub is_reconstructed: bool,
 }
 
 impl Record {
     pub fn finished(spec: &SeedSpec, revision: &str) -> Self {
-        Self { version: VERSION, revision: revision.into(), is_finished: true, spec: spec.clone() }
+        Self {
+            version: VERSION,
+            revision: revision.into(),
+            is_finished: true,
+            spec: spec.clone(),
+            is_reconstructed: false,
+        }
     }
 
     pub fn key(seed: &Seed) -> Key {
@@ -50,7 +60,7 @@ impl Record {
 
     /// Whether this release would make the same objects of its spec as the release that wrote it.
     pub fn is_current(&self) -> bool {
-        self.version == VERSION
+        self.version == VERSION && !self.is_reconstructed
     }
 
     pub fn parse(seed: &Seed, map: &ConfigMap) -> Result<Self, Unreadable> {
@@ -65,7 +75,7 @@ impl Record {
         }
         let mut record: Self = stored::parse(text)?;
         record.spec.seed = seed.clone();
-        if !record.is_current() {
+        if record.version < VERSION {
             // Version 3 does not say which command brought an image. Only the first generation is surely an `up`.
             let added = &record.spec.added;
             let newest = added.iter().max().filter(|generation| **generation > 1);

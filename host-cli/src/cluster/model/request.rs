@@ -8,6 +8,7 @@ use crate::injectors::Arch;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::ops::Not;
 
 /// In the band that Kubernetes assigns last.
 pub const DEFAULT_PORT: u16 = 30050;
@@ -38,6 +39,9 @@ pub struct Request {
     /// The same for each new payload as a whole.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub signed_by: BTreeSet<String>,
+    /// The record was lost, and nothing told which keys it had. No image is added until the user has said.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub has_unknown_keys: bool,
 }
 
 impl Request {
@@ -80,6 +84,7 @@ impl Request {
             replicas: given.replicas.or(stored.replicas),
             allow_from: given.allow_from.or(stored.allow_from),
             verify_keys: &given.verify_keys | &stored.verify_keys,
+            has_unknown_keys: stored.has_unknown_keys && given.verify_keys.is_empty() && given.signed_by.is_empty(),
             signed_by: &given.signed_by | &stored.signed_by,
             policy,
             mirror,

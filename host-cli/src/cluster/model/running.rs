@@ -2,6 +2,7 @@
 
 use super::fault::Result;
 use super::identity::{Component, Seed};
+use super::index_copy;
 use super::kubelet::Space;
 use super::ledger::Ledger;
 use super::pod::OwnPod;
@@ -11,6 +12,7 @@ use super::stored::Unreadable;
 use crate::cluster::k8s::{Key, Kind, Object, PodState, Typed};
 use crate::images::{Summary, attachments_in};
 use crate::problem::Problem;
+use bytes::Bytes;
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod, Service};
 use ociseed_registry::digest::Digest;
 use std::collections::{BTreeMap, BTreeSet};
@@ -48,6 +50,8 @@ pub struct Running {
     pub images: Option<Vec<Summary>>,
     /// The signatures and the like that go with `images`, and have no name.
     pub attachments: BTreeSet<Digest>,
+    /// The replicas of a reconstructed record have been asked what they hold.
+    pub has_asked_replicas: bool,
     /// By node: what its replicas say of their disks, if they were asked.
     pub disks: BTreeMap<String, Space>,
 }
@@ -64,6 +68,18 @@ impl Running {
     /// The seed that a failed run must leave as it was.
     pub fn finished(&self) -> Option<&Record> {
         self.record.as_ref().filter(|record| record.is_finished)
+    }
+
+    /// Whether it has lost its record.
+    pub fn is_unrecorded(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.is_reconstructed)
+    }
+
+    /// The `index.json` that the record names, if the record has a copy.
+    pub fn index_copy(&self) -> Option<Bytes> {
+        let spec = self.spec()?;
+        let record = self.inventory.objects.get(&Record::key(&spec.seed))?;
+        index_copy::read(&record.typed()?, spec.index.as_ref()?)
     }
 
     pub fn pods_of(&self, component: Component) -> impl Iterator<Item = &Pod> + Clone {

@@ -245,6 +245,16 @@ impl SeedSpec {
         self.folders().is_some() || self.claims().is_some()
     }
 
+    pub fn has_the_volumes_of(&self, other: &Self) -> bool {
+        match (&self.storage, &other.storage) {
+            (Some(Storage::Node(one)), Some(Storage::Node(other))) => one.path == other.path,
+            (Some(Storage::Class(one)), Some(Storage::Class(other))) => {
+                one.class == other.class && one.serial == other.serial
+            }
+            _ => false,
+        }
+    }
+
     pub fn medium(&self) -> Medium {
         match self.storage {
             Some(Storage::Node(_)) => Medium::Node,

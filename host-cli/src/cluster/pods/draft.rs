@@ -5,6 +5,7 @@ use super::metadata::{Settings, listed, short_hash, with};
 use crate::cluster::k8s::quantity::thousandths;
 use crate::cluster::k8s::selector::Requirement;
 use crate::cluster::k8s::{Labels, Metadata};
+use crate::cluster::model::template::{OPT_OUT_ANNOTATIONS, OPT_OUT_LABELS};
 use crate::cluster::model::{CONTAINER, Component, Policy, REVISION, Selection};
 use crate::injectors::Arch;
 use k8s_openapi::api::core::v1 as core;
@@ -14,23 +15,6 @@ use std::collections::BTreeMap;
 
 pub const INJECTOR_PATH: &str = "/seed/bin/ociseed-injector";
 const NOBODY: i64 = 65532;
-/// A mesh or an agent would add a container whose image the node cannot pull, or demand mTLS of the runtime.
-const OPT_OUT_LABELS: [(&str, &str); 5] = [
-    ("sidecar.istio.io/inject", "false"),
-    ("istio.io/dataplane-mode", "none"),
-    ("kuma.io/sidecar-injection", "disabled"),
-    ("injector.nsm.nginx.com/auto-inject", "disabled"),
-    ("admission.datadoghq.com/enabled", "false"),
-];
-const OPT_OUT_ANNOTATIONS: [(&str, &str); 7] = [
-    ("sidecar.istio.io/inject", "false"),
-    ("linkerd.io/inject", "disabled"),
-    ("consul.hashicorp.com/connect-inject", "false"),
-    ("openservicemesh.io/sidecar-injection", "disabled"),
-    ("appmesh.k8s.aws/sidecarInjectorWebhook", "disabled"),
-    ("injector.nsm.nginx.com/auto-inject", "false"),
-    ("dynatrace.com/inject", "false"),
-];
 
 #[derive(Clone)]
 pub struct Resources {

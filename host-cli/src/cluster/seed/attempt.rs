@@ -14,9 +14,10 @@ use crate::cluster::k8s::{PodState, Refusal};
 use crate::cluster::mirror::{self, Mirrored};
 use crate::cluster::model::NodeAddresses;
 use crate::cluster::model::{
-    Component, Failure, Fault, Medium, OwnPod, Probe, REVISION, Record, Result, SeedSpec, Via,
+    Component, Failure, Fault, Medium, OwnPod, Probe, REVISION, Record, Result, SeedSpec, StoredSettings, Via,
 };
 use crate::cluster::placement::{Tried, replicas};
+use crate::cluster::recovery;
 use crate::cluster::run::Session;
 use crate::cluster::storage;
 use crate::cluster::stream::{Allowance, Delivery, Fill, Goal};
@@ -24,7 +25,6 @@ use crate::cluster::survey::Doing;
 use crate::interrupt::Interrupted;
 use crate::problem::Problem;
 use k8s_openapi::api::core::v1::Pod;
-use std::cell::Cell;
 
 /// What has been seen to work. A dry run has seen nothing.
 #[derive(Default)]
@@ -59,6 +59,11 @@ impl Attempt<'_> {
             return Err(Failure::new(Fault::NoCopy, Problem::new("no replica is full")));
         }
 
+        // Any other run changes nothing by the record's word before the replicas have greeted it.
+        let is_repair = !has_sources && inputs.options.is_lasting();
+        if is_repair || old.is_some_and(|old| old.is_reconstructed || old.revision != objects.revision) {
+            Box::pin(recovery::ask_the_running(session, inputs, spec)).await?;
+        }
         let checked = Box::pin(mend::mend(session, inputs, spec, &objects.revision)).await?;
         Box::pin(converge.pods(spec)).await?;
         let Started { mut pods, obstacle } = Box::pin(start::replicas(session, spec, inputs, tried, &objects)).await?;
@@ -66,12 +71,17 @@ impl Attempt<'_> {
             storage::await_growth(session, &pods).await?;
         }
 
-        let index = spec.index.clone().ok_or(Problem::new("the seed has no images"))?;
-        let images = has_sources.then_some(&*payload.images);
-        let delivery =
-            Delivery { session, index, generation: spec.generation, images, allowance, has_opened: Cell::new(false) };
+        let delivery = Delivery {
+            images: has_sources.then_some(&*payload.images),
+            index_bytes: inputs.content.index_bytes.clone(),
+            settings: Some(StoredSettings::of(spec).encode()),
+            ..Delivery::new(session, spec, allowance)?
+        };
         let streamed = if spec.via == Via::Stream { std::mem::take(&mut pods) } else { Vec::new() };
-        let mut fill = Box::pin(Fill::open(&delivery, spec, inputs, streamed)).await?;
+        let mut streams = Box::pin(Fill::greet(&delivery, streamed)).await?;
+        Box::pin(recovery::check_greetings(session, inputs, spec, &objects.revision, &mut streams)).await?;
+        Box::pin(recovery::check_chunks(session, inputs, spec, &pods)).await?;
+        let mut fill = Box::pin(Fill::open(&delivery, spec, inputs, streams)).await?;
         if mend::must_verify_first(inputs, spec, &objects.revision) {
             fill.check_all_but(&checked);
         }
@@ -98,7 +108,7 @@ impl Attempt<'_> {
             Box::pin(stage)
         )?;
 
-        let full = if spec.via == Via::Stream { fill.pods() } else { pods.clone() };
+        let mut full = if spec.via == Via::Stream { fill.pods() } else { pods.clone() };
         lower_the_count(session, spec, old, &full, obstacle.as_ref());
         admission::add_learned(spec, proof.as_ref().map(|own| own.learned.clone()).unwrap_or_default());
         let is_whole = fill.is_whole();
@@ -115,8 +125,9 @@ impl Attempt<'_> {
             None => loss,
         })?;
         converge.record(spec, &confirmed).await?;
-        // From here on each replica switches by itself within a minute or so. Telling it is only quicker.
-        Box::pin(fill.switch()).await?;
+        let unswitched = Box::pin(fill.switch()).await;
+        full.retain(|pod| unswitched.iter().all(|(other, _)| other.name() != pod.name()));
+        report_the_unswitched(session, unswitched, full.is_empty())?;
         if is_blank && spec.via == Via::Stream {
             self.replace_the_empty(&objects.revision, &full).await?;
         }
@@ -227,6 +238,27 @@ impl Attempt<'_> {
         };
         session.unless_interrupted(Box::pin(prove)).await.unwrap_or(Err(Interrupted::ByUser.into()))
     }
+}
+
+/// After the commit, each replica switches by itself within a minute or so. Telling it is only quicker, so the run fails
+/// only if it has seen none of them switch.
+fn report_the_unswitched(session: &Session, unswitched: Vec<(Pod, Failure)>, are_all: bool) -> Result<()> {
+    if unswitched.is_empty() {
+        return Ok(());
+    }
+    let reasons =
+        unswitched.into_iter().map(|(pod, failure)| (pod.node().unwrap_or(pod.name()).to_owned(), *failure.problem));
+    let problem = Problem::new("the replicas on these nodes have the new images, but were not seen to switch to them")
+        .including_each(reasons)
+        .hint(format!(
+            "a replica that runs does that by itself within a minute or two; {} shows it",
+            session.seed.command("status")
+        ));
+    if are_all {
+        return Err(Failure::new(Fault::Unswitched, problem));
+    }
+    session.events.warning(problem.to_string());
+    Ok(())
 }
 
 /// Lowers the number of replicas in `spec` to what could be had, but not below what the seed had before.

@@ -6,11 +6,11 @@ use super::preflight::Preflight;
 use super::{checks, claim, next, open, resolve, workloads};
 use crate::cluster::chunks::{Payload, transport};
 use crate::cluster::gate::{Gate, Holding};
-use crate::cluster::model::{Inputs, Result, SeedSpec};
+use crate::cluster::model::{Fault, Found, Inputs, Record, Result, SeedSpec};
 use crate::cluster::placement::{Tried, hazards, limits, replicas};
 use crate::cluster::run::{Phase, Rehearsal, Session};
 use crate::cluster::stream::Allowance;
-use crate::cluster::{mirror, storage};
+use crate::cluster::{mirror, recovery, storage};
 use crate::problem::{Problem, refuse_for};
 
 /// A plain `load` does not pass the point of no return. It leaves its seed unfinished, to be undone.
@@ -22,11 +22,11 @@ pub async fn bring_up(
 ) -> Result<(SeedSpec, Proof)> {
     let events = &session.events;
     let mut tried = Tried::default();
-    let problems = open::open(session, inputs, &mut tried).await?;
+    let problems = Box::pin(open::open(session, inputs, &mut tried)).await?;
     for warning in checks::warnings(inputs) {
         events.warning(warning);
     }
-    let mut spec = preflight(session, inputs, payload, &mut tried, problems).await?;
+    let mut spec = Box::pin(preflight(session, inputs, payload, &mut tried, problems)).await?;
     if let Some(note) = transport::outgrowth(&spec, inputs) {
         events.note(note);
     }
@@ -73,6 +73,10 @@ async fn try_each_spec(
                 }
             }
         };
+        if let Fault::Outdated(found) = failure.fault {
+            *spec = Box::pin(take_up(session, gate, inputs, payload, tried, spec, *found)).await?;
+            continue;
+        }
         events.failed();
         let remark = next::remark(spec, &failure).filter(|_| spec.exposure == admitted);
         let cause = *failure.problem.clone();
@@ -84,6 +88,30 @@ async fn try_each_spec(
         }
         *spec = resolve::with_deployment_name(payload.attach(next, inputs, tried, events).await?, inputs);
     }
+}
+
+/// Goes on from what the replicas have, in place of what the record says. Gives the spec to try next.
+async fn take_up(
+    session: &Session,
+    gate: &Gate,
+    inputs: &mut Inputs,
+    payload: &mut Payload,
+    tried: &mut Tried,
+    last: &SeedSpec,
+    found: Found,
+) -> Result<SeedSpec> {
+    let has_images = found.index.is_some();
+    recovery::adopt(inputs, found, Record::finished(last, &workloads::revision(last)))?;
+    if has_images {
+        session.events.note("The replicas have what no record tells of, so the run goes on from that");
+    }
+    refuse_for(checks::problems(inputs))?;
+    tried.kept = None;
+    let next = payload.attach(resolve::resolve(inputs, tried)?, inputs, tried, &session.events).await?;
+    let next = resolve::with_deployment_name(next, inputs);
+    let (before, after) = Holding::before_and_after(inputs, &next);
+    gate.confirm(session, &inputs.options, &before, Some(&after)).await?;
+    Ok(next)
 }
 
 /// Fails with `problems` and all others that it can find, or gives the first spec that admission allows.

@@ -11,6 +11,7 @@ use crate::cluster::model::{
 };
 use crate::cluster::placement::Tried;
 use crate::cluster::pods::pulls;
+use crate::cluster::recovery::outdated_record;
 use crate::cluster::storage::{self, Choice};
 use crate::images::Summary;
 use crate::problem::Problem;
@@ -41,6 +42,7 @@ pub fn problems(inputs: &Inputs) -> Vec<Problem> {
     let would_replace =
         options.load().is_some_and(|load| load.has_sources) && (inputs.running.finished().is_some() || has_replicas);
     let all = [
+        (inputs.running.is_unrecorded() && !options.is_lasting()).then(|| outdated_record(&options.seed)),
         would_replace.then(|| never_replaces(&options.seed)),
         facts.rights.problem(&purposes, &options.seed.namespace),
         port_clash(&facts.other_seeds, resolve::port(inputs)),

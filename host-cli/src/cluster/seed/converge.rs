@@ -9,7 +9,9 @@ use crate::cluster::chunks::{self, Payload};
 use crate::cluster::gate::Confirmed;
 use crate::cluster::k8s::{Key, Kind, Metadata, Object, PodState, ownership};
 use crate::cluster::model::Exposure;
-use crate::cluster::model::{Failure, Fault, GROUP, Inputs, Ledger, REVISION, Record, Result, SeedSpec};
+use crate::cluster::model::{
+    Failure, Fault, GROUP, Inputs, Ledger, REVISION, Record, Result, SeedSpec, Via, index_copy,
+};
 use crate::cluster::pods::{File, Settings};
 use crate::cluster::run::{self, Session, wait};
 use crate::cluster::survey::Doing;
@@ -134,9 +136,23 @@ impl<'a> Converge<'a> {
         self.route(spec, revision).await
     }
 
+    /// A spec has only the digest of its index.
+    fn objects_with_index_copy(&self, spec: &SeedSpec) -> Objects {
+        let mut objects = objects(spec);
+        let index = &self.inputs.content.index_bytes;
+        if spec.via == Via::Stream
+            && !index.is_empty()
+            && let Some(mut record) = objects.record.typed()
+        {
+            index_copy::attach(&mut record, index);
+            objects.record = Object::from(&record);
+        }
+        objects
+    }
+
     /// The commit: one request makes `spec` the seed. A plain `load` only tells its replicas what to serve.
     pub async fn record(&self, spec: &SeedSpec, _: &Confirmed) -> Result<()> {
-        let (session, Objects { record, revision, .. }) = (self.session, objects(spec));
+        let (session, Objects { record, revision, .. }) = (self.session, self.objects_with_index_copy(spec));
         if !self.inputs.options.is_lasting() {
             return session
                 .log
@@ -152,7 +168,7 @@ impl<'a> Converge<'a> {
 
     /// What looks after the seed with no CLI running. `ledger` is its mirror's.
     pub async fn rest(&self, spec: &mut SeedSpec, ledger: Option<&Ledger>) -> Result<()> {
-        let (Self { session, inputs, payload }, objects) = (*self, objects(spec));
+        let (Self { session, inputs, payload }, objects) = (*self, self.objects_with_index_copy(spec));
         let Session { api, seed, log, events, .. } = session;
         // The number of replicas may have been lowered to what could be had, and a late proof may have learned addresses.
         for object in objects.workloads.iter().chain([&objects.record]) {
@@ -200,7 +216,7 @@ impl<'a> Converge<'a> {
             outcome => return outcome.map(drop),
         }
         spec.may_have_budget = false;
-        let Objects { record, account, .. } = objects(spec);
+        let Objects { record, account, .. } = self.objects_with_index_copy(spec);
         log.apply(&record).await?;
         log.apply(&account).await.map(drop)
     }

@@ -4,7 +4,8 @@ use super::{health, inspect};
 use crate::cluster::api::{Api, forward};
 use crate::cluster::k8s::PodState;
 use crate::cluster::model::{Damage, OwnPod, Record, Result, Running, Seed, SeedSpec};
-use crate::cluster::survey::{ask, ask_damage, running};
+use crate::cluster::recovery::{outdated_record, running};
+use crate::cluster::survey::{ask, ask_damage};
 use crate::events::Events;
 use crate::private_socket::PrivateSocket;
 use crate::problem::Problem;
@@ -54,7 +55,7 @@ impl Listing {
 
     /// A change goes on from the record, so that must be mended first.
     pub fn of_the_record(self) -> Result<Self, Problem> {
-        if self.is_newer_than_the_record() { Err(health::outdated_record(&self.spec.seed)) } else { Ok(self) }
+        if self.is_newer_than_the_record() { Err(outdated_record(&self.spec.seed)) } else { Ok(self) }
     }
 
     /// Leads to the replica.
@@ -81,6 +82,7 @@ pub async fn listing(api: &Api, seed: &Seed, events: &Events) -> Result<Listing>
         let is_mending = |damage: &[Damage]| damage.iter().any(|damage| damage.is_mendable(&lost));
         match answers.recorded.into_iter().min_by_key(|(_, damage)| is_mending(damage)) {
             Some((listing, damage)) if !is_mending(&damage) || !may_mend => return Ok(listing),
+            None if record.is_reconstructed => return Err(outdated_record(seed).details(answers.failures).into()),
             None if !may_come => return Err(health::no_answer(seed).details(answers.failures).into()),
             _ => {}
         }

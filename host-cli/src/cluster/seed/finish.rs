@@ -10,7 +10,7 @@ use crate::cluster::k8s::{Key, Kind, Metadata, Object, PodState};
 use crate::cluster::mirror::{self, Failures};
 use crate::cluster::model::{Component, Failure, GROUP, Ledger, OwnPod, Result, SeedSpec, Via};
 use crate::cluster::run::{Session, wait};
-use crate::cluster::storage::{self, Cleaner, Folder};
+use crate::cluster::storage::{self, Cleaner, Erasure, Folder};
 use crate::cluster::{stream, survey};
 use crate::problem::{Problem, count};
 use k8s_openapi::api::core::v1::Pod;
@@ -93,11 +93,12 @@ async fn clear_folders(
         return Ok(None);
     }
     sweep_workloads(session, kept).await?;
-    // A node that could not run a replica may not run the pod that empties its folder either, but then has nothing in it.
-    let is_empty = |folder: &Folder| !folder.is_among(&known) && !session.log.has_filled(&folder.host.node);
+    let erasure_of = |folder: &Folder| {
+        let has_our_images = folder.is_among(&known) || session.log.has_filled(&folder.host.node);
+        if has_our_images { Erasure::Thorough } else { Erasure::UnlessItHasImages }
+    };
     let cleaner = Cleaner { session, injectors: &payload.injectors, nodes: inputs.facts.nodes.as_deref() };
-    let mut left = Box::pin(cleaner.clear(&folders, is_empty, confirmed)).await?;
-    left.retain(|(folder, _)| !is_empty(folder));
+    let left = Box::pin(cleaner.clear(&folders, erasure_of, confirmed)).await?;
     Ok(storage::uncleared(&session.seed, left))
 }
 
@@ -178,7 +179,7 @@ pub async fn undo(converge: Converge<'_>, has_failed: bool) -> Vec<String> {
         };
         failures.extend(lines(await_gone(session, is_doomed).await));
     }
-    if let Some(pod) = running.serving().next().filter(|_| old.is_some()) {
+    if let Some(pod) = running.serving().next().filter(|_| old.is_some() && !running.is_unrecorded()) {
         match old_seed_serves(session, pod).await {
             true if inputs.options.load().is_some() => {}
             true => events.note("The old seed goes on serving"),

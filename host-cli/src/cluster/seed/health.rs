@@ -21,8 +21,9 @@ use std::collections::BTreeSet;
 const NAMES_SHOWN: usize = 20;
 const LOST: &str = "its pod is empty, and no other has the images";
 const CUT_SHORT: &str = "a run is under way, or was cut short";
-const OUTDATED: &str =
-    "the seed's record is gone or older than its replicas, as after a restore of etcd or a run that was cut short";
+const UNRECORDED: &str = "its record is gone, and only `repair` makes a new one from what is left";
+const OTHER_IMAGES: &str =
+    "a replica has other images than the record names: etcd was restored, or a run is under way, or was cut short";
 const LEFTOVERS: &str = "its disks have blobs of a run that is under way, or was cut short";
 const UP: &str = "up SOURCE…";
 const ADD: &str = "add";
@@ -97,6 +98,9 @@ impl<'a> Findings<'a> {
     }
 
     fn is_current(&self, pod: &Pod, served: &Served) -> bool {
+        if self.record.is_reconstructed {
+            return pod.is_ready() && !served.images.is_empty();
+        }
         pod.is_ready() && self.record.spec.index.as_ref() == Some(&served.index)
     }
 
@@ -185,6 +189,9 @@ impl<'a> Findings<'a> {
 
     pub fn problems(&self) -> Vec<Trouble> {
         let Self { record, running, nodes, .. } = *self;
+        if record.is_reconstructed {
+            return vec![Trouble::new(Problem::new(UNRECORDED), &record.spec.seed, REPAIR)];
+        }
         let (spec, is_lost, drift) = (&record.spec, self.is_lost(), drift::drift(record, running));
         let lacks_chunks = objects(spec).payload.iter().any(|file| drift.missing.contains(&file.object.key()));
         let mend = match record.is_finished && !is_lost {
@@ -197,8 +204,10 @@ impl<'a> Findings<'a> {
             answer.as_ref().is_ok_and(|own| pod.is_ready() && !own.images.is_empty() && !self.is_current(pod, own))
         });
         let mut all = self.of_replicas(is_lost);
-        if !record.is_finished || has_other_images {
+        if !record.is_finished {
             all.push(Problem::new(CUT_SHORT));
+        } else if has_other_images {
+            all.push(Problem::new(OTHER_IMAGES));
         } else {
             all.extend(drift.problems());
             all.extend(
@@ -248,6 +257,9 @@ impl<'a> Findings<'a> {
                 .or_else(|| Some(*diagnose::pod(seed, pod, &self.events)?.failure.problem));
             let problem = match (self.state(pod, answer), stuck) {
                 (State::Full, _) => return None,
+                (State::Damaged, _) if let Some(error) = answer.as_ref().ok().and_then(Served::read_error) => {
+                    Problem::new(format!("it keeps a file that it cannot read, and tries again: {error}"))
+                }
                 (State::Damaged, _) if !answer.as_ref().is_ok_and(is_mendable) => return None,
                 (State::Damaged, _) => Problem::new("some of its files are damaged, and it has not mended them yet"),
                 (State::Lost, _) if self.running.is_stranded(pod) => Problem::new("its node does not answer")
@@ -346,6 +358,8 @@ pub fn no_answer(seed: &Seed) -> Problem {
     Problem::new("the seed does not tell its images").hint(format!("{} says why", seed.command("status")))
 }
 
-pub fn outdated_record(seed: &Seed) -> Problem {
-    Problem::new(OUTDATED).hint(format!("{} takes up what they have, and loses nothing", seed.command(REPAIR)))
+pub fn unknown_keys(seed: &Seed) -> Problem {
+    Problem::new("the seed has lost its record, and it is not known by which keys new images must be signed")
+        .hint(format!("give them to {}", seed.command("add --verify-key FILE --signed-by FILE")))
+        .hint(format!("or say that it had none, with {}", seed.command("add --no-keys")))
 }

@@ -7,9 +7,10 @@ use crate::cluster::k8s::{Kind, PodState};
 use crate::cluster::mirror::{Instructions, manual};
 use crate::cluster::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedSpec, Via};
 use crate::cluster::pods::Settings;
+use crate::cluster::recovery::running;
 use crate::cluster::storage::Folder;
 use crate::cluster::survey::isolation;
-use crate::cluster::survey::{Doing, Served, ask, ask_damage, nodes, running};
+use crate::cluster::survey::{Doing, Served, ask, ask_damage, nodes};
 use crate::images::Summary;
 use crate::problem::Problem;
 use bytes::Bytes;
@@ -128,6 +129,8 @@ pub async fn read_images(api: &Api, running: &mut Running, next_index: Option<&D
         return;
     }
     let recorded = old.index.as_ref().and_then(|index| indexes.remove(index));
+    // If a replica serves other images, the record may be older than that one, and name what has been removed since.
+    let recorded = recorded.or_else(|| indexes.is_empty().then(|| running.index_copy())?);
     for index in recorded.iter().chain(indexes.values()) {
         running.take_in_index(index);
     }

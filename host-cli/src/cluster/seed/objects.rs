@@ -3,15 +3,17 @@
 use super::workloads;
 use crate::cluster::access::{self, Relay};
 use crate::cluster::k8s::{Key, Metadata, Object};
-use crate::cluster::model::{CREATED, Component, Ledger, OCISEED, REVISION, Record, SeedSpec, record};
+use crate::cluster::model::{
+    CREATED, Component, Ledger, OCISEED, REVISION, Record, SeedSpec, StoredSettings, Via, record,
+};
 use crate::cluster::pods::{self, File, Settings, Source, selecting};
 use crate::cluster::{chunks, keep, mirror, storage};
 use crate::injectors::Arch;
 use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use ociseed_registry::stream::Wanted;
-use std::collections::BTreeSet;
+use ociseed_registry::stream::{SETTINGS_FILE, Wanted};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A finished seed, but for its namespace, which it may share.
 pub struct Objects {
@@ -131,7 +133,11 @@ pub fn unfinished_record(spec: &SeedSpec, revision: &str, wanted: Wanted) -> Obj
 }
 
 fn record_map(record: &Record, wanted: Wanted) -> Object {
-    let data = [(record::FILE.into(), record.encode()), (record::WANTED_FILE.into(), wanted.to_string())].into();
+    let mut data =
+        BTreeMap::from([(record::FILE.into(), record.encode()), (record::WANTED_FILE.into(), wanted.to_string())]);
+    if record.spec.via == Via::Stream {
+        data.insert(SETTINGS_FILE.into(), StoredSettings::of(&record.spec).encode());
+    }
     let metadata = Settings::of(&record.spec).metadata(record::SUFFIX, Component::Record);
     Object::from(&ConfigMap { metadata, data: Some(data), ..Default::default() })
 }

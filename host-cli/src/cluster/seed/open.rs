@@ -7,6 +7,7 @@ use crate::cluster::k8s::{Object, PodState};
 use crate::cluster::model::{Failure, Fault, Health, Inputs, Options, OwnPod, Result, Running, Via};
 use crate::cluster::placement::Tried;
 use crate::cluster::pods::{self, Settings, Target, diagnose, short_lived};
+use crate::cluster::recovery;
 use crate::cluster::run::{Queue, Session, pull};
 use crate::cluster::survey::{self, Detail};
 use crate::images::Images;
@@ -31,13 +32,15 @@ pub async fn survey(
     let facts = survey::facts(api, options, if places_pods { Detail::WithPods } else { Detail::NodesOnly });
     let (facts, running, payload) = tokio::try_join!(
         facts,
-        survey::running(api, seed),
+        recovery::running(api, seed),
         Payload::new(images, injectors, options.request.chosen_via(), events)
     )?;
     events.step("Checking the cluster");
     // Nothing in a namespace that is being deleted will last, but the nodes' folders do.
     let mut running = if facts.lacks_namespace() {
-        Running { volumes: running.volumes, ..Default::default() }
+        let mut lasting = Running { volumes: running.volumes, ..Default::default() };
+        recovery::reconstruct(seed, &mut lasting);
+        lasting
     } else {
         running.readable(seed)?
     };
@@ -88,7 +91,7 @@ async fn lock_and_read(session: &Session, inputs: &mut Inputs) -> Result<()> {
     let Session { api, seed, log, .. } = session;
     session.open(inputs.facts.lacks_namespace(), &inputs.options.request.policy).await?;
     // Another run may have changed the seed until now.
-    let surveyed = std::mem::replace(&mut inputs.running, survey::running(api, seed).await?.readable(seed)?);
+    let surveyed = std::mem::replace(&mut inputs.running, recovery::running(api, seed).await?.readable(seed)?);
     if surveyed.spec() == inputs.running.spec() {
         inputs.running.images = surveyed.images;
         inputs.running.attachments = surveyed.attachments;

@@ -6,7 +6,7 @@ use crate::cluster::chunks::transport;
 use crate::cluster::k8s::PodState;
 use crate::cluster::model::{
     DEFAULT_PORT, Exposure, Failure, Fault, Inputs, Keep, Mirror, OwnPod, Placement, Purpose, Record, Request, Result,
-    SeedSpec, Selection, Storage, Via, cluster_ip,
+    SeedSpec, Selection, Storage, StoredSettings, Via, cluster_ip,
 };
 use crate::cluster::placement::{self, Tried, limits, replicas};
 use crate::cluster::storage::{self, Choice};
@@ -83,10 +83,21 @@ pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
         is_rendered: false,
     };
     Ok(SeedSpec {
+        generation: generation_for_the_settings(&spec, inputs),
         admission: Some(access::admission::admission(&spec, inputs)),
         spread: replicas::spread(&spec, inputs, tried),
         ..spec
     })
+}
+
+/// A stream's replicas store its settings. Other ones need a new generation, so that a replica which is away takes them
+/// up later, and so that a record from before them can be told to be outdated.
+fn generation_for_the_settings(spec: &SeedSpec, inputs: &Inputs) -> u64 {
+    let Some(old) = inputs.running.finished().filter(|old| old.spec.via == Via::Stream) else { return spec.generation };
+    if old.is_current() && StoredSettings::of(&old.spec) == StoredSettings::of(spec) {
+        return spec.generation;
+    }
+    spec.generation.max(old.spec.generation.saturating_add(1))
 }
 
 /// A load from the running seed decides only on its own pods and its mirror.
@@ -202,7 +213,9 @@ fn may_stay(placement: &Placement, inputs: &Inputs, tried: &Tried) -> bool {
         tried.nodes.contains_key(name)
             || inputs.facts.known_nodes().iter().any(|node| node.name == name && node.is_down())
     };
-    inputs.running.pod().is_some_and(|pod| pod.is_running() && !pod.node().is_some_and(is_dead))
+    // A reconstructed placement lacks the taints and the like.
+    !inputs.running.is_unrecorded()
+        && inputs.running.pod().is_some_and(|pod| pod.is_running() && !pod.node().is_some_and(is_dead))
         && inputs.injectors.contains_key(&placement.arch)
         && options.request.carrier.as_ref().is_none_or(|carrier| *carrier == placement.carrier)
         && options.request.arch.is_none_or(|arch| arch == placement.arch)

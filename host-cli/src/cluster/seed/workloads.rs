@@ -15,6 +15,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::{self, Int};
 use ociseed_registry::http::READY_PATH;
+use ociseed_registry::stream::{INDEX_COPY_FILE, SETTINGS_FILE};
 
 const WANTED_FOLDER: &str = "/seed/wanted";
 /// A volume may not be able to hold a socket, and an emptyDir for it would make every drain need a flag.
@@ -162,11 +163,11 @@ fn pod<'a>(spec: &'a SeedSpec, arch: Arch, carrier: &str) -> Draft<'a> {
         pod.mount("chunks", "/seed/chunks", true, |volume| volume.projected = Some(chunks::volume(spec, chunks)));
     }
     if spec.via == Via::Stream {
-        let item = core::KeyToPath { key: record::WANTED_FILE.into(), path: record::WANTED_FILE.into(), mode: None };
+        let item = |name: &str| core::KeyToPath { key: name.into(), path: name.into(), mode: None };
         // Without the record, a pod still starts, and serves what it has.
         let map = core::ConfigMapVolumeSource {
             name: Record::key(&spec.seed).name,
-            items: Some(vec![item]),
+            items: Some([record::WANTED_FILE, SETTINGS_FILE, INDEX_COPY_FILE].map(item).into()),
             optional: Some(true),
             default_mode: None,
         };

@@ -26,31 +26,53 @@ pub struct Cleaner<'a> {
     pub nodes: Option<&'a [Node]>,
 }
 
+/// How a folder is to go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Erasure {
+    /// If it cannot be emptied, its volumes stay, so that a later run finds it.
+    Thorough,
+    /// Its volumes go even then.
+    Forced,
+    /// This run has put no images there. Those that it has were left by an earlier seed, and stay.
+    UnlessItHasImages,
+}
+
 impl Cleaner<'_> {
-    /// No StatefulSet may use `folders` any more. Gives each that could not be emptied, by node. Its volumes stay, so
-    /// that a later run finds it, unless it `may_be_forgotten`.
+    /// No StatefulSet may use `folders` any more. Gives each that could not be emptied.
     pub async fn clear(
         &self,
         folders: &[Folder],
-        may_be_forgotten: impl Fn(&Folder) -> bool,
+        erasure_of: impl Fn(&Folder) -> Erasure,
         _: &Confirmed,
     ) -> Result<Vec<(Folder, Problem)>> {
-        let Session { seed, log, events, .. } = self.session;
-        events.step(format!("Emptying the seed's folder on {}", count(folders.len(), "node")));
-        let each = folders.iter().map(async |folder| {
-            let outcome = self.empty(folder).await;
-            if outcome.is_ok() || may_be_forgotten(folder) {
-                for role in Role::BOTH {
-                    log.discard(&Key::new(Kind::PersistentVolume, folder.volume_name(seed, role)), None).await?;
-                }
-            }
-            Ok::<_, Failure>(outcome.err().map(|failure| (folder.clone(), *failure.problem)))
-        });
+        self.session.events.step(format!("Emptying the seed's folder on {}", count(folders.len(), "node")));
+        let each = folders.iter().map(|folder| self.clear_one(folder, erasure_of(folder)));
         let outcomes: Vec<_> = stream::iter(each).buffer_unordered(NODES_AT_ONCE).try_collect().await?;
         Ok(outcomes.into_iter().flatten().collect())
     }
 
-    async fn empty(&self, folder: &Folder) -> Result<()> {
+    async fn clear_one(&self, folder: &Folder, erasure: Erasure) -> Result<Option<(Folder, Problem)>> {
+        let Session { seed, log, .. } = self.session;
+        let failure = self.empty(folder, erasure).await.err();
+        for role in Role::BOTH {
+            let volume = Key::new(Kind::PersistentVolume, folder.volume_name(seed, role));
+            if failure.is_none() || erasure != Erasure::Thorough {
+                log.discard(&volume, None).await?;
+                continue;
+            }
+            match log.merge(&volume, folder.patch_to_give_up()).await {
+                Ok(()) | Err(Failure { fault: Fault::NotFound, .. }) => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+        // A node that could not run a replica may not run this pod either, but then the run has left nothing there.
+        if erasure == Erasure::UnlessItHasImages {
+            return Ok(None);
+        }
+        Ok(failure.map(|failure| (folder.clone(), *failure.problem)))
+    }
+
+    async fn empty(&self, folder: &Folder, erasure: Erasure) -> Result<()> {
         let (session, name) = (self.session, &folder.host.node);
         let target = Target::among(self.nodes.unwrap_or_default(), name);
         if self.nodes.is_some() && target.node.is_none() {
@@ -86,8 +108,9 @@ impl Cleaner<'_> {
         let spare = target.node.map(placement::spare_carriers).unwrap_or_default();
         let mut spare = spare.into_iter().filter(|own| **own != folder.carrier).take(SPARE_CARRIERS);
         let mut carrier = &folder.carrier;
+        let command = if erasure == Erasure::UnlessItHasImages { "clear-unused" } else { "clear" };
         loop {
-            let mut draft = Draft::injector(settings, folder.arch, carrier, &folder.pull_secrets, &["clear"]);
+            let mut draft = Draft::injector(settings, folder.arch, carrier, &folder.pull_secrets, &[command]);
             objects::mount_claims(&mut draft, Role::BOTH.into_iter().zip(names.clone()));
             short_lived::place(&mut draft, target, folder.on_host_network);
             let pod = short_lived::pod(settings, "helper", short_lived::finish(&draft, Component::Helper));

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 const ANNOTATION: &str = "ociseed/folder";
@@ -32,6 +32,12 @@ pub struct Folder {
     pub policy: Policy,
     pub on_host_network: bool,
     pub leaves_uid_open: bool,
+    /// The seed's. An earlier release did not note it.
+    #[serde(default)]
+    pub port: Option<u16>,
+    /// It was to be emptied, and its node could not do that. So what it has is no seed.
+    #[serde(default)]
+    pub is_given_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +64,12 @@ impl Folder {
     pub fn all_of(volumes: &[PersistentVolume], others: Vec<Self>) -> Vec<Self> {
         let all = others.into_iter().chain(volumes.iter().filter_map(Self::of));
         BTreeMap::from_iter(all.map(|own| ((own.host.node.clone(), own.path.clone()), own))).into_values().collect()
+    }
+
+    /// For each of its volumes.
+    pub fn patch_to_give_up(&self) -> Value {
+        let given_up = Self { is_given_up: true, ..self.clone() };
+        json!({"metadata": {"annotations": {ANNOTATION: json!(given_up).to_string()}}})
     }
 
     pub fn is_among(&self, others: &[Self]) -> bool {

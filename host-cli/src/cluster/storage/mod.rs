@@ -14,7 +14,7 @@ mod room;
 pub use bind::{await_growth, bind};
 pub use choice::{Choice, choose};
 pub use claims::class_claims;
-pub use clear::{Cleaner, await_removal, uncleared, warn_of_retained};
+pub use clear::{Cleaner, Erasure, await_removal, uncleared, warn_of_retained};
 pub use folder::{Folder, Role};
 pub use health::{absence, node_of, problems};
 pub use hosts::{folders, is_available, place_on};

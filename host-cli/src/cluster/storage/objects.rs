@@ -69,6 +69,8 @@ pub fn sets(spec: &SeedSpec) -> Vec<Set> {
             policy: spec.request.policy.clone(),
             on_host_network: spec.is_pinned(),
             leaves_uid_open: spec.leaves_uid_open,
+            port: Some(spec.port),
+            is_given_up: false,
         };
         let slots =
             (set.first_ordinal..).zip(&set.hosts).map(|(ordinal, host)| slot(&set.suffix, ordinal, Some(folder(host))));

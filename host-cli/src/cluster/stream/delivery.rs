@@ -6,12 +6,13 @@ use super::holdings::Holdings;
 use super::resume::{Next, Reach, Tries};
 use crate::cluster::api::{ApiError, Cause, Exec};
 use crate::cluster::k8s::PodState;
-use crate::cluster::model::{CONTAINER, Failure, Fault, OwnPod, Result, Space};
+use crate::cluster::model::{CONTAINER, Failure, Fault, OwnPod, Result, SeedSpec, Space};
 use crate::cluster::pods::INJECTOR_PATH;
 use crate::cluster::run::Session;
 use crate::cluster::survey::Doing;
 use crate::images::{Blob, Images, download};
 use crate::problem::Problem;
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{SinkExt, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
@@ -62,12 +63,35 @@ impl<E: Into<Failure>> From<E> for Break {
 pub struct Delivery<'a> {
     pub session: &'a Session,
     pub index: Digest,
+    /// `index.json` itself, for a repair where no replica has it. Empty if it is not known.
+    pub index_bytes: Bytes,
     pub generation: u64,
+    /// Where the replicas find each other. Their mounted record tells that too, but a minute later.
+    pub peers: Vec<SocketAddr>,
+    /// `None` leaves a replica with those that it has.
+    pub settings: Option<String>,
     /// `None` in a repair, where only the replicas have them.
     pub images: Option<&'a Images>,
     pub allowance: &'a Allowance,
     /// Some pod's stream has been open.
     pub has_opened: Cell<bool>,
+}
+
+impl<'a> Delivery<'a> {
+    /// With no sources, and no new settings.
+    pub fn new(session: &'a Session, spec: &SeedSpec, allowance: &'a Allowance) -> Result<Self> {
+        Ok(Self {
+            session,
+            index: spec.index.clone().ok_or(Problem::new("the seed has no images"))?,
+            index_bytes: Bytes::new(),
+            generation: spec.generation,
+            peers: spec.upstreams(),
+            settings: None,
+            images: None,
+            allowance,
+            has_opened: Cell::new(false),
+        })
+    }
 }
 
 pub struct Stream<'a> {
@@ -180,7 +204,7 @@ impl<'a> Stream<'a> {
     }
 
     async fn try_once(&mut self, goal: Goal) -> Result<(), Break> {
-        let Delivery { session, index, generation, .. } = self.delivery;
+        let Delivery { session, index, generation, peers, settings, .. } = self.delivery;
         if self.is_served {
             return Ok(());
         }
@@ -208,6 +232,13 @@ impl<'a> Stream<'a> {
         }
         if goal == Goal::Served {
             session.confirm_lock().await?;
+            // The injector of an earlier release tells no generation, and knows neither command.
+            if self.holdings.generation.is_some()
+                && let Some(settings) = settings.clone()
+            {
+                let lines = format!("{}{}", Command::Peers(peers.clone()), Command::Settings(settings));
+                write(&mut exec.input, lines.into()).await?;
+            }
             ask(session, &mut exec, Command::Serve { index: index.clone(), generation: *generation }).await?;
             self.is_served = true;
         } else {
@@ -236,7 +267,7 @@ impl<'a> Stream<'a> {
 
     /// Gives whether it has every blob now.
     async fn stage(&self, exec: &mut Exec, mut lacking: Vec<(Blob, u64)>) -> Result<bool, Break> {
-        let Delivery { session, index, images, .. } = self.delivery;
+        let Delivery { session, index, index_bytes, images, .. } = self.delivery;
         if self.reserve > 0 {
             write(&mut exec.input, Command::Reserve(self.reserve).to_string().into()).await?;
         }
@@ -246,6 +277,8 @@ impl<'a> Stream<'a> {
             let left = bytes_of(&lacking);
             lacking.push((Blob::made(images.index()), 0));
             self.send(exec, lacking, left).await?;
+        } else if self.peer.is_none() && self.has_missed_the_index() && !index_bytes.is_empty() {
+            self.send(exec, vec![(Blob::made(index_bytes.to_vec()), 0)], 0).await?;
         }
         let (why, stage) = ("it lacks some blobs".into(), Command::Stage { index: index.clone(), from: self.peer });
         match ask(session, exec, stage).await? {
@@ -253,6 +286,30 @@ impl<'a> Stream<'a> {
                 Err(if self.peer.is_some() { Break::Declined(why) } else { Break::Passing(why) })
             }
             reply => Ok(reply == Reply::Staged),
+        }
+    }
+
+    /// Whether it serves older images, some of which the newer index may still have.
+    fn has_missed_the_index(&self) -> bool {
+        self.holdings.serving.is_some() && !self.holdings.whole.contains_key(&self.delivery.index)
+    }
+
+    /// The bytes of an index that it has named in its greeting.
+    pub async fn show(&mut self, index: &Digest) -> Result<Bytes> {
+        self.reach(Goal::Greeted).await?;
+        let mut reply = None;
+        if let Some((mut exec, ..)) = self.connection.take()
+            && write(&mut exec.input, Command::Show(index.clone()).to_string().into()).await.is_ok()
+        {
+            reply = timeout(STALL, next_reply(&mut exec.lines)).await.ok();
+        }
+        match reply {
+            Some(Ok(Reply::Index(text))) if Digest::of(text.as_bytes()) == *index => Ok(text.into()),
+            _ => {
+                let node = self.pod.node().unwrap_or("its node");
+                let problem = Problem::new(format!("the replica on {node} has images, but did not tell which"));
+                Err(problem.hint("run the same command again").into())
+            }
         }
     }
 

@@ -31,10 +31,8 @@ pub struct Fill<'a> {
 }
 
 impl<'a> Fill<'a> {
-    /// Asks each of `pods` what it holds, and fails before anything is sent if the rest does not fit.
-    pub async fn open(delivery: &'a Delivery<'a>, spec: &SeedSpec, inputs: &Inputs, pods: Vec<Pod>) -> Result<Self> {
-        let (port, is_pinned, may_lose_some) = (spec.pod_port(), spec.is_pinned(), spec.spread.is_some());
-        let mut fill = Self { delivery, streams: Vec::new(), port, is_pinned, may_lose_some };
+    /// Asks each of `pods` what it holds.
+    pub async fn greet(delivery: &'a Delivery<'a>, pods: Vec<Pod>) -> Result<Vec<Stream<'a>>> {
         let is_crowd = pods.len() > MOST_AT_ONCE;
         let greetings = pods.into_iter().map(async |pod| {
             let mut stream = Stream::new(delivery, pod);
@@ -44,14 +42,27 @@ impl<'a> Fill<'a> {
             }
             Ok::<_, Failure>(stream)
         });
-        fill.streams = stream::iter(greetings).buffered(MOST_AT_ONCE).try_collect().await?;
+        stream::iter(greetings).buffered(MOST_AT_ONCE).try_collect().await
+    }
 
+    /// `streams` have greeted. It fails before anything is sent if what they lack does not fit.
+    pub async fn open(
+        delivery: &'a Delivery<'a>,
+        spec: &SeedSpec,
+        inputs: &Inputs,
+        streams: Vec<Stream<'a>>,
+    ) -> Result<Self> {
+        let (port, is_pinned, may_lose_some) = (spec.pod_port(), spec.is_pinned(), spec.spread.is_some());
+        let mut fill = Self { delivery, streams, port, is_pinned, may_lose_some };
         let own_blobs =
             delivery.images.map(|images| images.content.blobs.values().map(|blob| (blob.digest.clone(), blob.size())));
         let mut blobs = BTreeMap::from_iter(own_blobs.into_iter().flatten());
         let is_full = |stream: &Stream| stream.holdings.serving.as_ref() == Some(&delivery.index);
-        fill.streams.sort_by_cached_key(|own| {
-            (!is_full(own), own.holdings.lacking_sizes(&blobs).iter().sum::<u64>(), !own.pod.is_ready())
+        fill.streams.sort_by_cached_key(|stream| {
+            let holdings = &stream.holdings;
+            let lacking: u64 = holdings.lacking_sizes(&blobs).iter().sum();
+            let has_the_index = holdings.whole.contains_key(&delivery.index);
+            (!is_full(stream), lacking, !has_the_index, holdings.serving.is_none(), !stream.pod.is_ready())
         });
         match fill.streams.first() {
             Some(first) if is_full(first) && blobs.is_empty() => blobs = first.holdings.whole.clone(),
@@ -176,12 +187,14 @@ impl<'a> Fill<'a> {
         }
     }
 
-    /// Has every replica serve the new images, all at once.
-    pub async fn switch(&mut self) -> Result<()> {
-        stream::iter(&mut self.streams)
-            .map(Ok)
-            .try_for_each_concurrent(MOST_AT_ONCE, |stream| stream.reach(Goal::Served))
-            .await
+    /// Has every replica serve the new images, all at once. Gives the pods that did not answer, each with the reason.
+    pub async fn switch(&mut self) -> Vec<(Pod, Failure)> {
+        let switches = self.streams.iter_mut().map(async |stream| {
+            let failure = stream.reach(Goal::Served).await.err()?;
+            Some((stream.pod.clone(), failure))
+        });
+        let failures: Vec<_> = stream::iter(switches).buffer_unordered(MOST_AT_ONCE).collect().await;
+        failures.into_iter().flatten().collect()
     }
 }
 

@@ -9,6 +9,6 @@ mod resume;
 mod upkeep;
 
 pub use allowance::Allowance;
-pub use delivery::{Delivery, Goal};
+pub use delivery::{Delivery, Goal, Stream};
 pub use fill::Fill;
 pub use upkeep::{drop_leftovers, mend};

@@ -8,22 +8,16 @@ use crate::cluster::run::Session;
 use crate::images::Images;
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::Pod;
-use std::cell::Cell;
 use std::time::Duration;
 
 /// A replica that was copying for a failed run notices within ten seconds that nothing more is coming.
 const DROP_PATIENCE: Duration = Duration::from_secs(20);
 
-fn of_the_running<'a>(session: &'a Session, spec: &SeedSpec, allowance: &'a Allowance) -> Option<Delivery<'a>> {
-    let (index, generation) = (spec.index.clone()?, spec.generation);
-    Some(Delivery { session, index, generation, images: None, allowance, has_opened: Cell::new(false) })
-}
-
 /// Gives each of `pods` every good blob that any of them has. They hash all their blobs first. Gives whether
 /// the images are whole afterwards.
 pub async fn mend(session: &Session, spec: &SeedSpec, pods: &[&Pod]) -> Result<bool> {
     let allowance = Allowance::new(&Images::default());
-    let Some(delivery) = of_the_running(session, spec, &allowance) else { return Ok(true) };
+    let Ok(delivery) = Delivery::new(session, spec, &allowance) else { return Ok(true) };
     let look = async |pod: &&Pod| {
         let mut stream = Stream::new(&delivery, (*pod).clone());
         stream.reach(Goal::Greeted).await?;
@@ -54,12 +48,13 @@ pub async fn mend(session: &Session, spec: &SeedSpec, pods: &[&Pod]) -> Result<b
 /// Has each of `pods` delete what a failed run has sent it. Gives what could not be done.
 pub async fn drop_leftovers(session: &Session, spec: &SeedSpec, pods: &[&Pod]) -> Vec<String> {
     let allowance = Allowance::new(&Images::default());
-    let Some(delivery) = of_the_running(session, spec, &allowance) else { return Vec::new() };
+    let Ok(delivery) = Delivery::new(session, spec, &allowance) else { return Vec::new() };
     let on_one = async |pod: &&Pod| {
         let mut stream = Stream::new(&delivery, (*pod).clone());
         let serve_again = async {
             stream.reach(Goal::Greeted).await?;
-            if stream.holdings.serving.as_ref() == Some(&delivery.index) {
+            let is_ahead = stream.holdings.generation > Some(delivery.generation);
+            if stream.holdings.serving.as_ref() == Some(&delivery.index) && !is_ahead {
                 stream.reach(Goal::Served).await
             } else {
                 Ok(())

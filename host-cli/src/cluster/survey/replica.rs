@@ -23,6 +23,12 @@ pub struct Served {
     pub damage: Vec<Damage>,
 }
 
+impl Served {
+    pub fn read_error(&self) -> Option<&str> {
+        self.damage.iter().find_map(|damage| damage.read_error.as_deref())
+    }
+}
+
 /// Asks a seed's pod by port-forward. The error is why there is no answer.
 pub async fn ask(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> Result<Served, String> {
     // A port-forward to a pod on the host network reaches that node's relay.

@@ -1,6 +1,7 @@
 //! What the scripted cluster's nodes hold, and what their kubelets and the seed's pods do.
 
 use super::store::{Store, is_ready, is_terminating, text};
+use crate::cluster::model::index_copy;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::stream::Wanted;
@@ -34,7 +35,12 @@ pub struct Volume {
     pub unreadable: BTreeMap<Digest, u64>,
     pub index: Option<Vec<u8>>,
     pub staged: Option<Vec<u8>>,
+    /// The index that another seed has left.
+    pub left: Option<Vec<u8>>,
     pub generation: u64,
+    pub settings: String,
+    /// As a stream has told them, for its next switch.
+    pub next_settings: Option<String>,
     /// The argument that named the seed to which it belongs.
     seed: Option<String>,
     /// How many others have copied from it.
@@ -44,7 +50,11 @@ pub struct Volume {
 impl Volume {
     /// The index with this digest, whether it is served or staged.
     pub fn find(&self, digest: &Digest) -> Option<Vec<u8>> {
-        [&self.index, &self.staged].into_iter().flatten().find(|index| Digest::of(index) == *digest).cloned()
+        [&self.index, &self.staged, &self.left]
+            .into_iter()
+            .flatten()
+            .find(|index| Digest::of(index) == *digest)
+            .cloned()
     }
 
     /// The images of `index` that it does not have. Each image of a test is one blob.
@@ -81,9 +91,15 @@ impl Volume {
 
     pub fn serve(&mut self, index: Vec<u8>, generation: u64) {
         let is_needed = |digest: &Digest| String::from_utf8_lossy(&index).contains(digest.as_str());
-        self.blobs.retain(|digest, _| is_needed(digest));
-        self.unreadable.retain(|digest, _| is_needed(digest));
-        self.rotten.retain(is_needed);
+        if self.lacks(&index).is_empty() {
+            self.blobs.retain(|digest, _| is_needed(digest));
+            self.unreadable.retain(|digest, _| is_needed(digest));
+            self.rotten.retain(is_needed);
+        }
+        self.left = None;
+        if let Some(settings) = self.next_settings.take() {
+            self.settings = settings;
+        }
         (self.index, self.staged, self.generation) = (Some(index), None, generation);
     }
 }
@@ -149,12 +165,14 @@ fn follow(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
         return;
     };
     let file = store.get("configmaps", "site", text(mounted, "configMap name"));
-    let (wanted, key) = (file.and_then(|file| Wanted::parse(text(&file, "data wanted"))), volume_key(pod));
+    let file = file.unwrap_or_default();
+    let (wanted, key) = (Wanted::parse(text(&file, "data wanted")), volume_key(pod));
     let own = &nodes.volumes[key];
     let is_due = |wanted: &Wanted| {
         own.index
             .as_ref()
             .is_none_or(|index| Some(Digest::of(index)) != wanted.index && wanted.generation >= own.generation)
+            || wanted.generation > own.generation
     };
     let is_full = match wanted {
         Some(ref wanted @ Wanted { index: Some(ref digest), generation, .. }) if is_due(wanted) => {
@@ -166,8 +184,12 @@ fn follow(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
                 .filter_map(|peer| nodes.volumes.get(volume_key(&peer)));
             let found =
                 [own].into_iter().chain(peers).find_map(|volume| Some((volume.find(digest)?, volume.good_blobs())));
+            let record = serde_json::from_value((*file).clone()).unwrap_or_default();
+            let copy = own.index.as_ref().and_then(|_| index_copy::read(&record, digest));
+            let found = found.or(copy.map(|index| (index.to_vec(), BTreeMap::new())));
             let take = |(index, blobs)| {
                 let own = nodes.volumes.get_mut(key).unwrap();
+                own.next_settings = Some(text(&file, "data settings").into());
                 own.blobs.extend::<BTreeMap<_, _>>(blobs);
                 own.serve(index, generation);
             };
@@ -206,7 +228,12 @@ fn run(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
         }
         "pull" => waiting("ErrImagePull"),
         "helper" => {
-            nodes.volumes.retain(|key, _| *key != node || container["args"][0] != "clear");
+            let has_images =
+                nodes.volumes.get(&node).is_some_and(|folder| folder.index.is_some() || folder.left.is_some());
+            let command = &container["args"][0];
+            if command == "clear" || (command == "clear-unused" && !has_images) {
+                nodes.volumes.remove(&node);
+            }
             (json!({"terminated": {"exitCode": 0}}), "id")
         }
         "writer" => {
@@ -224,8 +251,11 @@ fn run(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
                     .filter_map(Value::as_str)
                     .find(|own| own.starts_with("--seed="));
                 let own = nodes.volumes.entry(volume_key(&pod).into()).or_default();
-                if seed.is_none() || own.seed.as_deref() != seed {
-                    (own.index, own.generation, own.seed) = (index, 0, seed.map(String::from));
+                if seed.is_none() {
+                    (own.index, own.generation) = (index, 0);
+                } else if own.seed.as_deref() != seed {
+                    own.left = own.index.take().or(own.left.take());
+                    own.seed = seed.map(String::from);
                 }
                 (json!({"running": {}}), "id")
             }

@@ -28,7 +28,7 @@ impl Cluster {
         }
     }
 
-    /// Each blob of a test fits in one frame, so a frame is a command or all the content of the last one.
+    /// Each blob of a test fits in one frame, so a frame ends with a command, or is all the content of the last one.
     fn receive(&self, key: &str, last: &mut Option<Command>, frame: Vec<u8>) -> Option<Reply> {
         let State { nodes, store, .. } = &mut *self.state();
         store.touch();
@@ -40,7 +40,7 @@ impl Cluster {
                 volume.staged = Some(frame).filter(|own| own.starts_with(b"{")).or(volume.staged.take());
                 return None;
             }
-            _ => Command::parse(str::from_utf8(&frame).unwrap()).unwrap(),
+            _ => Command::parse(str::from_utf8(&frame).unwrap().lines().last().unwrap()).unwrap(),
         };
         let absent = || Reply::Error("it is missing".into());
         let verdict =
@@ -72,10 +72,30 @@ impl Cluster {
                 volume.check();
                 Some(verdict(volume, volume.index.as_deref().unwrap_or_default()))
             }
+            Command::Show(index) => Some(Reply::Index(String::from_utf8(own.find(&index)?).unwrap())),
+            Command::Settings(text) => {
+                nodes.volumes.get_mut(key)?.next_settings = Some(text);
+                None
+            }
             Command::Reserve(_) => None,
             blob => last.replace(blob).and(None),
         }
     }
+}
+
+fn greeting(volume: &Volume) -> Vec<Reply> {
+    let mut lines: Vec<Reply> = volume.blobs.iter().map(|(digest, size)| Reply::Whole(digest.clone(), *size)).collect();
+    for index in [&volume.index, &volume.left].into_iter().flatten() {
+        lines.push(Reply::Whole(Digest::of(index), 0));
+    }
+    lines.extend(volume.index.as_ref().map(|index| Reply::Serving(Digest::of(index))));
+    lines.extend(volume.left.as_ref().map(|index| Reply::Left(Digest::of(index))));
+    lines.push(Reply::Generation(volume.generation));
+    if !volume.settings.is_empty() {
+        lines.push(Reply::Settings(volume.settings.clone()));
+    }
+    lines.push(Reply::Disk { free: 0, total: 0 });
+    lines
 }
 
 impl Tunnels for Cluster {
@@ -89,11 +109,7 @@ impl Tunnels for Cluster {
                 .get(&key)
                 .cloned()
                 .ok_or(ApiError::answered(500, "it does not run".into()))?;
-            let (blobs, serving) = (
-                volume.blobs.into_iter().map(|(digest, size)| Reply::Whole(digest, size)),
-                volume.index.map(|own| Reply::Serving(Digest::of(&own))),
-            );
-            for reply in blobs.chain(serving).chain([Reply::Disk { free: 0, total: 0 }]) {
+            for reply in greeting(&volume) {
                 replies.unbounded_send(reply).unwrap();
             }
             let input = sink::unfold(

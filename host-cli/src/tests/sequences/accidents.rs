@@ -1,6 +1,6 @@
 //! What people and machines do to a seed's objects and nodes between two runs.
 
-use crate::tests::scripted::Cluster;
+use crate::tests::scripted::{Cluster, Store};
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -13,6 +13,8 @@ pub enum Accident {
     DeleteTheRecord,
     /// Also the ServiceAccount, which has its copy.
     DeleteBothRecords,
+    /// Only the nodes' folders and their volumes are left.
+    DeleteAllInTheNamespace,
     DeleteAllPods,
     Scale(u32),
     /// Its disk goes with it, and an empty node joins.
@@ -24,6 +26,7 @@ pub fn accident() -> impl Strategy<Value = Accident> {
         2 => prop::sample::select(&DELETABLE[..]).prop_map(Accident::DeleteOne),
         1 => Just(Accident::DeleteTheRecord),
         1 => Just(Accident::DeleteBothRecords),
+        1 => Just(Accident::DeleteAllInTheNamespace),
         1 => Just(Accident::DeleteAllPods),
         1 => (0..2u32).prop_map(Accident::Scale),
         1 => (0..3usize).prop_map(Accident::ReplaceNode),
@@ -31,6 +34,15 @@ pub fn accident() -> impl Strategy<Value = Accident> {
 }
 
 impl Accident {
+    /// As a restore of etcd from `backup` would.
+    pub fn restore_records(cluster: &Cluster, backup: &Store) {
+        for (resource, name) in [("configmaps", "seed-record"), ("serviceaccounts", "seed")] {
+            if let Some(object) = backup.get(resource, "site", name) {
+                cluster.state().store.put(resource, (*object).clone());
+            }
+        }
+    }
+
     pub fn happen(self, cluster: &Cluster) {
         match self {
             Self::DeleteOne(resource) => {
@@ -46,6 +58,14 @@ impl Accident {
             Self::DeleteBothRecords => {
                 Self::DeleteTheRecord.happen(cluster);
                 Self::DeleteOne("serviceaccounts").happen(cluster);
+            }
+            Self::DeleteAllInTheNamespace => {
+                let store = &mut cluster.state().store;
+                for resource in DELETABLE.into_iter().chain(["configmaps", "pods", "persistentvolumeclaims"]) {
+                    for object in store.in_the_seeds_namespace(resource) {
+                        store.remove(resource, &object);
+                    }
+                }
             }
             Self::DeleteAllPods => {
                 let store = &mut cluster.state().store;

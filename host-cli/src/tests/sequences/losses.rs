@@ -137,11 +137,7 @@ async fn take(cluster: &Cluster, step: Step) -> bool {
         Step::AddAndRestoreEtcd(image) => {
             let backup = cluster.snapshot().0;
             let has_added = perform(cluster, Job::Add(image)).await;
-            for (resource, name) in [("configmaps", "seed-record"), ("serviceaccounts", "seed")] {
-                if let Some(object) = backup.get(resource, "site", name) {
-                    cluster.state().store.put(resource, (*object).clone());
-                }
-            }
+            Accident::restore_records(cluster, &backup);
             return has_added;
         }
         Step::Accident(accident) => accident.happen(cluster),

@@ -2,6 +2,7 @@
 
 mod accidents;
 mod losses;
+mod recovery;
 mod status;
 
 use super::run::is_change;
