@@ -1,5 +1,6 @@
 //! Lets one run at a time change a seed, by a Lease that lasts only as long as the run.
 
+use super::holder::{self, has_died};
 use crate::cluster::api::{Api, Cause, Grace};
 use crate::cluster::k8s::{Key, Metadata, Object};
 use crate::cluster::model::{Failure, Fault, Result, Seed};
@@ -9,7 +10,6 @@ use crate::problem::Problem;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use k8s_openapi::jiff::Timestamp;
-use rustix::process::{Pid, test_kill_process};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 use tokio::sync::{Mutex, watch};
@@ -51,7 +51,7 @@ impl Lock {
             api: api.clone(),
             seed: seed.clone(),
             lease,
-            holder: format!("{} {}", machine(), std::process::id()),
+            holder: holder::this_process(),
             patience,
             state: watch::Sender::new(State::Unasked),
             since: OnceLock::new(),
@@ -198,19 +198,4 @@ impl Lock {
 
 fn holder_of(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
-}
-
-/// Tells apart every place in which a process ID means something else.
-fn machine() -> String {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let namespace = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-    let place = ociseed_registry::digest::Digest::of(format!("{boot}{}", namespace.display()).as_bytes());
-    format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), &place.hex()[..8])
-}
-
-/// After `kill -9` on this machine, there is no need to wait for the Lease to expire.
-fn has_died(holder: &str) -> bool {
-    let pid =
-        holder.strip_prefix(&machine()).and_then(|pid| Pid::from_raw(pid.trim().parse::<u32>().ok()?.try_into().ok()?));
-    pid.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
 }

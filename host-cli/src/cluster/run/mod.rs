@@ -1,5 +1,6 @@
 //! One run's hold on a seed: the lock, the undo log, and waiting for pods.
 
+mod holder;
 mod injectors;
 mod lock;
 mod namespace;
