@@ -40,7 +40,7 @@ pub enum Command {
     /// Take images out of a running seed, unless something needs them
     #[command(before_help = "Example: ociseed rm example.com/team/app:1")]
     Rm(Box<Rm>),
-    /// Take out of a running seed the images that nothing needs
+    /// Take out of a running seed the images that nothing needs, but for those of the last `add`
     #[command(before_help = "Example: ociseed prune --keep 2")]
     Prune(Box<Prune>),
     /// Show a seed's images, address and health
@@ -124,6 +124,9 @@ pub struct Pack {
     /// Sign the payload with your cosign, and this key as that takes it. No service is told
     #[arg(long, value_name = "KEY")]
     pub sign_key: Option<OsString>,
+    /// Do not ask before replacing the backup of another seed, or a backup with less than a whole one
+    #[arg(short, long)]
+    pub yes: bool,
     #[command(flatten)]
     pub sources: Sources,
     #[command(flatten)]

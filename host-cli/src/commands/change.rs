@@ -57,8 +57,9 @@ fn unapplied(sources: &cli::Sources, spec: &SeedSpec, context: &Context<'_>) -> 
         .flat_map(|path| pack::settings_in(&path))
         .chain(context.seed_settings.get().cloned().unwrap_or_default());
     let now = seed::settings(spec, None);
-    let lines =
-        stored.filter(|(flag, value)| now.get(flag) != Some(value)).map(|(flag, value)| format!("{flag}: {value}"));
+    let lines = stored
+        .filter(|(flag, value)| flag != pack::SEED_ID && now.get(flag) != Some(value))
+        .map(|(flag, value)| format!("{flag}: {value}"));
     let problem = Problem::new("the seed that was backed up had these settings, which are not applied:").details(lines);
     Ok((!problem.details.is_empty())
         .then(|| problem.hint(format!("give those that you want to {}", spec.seed.command("add")))))

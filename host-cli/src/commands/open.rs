@@ -147,7 +147,11 @@ async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Res
             if export.is_newer_than_the_record() {
                 context.events.warning(outdated_record(&seed).to_string());
             }
-            context.seed_settings.get_or_init(|| seed::settings(&export.spec, None));
+            let mut settings = seed::settings(&export.spec, None);
+            if !export.spec.id.is_empty() {
+                settings.insert(pack::SEED_ID.into(), export.spec.id.clone());
+            }
+            context.seed_settings.get_or_init(|| settings);
             for Image { name, .. } in damaged(&export)?.into_iter().filter(|own| request.choice.takes(&own.name)) {
                 let problem = Problem::new(format!("{name} is damaged in the seed"))
                     .hint(format!("{} tells more", seed.command("status")));

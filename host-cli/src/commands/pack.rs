@@ -6,13 +6,15 @@ use super::output::{describe_delta, image_table, omissions, with_omissions, writ
 use super::sites::Sites;
 use super::trust::Trust;
 use super::{Context, needs};
-use crate::pack::Extras;
+use crate::images::{Image, Images};
+use crate::pack::{Extras, SEED_ID, settings_in};
 use crate::problem::{Problem, count};
 use crate::signatures::Signer;
 use crate::{cli, patches};
 use anyhow::{Context as _, Result};
 use indicatif::HumanBytes;
 use serde_json::json;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
@@ -33,6 +35,8 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     } else {
         open::rebuild(&mut images, context).await?;
     }
+    let is_whole = images.omitted().next().is_none() && plan.pairs.is_empty();
+    confirm_the_loss_of_a_backup(&arguments, &images, is_whole, context).await?;
     let whole = context.interrupt.unless(patches::make(&mut images, plan, sites.inventories, &context.events)).await?;
 
     let finish = |folder: &Path| {
@@ -69,6 +73,48 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     describe_delta(left_out, &whole, arguments.since.len()).into_iter().for_each(|line| context.events.note(line));
     let json = json!({"sha256": sha256, "size": seed_file.size, "chunks": chunks, "images": images});
     context.terminal.result(&with_omissions(json, left_out), &format!("{sha256}\n"))
+}
+
+/// A backup may be the only copy of its images. Without a question, it gives way only to a whole backup: one of the same
+/// seed, or one that has all its images.
+async fn confirm_the_loss_of_a_backup(
+    arguments: &cli::Pack,
+    new: &Images,
+    is_whole: bool,
+    context: &Context<'_>,
+) -> Result<()> {
+    let old_settings = settings_in(&arguments.to);
+    if old_settings.is_empty() {
+        return Ok(());
+    }
+    let new_settings = if is_whole { context.seed_settings.get() } else { None };
+    let old_id = old_settings.get(SEED_ID);
+    let is_of_the_same_seed = old_id.is_some() && new_settings.and_then(|settings| settings.get(SEED_ID)) == old_id;
+    // With that flag, the new one lacks what is damaged in the seed, and the old one may have that.
+    if is_of_the_same_seed && !arguments.sources.keep_going {
+        return Ok(());
+    }
+
+    let to = [arguments.to.clone().into_os_string()];
+    let old = open::unchanged(&to, &arguments.sources.access, &arguments.login, context).await;
+    context.interrupt.check()?;
+    let mut losses = match old {
+        Ok(old) => names_only_in(&old, is_whole.then_some(new)),
+        Err(cause) => vec![format!("whatever can still be read of it: {cause:#}")],
+    };
+    if context.seed_settings.get().is_none() {
+        losses.push("the seed's settings".into());
+    }
+    let heading =
+        format!("{} is a backup of a seed, and may be the only copy. Replacing it loses:", arguments.to.display());
+    let problem = Problem::new(heading).details(losses).hint("name another folder with --to");
+    context.interrupt.unless(async { Ok(context.events.confirm(problem, arguments.yes).await?) }).await
+}
+
+fn names_only_in(old: &Images, new: Option<&Images>) -> Vec<String> {
+    let identity = |image: &Image| (image.name.to_string(), image.descriptor.digest.clone());
+    let kept: BTreeSet<_> = new.iter().flat_map(|new| &new.named).map(identity).collect();
+    old.named.iter().map(identity).filter(|image| !kept.contains(image)).map(|(name, _)| name).collect()
 }
 
 /// A delta must not take the place of a payload that has the layers which it leaves out.

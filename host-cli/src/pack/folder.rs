@@ -19,6 +19,9 @@ const SETTINGS_FILE: &str = "settings.json";
 /// Those of the seed that a payload was packed from, by the flag that sets each.
 pub type Settings = std::collections::BTreeMap<String, String>;
 
+/// The key of the seed's ID among those.
+pub const SEED_ID: &str = "id";
+
 /// Empty for anything but a backup.
 pub fn settings_in(folder: &Path) -> Settings {
     let bytes = fs::read(folder.join(SETTINGS_FILE)).ok().filter(|_| folder.join(SeedFile::NAME).is_file());

@@ -12,7 +12,7 @@ mod packed;
 mod pieces;
 
 pub use arrival::while_downloading;
-pub use folder::{Extras, Settings, check_folder, foreign_files, settings_in, write_files, write_folder};
+pub use folder::{Extras, SEED_ID, Settings, check_folder, foreign_files, settings_in, write_files, write_folder};
 pub use packed::Packed;
 pub use pieces::is_raw;
 
