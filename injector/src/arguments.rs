@@ -49,7 +49,7 @@ pub enum Command {
     /// Empties a volume.
     Clear {
         data: PathBuf,
-        spares_images: bool,
+        seed: Option<String>,
     },
     Mirror(mirror::Request),
     /// The same, once the seed answers on the mirror's port.
@@ -142,9 +142,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment
         ["serve"] => Payload::Ours { chunks: folder(chunks, "/seed/chunks"), data: folder(data, DATA), sha256 },
         // The commands from here to `ask` are internal too.
         ["receive"] => return Ok(Command::Receive { socket }),
-        [word @ ("clear" | "clear-unused")] => {
-            return Ok(Command::Clear { data: folder(data, DATA), spares_images: word != "clear" });
-        }
+        ["clear"] => return Ok(Command::Clear { data: folder(data, DATA), seed }),
         ["relay", listen, hosts, port] => {
             let seed = |host: &str| {
                 address(&if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })

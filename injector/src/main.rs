@@ -33,7 +33,7 @@ fn main() -> ExitCode {
             std::thread::park();
         },
         Ok(Command::Receive { socket }) => stream::forward(&socket),
-        Ok(Command::Clear { data, spares_images }) => volume::clear(&data, spares_images),
+        Ok(Command::Clear { data, seed }) => volume::clear(&data, seed.as_deref()),
         Ok(Command::Mirror(request)) => mirror::run(&request),
         Ok(Command::Join(request)) => {
             request.mirror.iter().for_each(|mirror| ask::await_seed(mirror.address));

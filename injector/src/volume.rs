@@ -1,6 +1,7 @@
 //! The folder that holds a streamed replica's images. It may outlive the pod, and the next pod may start before the
 //! last one has ended.
 
+use ociseed_registry::stream::SEED_FILE;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -20,9 +21,9 @@ pub fn keep_private() {
     unsafe { libc::umask(0o007) };
 }
 
-/// Deletes all that is in the folder. If it `spares_images`, a folder from which a seed has served stays as it is.
-pub fn clear(data: &Path, spares_images: bool) -> Result<(), String> {
-    if spares_images && fs::metadata(data.join(ociseed_registry::index::FILE)).is_ok() {
+/// Deletes all that is in the folder. With the ID of a `seed`, a folder from which another has served stays as it is.
+pub fn clear(data: &Path, seed: Option<&str>) -> Result<(), String> {
+    if seed.is_some_and(|seed| fs::read(data.join(SEED_FILE)).is_ok_and(|last| last != seed.as_bytes())) {
         return Ok(());
     }
     let remove = |entry: io::Result<fs::DirEntry>| {

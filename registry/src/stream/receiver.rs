@@ -22,7 +22,8 @@ use std::sync::Arc;
 use std::{fs, io};
 
 const GENERATION_FILE: &str = "generation";
-const SEED_FILE: &str = "seed";
+/// Has the ID of the seed that last served from the folder.
+pub const SEED_FILE: &str = "seed";
 
 /// Gives the server a new catalog.
 pub type Publish<'a> = &'a dyn Fn(Catalog);

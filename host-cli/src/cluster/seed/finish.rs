@@ -95,7 +95,7 @@ async fn clear_folders(
     sweep_workloads(session, kept).await?;
     let erasure_of = |folder: &Folder| {
         let has_our_images = folder.is_among(&known) || session.log.has_filled(&folder.host.node);
-        if has_our_images { Erasure::Thorough } else { Erasure::UnlessItHasImages }
+        if has_our_images { Erasure::Thorough } else { Erasure::UnlessAnothers(inputs.id()) }
     };
     let cleaner = Cleaner { session, injectors: &payload.injectors, nodes: inputs.facts.nodes.as_deref() };
     let left = Box::pin(cleaner.clear(&folders, erasure_of, confirmed)).await?;

@@ -28,21 +28,21 @@ pub struct Cleaner<'a> {
 
 /// How a folder is to go.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Erasure {
+pub enum Erasure<'a> {
     /// If it cannot be emptied, its volumes stay, so that a later run finds it.
     Thorough,
     /// Its volumes go even then.
     Forced,
-    /// This run has put no images there. Those that it has were left by an earlier seed, and stay.
-    UnlessItHasImages,
+    /// This run has sent nothing there. What another seed than the one of this ID has left there stays.
+    UnlessAnothers(&'a str),
 }
 
 impl Cleaner<'_> {
     /// No StatefulSet may use `folders` any more. Gives each that could not be emptied.
-    pub async fn clear(
+    pub async fn clear<'a>(
         &self,
         folders: &[Folder],
-        erasure_of: impl Fn(&Folder) -> Erasure,
+        erasure_of: impl Fn(&Folder) -> Erasure<'a>,
         _: &Confirmed,
     ) -> Result<Vec<(Folder, Problem)>> {
         self.session.events.step(format!("Emptying the seed's folder on {}", count(folders.len(), "node")));
@@ -51,7 +51,7 @@ impl Cleaner<'_> {
         Ok(outcomes.into_iter().flatten().collect())
     }
 
-    async fn clear_one(&self, folder: &Folder, erasure: Erasure) -> Result<Option<(Folder, Problem)>> {
+    async fn clear_one(&self, folder: &Folder, erasure: Erasure<'_>) -> Result<Option<(Folder, Problem)>> {
         let Session { seed, log, .. } = self.session;
         let failure = self.empty(folder, erasure).await.err();
         for role in Role::BOTH {
@@ -66,13 +66,13 @@ impl Cleaner<'_> {
             }
         }
         // A node that could not run a replica may not run this pod either, but then the run has left nothing there.
-        if erasure == Erasure::UnlessItHasImages {
+        if matches!(erasure, Erasure::UnlessAnothers(_)) {
             return Ok(None);
         }
         Ok(failure.map(|failure| (folder.clone(), *failure.problem)))
     }
 
-    async fn empty(&self, folder: &Folder, erasure: Erasure) -> Result<()> {
+    async fn empty(&self, folder: &Folder, erasure: Erasure<'_>) -> Result<()> {
         let (session, name) = (self.session, &folder.host.node);
         let target = Target::among(self.nodes.unwrap_or_default(), name);
         if self.nodes.is_some() && target.node.is_none() {
@@ -108,9 +108,12 @@ impl Cleaner<'_> {
         let spare = target.node.map(placement::spare_carriers).unwrap_or_default();
         let mut spare = spare.into_iter().filter(|own| **own != folder.carrier).take(SPARE_CARRIERS);
         let mut carrier = &folder.carrier;
-        let command = if erasure == Erasure::UnlessItHasImages { "clear-unused" } else { "clear" };
+        let arguments = match erasure {
+            Erasure::UnlessAnothers(id) => vec!["clear", "--seed", id],
+            Erasure::Thorough | Erasure::Forced => vec!["clear"],
+        };
         loop {
-            let mut draft = Draft::injector(settings, folder.arch, carrier, &folder.pull_secrets, &[command]);
+            let mut draft = Draft::injector(settings, folder.arch, carrier, &folder.pull_secrets, &arguments);
             objects::mount_claims(&mut draft, Role::BOTH.into_iter().zip(names.clone()));
             short_lived::place(&mut draft, target, folder.on_host_network);
             let pod = short_lived::pod(settings, "helper", short_lived::finish(&draft, Component::Helper));

@@ -228,10 +228,11 @@ fn run(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
         }
         "pull" => waiting("ErrImagePull"),
         "helper" => {
-            let has_images =
-                nodes.volumes.get(&node).is_some_and(|folder| folder.index.is_some() || folder.left.is_some());
-            let command = &container["args"][0];
-            if command == "clear" || (command == "clear-unused" && !has_images) {
+            let is_anothers = |folder: &Volume, id: &str| {
+                folder.left.is_some() || (folder.index.is_some() && folder.seed != Some(format!("--seed={id}")))
+            };
+            let spared = nodes.volumes.get(&node).zip(container["args"][2].as_str());
+            if container["args"][0] == "clear" && !spared.is_some_and(|(folder, id)| is_anothers(folder, id)) {
                 nodes.volumes.remove(&node);
             }
             (json!({"terminated": {"exitCode": 0}}), "id")
