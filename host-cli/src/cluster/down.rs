@@ -51,8 +51,16 @@ pub async fn down(session: &Session, options: &Options, injectors: Injectors, fo
             session.delete_namespace().await?;
         }
         let (confirmed, still_used_by) = confirmation?;
-        let unrestored =
-            session.guard(Box::pin(release_nodes(session, &injectors, &running, nodes.as_deref(), force))).await?;
+        let (ids, policy) = (pods::injector_ids(&injectors), Policy::default());
+        let settings = Settings { injectors: &ids, ..Settings::without_pods(&session.seed, &policy) };
+        let writers = Writers { session, injectors: &injectors, settings, nodes: nodes.as_deref() };
+        let unrestored = match session.guard(Box::pin(release_nodes(&writers, &running, force))).await {
+            Err(failure) if failure.fault == Fault::Interrupted => {
+                Box::pin(put_the_mirror_back(&writers, &running)).await;
+                return Err(failure);
+            }
+            outcome => outcome?,
+        };
         let mut removed = Removed { objects: keys(&running), still_used_by, unrestored, uncleared: None };
         // An interrupt does not stop this, since half a seed is of no use.
         let cleaner = Cleaner { session, injectors: &injectors, nodes: nodes.as_deref() };
@@ -140,17 +148,9 @@ async fn confirm(session: &Session, options: &Options, running: &mut Running) ->
 }
 
 /// Takes the mirror's blocks off the nodes, and gives those on which that has failed.
-async fn release_nodes(
-    session: &Session,
-    injectors: &Injectors,
-    running: &Running,
-    nodes: Option<&[Node]>,
-    force: bool,
-) -> Result<Failures> {
-    let Session { seed, events, .. } = session;
-    let (ids, policy) = (pods::injector_ids(injectors), Policy::default());
-    let settings = Settings { injectors: &ids, ..Settings::without_pods(seed, &policy) };
-    let unrestored = match (Writers { session, injectors, settings, nodes }).set(None).await {
+async fn release_nodes(writers: &Writers<'_>, running: &Running, force: bool) -> Result<Failures> {
+    let Session { seed, events, .. } = writers.session;
+    let unrestored = match writers.set(None).await {
         Err(failure) if force => Failures::from([("every node".into(), *failure.problem)]),
         outcome => outcome?.unrestored,
     };
@@ -167,6 +167,32 @@ async fn release_nodes(
         return Err(problem.into());
     }
     Ok(unrestored)
+}
+
+/// The seed stays after an interrupt, and so the nodes need its mirror.
+async fn put_the_mirror_back(writers: &Writers<'_>, running: &Running) {
+    let Session { seed, log, events, .. } = writers.session;
+    let Some(ledger) = &running.ledger else { return };
+    events.failed();
+    let mut failures = Vec::new();
+    let written = async {
+        log.settle().await?;
+        if log.has_node_files() { Ok(writers.set(Some(ledger)).await?.unwritten) } else { Ok(Failures::new()) }
+    };
+    match written.await {
+        Ok::<_, Failure>(unwritten) => {
+            failures.extend(unwritten.into_iter().map(|(node, why)| format!("{node}: {}", why.message)))
+        }
+        Err(failure) => failures.extend(failure.problem.lines()),
+    }
+    failures.extend(log.restore(|key| key.kind == Kind::DaemonSet).await);
+    failures.extend(log.sweep(|key| running.inventory.objects.contains_key(key)).await);
+    if failures.is_empty() {
+        events.note("The seed stays, with its mirror");
+    } else {
+        let problem = Problem::new("the seed stays, but some nodes may have lost its mirror").details(failures);
+        events.warning(problem.hint(format!("run {} or {}", seed.command("repair"), seed.command("down"))).to_string());
+    }
 }
 
 /// Gives the folders that could not be emptied. Their volumes stay for the next `down`, unless it is by `force`.

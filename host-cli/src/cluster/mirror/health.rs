@@ -2,7 +2,7 @@
 
 use super::plan::{APPLY_SETTINGS, RELOAD_CRIO};
 use crate::cluster::k8s::{Kind, PodState};
-use crate::cluster::model::{Component, Node, Running, SeedSpec};
+use crate::cluster::model::{Component, Ledger, Node, Running, SeedSpec};
 use crate::cluster::pods::diagnose;
 use crate::problem::Problem;
 use crate::runtime::Runtime;
@@ -19,7 +19,15 @@ pub fn unproved(running: &Running, nodes: &[Node]) -> Option<Problem> {
 
 /// The live nodes that should have the mirror's block, and on which no writer or joiner is known to have run.
 pub fn unmirrored(spec: &SeedSpec, running: &Running, nodes: &[Node]) -> Option<Problem> {
-    let ledger = running.ledger.as_ref().filter(|own| !own.is_manual)?;
+    let none = Ledger { is_manual: spec.mirror.as_ref().is_none_or(|mirror| mirror.is_manual), ..Ledger::default() };
+    let ledger = running.ledger.as_ref().unwrap_or(&none);
+    if ledger.is_manual {
+        return None;
+    }
+    if !ledger.restoring.is_empty() {
+        let message = "some nodes may not have the mirror, since a run was cut short while it took that off them";
+        return Some(Problem::new(message).details(ledger.restoring.iter().cloned()));
+    }
     let failure = |node: &Node| {
         diagnose::init_failure(running.pods_of(Component::Joiner).find(|pod| pod.node() == Some(&node.name))?)
     };

@@ -45,6 +45,7 @@ impl Writers<'_> {
         let Some(mut next) = wanted.or(stored.as_ref()).cloned() else { return Ok(Outcome::default()) };
         let stored = stored.unwrap_or_default();
         next.nodes.retain(|_, _| wanted.is_some());
+        next.restoring.clear();
         let policy = next.policy.clone();
         let settings = Settings { policy: &policy, ..self.settings };
         self.prepare(settings, stored.nodes.values().chain(next.nodes.values())).await?;
@@ -60,6 +61,10 @@ impl Writers<'_> {
             None => true,
         });
         let blocked = Vec::from_iter(unstopped.into_iter().filter(|(node, _)| stale.nodes.remove(node).is_some()));
+        if !stale.nodes.is_empty() {
+            let restoring = stale.nodes.keys().cloned().collect();
+            log.apply(&objects::ledger_map(settings, &Ledger { restoring, ..stored.clone() })).await?;
+        }
         let mut outcome = Outcome { unrestored: self.restore(stale).await, ..Default::default() };
         outcome.unrestored.extend(blocked);
         next.nodes.extend(stored.nodes.into_iter().filter(|(node, _)| outcome.unrestored.contains_key(node)));

@@ -35,6 +35,9 @@ pub struct Ledger {
     /// The nodes that wait for the operator to reload CRI-O or apply the settings, and have not pulled since.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unproved: BTreeSet<String>,
+    /// Those of `nodes` from which a run has begun to take the block, so that they may have it or not.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub restoring: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
