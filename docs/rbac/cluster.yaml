@@ -30,3 +30,15 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, create, patch, delete]}
   # Optional: tells of a misspelt --storage-class at once.
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+---
+# For a seed on the only node of its cluster: it holds that node's drain once another has joined. Whoever may make an
+# admission policy can block any request, so give it to admins only.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: ociseed-drain-hold}
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [get, list, create, patch, update, delete]
+  # The API server asks this of whoever makes a policy that reads the nodes.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}

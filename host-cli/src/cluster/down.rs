@@ -9,7 +9,8 @@ use super::model::{
 use super::pods::{self, Settings};
 use super::recovery;
 use super::run::{Session, wait};
-use super::seed::{finish, inspect, objects};
+use super::safeguards;
+use super::seed::{finish, inspect};
 use super::storage::{self, Cleaner, Erasure, Folder};
 use super::survey;
 use crate::injectors::Injectors;
@@ -242,8 +243,9 @@ fn may_have(kind: Kind, running: &Running) -> bool {
                 || running.spec().is_some_and(|spec| spec.exposure != Exposure::NodePort || spec.keep.is_some())
         }
         Kind::NetworkPolicy => false,
+        _ if kind.is_of_admission() => running.spec().is_some_and(|spec| spec.drain_hold.is_held()),
         Kind::PodDisruptionBudget => {
-            running.spec().is_some_and(|spec| objects::needs_budget(spec) && spec.may_have_budget)
+            running.spec().is_some_and(|spec| safeguards::needs_budget(spec) && spec.may_have_budget)
         }
         Kind::StatefulSet | Kind::PersistentVolumeClaim => running.spec().is_some_and(SeedSpec::has_volumes),
         Kind::PersistentVolume => running.spec().is_some_and(|spec| spec.folders().is_some()),

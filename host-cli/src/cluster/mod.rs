@@ -19,6 +19,7 @@ pub mod render;
 pub mod repair;
 pub mod report;
 pub mod run;
+pub mod safeguards;
 pub mod seed;
 pub mod status;
 pub mod storage;

@@ -1,7 +1,7 @@
 //! `render`: a whole seed as a list of objects, for somebody else to apply.
 
 use super::chunks::Payload;
-use super::model::{Facts, Inputs, Options, Result, Running, SeedSpec, Via};
+use super::model::{Facts, Inputs, Options, Result, Running, Safeguard, SeedSpec, Via};
 use super::placement::{Tried, limits};
 use super::{pods, seed};
 use crate::events::Events;
@@ -34,5 +34,6 @@ pub async fn spec(
     );
     let spec = payload.attach(seed::resolve(&inputs, &tried)?, &inputs, &tried, events).await?;
     refuse_for(limits::problems(&spec, &inputs.content.blob_sizes))?;
-    Ok((SeedSpec { request, is_rendered: true, ..spec }, payload))
+    // Only a pull can show that a reservation does no harm.
+    Ok((SeedSpec { request, is_rendered: true, port_reservation: Safeguard::Untried, ..spec }, payload))
 }

@@ -6,6 +6,7 @@ use super::k8s::{PodState, Refusal};
 use super::mirror::{self, Instructions, manual};
 use super::model::{Fault, Inputs, Ledger, Options, Result, SeedSpec, Via};
 use super::run::{Phase, Session};
+use super::safeguards;
 use super::seed::{Changes, Converge, Proof, Started, State, Status, bring_up, changes, finish, objects, open, start};
 use crate::images::{Images, Summary};
 use crate::injectors::Injectors;
@@ -116,6 +117,9 @@ pub(super) async fn conclude(converge: Converge<'_>, attempted: Result<(SeedSpec
 async fn complete(converge: Converge<'_>, spec: &mut SeedSpec, proof: &mut Proof) -> Result<()> {
     let (session, had_a_seed) = (converge.session, converge.inputs.running.finished().is_some());
     converge.rest(spec, proof.mirrored.ledger.as_ref()).await?;
+    for risk in safeguards::of_safeguards(spec) {
+        session.events.warning(risk.message);
+    }
     // The old pods have gone by now, and may have made room in a quota.
     if had_a_seed
         && proof.full < spec.replicas

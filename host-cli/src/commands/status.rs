@@ -158,6 +158,7 @@ fn json(status: &Status) -> Value {
     (json["healthy"], json["node"]) = (status.troubles().is_empty().into(), json!(status.node));
     json["problems"] = status.troubles().into_iter().map(problem_json).collect();
     json["replicas"] = json!({"wanted": spec.replicas, "full": full(status), "pods": status.replicas});
+    json["risks"] = json!(status.risks);
     json["damaged"] = json!(status.damaged);
     (json["missing"], json["keep"]) = (json!(status.missing), spec.keep.is_some().into());
     if let Some(nodes) = &status.nodes {
@@ -184,7 +185,7 @@ fn text(status: &Status) -> String {
     let (superseded, current): (Vec<_>, Vec<_>) =
         pulled_from(status.images.clone(), &spec.registry()).into_iter().partition(Summary::is_superseded);
     let mut text = format!(
-        "Seed:      {}\nHealth:    {}\nRegistry:  {} ({}, via {})\nFor pods:  {}\nStorage:   {}\nNode:      {}, in {}\nReplicas:  {} full ({})\nMirror of: {}\n\n{}",
+        "Seed:      {}\nHealth:    {}\nRegistry:  {} ({}, via {})\nFor pods:  {}\nStorage:   {}\nNode:      {}, in {}\nReplicas:  {} full ({})\nMirror of: {}\n{}\n{}",
         spec.seed,
         health(status),
         spec.registry(),
@@ -199,6 +200,7 @@ fn text(status: &Status) -> String {
         replicas(status),
         states.collect::<Vec<_>>().join(", "),
         status.mirror.as_ref().map_or("nothing".into(), host_list),
+        status.risks.iter().map(|risk| format!("Risk:      {}\n", risk.message)).collect::<String>(),
         image_table(&current),
     );
     if !superseded.is_empty() {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 type Module = Vec<String>;
 
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 18] = [
     "k8s",
     "api",
     "model",
@@ -21,6 +21,7 @@ const LAYERS: [&str; 17] = [
     "stream",
     "recovery",
     "access",
+    "safeguards",
     "mirror",
     "keep",
     "seed",

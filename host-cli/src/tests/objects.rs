@@ -41,14 +41,26 @@ fn each_kind_of_seed_has_its_objects() {
         ),
         (
             |inputs| (inputs.content.is_small, inputs.options.request.expose) = (false, Expose::HostNetwork),
-            &["DaemonSet seed-relay-amd64-6f731803", "Service seed", "StatefulSet seed", "PodDisruptionBudget seed"],
+            &[
+                "DaemonSet seed-relay-amd64-6f731803",
+                "Service seed",
+                "Service seed-port",
+                "StatefulSet seed",
+                "PodDisruptionBudget seed",
+            ],
         ),
         (
             |inputs| {
                 (inputs.content.is_small, inputs.options.request.expose) = (false, Expose::Auto);
                 inputs.facts.nodes = Some(vec![node("a", |node| node.health = Health::NoPodNetwork)]);
             },
-            &["DaemonSet seed-relay-amd64-6f731803", "StatefulSet seed"],
+            &[
+                "DaemonSet seed-relay-amd64-6f731803",
+                "Service seed-port",
+                "StatefulSet seed",
+                "ValidatingAdmissionPolicyBinding seed-drain.site.ociseed",
+                "ValidatingAdmissionPolicy seed-drain.site.ociseed",
+            ],
         ),
         (
             |inputs| (inputs.content.is_small, inputs.options.request.mirror) = (false, Some(MirrorOptions::default())),

@@ -110,7 +110,11 @@ pub fn service(spec: &SeedSpec, revision: &str) -> Option<core::Service> {
 /// Asks for `node_port`, and leads nowhere.
 pub fn port_trial(settings: Settings, node_port: u16) -> core::Service {
     let metadata = settings.metadata("-port-trial", Component::Registry);
-    core::Service { metadata, spec: Some(listening(Some(node_port))), status: None }
+    core::Service { metadata, spec: Some(holding_node_port(node_port)), status: None }
+}
+
+pub fn holding_node_port(node_port: u16) -> core::ServiceSpec {
+    listening(Some(node_port))
 }
 
 fn listening(node_port: Option<u16>) -> core::ServiceSpec {

@@ -4,6 +4,7 @@ use super::subset::is_subset;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
+use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{
@@ -36,7 +37,13 @@ macro_rules! kinds {
             }
 
             pub fn is_namespaced(self) -> bool {
-                !matches!(self, Self::Namespace | Self::Node | Self::PersistentVolume | Self::StorageClass)
+                let is_of_the_cluster = matches!(self, Self::Namespace | Self::Node | Self::PersistentVolume | Self::StorageClass);
+                !is_of_the_cluster && !self.is_of_admission()
+            }
+
+            /// Kubernetes serves these from 1.30 on.
+            pub fn is_of_admission(self) -> bool {
+                matches!(self, Self::ValidatingAdmissionPolicy | Self::ValidatingAdmissionPolicyBinding)
             }
         }
 
@@ -45,8 +52,9 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Pod, DaemonSet, Service, Deployment, StatefulSet, PersistentVolumeClaim, NetworkPolicy, PodDisruptionBudget, ConfigMap,
-    Secret, ServiceAccount, Lease, PersistentVolume, Namespace, Node, ResourceQuota, Event, StorageClass
+    Pod, DaemonSet, Service, Deployment, StatefulSet, PersistentVolumeClaim, NetworkPolicy, PodDisruptionBudget,
+    ValidatingAdmissionPolicyBinding, ValidatingAdmissionPolicy, ConfigMap, Secret, ServiceAccount, Lease, PersistentVolume,
+    Namespace, Node, ResourceQuota, Event, StorageClass
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -56,6 +56,8 @@ pub struct Facts {
     pub nodes: Option<Vec<Node>>,
     pub stand_in: StandIn,
     pub is_openshift: bool,
+    /// The 34 of the API server's `v1.34.1`, if that tells.
+    pub minor_version: Option<u32>,
     pub rights: Rights,
     pub other_seeds: Vec<OtherSeed>,
     pub classes: Classes,

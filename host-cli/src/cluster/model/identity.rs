@@ -14,7 +14,7 @@ pub const PREFIX: &str = "ociseed/";
 pub const REVISION: &str = "ociseed/revision";
 /// Tells apart the pods of two workloads that have the same component.
 pub const GROUP: &str = "ociseed/group";
-/// On a PersistentVolume, which has no namespace of its own.
+/// On an object that has no namespace of its own.
 pub const NAMESPACE: &str = "ociseed/namespace";
 /// An annotation on a namespace that may be deleted with its last seed.
 pub const CREATED: &str = "ociseed/created";
@@ -29,6 +29,8 @@ pub enum Component {
     Record,
     /// The pull secret.
     Access,
+    /// The reservation of the port, and the hold on a drain.
+    Safeguard,
     Injector,
     Payload,
     /// A replica's claims and volumes.

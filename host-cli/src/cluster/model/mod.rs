@@ -20,6 +20,7 @@ pub mod record;
 mod request;
 mod rights;
 mod running;
+mod safeguard;
 mod spec;
 mod stored;
 pub mod template;
@@ -49,6 +50,7 @@ pub use request::{
 };
 pub use rights::{NEEDS, Purpose, Rights};
 pub use running::{Inventory, Running};
+pub use safeguard::Safeguard;
 pub use spec::{
     Chunks, Exposure, InjectorIds, Keep, Mirror, POD_PORT, Placement, RelayGroup, Relays, SeedSpec, Spread, cluster_ip,
     node_port,

@@ -6,6 +6,7 @@ use super::identity::{Seed, registry_address};
 use super::last_add::LastAdd;
 use super::node::{Node, Taint};
 use super::request::{Expose, Request, Selection, Via};
+use super::safeguard::Safeguard;
 use super::volumes::{Claims, Folders, Medium, Storage};
 use crate::injectors::Arch;
 use k8s_openapi::api::core::v1::Service;
@@ -89,6 +90,15 @@ pub struct SeedSpec {
     /// The user may manage PodDisruptionBudgets.
     #[serde(default)]
     pub may_have_budget: bool,
+    /// The API server is too old for a budget that lets unready pods go.
+    #[serde(default)]
+    pub has_plain_budget: bool,
+    /// A Service that keeps others from taking the relays' port as a NodePort.
+    #[serde(default)]
+    pub port_reservation: Safeguard,
+    /// An admission policy that holds the drain of a lone node once another has joined.
+    #[serde(default)]
+    pub drain_hold: Safeguard,
     /// The user may manage NetworkPolicies.
     #[serde(default)]
     pub may_have_network_policy: bool,

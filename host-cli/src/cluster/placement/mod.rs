@@ -8,6 +8,6 @@ mod tried;
 
 pub use hazards::would_be_spoilt;
 pub use nodes::{
-    Candidate, best, carrier_on, hindrance, injector_for, no_node, ranked, relay_carrier, room, spare_carriers,
+    Candidate, UNFIT, best, carrier_on, hindrance, injector_for, no_node, ranked, relay_carrier, room, spare_carriers,
 };
 pub use tried::Tried;

@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 /// Taints that say a node is unfit or on its way out. These are never tolerated.
-const UNFIT: [&str; 8] = [
+pub const UNFIT: [&str; 8] = [
     "node.kubernetes.io/unreachable",
     "node.kubernetes.io/unschedulable",
     "node.kubernetes.io/disk-pressure",

@@ -5,6 +5,8 @@ use super::tried::Tried;
 use crate::cluster::model::{Folders, Inputs, Medium, Placement, SeedSpec, Spread, Via};
 use crate::problem::count;
 
+/// How many a stream gets if the user names no number.
+pub const USUAL_FOR_A_STREAM: u32 = 2;
 /// From this many nodes, a `load` gives each a replica. With fewer, one pod sends no more than a tree of them would.
 const FAN_OUT_FROM: usize = 4;
 /// The first release in which a Service can prefer the pod on the caller's own node by default.
@@ -12,7 +14,11 @@ const PREFERS_OWN_NODE_FROM: u32 = 34;
 
 /// What was asked for, or what `auto` aims at.
 pub fn wanted(inputs: &Inputs, via: Via) -> u32 {
-    inputs.options.request.replicas.unwrap_or(if via == Via::Stream && inputs.options.is_lasting() { 2 } else { 1 })
+    inputs.options.request.replicas.unwrap_or(if via == Via::Stream && inputs.options.is_lasting() {
+        USUAL_FOR_A_STREAM
+    } else {
+        1
+    })
 }
 
 /// The least that a tight quota may leave. No retry gives up a copy that the running seed has.

@@ -6,13 +6,11 @@ use crate::cluster::model::{
     Command, Content, Failure, Fault, Found, Inputs, LastAdd, Options, Record, Result, Running, SeedSpec,
     StoredSettings, Via,
 };
+use crate::cluster::placement::replicas::USUAL_FOR_A_STREAM;
 use crate::images::Summary;
 use crate::problem::Problem;
 use crate::runtime;
 use ociseed_registry::digest::Digest;
-
-/// So many replicas a stream gets if the user names no number.
-const USUAL_REPLICAS: u32 = 2;
 
 /// `tried` is the record that the run was about to write. Afterwards `inputs` are as if the cluster had a true one.
 pub fn adopt(inputs: &mut Inputs, found: Found, tried: Record) -> Result<()> {
@@ -82,7 +80,7 @@ fn guess_settings(spec: &mut SeedSpec, images: &[Summary], is_reconstructed: boo
     }
     if is_reconstructed {
         spec.request.has_unknown_keys = true;
-        if spec.via == Via::Stream && spec.replicas <= USUAL_REPLICAS {
+        if spec.via == Via::Stream && spec.replicas <= USUAL_FOR_A_STREAM {
             spec.request.replicas = None;
         }
     }

@@ -6,7 +6,7 @@ use crate::cluster::k8s::quantity::thousandths;
 use crate::cluster::k8s::{Key, Kind, Metadata, Object};
 use crate::cluster::model::{
     Admission, Claims, Component, DEFAULT_PORT, Exposure, Folders, Keep, Placement, REVISION, Record, Request, Result,
-    Running, Seed, SeedSpec, Selection, Storage, Via, cluster_ip, node_port, template,
+    Running, Safeguard, Seed, SeedSpec, Selection, Storage, Via, cluster_ip, node_port, template,
 };
 use crate::cluster::pods::short_hash;
 use crate::cluster::{storage, survey};
@@ -225,6 +225,9 @@ fn blank(seed: &Seed, arch: Arch, carrier: String) -> SeedSpec {
         generation: 0,
         memory_mib: 0,
         may_have_budget: false,
+        has_plain_budget: false,
+        port_reservation: Safeguard::Untried,
+        drain_hold: Safeguard::Untried,
         may_have_network_policy: false,
         has_one_node: false,
         prefers_own_node: false,

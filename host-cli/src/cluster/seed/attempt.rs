@@ -14,11 +14,13 @@ use crate::cluster::k8s::{PodState, Refusal};
 use crate::cluster::mirror::{self, Mirrored};
 use crate::cluster::model::NodeAddresses;
 use crate::cluster::model::{
-    Component, Failure, Fault, Medium, OwnPod, Probe, REVISION, Record, Result, SeedSpec, StoredSettings, Via,
+    Component, Failure, Fault, Medium, OwnPod, Probe, REVISION, Record, Result, Safeguard, SeedSpec, StoredSettings,
+    Via,
 };
 use crate::cluster::placement::{Tried, replicas};
 use crate::cluster::recovery;
 use crate::cluster::run::Session;
+use crate::cluster::safeguards::port;
 use crate::cluster::storage;
 use crate::cluster::stream::{Allowance, Delivery, Fill, Goal};
 use crate::cluster::survey::Doing;
@@ -34,12 +36,24 @@ pub struct Proof {
     pub mirrored: Mirrored,
     /// Where nodes' pulls come from, if that had to be found out.
     pub learned: NodeAddresses,
+    /// What has become of the port's reservation, if the proof has made the seed do without.
+    pub reservation: Option<Safeguard>,
     /// How many replicas are full, and why the others are not.
     pub full: u32,
     pub obstacle: Option<Failure>,
     /// Lets the run erase the copies that the new seed does not keep. `None` while some image is damaged, since one of
     /// those may be its last good copy.
     pub erasure: Option<Confirmed>,
+}
+
+impl Proof {
+    /// Has `spec` say what the proof has shown.
+    fn enter_in(&self, spec: &mut SeedSpec) {
+        admission::add_learned(spec, self.learned.clone());
+        if let Some(reservation) = &self.reservation {
+            spec.port_reservation = reservation.clone();
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -101,6 +115,7 @@ impl Attempt<'_> {
         if let Some(old) = predecessor {
             Box::pin(converge.take_over(spec, &objects.revision, &old.spec)).await?;
         }
+        port::reserve(session, spec).await?;
         let node = pods.first().and_then(|pod| pod.node());
         let stage = async { if is_filled_first { Ok(()) } else { fill.spread(Goal::Staged).await } };
         let (proof, ()) = tokio::try_join!(
@@ -110,7 +125,9 @@ impl Attempt<'_> {
 
         let mut full = if spec.via == Via::Stream { fill.pods() } else { pods.clone() };
         lower_the_count(session, spec, old, &full, obstacle.as_ref());
-        admission::add_learned(spec, proof.as_ref().map(|own| own.learned.clone()).unwrap_or_default());
+        if let Some(proof) = &proof {
+            proof.enter_in(spec);
+        }
         let is_whole = fill.is_whole();
         if !is_whole {
             mend::refuse_to_erase(inputs, spec, &objects.revision)?;
@@ -134,7 +151,7 @@ impl Attempt<'_> {
         start::ready(session, &full).await?;
 
         let proof = if let Some(proof) = proof { proof } else { self.prove_alone(spec, &objects, node).await? };
-        admission::add_learned(spec, proof.learned.clone());
+        proof.enter_in(spec);
         Ok(Proof {
             full: spec.replicas.min(full.len() as u32),
             obstacle,
@@ -191,7 +208,8 @@ impl Attempt<'_> {
     ) -> Result<Proof> {
         let Converge { session, inputs, payload } = self.converge;
         self.converge.relays(spec).await?;
-        let prove = async |may_mend| prove::prove(session, spec, inputs, self.tried, revision, node, may_mend).await;
+        let prove =
+            async |may_mend| Box::pin(prove::prove(session, spec, inputs, self.tried, revision, node, may_mend)).await;
         let start_mirror = async || Box::pin(mirror::start(session, &payload.injectors, spec, inputs)).await;
         let learn = async || Box::pin(learn::admit_all(session, spec, inputs)).await;
         let mut learned = if learn::is_due(spec, inputs) { learn().await? } else { NodeAddresses::new() };
@@ -199,6 +217,17 @@ impl Attempt<'_> {
         if learned.is_empty() && proved.as_ref().is_err_and(|failure| failure.fault == Fault::Unadmitted) {
             session.events.failed();
             learned = learn().await?;
+            proved = prove(spec.mirror.is_some()).await;
+        }
+        let mut reservation = None;
+        let is_unreached = proved.as_ref().is_err_and(|failure| failure.fault == Fault::Exposure(None));
+        if is_unreached && spec.port_reservation.is_held() {
+            session.events.failed();
+            session
+                .events
+                .note("Trying without the reservation of the port, which this cluster's proxy may not leave alone");
+            port::release(session).await?;
+            reservation = Some(Safeguard::Harmful);
             proved = prove(spec.mirror.is_some()).await;
         }
         // A mirror's settings also let the runtime reach the seed's own address.
@@ -225,8 +254,11 @@ impl Attempt<'_> {
             }
             outcome => outcome?,
         };
+        if nodes.is_empty() && reservation.is_none() {
+            reservation = port::release_if_unproved(session, spec, inputs).await?;
+        }
         let mirrored = if let Some(own) = mirrored { own } else { start_mirror().await? };
-        Ok(Proof { nodes, mirrored, learned, ..Default::default() })
+        Ok(Proof { nodes, mirrored, learned, reservation, ..Default::default() })
     }
 
     /// For where the proof cannot come before the commit. If it fails, the new seed stays.

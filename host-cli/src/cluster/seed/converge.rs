@@ -10,10 +10,11 @@ use crate::cluster::gate::Confirmed;
 use crate::cluster::k8s::{Key, Kind, Metadata, Object, PodState, ownership};
 use crate::cluster::model::Exposure;
 use crate::cluster::model::{
-    Failure, Fault, GROUP, Inputs, Ledger, REVISION, Record, Result, SeedSpec, Via, index_copy,
+    Failure, Fault, GROUP, Inputs, Ledger, REVISION, Record, Result, Safeguard, SeedSpec, Via, index_copy,
 };
 use crate::cluster::pods::{File, Settings};
 use crate::cluster::run::{self, Session, wait};
+use crate::cluster::safeguards::{self, drain, port};
 use crate::cluster::survey::Doing;
 use crate::cluster::{keep, mirror, storage};
 use futures::future::try_join_all;
@@ -44,7 +45,7 @@ impl<'a> Converge<'a> {
             log.apply(&objects::unfinished_record(spec, &objects.revision, Wanted::default())).await?;
         }
         match self.predecessor(&objects.revision) {
-            Some(old) => route::keep_on_old(session, old).await?,
+            Some(old) => keep_on_old(session, old).await?,
             None => self.route(spec, &objects.revision).await?,
         }
         access::password::apply(session, spec).await?;
@@ -104,6 +105,9 @@ impl<'a> Converge<'a> {
 
     /// Lets pulls reach the replicas of `revision`.
     pub async fn route(&self, spec: &mut SeedSpec, revision: &str) -> Result<()> {
+        if spec.exposure == Exposure::NodePort {
+            port::release(self.session).await?;
+        }
         route::switch(self.session, spec, revision).await
     }
 
@@ -182,7 +186,7 @@ impl<'a> Converge<'a> {
                 log.merge(&object.key(), patch).await?;
             }
         }
-        self.budget(spec, objects.budget).await?;
+        self.guard_against_drains(spec, objects.budget, &objects.drain_hold).await?;
         access::password::rotate(session, spec).await?;
         for joiner in ledger.map(|ledger| mirror::joiners(spec, ledger, inputs.facts.known_nodes())).unwrap_or_default()
         {
@@ -200,25 +204,53 @@ impl<'a> Converge<'a> {
         keep::start(session, &payload.injectors, spec, inputs, &images).await
     }
 
-    /// A seed does without one that it may not have, and its record then says so.
-    async fn budget(&self, spec: &mut SeedSpec, budget: Option<Object>) -> Result<()> {
-        let Session { log, events, .. } = self.session;
-        let loss = "the seed has no PodDisruptionBudget, so a drain does not wait for its last full replica";
-        let Some(budget) = budget else {
-            objects::needs_budget(spec)
-                .then(|| events.warning(format!("{loss}: you may not manage one; docs/rbac/ has the role")));
-            return Ok(());
-        };
-        match log.apply(&budget).await {
-            Err(Failure { fault: Fault::Refused(_), problem, .. }) => {
-                events.warning(format!("{loss}: {}", problem.message))
-            }
-            outcome => return outcome.map(drop),
+    /// A seed does without what it may not have, and its record then says so.
+    async fn guard_against_drains(&self, spec: &mut SeedSpec, budget: Option<Object>, hold: &[Object]) -> Result<()> {
+        let Session { seed, log, events, .. } = self.session;
+        let planned = spec.clone();
+        let no_budget = "the seed has no PodDisruptionBudget, so a drain does not wait for its last full replica";
+        if let Some(refusal) = self.refusal_of(budget.as_slice()).await? {
+            events.warning(format!("{no_budget}: {refusal}"));
+            spec.may_have_budget = false;
+        } else if budget.is_none() && safeguards::needs_budget(spec) {
+            events.warning(format!("{no_budget}: you may not manage one; docs/rbac/ has the role"));
         }
-        spec.may_have_budget = false;
-        let Objects { record, account, .. } = self.objects_with_index_copy(spec);
-        log.apply(&record).await?;
-        log.apply(&account).await.map(drop)
+
+        let was_held = self.inputs.running.finished().is_some_and(|old| old.spec.drain_hold.is_held());
+        if !drain::is_hidden(self.inputs) {
+            if let Some(refusal) = self.refusal_of(hold).await? {
+                spec.drain_hold = Safeguard::Missing(refusal);
+            }
+        } else if was_held && hold.is_empty() {
+            let words =
+                format!("delete validatingadmissionpolicy,validatingadmissionpolicybinding {}", drain::name(spec));
+            events
+                .warning(format!("the hold on drains is no longer needed; have an admin run {}", seed.kubectl(&words)));
+        }
+        if *spec != planned {
+            let Objects { record, account, .. } = self.objects_with_index_copy(spec);
+            log.apply(&record).await?;
+            log.apply(&account).await?;
+        }
+        Ok(())
+    }
+
+    /// Applies all of `objects`, or gives why the API server refuses one. It then takes back those that it has made.
+    async fn refusal_of(&self, objects: &[Object]) -> Result<Option<String>> {
+        let log = &self.session.log;
+        for (position, object) in objects.iter().enumerate() {
+            match log.apply(object).await {
+                Ok(_) => {}
+                Err(Failure { fault: Fault::Refused(_) | Fault::NotFound, problem, .. }) => {
+                    for made in &objects[..position] {
+                        log.remove(&made.key()).await?;
+                    }
+                    return Ok(Some(problem.message));
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(None)
     }
 
     /// Gives the running seed the temporary replicas of a `load`. The undo log takes them back.
@@ -238,6 +270,16 @@ impl<'a> Converge<'a> {
         let is_added = |pod: &Pod| pod.metadata.label(GROUP) == objects.spread.as_ref().map(|own| own.metadata.name());
         start::several(self.session, &objects, spread.replicas, is_added, |pod| pod.is_ready()).await.map(drop)
     }
+}
+
+/// Lets pulls reach only the pods of the `old` seed.
+pub async fn keep_on_old(session: &Session, old: &Record) -> Result<()> {
+    // A killed run or a failed attempt may have reserved the port that the old Service needs.
+    if old.spec.exposure == Exposure::NodePort {
+        port::release(session).await?;
+        session.log.accept(&port::key(&session.seed));
+    }
+    route::keep_on_old(session, old).await
 }
 
 fn own_relays<'a>(spec: &SeedSpec, relays: &'a [access::Relay]) -> RelaySets<'a> {

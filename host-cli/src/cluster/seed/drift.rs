@@ -15,6 +15,7 @@ const MAX_LISTED: usize = 5;
 #[derive(Default)]
 pub struct Drift {
     pub missing: Vec<Key>,
+    lacks_only_its_service: bool,
     /// They lack something that we state, have a label that we have dropped, or are being deleted.
     pub changed: Vec<Key>,
     pub left_over: Vec<Key>,
@@ -33,14 +34,15 @@ pub fn drift(record: &Record, running: &Running) -> Drift {
         missing: keys.iter().filter(|key| !is_unseen(key) && live(key).is_none()).cloned().collect(),
         ..Default::default()
     };
+    drift.lacks_only_its_service = drift.missing == [service_key(record)];
     if record.is_of_an_earlier_release() {
         return drift;
     }
     for (wanted, file) in objects.in_order() {
         let Some(live) = live(&wanted.key()) else { continue };
-        let has_other_address = live
-            .typed()
-            .is_some_and(|own| record.spec.service_ip.is_some_and(|known| model::cluster_ip(&own) != Some(known)));
+        let has_other_address = wanted.key() == service_key(record)
+            && record.spec.service_ip.is_some()
+            && live.typed().and_then(|service| model::cluster_ip(&service)) != record.spec.service_ip;
         let has_content = file.is_some() || wanted.is_met_by(live);
         let has_labels = ownership::patch_to_relabel(&wanted.metadata, &live.metadata).is_none();
         let is_met = !record.is_current() || (has_content && has_labels);
@@ -59,15 +61,15 @@ pub fn drift(record: &Record, running: &Running) -> Drift {
     drift
 }
 
+fn service_key(record: &Record) -> Key {
+    Key::new(Kind::Service, &record.spec.seed.name)
+}
+
 impl Drift {
     pub fn problems(&self) -> Vec<Problem> {
         let all = [
             (
-                if let [Key { kind: Kind::Service, .. }] = &self.missing[..] {
-                    "its Service is gone"
-                } else {
-                    "some of its objects are gone"
-                },
+                if self.lacks_only_its_service { "its Service is gone" } else { "some of its objects are gone" },
                 &self.missing,
             ),
             ("some of its objects were changed, or are being deleted", &self.changed),
@@ -83,7 +85,7 @@ impl Drift {
 /// Whether all that leads from the nodes to the record's pods is there.
 pub fn leads_to_the_replicas(record: &Record, running: &Running) -> bool {
     let relays = broken_pods(record, running, &[], &[Component::Relay, Component::Mirror], "");
-    let is_on_the_way = |key: &Key| matches!(key.kind, Kind::Service | Kind::DaemonSet);
+    let is_on_the_way = |key: &Key| key.kind == Kind::DaemonSet || *key == service_key(record);
     !leads_elsewhere(record, running) && !drift(record, running).missing.iter().any(is_on_the_way) && relays.is_none()
 }
 

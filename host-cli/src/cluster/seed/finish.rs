@@ -10,6 +10,7 @@ use crate::cluster::k8s::{Key, Kind, Metadata, Object, PodState};
 use crate::cluster::mirror::{self, Failures};
 use crate::cluster::model::{Component, Failure, GROUP, Ledger, OwnPod, Result, SeedSpec, Via};
 use crate::cluster::run::{Session, wait};
+use crate::cluster::safeguards::port;
 use crate::cluster::storage::{self, Cleaner, Erasure, Folder};
 use crate::cluster::{stream, survey};
 use crate::problem::{Problem, count};
@@ -138,6 +139,10 @@ pub async fn undo(converge: Converge<'_>, has_failed: bool) -> Vec<String> {
 
     events.step(if keeps { "Going back to the old seed" } else { "Removing what this run made" });
     let changed_sets = log.changed(Kind::StatefulSet);
+    // The old Service may need its NodePort back.
+    if !kept.contains(&port::key(seed)) {
+        failures.extend(lines(port::release(session).await));
+    }
     failures.extend(log.restore(|key| kept.contains(key) && *key != Ledger::key(seed)).await);
     if let Some(old) = old {
         failures.extend(lines(Box::pin(storage::go_back(session, &old.spec, &changed_sets)).await));

@@ -8,6 +8,7 @@ use crate::cluster::mirror::{Instructions, manual};
 use crate::cluster::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedSpec, Via};
 use crate::cluster::pods::Settings;
 use crate::cluster::recovery::running;
+use crate::cluster::safeguards::{Risk, risks};
 use crate::cluster::storage::Folder;
 use crate::cluster::survey::isolation;
 use crate::cluster::survey::{Doing, Served, ask, ask_damage, nodes};
@@ -49,6 +50,8 @@ pub struct Status {
     pub unproved: Option<Trouble>,
     /// All others.
     pub problems: Vec<Trouble>,
+    /// They do not make it unhealthy.
+    pub risks: Vec<Risk>,
 }
 
 impl Status {
@@ -112,6 +115,7 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
         instructions: manual::instructions(spec, running.ledger.as_ref(), findings.nodes),
         unproved: findings.unproved(),
         problems: findings.problems(),
+        risks: if record.is_reconstructed || !record.is_finished { Vec::new() } else { risks(spec, findings.nodes) },
     })
 }
 

@@ -6,12 +6,10 @@ use crate::cluster::k8s::{Key, Metadata, Object};
 use crate::cluster::model::{
     CREATED, Component, Ledger, OCISEED, REVISION, Record, SeedSpec, StoredSettings, Via, record,
 };
-use crate::cluster::pods::{self, File, Settings, Source, selecting};
-use crate::cluster::{chunks, keep, mirror, storage};
+use crate::cluster::pods::{self, File, Settings, Source};
+use crate::cluster::{chunks, keep, mirror, safeguards, storage};
 use crate::injectors::Arch;
 use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
-use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use ociseed_registry::stream::{SETTINGS_FILE, Wanted};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -36,6 +34,9 @@ pub struct Objects {
     /// The temporary replicas of a `load`. They are no part of the finished seed.
     pub spread: Option<Object>,
     pub budget: Option<Object>,
+    pub port_reservation: Option<Object>,
+    /// An admission policy and its binding.
+    pub drain_hold: Vec<Object>,
     pub relays: Vec<Relay>,
     pub mirror_relays: Vec<Relay>,
     /// Only a key, since the ledger lists what was done to nodes and not what is wanted.
@@ -73,7 +74,9 @@ pub fn objects(spec: &SeedSpec) -> Objects {
         claims: storage::claims(spec).iter().map(Object::from).collect(),
         workloads: workloads::workloads(spec, &revision),
         spread: workloads::spread(spec, &revision),
-        budget: budget(spec),
+        budget: safeguards::budget(spec),
+        port_reservation: safeguards::port::reservation(spec),
+        drain_hold: safeguards::drain::hold(spec),
         relays: access::own_relays(spec),
         mirror_relays: mirror::relays(spec),
         ledger: spec.mirror.as_ref().map(|_| Ledger::key(&spec.seed)),
@@ -95,10 +98,12 @@ impl Objects {
             .into_iter()
             .chain(&self.secret)
             .chain(&self.service)
+            .chain(&self.port_reservation)
             .chain(&self.network_policy)
             .chain(&self.volumes)
             .chain(&self.claims);
-        let rest = before_pods.chain(&self.workloads).chain(&self.budget).cloned().chain(relays);
+        let rest =
+            before_pods.chain(&self.workloads).chain(&self.budget).chain(&self.drain_hold).cloned().chain(relays);
         [(self.account.clone(), None)].into_iter().chain(files).chain(rest.map(|object| (object, None))).collect()
     }
 
@@ -140,26 +145,6 @@ fn record_map(record: &Record, wanted: Wanted) -> Object {
     }
     let metadata = Settings::of(&record.spec).metadata(record::SUFFIX, Component::Record);
     Object::from(&ConfigMap { metadata, data: Some(data), ..Default::default() })
-}
-
-/// Whether a drain is to wait for the last full replica. A lone one that can move needs no such wait, and on a cluster
-/// of one node no drain could ever finish.
-pub fn needs_budget(spec: &SeedSpec) -> bool {
-    spec.replicas > 1 || (spec.folders().is_some() && !spec.has_one_node)
-}
-
-fn budget(spec: &SeedSpec) -> Option<Object> {
-    let own = PodDisruptionBudgetSpec {
-        min_available: Some(IntOrString::Int(1)),
-        // Replicas of any revision, so that it is right at each moment of a run.
-        selector: Some(selecting(spec.seed.labels(Component::Registry))),
-        // By default, a seed with no full replica would keep even its empty ones from being drained.
-        unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
-        max_unavailable: None,
-    };
-    let metadata = Settings::of(spec).metadata("", Component::Registry);
-    (needs_budget(spec) && spec.may_have_budget)
-        .then(|| Object::from(&PodDisruptionBudget { metadata, spec: Some(own), status: None }))
 }
 
 /// A whole seed, for somebody else to apply.

@@ -1,7 +1,6 @@
 //! How a run begins: it surveys the cluster, takes the lock, and finds out how the running seed is doing.
 
-use super::{checks, drift, inspect, resolve};
-use crate::cluster::access::route;
+use super::{checks, converge, drift, inspect, resolve};
 use crate::cluster::chunks::Payload;
 use crate::cluster::k8s::{Object, PodState};
 use crate::cluster::model::{Failure, Fault, Health, Inputs, Options, OwnPod, Result, Running, Via};
@@ -118,7 +117,7 @@ async fn lock_and_read(session: &Session, inputs: &mut Inputs) -> Result<()> {
         .filter(|node| inputs.facts.is_gone(node))
         .for_each(|node| session.mark_dead(node));
     if let Some(old) = inputs.running.finished().filter(|old| drift::leads_elsewhere(old, &inputs.running)) {
-        route::keep_on_old(session, old).await?;
+        converge::keep_on_old(session, old).await?;
     }
     // One that exists is brought up to date after the commit, since it bears a copy of the record.
     let account = Object::from(&Settings::without_pods(seed, &inputs.options.request.policy).account());

@@ -9,6 +9,7 @@ use crate::cluster::model::{Failure, Fault, Inputs, OwnPod, Probe, Result, SeedS
 use crate::cluster::placement::limits;
 use crate::cluster::pods::{FORCED_PULL, Settings, admission, short_lived};
 use crate::cluster::run::{Rehearsal, Session, Verdict};
+use crate::cluster::safeguards::port;
 use crate::cluster::storage::Role;
 use crate::cluster::survey::Doing;
 use crate::problem::Problem;
@@ -118,6 +119,7 @@ impl<'a> Preflight<'a> {
     async fn taken_node_port(&self) -> Result<Option<Problem>> {
         let (port, Inputs { running, facts, .. }) = (self.spec.port, self.inputs);
         if running.service.as_ref().and_then(node_port) == Some(port)
+            || port::reserved(&self.spec.seed, running) == Some(port)
             || checks::port_clash(&facts.other_seeds, port).is_some()
         {
             return Ok(None);

@@ -6,11 +6,11 @@ use crate::cluster::chunks::transport;
 use crate::cluster::k8s::PodState;
 use crate::cluster::model::{
     DEFAULT_PORT, Exposure, Failure, Fault, Inputs, Keep, Mirror, OwnPod, Placement, Purpose, Record, Request, Result,
-    SeedSpec, Selection, Storage, StoredSettings, Via, cluster_ip,
+    Safeguard, SeedSpec, Selection, Storage, StoredSettings, Via, cluster_ip,
 };
 use crate::cluster::placement::{self, Tried, limits, replicas};
 use crate::cluster::storage::{self, Choice};
-use crate::cluster::{keep, mirror, pods};
+use crate::cluster::{keep, mirror, pods, safeguards};
 use crate::images::Summary;
 use crate::problem::Problem;
 use std::collections::BTreeMap;
@@ -68,6 +68,9 @@ pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
         // A lower limit is not worth a new pod.
         memory_mib: limits::memory_for_blobs(inputs.content.blob_sizes.len()).max(old.map_or(0, |old| old.memory_mib)),
         may_have_budget: inputs.facts.rights.allow(Purpose::Budget),
+        has_plain_budget: safeguards::is_too_old_for_a_full_budget(&inputs.facts),
+        port_reservation: Safeguard::Untried,
+        drain_hold: Safeguard::Untried,
         may_have_network_policy: inputs.facts.rights.allow(Purpose::NetworkPolicy),
         has_one_node: match &inputs.facts.nodes {
             Some(nodes) => nodes.iter().filter(|node| node.os == "linux").count() == 1,
@@ -84,6 +87,8 @@ pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
     };
     Ok(SeedSpec {
         generation: generation_for_the_settings(&spec, inputs),
+        port_reservation: safeguards::port::plan(&spec, inputs),
+        drain_hold: safeguards::drain::plan(&spec, inputs),
         admission: Some(access::admission::admission(&spec, inputs)),
         spread: replicas::spread(&spec, inputs, tried),
         ..spec

@@ -33,7 +33,9 @@ pub async fn facts(api: &Api, options: &Options, detail: Detail) -> Result<Facts
     let quotas =
         async { unless_forbidden(api.list::<ResourceQuota>(&Filter::default()).await).doing("list the quotas") };
     let isolation = super::isolation(api, Settings::without_pods(&options.seed, &options.request.policy));
-    let (quotas, isolation, namespace, nodes, tenants, openshift, other_seeds, rights, classes) = tokio::try_join!(
+    let version = async { Ok(minor_version(api).await) };
+    let (minor_version, quotas, isolation, namespace, nodes, tenants, openshift, other_seeds, rights, classes) = tokio::try_join!(
+        version,
         quotas,
         isolation,
         namespace(api),
@@ -67,12 +69,18 @@ pub async fn facts(api: &Api, options: &Options, detail: Detail) -> Result<Facts
         nodes,
         stand_in,
         is_openshift,
+        minor_version,
         rights,
         other_seeds,
         classes,
         isolation,
         has_no_quota: quotas.is_some_and(|all| all.is_empty()),
     })
+}
+
+async fn minor_version(api: &Api) -> Option<u32> {
+    let version = api.version().await.ok()?;
+    version["gitVersion"].as_str()?.split('.').nth(1)?.parse().ok()
 }
 
 pub async fn namespace(api: &Api) -> Result<NamespaceState> {

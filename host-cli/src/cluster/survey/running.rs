@@ -1,7 +1,7 @@
 //! Reads the seed as it is now.
 
 use super::edge::Doing;
-use crate::cluster::api::{Api, ApiError, Filter, unless_forbidden};
+use crate::cluster::api::{Api, ApiError, Cause, Filter, unless_forbidden};
 use crate::cluster::k8s::{Key, Kind, Metadata, Object, Typed};
 use crate::cluster::model::{
     Component, Inventory, Ledger, NAMESPACE, Record, Result, Running, Seed, Unreadable, earlier_records,
@@ -70,8 +70,14 @@ pub async fn volumes(api: &Api, seed: &Seed) -> Result<Vec<PersistentVolume>> {
 }
 
 async fn list_volumes(api: &Api, seed: &Seed) -> Result<Option<Vec<PersistentVolume>>> {
-    let filter = Filter::labels(format!("{},{NAMESPACE}={}", seed.selector(), seed.namespace));
-    unless_forbidden(api.list(&filter).await).doing("list the seed's volumes")
+    unless_forbidden(api.list(&filter_for(Kind::PersistentVolume, seed)).await).doing("list the seed's volumes")
+}
+
+fn filter_for(kind: Kind, seed: &Seed) -> Filter {
+    if kind.is_namespaced() {
+        return Filter::labels(seed.selector());
+    }
+    Filter::labels(format!("{},{NAMESPACE}={}", seed.selector(), seed.namespace))
 }
 
 /// Where the user may not list a kind, the inventory says so, and a failure to read one adds nothing.
@@ -97,19 +103,24 @@ pub async fn inventory(api: &Api, seed: &Seed) -> Result<Inventory> {
         PersistentVolumeClaim,
         NetworkPolicy,
         PodDisruptionBudget,
+        ValidatingAdmissionPolicyBinding,
+        ValidatingAdmissionPolicy,
         ConfigMap,
         Secret,
         ServiceAccount,
         Lease,
     ];
     let lists = try_join_all(kinds.map(|kind| async move {
-        let (collection, filter) = (api.collection(kind), Filter::labels(seed.selector()));
+        let (collection, filter) = (api.collection(kind), filter_for(kind, seed));
         let list = if matches!(kind, Pod | ConfigMap | Secret) {
             let list = api.list_metadata(&collection, &filter).await;
             list.map(|all| all.into_iter().map(|own| Object::from_json(kind, json!({"metadata": own}))).collect())
         } else {
             api.list_map(&collection, &filter, |json| Some(Object::from_json(kind, json))).await
         };
+        if kind.is_of_admission() && list.as_ref().is_err_and(|error| error.cause == Cause::NotFound) {
+            return Ok(Some(Vec::new()));
+        }
         unless_forbidden(list).doing(format!("list the {}", kind.resource().plural))
     }));
     let mut inventory = Inventory::default();
