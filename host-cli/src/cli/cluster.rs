@@ -75,7 +75,7 @@ impl Login {
 #[derive(Args)]
 #[command(next_help_heading = "Seed")]
 pub struct Identity {
-    /// Created if absent. An existing one is never changed or deleted
+    /// Created if absent. Only one that ociseed made is ever deleted, by `down`, if nothing else is in it
     #[arg(short, long, value_name = "NAME", default_value = OCISEED, value_parser = namespace)]
     namespace: String,
     /// Tells apart seeds that share a namespace

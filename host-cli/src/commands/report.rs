@@ -30,7 +30,7 @@ pub fn report(outcome: &Outcome, options: &Options, context: &Context<'_>) -> Re
     losses.into_iter().chain(stale_tags(changes, options)).for_each(|warning| events.warning(warning.to_string()));
     if options.continues() && !changes.moved.is_empty() {
         events.note(format!(
-            "The images that those tags named stay, and can be pulled by digest, until {}.",
+            "The images that those tags named stay as superseded, and can be pulled by digest, until {}.",
             spec.seed.command("prune")
         ));
     }

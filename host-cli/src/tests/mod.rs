@@ -2,6 +2,7 @@
 
 mod case;
 mod changes;
+mod gate;
 mod layers;
 mod mishaps;
 mod needs;
@@ -10,6 +11,7 @@ mod plan;
 mod replicas;
 mod run;
 mod runs;
+mod safeguards;
 mod scripted;
 mod sequences;
 mod sites;

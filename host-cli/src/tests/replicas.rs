@@ -185,3 +185,24 @@ fn missing_names_are_added_up_and_only_valid_ones_are_shown() {
         json!([{"name": "a.io/c:1", "requests": u64::MAX}, {"name": "a.io/b:1", "requests": 1}])
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_does_not_answer_after_the_commit_leaves_the_seed_proved() {
+    for silent in [&["seed-1"][..], &["seed-0", "seed-1"]] {
+        let cluster = seeded(STREAM).await;
+        let (mut has_committed, mut broken_streams) = (false, 0);
+        cluster.set_rule(move |call, _| {
+            has_committed |= call.verb == "apply" && call.name == "seed-record";
+            if has_committed && call.verb == "frame" && broken_streams < 2 {
+                broken_streams += 1;
+                return Verdict::Status(500);
+            }
+            let is_silent = has_committed && call.resource == "exec" && silent.contains(&call.name.as_str());
+            if is_silent { Verdict::Status(403) } else { Verdict::Pass }
+        });
+        let run = Run::new(&cluster, STREAM);
+        assert_eq!(run.up(images("new")).await.is_ok(), silent.len() == 1);
+        assert!(run.said().contains("not seen to switch") && !run.said().contains("not proved"), "{}", run.said());
+        assert_eq!(cluster.served(), Some(images("new").index()));
+    }
+}

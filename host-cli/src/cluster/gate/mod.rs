@@ -15,4 +15,7 @@ pub use confirm::{Confirmed, Gate};
 pub use holding::Holding;
 
 #[cfg(test)]
-pub use losses::losses;
+pub use {
+    judge::{Verdict, judge},
+    losses::losses,
+};
