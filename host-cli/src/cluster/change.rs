@@ -11,6 +11,7 @@ use super::up::{self, Outcome};
 use crate::images::{Images, edit};
 use crate::injectors::Injectors;
 use crate::problem::{Problem, count};
+use ociseed_registry::digest::Digest;
 use std::collections::BTreeSet;
 
 /// A running seed. Its layers are downloaded only if they are needed.
@@ -20,6 +21,8 @@ pub struct Base {
     pub images: Images,
     /// The names that the last `add` has brought.
     pub last_added: BTreeSet<String>,
+    /// Also the damaged ones, which `images` lacks.
+    pub attachments: BTreeSet<Digest>,
 }
 
 /// One run of one of those commands.
@@ -130,6 +133,7 @@ impl<'a> Edit<'a> {
             return Err(open::changed_meanwhile().into());
         }
         inputs.running.images = Some(base.images.summaries());
+        inputs.running.attachments = base.attachments.clone();
 
         // Superseded images must not keep new ones out. The gate offers to drop those that nothing needs.
         let has_superseded = self.images.named.iter().any(|image| image.superseded_tag.is_some());

@@ -11,7 +11,7 @@ use crate::cluster::model::Seed;
 use crate::cluster::recovery::outdated_record;
 use crate::cluster::seed::{self, Listing};
 use crate::events::Events;
-use crate::images::{Image, Images, Summary, omitted, superseded_tag};
+use crate::images::{Image, Images, Summary, attachments_in, omitted, superseded_tag};
 use crate::interrupt::Interrupted;
 use crate::problem::{Problem, WrongCall};
 use crate::remote::Registries;
@@ -168,20 +168,21 @@ pub async fn base(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Base>
     let (spec, mut damaged) = (export.spec.clone(), damaged(&export)?);
     let named = Summary::from_index(&export.index)?;
     let last_added = spec.last_add.names(&named);
+    let attachments = attachments_in(&export.index);
     for digest in export.damaged.iter().filter(|digest| named.iter().all(|image| image.digest != **digest)) {
         context
             .events
             .warning(format!("the attachment {digest} is damaged, and a change drops it unless a source has it"));
     }
     if damaged.len() == named.len() && !damaged.is_empty() {
-        return Ok(Base { spec, images: Images { named: damaged, ..Default::default() }, last_added });
+        return Ok(Base { spec, images: Images { named: damaged, ..Default::default() }, last_added, attachments });
     }
     let registries = Registries::new(Default::default(), &context.events).into();
     let mut request = Request::of(vec![Source::at(Location::Seed(String::new()))], registries);
     request.seeds.insert(String::new(), as_source(export, api, context).await?);
     let mut images = context.blocking(move |events| sources::open(&request, events)).await?.images;
     images.named.append(&mut damaged);
-    Ok(Base { spec, images, last_added })
+    Ok(Base { spec, images, last_added, attachments })
 }
 
 /// The images of a seed that it cannot give, with nothing but their names.

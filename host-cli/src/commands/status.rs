@@ -10,7 +10,7 @@ use crate::cluster::model::{Distribution, Seed};
 use crate::cluster::needs::{self, Needs};
 use crate::cluster::run::Session;
 use crate::cluster::seed::{NodeCheck, State, Status, Trouble, inspect};
-use crate::cluster::{self, repair, survey};
+use crate::cluster::{self, recovery, repair};
 use crate::images::Summary;
 use crate::problem::{Problem, count};
 use anyhow::{Context as _, Result};
@@ -100,7 +100,7 @@ pub async fn repair(arguments: cli::Repair, context: &Context<'_>) -> Result<()>
 }
 
 async fn list(api: &Api, like: &Seed, context: &Context<'_>) -> Result<()> {
-    let seeds = survey::all_seeds(api, like).await.map_err(told(like))?;
+    let seeds = recovery::all_seeds(api, like).await.map_err(told(like))?;
     let statuses =
         stream::iter(&seeds).map(async |seed| inspect::status(&api.in_namespace(&seed.namespace), seed).await);
     let (mut entries, mut rows, mut troubles) = (Vec::new(), Vec::new(), Vec::new());

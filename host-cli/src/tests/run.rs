@@ -52,7 +52,7 @@ impl Run {
     pub async fn change(&self, images: Images) -> Result<up::Outcome> {
         let running = self.heard(survey::running(&self.session.api, &seed()).await)?;
         let spec = self.heard(running.spec().cloned().ok_or(Problem::new("there is no seed").into()))?;
-        let base = Base { spec, images, last_added: BTreeSet::new() };
+        let base = Base { spec, images, last_added: BTreeSet::new(), attachments: BTreeSet::new() };
         self.commit(Edit::add(&self.session, &self.options, &base, Images::default()).await).await
     }
 
@@ -89,7 +89,7 @@ impl Run {
                 images.content.absorb(image.content);
             }
         }
-        Ok(Base { last_added: spec.last_add.names(&summaries), spec, images })
+        Ok(Base { last_added: spec.last_add.names(&summaries), spec, images, attachments: BTreeSet::new() })
     }
 
     fn heard<T>(&self, outcome: Result<T>) -> Result<T> {

@@ -7,7 +7,9 @@ mod adopt;
 mod ask;
 mod folders;
 mod reconstruct;
+mod seeds;
 
 pub use adopt::adopt;
 pub use ask::{ask_the_running, check_chunks, check_greetings, outdated_record};
 pub use reconstruct::{reconstruct, running};
+pub use seeds::all_seeds;

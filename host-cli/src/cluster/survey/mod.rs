@@ -18,4 +18,4 @@ pub use policies::isolation;
 pub use replica::{Served, ask, ask_damage, ask_disk};
 pub use rights::account_may_use_scc;
 pub use running::{inventory, ledger, running, volumes};
-pub use seeds::{all_seeds, of_other_seeds, other_seeds};
+pub use seeds::{of_component, of_other_seeds, other_seeds, recorded_seeds};

@@ -14,7 +14,7 @@ const HOLDERS: [(Kind, Component); 3] = [
     (Kind::Deployment, Component::Registry),
 ];
 
-fn of_component(component: Component) -> Filter {
+pub fn of_component(component: Component) -> Filter {
     Filter::labels(format!("{MANAGED_BY}={OCISEED},{COMPONENT}={}", component.name()))
 }
 
@@ -29,8 +29,8 @@ pub async fn other_seeds(api: &Api, own: &Seed) -> Result<Vec<OtherSeed>> {
     Ok(holders.into_iter().flatten().filter_map(with_port).collect())
 }
 
-/// `like` lends them its login.
-pub async fn all_seeds(api: &Api, like: &Seed) -> Result<Vec<Seed>> {
+/// A seed may be there more than once. `like` lends them its login.
+pub async fn recorded_seeds(api: &Api, like: &Seed) -> Result<Vec<Seed>> {
     let mut seeds = Vec::new();
     for (kind, component) in HOLDERS {
         let seed_of = |json| {
@@ -44,8 +44,6 @@ pub async fn all_seeds(api: &Api, like: &Seed) -> Result<Vec<Seed>> {
                 .doing("look for seeds")?,
         );
     }
-    seeds.sort_by_key(ToString::to_string);
-    seeds.dedup();
     Ok(seeds)
 }
 
