@@ -2,14 +2,14 @@
 
 use crate::access::status_of;
 use crate::mirror::files;
-use crate::site::{Site, name_of};
+use crate::site::{Site, name_of, names_in};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use libtest_mimic::Trial;
 use ociseed_registry::digest::Digest;
 use ociseed_tests::cluster::Testbed;
 use ociseed_tests::layout::{Layout, digest, scratch};
 use ociseed_tests::pool;
-use ociseed_tests::process::{Run, eventually};
+use ociseed_tests::process::{Outcome, Run, eventually};
 use ociseed_tests::tests;
 use ociseed_tests::tools::{Need::*, repository, shell};
 use serde_json::{Value, json};
@@ -19,7 +19,8 @@ use std::path::PathBuf;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed, Machine("amd64")] => configmaps_of_the_first_release, secrets_of_the_first_release, a_stream_of_the_first_release, configmaps_of_the_second_release,
-        secrets_of_the_second_release, a_stream_of_the_second_release, a_mirror_of_either_release]
+        secrets_of_the_second_release, a_stream_of_the_second_release, a_mirror_of_either_release,
+        configmaps_of_the_third_release, a_stream_of_the_third_release]
 }
 
 fn fixture(name: &str) -> PathBuf {
@@ -35,7 +36,10 @@ struct Released {
 
 impl Released {
     fn namespace(self) -> String {
-        format!("released-{}{}", if self.release == 1 { "" } else { "2-" }, self.kind)
+        match self.release {
+            1 => format!("released-{}", self.kind),
+            release => format!("released-{release}-{}", self.kind),
+        }
     }
 
     fn read(self, name: &str) -> Vec<u8> {
@@ -46,8 +50,7 @@ impl Released {
         self.kind == "stream" || (self.kind, self.release) == ("mirror", 2)
     }
 
-    /// Creates its objects, and gives the seed's status once it has settled.
-    fn restore(self, cluster: &Testbed) -> Value {
+    fn create(self, cluster: &Testbed) {
         let mut injector = Vec::new();
         flate2::read::GzDecoder::new(&self.read("injector-amd64.gz")[..]).read_to_end(&mut injector).unwrap();
         let mut list: Value = serde_json::from_slice(&self.read(&format!("{}.json", self.kind))).unwrap();
@@ -59,6 +62,11 @@ impl Released {
         if self.is_stream() {
             self.stream_payload(cluster);
         }
+    }
+
+    /// For one of the first two releases. Gives the seed's status once it has settled.
+    fn restore(self, cluster: &Testbed) -> Value {
+        self.create(cluster);
         let status = eventually("the released seed to settle", || {
             let status = cluster.ociseed(&format!("status -n {} -o json", self.namespace())).outcome().json();
             (status["problems"].as_array()?.len() == 1 + usize::from(self.is_stream())).then_some(status)
@@ -87,14 +95,15 @@ impl Released {
             send(format!("serve {} 1", Digest::of(&index)), b"");
         }
         fs::write(folder.path().join("stream"), stream).unwrap();
-        let (namespace, replicas) = (self.namespace(), usize::from(self.release));
+        let (namespace, replicas) = (self.namespace(), usize::from(self.release.min(2)));
         let running = format!(
             "pods -n {namespace} -l app.kubernetes.io/component=registry --field-selector status.phase=Running"
         );
         for pod in eventually("the pods to run", || Some(cluster.items(&running)).filter(|pods| pods.len() == replicas))
         {
+            let socket = if self.release == 3 { "--socket=/dev/shm/stream.sock" } else { "" };
             let receive = format!(
-                "kubectl -n {namespace} exec -i {} -- /seed/bin/ociseed-injector receive <stream",
+                "kubectl -n {namespace} exec -i {} -- /seed/bin/ociseed-injector receive {socket} <stream",
                 name_of(&pod)
             );
             assert!(cluster.aim(shell(folder.path(), &receive)).ok().stdout.ends_with("done\n"));
@@ -223,4 +232,43 @@ fn a_mirror_of_either_release() {
             assert_eq!(files(&cluster), files_before);
         }
     }
+}
+
+fn configmaps_of_the_third_release() {
+    keeps_its_images(Released { release: 3, kind: "configmap" });
+}
+
+fn a_stream_of_the_third_release() {
+    keeps_its_images(Released { release: 3, kind: "stream" });
+}
+
+/// Through an `add`, and through the loss of its record.
+fn keeps_its_images(released: Released) {
+    let site = Site::new(released.namespace().leak(), "privileged");
+    let create = || {
+        released.create(&site.cluster);
+        eventually("the released seed to be healthy", || {
+            Some(site.ociseed("status -o json").outcome()).filter(Outcome::is_ok)
+        })
+        .json()
+    };
+    let found = create();
+    assert_eq!((names_in(&found).len(), &found["risks"][0]["kind"]), (3, &json!("port")));
+    let (new, _) = Layout::of_app("z.io/new:1", "new", 1000);
+    let added = site.ociseed("add -o json").arg(new.path()).ok().json();
+    assert_eq!((&added["changes"]["added"], &added["changes"]["settings"]), (&json!(["z.io/new:1"]), &json!([])));
+    let now = site.ociseed("status -o json").ok().json();
+    assert_eq!(
+        (&now["images"].as_array().unwrap()[..3], &now["risks"]),
+        (&found["images"].as_array().unwrap()[..], &json!([]))
+    );
+    assert_eq!(site.cluster.run_on("node2", now["images"][3]["pull"].as_str().unwrap()), "new");
+    site.down("");
+
+    create();
+    site.kubectl("delete configmap/seed-record serviceaccount/seed").ok();
+    let repaired = site.ociseed("repair -o json").ok().json();
+    assert_eq!((names_in(&repaired), &repaired["registry"]), (names_in(&found), &found["registry"]));
+    assert_eq!(repaired["risks"][0]["kind"], "keys");
+    site.down("");
 }

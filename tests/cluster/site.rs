@@ -108,3 +108,11 @@ pub fn app(message: &str) -> Layout {
 pub fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap()
 }
+
+/// The names of the `images` in a command's JSON output, sorted.
+pub fn names_in(output: &Value) -> Vec<&str> {
+    let mut names: Vec<&str> =
+        output["images"].as_array().unwrap().iter().map(|image| image["name"].as_str().unwrap()).collect();
+    names.sort_unstable();
+    names
+}
