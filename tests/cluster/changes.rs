@@ -66,7 +66,10 @@ fn a_stream_gets_only_what_is_new() {
     let removed = site.ociseed("rm a.io/kept --force -o json").ok().json();
     assert_eq!(removed["changes"]["removed"], json!(["a.io/kept:1", "a.io/kept:partial", "short:1"]));
     site.kubectl("delete deployment idle").ok();
-    let held = site.cluster.blobs_on("node1", site.namespace).unwrap();
+    let held = || site.cluster.blobs_on("node1", site.namespace).unwrap();
+    assert!(held().contains(&digest(&referrer)[7..]), "the superseded image keeps its signature");
+    site.ociseed(&format!("rm example.com/team/app@{} --no-probe", digest(&first))).ok();
+    let held = held();
     assert_eq!(
         [&first, &referrer, &added["images"][2]].map(|blob| held.contains(&digest(blob)[7..])),
         [false, false, true]
@@ -117,14 +120,19 @@ fn a_seed_in_etcd_keeps_its_settings_and_may_outgrow_it() {
         site.ociseed("up --via secret --yes -o json").arg(app("secret").path()).ok().says(&["IfNotPresent"]).json();
     let pinned = format!("example.com/team/app@{}", digest(&served["images"][0]));
     site.kubectl(&format!("create deployment pinned --replicas 0 --image {pinned}")).ok();
-    add(&app("moved"), "").arg(small.path()).ok().says(&["Deployment outgrown/pinned"]);
+    add(&app("moved"), "").arg(small.path()).ok().says(&["stay as superseded"]);
+    let superseded = site.ociseed("status -o json").ok().json()["superseded"].take();
+    assert_eq!(
+        (&superseded[0]["name"], &superseded[0]["usedBy"]),
+        (&json!(pinned), &json!(["Deployment outgrown/pinned"]))
+    );
     site.kubectl("delete deployment pinned").ok();
     let confined = "rm small:1 --as system:serviceaccount:outgrown:default";
     site.kubectl("create role all --verb * --resource *.*").ok();
     site.kubectl("create rolebinding all --role all --serviceaccount outgrown:default").ok();
     site.ociseed(confined).fails(&["you may not list", "ociseed-workloads", "--force"]);
     site.kubectl("delete role,rolebinding all").ok();
-    assert_eq!(site.ociseed(&format!("rm {APP} -o json")).ok().json()["via"], "secret");
+    assert_eq!(site.ociseed("rm example.com/team/app -o json").ok().json()["via"], "secret");
     site.ociseed("rm small:1").fails(&["no image", "down"]);
     site.down("");
 }

@@ -15,15 +15,17 @@ pub fn all() -> Vec<Trial> {
         a_pull_that_kube_proxy_drops_is_tried_again]
 }
 
-/// Seeds with no flags but `--probe all`, and runs the image on both nodes.
+/// Seeds with no flags that shape it but `--probe all`, and runs the image on both nodes.
 fn seed_and_run(cluster: &Testbed, message: &str, is_pinned: bool) {
     let (layout, api) = (app(message), cluster.proxy(""));
-    let result = api.route(cluster.ociseed(&format!("up {} --probe all -o json", layout.path().display()))).ok().json();
+    let result =
+        api.route(cluster.ociseed(&format!("up {} --probe all --yes -o json", layout.path().display()))).ok().json();
     assert_eq!((&result["expose"], &result["registry"]), (&json!("host-network"), &json!("127.0.0.1:30050")));
     assert_eq!(result["proved"].as_array().unwrap().len(), 2);
     assert_eq!(api.proxy.count(|request| request.creates("configmaps") && request.mentions("seed-chunk-")), 1);
     assert_eq!(cluster.seed_pod("ociseed")["spec"]["hostNetwork"] == true, is_pinned);
-    assert!(cluster.items("services -n ociseed").iter().all(|service| service["spec"]["type"] != "NodePort"));
+    let routed = cluster.items("services -n ociseed -l app.kubernetes.io/component=registry");
+    assert!(routed.iter().all(|service| service["spec"]["type"] != "NodePort"));
     for node in ["node1", "node2"] {
         assert_eq!(
             cluster.run_with(node, &format!("127.0.0.1:30050/{APP}"), json!({"hostNetwork": true}), "Always"),
@@ -52,8 +54,9 @@ fn no_kube_proxy_gets_a_pinned_seed() {
 
     // A pinned seed is another pod, so what was streamed to the first is lost.
     let (large, api) = (Layout::of_app(APP, "streamed", 16 << 20).0, cluster.proxy(""));
-    let stream =
-        |layout: &Layout| api.route(cluster.ociseed(&format!("up {} --via stream", layout.path().display()))).ok();
+    let stream = |layout: &Layout| {
+        api.route(cluster.ociseed(&format!("up {} --via stream --yes", layout.path().display()))).ok()
+    };
     let run = || cluster.run_with("node2", &format!("127.0.0.1:30050/{APP}"), json!({"hostNetwork": true}), "Always");
     stream(&large);
     assert!(api.proxy.uploaded() < 24 << 20, "{}", api.proxy.uploaded());

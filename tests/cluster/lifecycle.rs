@@ -54,7 +54,7 @@ fn seeds_a_restricted_namespace_end_to_end() {
     let expected = json!({
         "namespace": site.namespace, "name": "seed", "registry": format!("127.0.0.1:{}", site.port), "via": "configmap", "storage": "api",
         "expose": "node-port", "carrier": PAUSE, "node": spec["nodeName"], "healthy": true, "mirror": null, "images": [listed],
-        "keep": false, "damaged": [],
+        "keep": false, "damaged": [], "superseded": [], "risks": [],
         "service": "seed.end-to-end.svc:5000", "pullSecret": "seed-pull", "allowFrom": [], "notSearched": [], "missing": [], "problems": [],
         "replicas": {"wanted": 1, "full": 1, "pods": [{"node": spec["nodeName"], "pod": name_of(&pod), "state": "full"}]}});
     assert_eq!(status, expected);
@@ -75,7 +75,7 @@ fn seeds_a_restricted_namespace_end_to_end() {
 fn secrets_keep_the_images_out_of_configmaps() {
     let site = Site::new("secret", "restricted");
     site.up(&app("first"), "--via secret --no-probe").ok();
-    assert_eq!(site.up(&app("second"), "-o json").ok().json()["via"], "secret");
+    assert_eq!(site.up(&app("second"), "--yes -o json").ok().json()["via"], "secret");
     let maps = site.items("configmaps -l app.kubernetes.io/instance=seed");
     assert!(
         matches!(&maps[..], [first, second] if name_of(first).starts_with("seed-injector-") && name_of(second) == "seed-record")
@@ -204,7 +204,7 @@ fn two_runs_at_once_give_one_whole_seed() {
     let site = Site::new("race", "restricted");
     let layouts = ["a", "b"].map(app);
     let outcomes =
-        layouts.each_ref().map(|layout| site.up(layout, "--no-probe").start()).map(|run| run.wait().exits(0));
+        layouts.each_ref().map(|layout| site.up(layout, "--no-probe --yes").start()).map(|run| run.wait().exits(0));
     let last = if outcomes[0].stderr.contains("Waiting for another run") { "a" } else { "b" };
     site.ociseed("status").ok();
     assert_eq!(site.run_moved_app(), last);

@@ -41,9 +41,9 @@ fn a_disk_limit_that_would_evict_the_seed_is_refused() {
     // Each of these fits, but a stream keeps the old until the new is whole.
     site.up(&Layout::of_app(APP, "old", 4 << 20).0, "--storage temporary").ok();
     let (pod, (other, _)) = (site.seed_pod(), Layout::of_data(APP, (4 << 20) + 1));
-    site.up(&other, "--via stream --no-probe").fails(&words).never_says("Streaming");
+    site.up(&other, "--via stream --no-probe --yes").fails(&words).never_says("Streaming");
     assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("old", name_of(&pod)));
-    site.up(&large, "--via stream --no-probe --limits ephemeral-storage=62Mi").ok();
+    site.up(&large, "--via stream --no-probe --yes --limits ephemeral-storage=62Mi").ok();
     site.down("");
 }
 

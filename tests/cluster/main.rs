@@ -19,9 +19,11 @@ mod losses;
 mod mirror;
 mod nodes;
 mod preflight;
+mod recovery;
 mod released;
 mod replacement;
 mod replicas;
+mod safeguards;
 mod site;
 mod storage;
 mod stream;
@@ -35,6 +37,8 @@ fn main() -> std::process::ExitCode {
         lasting::all(),
         access::all(),
         damage::all(),
+        safeguards::all(),
+        recovery::all(),
         losses::all(),
         distributions::all(),
         kubelet::all(),

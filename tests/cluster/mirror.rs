@@ -91,7 +91,8 @@ fn a_mirror_is_undone_after_a_failure_or_a_crash() {
 
     let old = app("old");
     cluster.ociseed(&format!("up {} --via stream", old.path().display())).ok();
-    up("--via stream --mirror-dir /etc/containerd/wrong").fails(&["no config_path", "The old seed goes on serving"]);
+    up("--via stream --yes --mirror-dir /etc/containerd/wrong")
+        .fails(&["no config_path", "The old seed goes on serving"]);
     assert_eq!(cluster.run_on("node2", &format!("127.0.0.1:30050/{APP}")), "old");
     assert_eq!(files(&cluster), files_before);
     cluster.down_to(&before, Some("ociseed"), "");
@@ -117,6 +118,33 @@ fn a_mirror_is_undone_after_a_failure_or_a_crash() {
     );
     cluster.down_to(&before, Some("ociseed"), "");
     assert_eq!(files(&cluster), files_before);
+
+    // Ctrl-C, and then a kill, strike `down` when the nodes' files are restored and their writers are still there.
+    up("--no-probe").ok();
+    let mirrored = files(&cluster);
+    let stuck_down = || {
+        api.proxy.set(|request| {
+            if request.method == "DELETE" && request.path.contains("writer") {
+                Verdict::Status(503)
+            } else {
+                Verdict::Pass
+            }
+        });
+        let down = api.route(cluster.ociseed("down")).start();
+        eventually("both nodes to be restored", || (files(&cluster) == files_before).then_some(()));
+        down
+    };
+    let interrupted = stuck_down();
+    interrupted.signal(libc::SIGINT);
+    api.proxy.pass_all();
+    interrupted.wait().exits(130).says(&["The seed stays, with its mirror"]);
+    assert_eq!(files(&cluster), mirrored);
+    eventually("the seed to be healthy", || cluster.ociseed("status").outcome().is_ok().then_some(()));
+    drop(stuck_down());
+    cluster.ociseed("status").fails(&["may not have the mirror", "node1", "node2"]);
+    cluster.ociseed("repair --probe none").ok();
+    assert_eq!(files(&cluster), mirrored);
+    cluster.down_to(&before, Some("ociseed"), "");
 
     up("--no-probe --node node1").ok();
     cluster.control().words("kill node2").ok();

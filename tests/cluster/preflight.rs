@@ -113,7 +113,7 @@ fn a_confined_user_needs_only_the_documented_role() {
     site.up(&layout, "--as confined").fails(&["may not list nodes", "--carrier"]);
 
     site.up(&layout, &format!("--as confined --carrier {PAUSE}")).ok();
-    site.up(&app("second"), "--as confined").ok();
+    site.up(&app("second"), "--as confined --yes").ok();
     site.ociseed("status --as confined").ok();
     for node in ["node1", "node2"] {
         assert_eq!(site.cluster.run_on(node, &format!("127.0.0.1:{}/{APP}", site.port)), "second");

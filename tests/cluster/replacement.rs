@@ -47,7 +47,7 @@ fn a_failed_replacement_leaves_the_old_seed() {
     let site = Site::new("replace", "restricted");
     site.up(&app("old"), "").ok();
     let (before, pod) = (site.objects(), site.seed_pod());
-    site.up(&app("new"), "--carrier a.io/absent:1")
+    site.up(&app("new"), "--carrier a.io/absent:1 --yes")
         .fails(&["a.io/absent:1 is not on the node", "The old seed goes on serving"]);
     assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("old", name_of(&pod)));
     eventually("the failed ReplicaSets to go", || (site.objects() == before).then_some(()));
@@ -61,7 +61,7 @@ fn a_stream_outlasts_an_interrupt_and_a_kill_and_stays_a_stream() {
     let pod = site.seed_pod();
     // A label calls for a new pod. Without one, the pod that serves gets the stream.
     for flags in ["--label x=y", ""] {
-        let mut up = site.up(&new, &format!("--via stream {flags}")).start();
+        let mut up = site.up(&new, &format!("--via stream --yes {flags}")).start();
         up.after("Proving");
         up.signal(libc::SIGINT);
         up.wait().exits(130).says(&["The old seed goes on serving"]);
@@ -69,14 +69,14 @@ fn a_stream_outlasts_an_interrupt_and_a_kill_and_stays_a_stream() {
         site.ociseed("status").ok();
     }
 
-    let mut killed = site.up(&new, "--label x=y").start();
+    let mut killed = site.up(&new, "--label x=y --yes").start();
     killed.after("Proving");
     drop(killed);
     site.ociseed("status").fails(&["cut short"]);
     site.ociseed("load --node node2").ok();
     assert_eq!(site.run_app(), "old");
 
-    let result = site.up(&new, "-o json").ok().json();
+    let result = site.up(&new, "--yes -o json").ok().json();
     assert_eq!((&result["via"], name_of(&site.seed_pod())), (&json!("stream"), name_of(&pod)));
     assert_eq!(site.run_app(), "new");
     site.down("");
@@ -108,7 +108,7 @@ fn a_quota_with_no_room_for_the_proof_still_allows_a_replacement() {
     for (used, message) in [("0", "old"), ("1", "new")] {
         let is_counted = || site.items("resourcequotas")[0]["status"]["used"]["pods"] == used;
         eventually("the quota to count", || is_counted().then_some(()));
-        let up = site.up(&app(message), "-o json").ok();
+        let up = site.up(&app(message), "--yes -o json").ok();
         assert_eq!(up.stderr.contains("no room for the proof"), message == "new");
         assert_eq!(up.json()["proved"].as_array().unwrap().len(), 1);
     }

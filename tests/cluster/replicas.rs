@@ -118,7 +118,7 @@ fn repair_brings_back_a_seed_in_configmaps() {
 fn a_tenants_roles_and_a_quota_of_one_pod_suffice() {
     let mut site = Site::new("narrow", "restricted");
     grant(&mut site, &["seed", "via-stream"]);
-    let confined = format!("--as narrow --carrier {PAUSE} --storage temporary -o json");
+    let confined = format!("--as narrow --carrier {PAUSE} --storage temporary --yes -o json");
     let refusal = ["no lasting storage", "persistentvolumes", "no default StorageClass", "--storage temporary"];
     site.up(&app("hello"), &format!("--as narrow --carrier {PAUSE} --via stream")).fails(&refusal);
     for message in ["first", "second"] {

@@ -1,6 +1,6 @@
 //! The nodes' folders: what fills them, and what empties them.
 
-use crate::site::{Site, app};
+use crate::site::{Site, app, names_in};
 use libtest_mimic::Trial;
 use ociseed_tests::cluster::{FOLDERS, Testbed};
 use ociseed_tests::layout::{APP, Layout};
@@ -18,16 +18,26 @@ fn folders_outlast_their_namespace() {
     layout.name(&image, "a.io/earlier:1");
     site.up(&layout, "--via stream --no-probe").ok();
     site.kubectl("delete namespace erased").ok();
-    site.ociseed("status").fails(&["there is no seed", "erased_seed on node1", "reuses what is there"]);
+    site.ociseed("status").fails(&["its record is gone", "ociseed repair -n erased"]);
+    assert!(site.cluster.ociseed("status -A").outcome().stdout.contains("erased"));
+    site.ociseed("down").fails(&["record is gone", "--yes"]);
+    eventually("the namespace to go", || site.cluster.item("namespaces", "erased").is_none().then_some(()));
+    let repaired = site.ociseed("repair -o json").ok().json();
+    assert_eq!(repaired["registry"], format!("127.0.0.1:{}", site.port));
+    assert_eq!(names_in(&repaired), ["a.io/earlier:1", APP]);
+    assert_eq!(site.run_app(), "hello");
+    site.kubectl("delete namespace erased").ok();
 
     let api = site.cluster.proxy("");
-    api.route(site.up(&Layout::of_app(APP, "again", 8 << 20).0, "--via stream")).ok();
+    let (again, _) = Layout::of_app(APP, "again", 8 << 20);
+    site.up(&again, "--via stream").fails(&["the image a.io/earlier:1", "--yes"]);
+    api.route(site.up(&again, "--via stream --yes")).ok();
     assert!(api.proxy.uploaded() < 2 << 20, "{}", api.proxy.uploaded());
     assert_eq!(site.run_app(), "again");
     assert!(!site.ociseed("status").ok().stdout.contains("earlier"));
 
     site.kubectl("delete namespace erased").ok();
-    site.ociseed("down").ok();
+    site.ociseed("down --yes").ok();
     assert_eq!(["node1", "node2"].map(|node| site.cluster.blobs_on(node, "erased").unwrap().len()), [0, 0]);
     assert_eq!(site.cluster.items("persistentvolumes -l ociseed/namespace=erased").len(), 0);
     site.kubectl("get namespace erased").fails(&["NotFound"]);

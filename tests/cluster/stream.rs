@@ -39,12 +39,12 @@ fn a_stream_resumes_and_sends_only_changes() {
     let (pod, (broken, image)) = (site.seed_pod(), Layout::of_app(APP, "broken", LARGE));
     let message = broken.json_of(&image)["layers"][2].clone();
     std::fs::write(broken.file_of(&message), vec![0; message["size"].as_u64().unwrap() as usize]).unwrap();
-    site.up(&broken, "--no-probe").fails(&["does not match its digest"]);
+    site.up(&broken, "--no-probe --yes").fails(&["does not match its digest"]);
     site.ociseed("status").ok();
     assert_eq!(site.run_app(), "first");
 
     api.proxy.pass_all();
-    api.route(site.up(&Layout::of_app(APP, "second", LARGE).0, "")).ok();
+    api.route(site.up(&Layout::of_app(APP, "second", LARGE).0, "--yes")).ok();
     assert!(api.proxy.uploaded() < LARGE as u64 / 100, "{}", api.proxy.uploaded());
     assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("second", name_of(&pod)));
     assert_eq!(
@@ -81,7 +81,7 @@ fn a_temporary_seed_survives_a_restart_but_not_its_pod() {
     let api = site.cluster.proxy("");
     api.proxy.set(|request| if request.is_upgrade() { Verdict::Status(503) } else { Verdict::Pass });
     let new = app("new");
-    let mut replacing = api.route(site.up(&new, "--via stream --label a=b")).start();
+    let mut replacing = api.route(site.up(&new, "--via stream --label a=b --yes")).start();
     replacing.after("The stream broke");
     replacing.signal(libc::SIGSTOP);
     assert_eq!(site.run_app(), "hello");
@@ -89,7 +89,7 @@ fn a_temporary_seed_survives_a_restart_but_not_its_pod() {
     replacing.signal(libc::SIGCONT);
     replacing.wait().exits(0);
     let pod = site.seed_pod();
-    site.up(&app("newer"), "--via stream --label a=b --no-probe").ok();
+    site.up(&app("newer"), "--via stream --label a=b --no-probe --yes").ok();
     assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("newer", name_of(&pod)));
     site.down("");
 }
