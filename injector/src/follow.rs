@@ -90,7 +90,8 @@ impl Follower {
         }
         // One more than a round number, so that the peers still take turns.
         let asks = self.damaged_turns < EAGER_TURNS || self.turn.is_multiple_of(EAGER_TURNS + 1);
-        let outcome = receiver.mend(peer.filter(|_| asks), progress, publish);
+        let asked_peer = if asks { peer } else { None };
+        let outcome = receiver.mend(asked_peer, progress, publish);
         if receiver.is_damaged() && outcome.is_ok() && self.damaged_turns >= RETRY_TURNS {
             return Err("some blobs are missing, and no other replica has given them".into());
         }

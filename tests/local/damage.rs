@@ -139,7 +139,9 @@ fn damage_that_leaves_no_sign_is_found() {
         let newcomer = Replica::start();
         match finder {
             "a peer" => newcomer.tell(1, &pair.index, &bad.server),
-            "a check" => drop(bad.converse("check\n")),
+            "a check" => {
+                bad.converse("check\n");
+            }
             _ => {}
         }
         eventually(finder, || (bad.metric("damaged_blobs_total") == 1).then_some(()));

@@ -117,7 +117,7 @@ impl BlobFolder {
         let is_deleted = !self.data.join(digest.layout_path()).exists();
         self.load(digest, known, progress);
         // The map of a file that was deleted still has its bytes.
-        if let Some(bytes) = old_map.filter(|_| is_deleted) {
+        if is_deleted && let Some(bytes) = old_map {
             let _ = self.make_folders().and_then(|()| self.keep(digest, &bytes));
         }
         needs_new_map

@@ -128,7 +128,10 @@ impl Receiver {
     ) -> Result<()> {
         // A later generation of the same index has other settings.
         let is_due = self.lacks(wanted).is_some() || wanted.generation > self.generation;
-        let Some(index) = wanted.index.as_ref().filter(|_| is_due) else { return Ok(()) };
+        if !is_due {
+            return Ok(());
+        }
+        let Some(index) = &wanted.index else { return Ok(()) };
         self.stage(index, peer, progress, publish)?;
         let settings = fs::read_to_string(mounted.join(SETTINGS_FILE)).unwrap_or_default();
         self.serve(index, wanted.generation, Some(settings), publish)

@@ -82,9 +82,9 @@ pub fn pruned(images: &Images, needs: &Needs, spec: &SeedSpec, just_added: &BTre
         generations.sort_unstable();
     }
     let is_recent = |image: &Image| {
-        let Some(all) = by_repository.get(&image.name.repository).filter(|_| is_original(image)) else { return false };
+        let Some(all) = by_repository.get(&image.name.repository) else { return false };
         let newer = all.len() - all.partition_point(|other| *other <= generation(image));
-        newer < keep
+        is_original(image) && newer < keep
     };
     without_the_unneeded(images, needs, spec.port, |image| {
         // No cluster can tell whether somebody still wants a file, unless another has taken its name.

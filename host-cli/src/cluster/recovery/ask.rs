@@ -112,7 +112,10 @@ fn unrecorded_index(session: &Session, inputs: &Inputs, spec: &SeedSpec, stream:
     if let Some(index) = &holdings.serving {
         let is_of_this_run =
             holdings.serving == spec.index && generation == spec.generation && session.log.has_filled(node);
-        return (old.is_some() && !is_of_this_run).then(|| (generation, index.clone()));
+        if old.is_none() || is_of_this_run {
+            return None;
+        }
+        return Some((generation, index.clone()));
     }
     // A folder that joins a recorded seed may still have what an earlier seed of that name has left.
     let joins = old.is_some_and(|old| !old.is_reconstructed);

@@ -78,7 +78,7 @@ async fn try_each_spec(
             continue;
         }
         events.failed();
-        let remark = next::remark(spec, &failure).filter(|_| spec.exposure == admitted);
+        let remark = if spec.exposure == admitted { next::remark(spec, &failure) } else { None };
         let cause = *failure.problem.clone();
         let next = next::next(spec, failure, inputs, tried)?;
         let (before, after) = Holding::before_and_after(inputs, &next);

@@ -184,7 +184,10 @@ pub async fn undo(converge: Converge<'_>, has_failed: bool) -> Vec<String> {
         };
         failures.extend(lines(await_gone(session, is_doomed).await));
     }
-    if let Some(pod) = running.serving().next().filter(|_| old.is_some() && !running.is_unrecorded()) {
+    if old.is_some()
+        && !running.is_unrecorded()
+        && let Some(pod) = running.serving().next()
+    {
         match old_seed_serves(session, pod).await {
             true if inputs.options.load().is_some() => {}
             true => events.note("The old seed goes on serving"),

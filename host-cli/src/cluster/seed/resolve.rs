@@ -142,7 +142,7 @@ fn generations(inputs: &Inputs) -> Vec<u64> {
     let digests = BTreeMap::from_iter(inputs.running.images.iter().flatten().map(|image| (&image.name, &image.digest)));
     let generation = |image: &Summary| {
         let has_moved = digests.get(&image.name).is_some_and(|old| **old != image.digest);
-        let known = before.get(image.name.as_str()).filter(|_| !has_moved);
+        let known = if has_moved { None } else { before.get(image.name.as_str()) };
         // An image that has just been superseded is as old as its tag was.
         let of_its_tag = || before.get(image.superseded_name()?.as_str());
         known.or_else(of_its_tag).copied().unwrap_or(now)

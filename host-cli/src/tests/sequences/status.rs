@@ -76,8 +76,12 @@ async fn perform(cluster: &Cluster, job: Job, bits: u8) -> Result<(), String> {
 
 async fn take(cluster: &Cluster, step: Step, bits: u8) {
     match step {
-        Step::Run(job) => drop(perform(cluster, job, bits).await),
-        Step::Kill(job, at) => drop(killed_at(cluster, at, perform(cluster, job, bits)).await),
+        Step::Run(job) => {
+            let _ = perform(cluster, job, bits).await;
+        }
+        Step::Kill(job, at) => {
+            killed_at(cluster, at, perform(cluster, job, bits)).await;
+        }
         Step::Damage(image, replica) => {
             let state = &mut *cluster.state();
             let folders = state.nodes.volumes.iter_mut().filter(|(key, _)| key.starts_with("node"));
