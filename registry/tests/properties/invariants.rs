@@ -72,7 +72,7 @@ pub fn payload(bytes: &[u8]) {
     assert_eq!(folder.path().read_dir().unwrap().count(), 3);
     for layout in [data, streamed] {
         assert!(layout.read_dir().unwrap().all(|entry| {
-            ["blobs", "generation", "index.json", "oci-layout", "seed", "spare"]
+            ["blobs", "generation", "index.json", "oci-layout", "seed", "settings", "spare"]
                 .iter()
                 .any(|name| entry.as_ref().unwrap().file_name() == *name)
         }));
