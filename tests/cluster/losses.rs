@@ -136,7 +136,7 @@ fn a_seed_remembers_its_keys_and_a_backup_its_settings() {
 
 fn a_moved_tag_and_an_injected_sidecar_keep_their_images() {
     let site = Site::new("superseding", "privileged");
-    let (mut layout, first) = Layout::of_app(APP, "first", 1000);
+    let (mut layout, first) = Layout::of_app(APP, "build 1", 1000);
     layout.name(&layout.app("sidecar", 1000), "a.io/sidecar:1");
     site.up(&layout, "--via stream --no-probe").ok();
     let registry = format!("127.0.0.1:{}", site.port);
@@ -148,16 +148,16 @@ fn a_moved_tag_and_an_injected_sidecar_keep_their_images() {
     let pod = site.items("pods -l app=web").remove(0);
     site.kubectl(&format!("debug {} --image {registry}/a.io/sidecar:1", name_of(&pod))).ok();
 
-    for build in ["second", "third"] {
+    for build in ["build 2", "build 3"] {
         site.ociseed("add --no-probe").arg(app(build).path()).ok().says(&["superseded"]);
     }
-    assert_eq!(site.cluster.run_on("node2", &pinned), "first");
+    assert_eq!(site.cluster.run_on("node2", &pinned), "build 1");
     site.ociseed("prune --yes --no-probe").ok();
     let status = site.ociseed("status -o json").ok().json();
     assert_eq!(names_in(&status), ["a.io/sidecar:1", APP]);
     assert_eq!(status["superseded"].as_array().unwrap().len(), 1, "{status}");
     assert_eq!(status["superseded"][0]["usedBy"], json!(["Deployment superseding/pinned"]));
-    assert_eq!(site.run_app(), "third");
+    assert_eq!(site.run_app(), "build 3");
 
     site.kubectl("delete deployments pinned web --cascade=foreground").ok();
     site.down("");
@@ -183,14 +183,14 @@ fn a_backup_gives_way_only_to_one_of_the_same_seed() {
 fn down_asks_for_the_sake_of_a_chart() {
     let (site, folder) = (Site::new("charted", "restricted"), Layout::default());
     let script = format!(
-        r#"mkdir -p chart/templates; printf 'apiVersion: v2\nname: shop\nversion: 1.0.0\n' >chart/Chart.yaml
-        printf 'apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: shop\n' >chart/templates/map.yaml
-        HELM_CACHE_HOME=$PWD/helm helm package chart; $OCISEED up --chart shop-1.0.0.tgz --waive no-images -n charted --port {} --no-probe"#,
+        r#"mkdir -p chart/templates; printf 'apiVersion: v2\nname: wiki\nversion: 1.0.0\n' >chart/Chart.yaml
+        printf 'apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: wiki\n' >chart/templates/map.yaml
+        HELM_CACHE_HOME=$PWD/helm helm package chart; $OCISEED up --chart wiki-1.0.0.tgz --waive no-images -n charted --port {} --no-probe"#,
         site.port
     );
     site.cluster.aim(folder.shell(&script)).ok();
     let name = names(&site).remove(0);
-    let (repository, _) = name.rsplit_once("/shop:").unwrap();
+    let (repository, _) = name.rsplit_once("/wiki:").unwrap();
 
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let kinds = [("helmreleases", "HelmRelease", "helm", "v2"), ("helmrepositories", "HelmRepository", "source", "v1")];
@@ -207,12 +207,12 @@ fn down_asks_for_the_sake_of_a_chart() {
     site.kubectl(&format!("wait {definitions} --for condition=Established")).ok();
     let source = json!({"apiVersion": "source.toolkit.fluxcd.io/v1", "kind": "HelmRepository", "metadata": {"name": "seed"},
         "spec": {"type": "oci", "url": format!("oci://seed.charted.svc:5000/{repository}")}});
-    let chart = json!({"chart": "shop", "version": "1.0.0", "sourceRef": {"kind": "HelmRepository", "name": "seed"}});
-    let release = json!({"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": "shop"},
+    let chart = json!({"chart": "wiki", "version": "1.0.0", "sourceRef": {"kind": "HelmRepository", "name": "seed"}});
+    let release = json!({"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": "wiki"},
         "spec": {"chart": {"spec": chart}}});
     site.kubectl("create -f -").ok_with_input(&format!("{source}{release}"));
 
-    site.ociseed("down").fails(&["HelmRelease charted/shop", "--yes"]);
+    site.ociseed("down").fails(&["HelmRelease charted/wiki", "--yes"]);
     site.kubectl(&format!("delete {definitions}")).ok();
     site.down("");
 }

@@ -119,7 +119,8 @@ async fn list(
     };
     match api.list_map(&collection(resource, None), filter, &reduce).await {
         Ok(found) => found,
-        Err(error) if error.cause == Cause::NotFound && resource.group == ADMISSION_GROUP => Vec::new(),
+        // The cluster does not serve that kind, or its definition has just been deleted.
+        Err(error) if error.cause == Cause::NotFound => Vec::new(),
         Err(_) => {
             let in_namespace = collection(resource, Some(&seed.namespace));
             let mut found = api.list_map(&in_namespace, filter, &reduce).await.unwrap_or_default();
