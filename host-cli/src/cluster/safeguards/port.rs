@@ -9,10 +9,14 @@ use crate::cluster::model::{
 use crate::cluster::pods::Settings;
 use crate::cluster::run::Session;
 use k8s_openapi::api::core::v1::Service;
+use std::time::Duration;
+use tokio::time::sleep;
 
 const SUFFIX: &str = "-port";
 /// kube-proxy, Cilium and Calico leave a Service with this label to another proxy, so it gets no rule.
 const OTHER_PROXY: &str = "service.kubernetes.io/service-proxy-name";
+/// By default, kube-proxy writes its rules once a second at most.
+const PROXY_LAG: Duration = Duration::from_secs(5);
 const UNPROVED: &str = "no pull has shown that reserving it would do no harm";
 
 pub fn key(seed: &Seed) -> Key {
@@ -58,7 +62,23 @@ fn state_before(spec: &SeedSpec, inputs: &Inputs) -> Safeguard {
     }
 }
 
-/// It comes before the proof, which then shows whether the cluster's proxy heeds the label.
+/// The proof shows whether the cluster's proxy heeds the label only once the proxy has seen the Service, and nothing
+/// tells when that is. So it waits after a new reservation, unless the run has made that before its pods.
+pub async fn reserve_for_the_proof(session: &Session, spec: &mut SeedSpec, inputs: &Inputs) -> Result<()> {
+    let key = key(&spec.seed);
+    if session.log.is_checked(&key) {
+        return Ok(());
+    }
+    let is_proved = session.log.exists(&key) && state_before(spec, inputs).is_held();
+    reserve(session, spec).await?;
+    if spec.port_reservation.is_held() && !is_proved {
+        session.events.step(format!("Reserving port {}", spec.port));
+        sleep(PROXY_LAG).await;
+    }
+    Ok(())
+}
+
+/// If that is refused, `spec` says so.
 pub async fn reserve(session: &Session, spec: &mut SeedSpec) -> Result<()> {
     let Some(service) = reservation(spec) else { return Ok(()) };
     spec.port_reservation = match session.log.apply(&service).await {

@@ -115,7 +115,7 @@ impl Attempt<'_> {
         if let Some(old) = predecessor {
             Box::pin(converge.take_over(spec, &objects.revision, &old.spec)).await?;
         }
-        port::reserve(session, spec).await?;
+        port::reserve_for_the_proof(session, spec, inputs).await?;
         let node = pods.first().and_then(|pod| pod.node());
         let stage = async { if is_filled_first { Ok(()) } else { fill.spread(Goal::Staged).await } };
         let (proof, ()) = tokio::try_join!(

@@ -48,6 +48,10 @@ impl<'a> Converge<'a> {
             Some(old) => keep_on_old(session, old).await?,
             None => self.route(spec, &objects.revision).await?,
         }
+        // A proxy then learns of it before it learns of the pods. A running seed's pulls are put at risk only for the proof.
+        if old.is_none() {
+            port::reserve(session, spec).await?;
+        }
         access::password::apply(session, spec).await?;
         // New replicas copy from the old ones as soon as they run.
         if let Some(policy) = &objects.network_policy {
