@@ -124,11 +124,12 @@ pub fn tidy(mut images: Images) -> Images {
     images
 }
 
-/// The image that a tag such as cosign's `sha256-HEX.sig` belongs to. Some builds tag an image with a digest too, so one
-/// that can run, or whose tag spells its own digest, belongs to nothing.
+/// The image that a tag such as cosign's `sha256-HEX.sig` belongs to. Some builds tag an image with a bare digest, so
+/// such a one that can run, or whose tag spells its own digest, belongs to nothing.
 pub fn signed_digest(image: &Image) -> Option<Digest> {
     let digest = signed_by(&image.name.reference)?;
-    let is_attachment = image.platforms.is_empty() && digest != image.descriptor.digest;
+    let has_suffix = image.name.reference.as_str().contains('.');
+    let is_attachment = (has_suffix || image.platforms.is_empty()) && digest != image.descriptor.digest;
     is_attachment.then_some(digest)
 }
 
