@@ -2,8 +2,11 @@
 
 use super::case::{seed, spec, two_nodes};
 use crate::cluster::mirror::writer;
-use crate::cluster::model::{Exposure, Ledger, MirrorOptions, Record, Unreadable, Via, earlier_records, record};
+use crate::cluster::model::{
+    Exposure, Ledger, MirrorOptions, Record, Running, StorageChoice, Unreadable, Via, earlier_records, record,
+};
 use crate::cluster::pods::{Settings, Target};
+use crate::cluster::recovery::reconstruct;
 use crate::cluster::seed::objects;
 use serde_json::{Value, from_value, json};
 
@@ -75,4 +78,22 @@ fn the_first_releases_ledger_gives_a_writer_for_only_crios_drop_ins() {
     let mounts = container(true)["volumeMounts"].take();
     let writable = mounts.as_array().unwrap().iter().filter(|mount| mount["readOnly"] != true);
     assert_eq!(Vec::from_iter(writable.map(|mount| &mount["mountPath"])), [folder]);
+}
+
+#[test]
+fn the_stateful_set_and_the_claims_of_a_class_tell_a_lost_record() {
+    let mut inputs = two_nodes();
+    inputs.options.request.storage = Some(StorageChoice::Class("fast".into()));
+    let stored = spec(&inputs);
+    let made = objects(&stored);
+    let mut running = Running::default();
+    running
+        .inventory
+        .objects
+        .extend(made.workloads.iter().chain(&made.claims).map(|object| (object.key(), object.clone())));
+
+    reconstruct(&seed(), &mut running);
+    let record = running.record.unwrap();
+    assert_eq!((record.revision, record.spec.id, record.spec.replicas), (made.revision, stored.id, 2));
+    assert_eq!(record.spec.storage, stored.storage);
 }
