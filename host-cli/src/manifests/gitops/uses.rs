@@ -63,24 +63,11 @@ impl ChartUse {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use ociseed_registry::digest::Digest;
     use serde_json::json;
 
     #[test]
     fn each_kind_of_object_names_its_chart() {
-        let held = Summary {
-            name: "a.io/charts/web:1.2.3_b".into(),
-            digest: Digest::of(b""),
-            platforms: Vec::new(),
-            kind: None,
-            size: 0,
-            alias_of: None,
-            new_digest: false,
-            superseded_tag: None,
-            children: Default::default(),
-            pull: None,
-            served: String::new(),
-        };
+        let held = Summary::of_name("a.io/charts/web:1.2.3_b");
         let url = "oci://seed.ociseed.svc:5000/a.io/charts/web";
         for (kind, spec, expected) in [
             ("HelmRelease", json!({"chart": {"spec": {"chart": "web", "version": "1.x"}}}), true),
