@@ -16,6 +16,7 @@ mod extent;
 mod images;
 mod injectors;
 mod interrupt;
+mod lfs;
 mod loopback;
 mod manifests;
 mod pack;

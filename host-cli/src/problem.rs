@@ -52,6 +52,14 @@ impl Problem {
         named.fold(self, Self::including)
     }
 
+    /// Its message, and the error of the program that has failed, or else its first detail.
+    pub fn in_one_line(&self) -> String {
+        match self.details.iter().find(|line| line.starts_with("Error")).or(self.details.first()) {
+            Some(detail) => format!("{}: {}", self.message.trim_end_matches(':'), detail.trim()),
+            None => self.message.clone(),
+        }
+    }
+
     /// Its message, and its details set in below that.
     pub fn lines(&self) -> Vec<String> {
         [self.message.clone()].into_iter().chain(self.details.iter().map(|detail| format!("  {detail}"))).collect()

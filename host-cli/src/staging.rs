@@ -3,12 +3,14 @@
 use crate::problem::Problem;
 use anyhow::{Context, Result, bail};
 use rustix::fs::{CWD, RenameFlags};
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 use tempfile::TempDir;
 
-const PARTIAL: &str = ".ociseed-partial-";
+/// The start of the name of a folder or a file that is not whole yet.
+pub const PARTIAL: &str = ".ociseed-partial-";
 const NAMES_SHOWN: usize = 10;
 
 /// Dropping it removes what was written.
@@ -102,6 +104,10 @@ impl Target<'_> {
     }
 }
 
+pub fn is_partial(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(PARTIAL.as_bytes())
+}
+
 fn locked(folder: &Path) -> Option<fs::File> {
     fs::File::open(folder).ok().filter(|own| own.try_lock().is_ok())
 }
@@ -109,8 +115,8 @@ fn locked(folder: &Path) -> Option<fs::File> {
 /// What killed runs have left. A folder that `replace` has put aside is whole, and may be the only copy.
 fn remove_abandoned(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let is_partial = entry.file_name().to_string_lossy().starts_with(PARTIAL) && entry.path().extension().is_none();
-        if is_partial && entry.file_type().is_ok_and(|kind| kind.is_dir()) && locked(&entry.path()).is_some() {
+        let is_unfinished = is_partial(&entry.file_name()) && entry.path().extension().is_none();
+        if is_unfinished && entry.file_type().is_ok_and(|kind| kind.is_dir()) && locked(&entry.path()).is_some() {
             drop(fs::remove_dir_all(entry.path()));
         }
     }

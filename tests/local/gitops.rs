@@ -150,7 +150,7 @@ fn an_argo_cd_repository_is_followed() {
     let application = |name, spec| object(ARGO, "Application", name, spec);
     let chart =
         |url: &str, helm: Value| json!({"repoURL": url, "chart": "app", "targetRevision": "1.0.0", "helm": helm});
-    let template = json!({"metadata": {"name": "{{path.basename}}"}, "spec": {"source": {"repoURL": git, "path": "{{ .path.path }}"}}});
+    let template = json!({"metadata": {"name": "{{path.basename}}"}, "spec": {"source": {"repoURL": git, "path": "{{ path }}"}}});
     let generators = json!([{"git": {"directories": [{"path": "teams/*"}]}}]);
     let all = [
         application("a", json!({"source": chart(&origins.http, json!({"values": "image: {tag: text}"}))})),
@@ -188,6 +188,7 @@ fn an_argo_cd_repository_is_followed() {
         "repo/teams/one/kustomization.yaml",
         "helmCharts: [{name: app, valuesInline: {image: {tag: inflated}}}]",
     );
+    layout.shell("mkdir repo/umbrella/charts; cp www/app-1.0.0.tgz repo/umbrella/charts").ok();
     layout.shell("mkdir repo/teams/one/charts; cp -r chart repo/teams/one/charts/app; find repo | sort >before").ok();
     assert_eq!(origins.images("repo"), "a.io/fips:2 below inflated lent set text ");
     layout.shell("find repo | sort | diff before -").ok();

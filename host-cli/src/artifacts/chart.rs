@@ -1,8 +1,9 @@
 //! A chart's archive as the artifact that `helm push` would make of it.
 
 use super::{Artifact, LOCAL_HOST, describe};
-use crate::images::kind::{CHART_CONFIG, CHART_LAYER};
+use crate::images::kind::{CHART_CONFIG, CHART_LAYER, CHART_PROVENANCE};
 use crate::images::{Blob, legal};
+use crate::lfs;
 use anyhow::{Context, Result};
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
@@ -15,7 +16,14 @@ use std::io::Read;
 use std::path::PathBuf;
 
 /// helm itself unpacks no more.
-const UNPACKED_BYTES: u64 = 100 << 20;
+pub const UNPACKED_BYTES: u64 = 100 << 20;
+
+#[derive(Clone)]
+pub struct Packaged {
+    pub archive: Vec<u8>,
+    /// The `.prov` file, with which `helm verify` checks the archive.
+    pub provenance: Option<Vec<u8>>,
+}
 
 /// What we need of a `Chart.yaml`. It is also the artifact's config.
 #[derive(Deserialize, Serialize)]
@@ -41,14 +49,17 @@ impl Metadata {
     }
 }
 
-fn files_in(archive: &[u8]) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
+/// By their paths, which begin with the chart's folder.
+pub fn files_in(archive: &[u8]) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
+    lfs::refuse_pointer(archive)?;
     let read = || -> Result<_> {
         let mut files = BTreeMap::new();
         for entry in tar::Archive::new(GzDecoder::new(archive).take(UNPACKED_BYTES)).entries()? {
             let mut entry = entry?;
             if entry.header().entry_type().is_file() {
-                let path = entry.path()?.into_owned();
-                entry.read_to_end(files.entry(path).or_default())?;
+                let mut content = Vec::new();
+                entry.read_to_end(&mut content)?;
+                files.insert(entry.path()?.into_owned(), content);
             }
         }
         Ok(files)
@@ -56,10 +67,10 @@ fn files_in(archive: &[u8]) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     read().with_context(|| format!("it is not a chart's archive of up to {} MiB", UNPACKED_BYTES >> 20))
 }
 
-/// The same files in one order and with no times, so that each checkout of a chart gives the same digest.
-pub fn reproducible(archive: &[u8]) -> Result<Vec<u8>> {
+/// In one order and with no times, so that each checkout of a chart gives the same digest.
+pub fn archive_of(files: &BTreeMap<PathBuf, Vec<u8>>) -> Result<Vec<u8>> {
     let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), flate2::Compression::default()));
-    for (path, content) in files_in(archive)? {
+    for (path, content) in files {
         let mut header = tar::Header::new_gnu();
         header.set_size(content.len() as u64);
         header.set_mode(0o644);
@@ -79,16 +90,21 @@ pub fn repository_at(url: &str, name: &str) -> Option<Repository> {
 }
 
 /// `repository` is the URL of the Helm repository that it is from, if any.
-pub fn artifact(archive: Vec<u8>, repository: Option<&str>, origin: String) -> Result<Artifact> {
-    let metadata = Metadata::of(&archive)?;
+pub fn artifact(chart: Packaged, repository: Option<&str>, origin: String) -> Result<Artifact> {
+    let metadata = Metadata::of(&chart.archive)?;
     let repository = repository_at(repository.unwrap_or(&format!("oci://{LOCAL_HOST}/charts")), &metadata.name);
     let name = ImageName {
         repository: repository.context("its address and its name make no legal name of an image")?,
         reference: Reference::Tag(legal::tag(&metadata.version)),
     };
-    let (config, layer) = (Blob::made(serde_json::to_vec(&metadata)?), Blob::made(archive));
-    let manifest = json!({"config": describe(CHART_CONFIG, &config), "layers": [describe(CHART_LAYER, &layer)]});
-    Ok(Artifact::new(name, origin, manifest, vec![config, layer]))
+    let config = Blob::made(serde_json::to_vec(&metadata)?);
+    let archive = Blob::made(chart.archive);
+    let provenance = chart.provenance.map(Blob::made);
+
+    let mut layers = vec![describe(CHART_LAYER, &archive)];
+    layers.extend(provenance.as_ref().map(|blob| describe(CHART_PROVENANCE, blob)));
+    let manifest = json!({"config": describe(CHART_CONFIG, &config), "layers": layers});
+    Ok(Artifact::new(name, origin, manifest, [config, archive].into_iter().chain(provenance).collect()))
 }
 
 #[cfg(test)]

@@ -3,6 +3,9 @@
 pub mod chart;
 pub mod extract;
 pub mod file;
+mod left_out;
+
+pub use left_out::LeftOut;
 
 use crate::images::Blob;
 use ociseed_registry::manifest::{Descriptor, OCI_MANIFEST};

@@ -98,6 +98,8 @@ pub enum Waiver {
     NoImages,
     /// They install a chart or a path that could not be read
     Unread,
+    /// A chart or a kustomization would download something at the site
+    Network,
     /// An image has a layer that is only a URL
     UrlLayers,
 }

@@ -6,14 +6,13 @@ use crate::declaration::{Locking, Renewal, Resolved, Resolver, is_declaration};
 use crate::events::Events;
 use crate::images::platform::PlatformFilter;
 use crate::images::{Image, Images};
-use crate::manifests::{Charts, Values};
+use crate::manifests::Search;
 use crate::problem::{WrongCall, refuse_for};
 use crate::signatures::{self, Demand};
 use crate::sources::{Location, Pin, Request};
 use anyhow::{Result, ensure};
 use ociseed_registry::digest::Digest;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 pub struct Declared {
     all: Vec<Resolved>,
@@ -25,9 +24,7 @@ impl Declared {
     pub fn resolve(request: &mut Request, flags: &Sources, events: &Events) -> Result<Self> {
         let (values, locking) = (flags.chart.values(), flags.locking()?);
         // --only and --exclude apply later, to all sources alike.
-        let search = |paths: &[PathBuf], values: &Values, charts: &Charts| {
-            needs::list(paths, values, charts, &Default::default(), events)
-        };
+        let search = |search: &Search| needs::list(search, &Default::default());
         let resolver = Resolver {
             options: &flags.access.options(),
             locking: &locking,

@@ -1,12 +1,13 @@
 //! The commands that read Kubernetes manifests: `images`, `rewrite` and `inspect --covers`.
 
 use super::{Context, needs, open};
+use crate::artifacts::LeftOut;
 use crate::cli;
 use crate::cluster::model::{DEFAULT_PORT, registry_address};
 use crate::events::Events;
 use crate::images::Images;
 use crate::images::platform::PlatformFilter;
-use crate::manifests::{self, ChartRegistry, Charts, Held, List, Plan, Reading};
+use crate::manifests::{self, ChartRegistry, Charts, Held, List, Plan, Search};
 use crate::problem::{Problem, count, refuse_for};
 use crate::remote::push::Naming;
 use crate::sources::Choice;
@@ -16,7 +17,11 @@ use serde_json::{Value, json};
 pub async fn images(arguments: cli::ImagesOf, context: &Context<'_>) -> Result<()> {
     let (choice, values) = (arguments.patterns.choice(), arguments.chart.values());
     let search = move |events: &Events| {
-        needs::list(&arguments.paths, &values, &Charts::new(arguments.access.options(), None, events), &choice, events)
+        let charts = &Charts::new(arguments.access.options(), None, events);
+        needs::list(
+            &Search { paths: &arguments.paths, values: &values, charts, left_out: &LeftOut::default(), events },
+            &choice,
+        )
     };
     let list = context.blocking(search).await?;
     needs::gaps(&list).iter().for_each(|(_, problem)| context.events.warning(problem.to_string()));
@@ -32,7 +37,9 @@ pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<(
     let (chart_registry, registry_of_charts) = (arguments.chart_registry(), arguments.chart_registry());
     let work = move |events: &Events| {
         let charts = Charts::new(arguments.access.options(), None, events);
-        let Reading { searched, unread } = manifests::as_written(&arguments.paths, &values, &charts, events)?;
+        let search =
+            Search { paths: &arguments.paths, values: &values, charts: &charts, left_out: &LeftOut::default(), events };
+        let reading = search.as_written()?;
         let pinned_ones = Choice { only: Vec::new(), exclude: arguments.no_pin };
         let plan = Plan {
             address: &address,
@@ -43,14 +50,14 @@ pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<(
             is_for_a_seed: address.as_str() == registry_address(DEFAULT_PORT),
             is_wanted: &|name| choice.takes(name),
         };
-        Ok((manifests::rewrite(&searched, &plan, events)?, List { unread, ..List::of(&searched, plan.is_wanted) }))
+        Ok((manifests::rewrite(&reading.searched, &plan, events)?, List::of(&reading, plan.is_wanted)))
     };
     let (rewritten, list) = context.blocking(work).await?;
     list.doubts("left unchanged").into_iter().for_each(|doubts| context.events.warning(doubts.to_string()));
-    if !list.unread.is_empty() {
+    if !list.gaps.unread.is_empty() {
         let problem = Problem::new("a controller renders these, so their other images keep their original names:");
         let problem = problem
-            .details(list.unread.iter().map(|own| own.name.clone()))
+            .details(list.gaps.unread.iter().map(|own| own.name.clone()))
             .hint("`up --mirror` makes those names work");
         context.events.warning(problem.to_string());
     }
@@ -82,15 +89,21 @@ pub async fn coverage(
     let (paths, sources) = (arguments.covers.clone(), arguments.sources.clone());
     let search = move |events: &Events| {
         let charts = Charts::new(sources.access.options(), Some(&images), events);
-        let list = needs::list(&paths, &sources.chart.values(), &charts, &sources.patterns.choice(), events)?;
+        let search = Search {
+            paths: &paths,
+            values: &sources.chart.values(),
+            charts: &charts,
+            left_out: &LeftOut::default(),
+            events,
+        };
+        let list = needs::list(&search, &sources.patterns.choice())?;
         Ok((list, images))
     };
     let ((list, images), platforms) =
         (context.blocking(search).await?, PlatformFilter(arguments.sources.platform.clone()));
     context.terminal.finish();
     let (missing, needed) = (Held::of(&images).missing(&list, &platforms), count(list.images.len(), "image"));
-    json["covers"] =
-        json!({"needed": list.images.len(), "missing": missing, "doubtful": list.doubtful, "unread": list.unread});
+    json["covers"] = json!({"needed": list.images.len(), "missing": missing, "doubtful": list.doubtful, "unread": list.gaps.unread, "network": list.gaps.network});
     let gaps = needs::gaps(&list).into_iter().chain(needs::url_layers(&list, &images, &platforms));
     let mut problems = needs::unwaived(gaps, &arguments.sources.waive, &context.events);
     if missing.is_empty() && problems.is_empty() {

@@ -4,31 +4,39 @@ use crate::cli::Waiver;
 use crate::events::Events;
 use crate::images::Images;
 use crate::images::platform::PlatformFilter;
-use crate::manifests::{self, Charts, Held, List, Reading, Values, operators};
+use crate::manifests::{self, Held, List, Search, operators};
 use crate::problem::Problem;
 use crate::sources::Choice;
 use anyhow::Result;
 use clap::ValueEnum;
-use std::path::PathBuf;
 
 /// A reason not to report success, with the flag's value that waives it.
 pub type Gap = (Waiver, Problem);
 
 /// Blocks, and the doubts go to standard error.
-pub fn list(paths: &[PathBuf], values: &Values, charts: &Charts, choice: &Choice, events: &Events) -> Result<List> {
-    let Reading { searched, unread } = manifests::search(paths, values, charts, events)?;
-    manifests::require_objects(&searched)?;
-    let list = List { unread, ..List::of(&searched, |name| choice.takes(name)) };
+pub fn list(search: &Search, choice: &Choice) -> Result<List> {
+    let reading = search.follow_everything()?;
+    manifests::require_objects(&reading.searched)?;
+    let list = List::of(&reading, |name| choice.takes(name));
     if let Some(doubts) = list.doubts("left out") {
-        events.warning(doubts.hint("`pack` takes an image of these as docker://NAME, beside --manifests").to_string());
+        search
+            .events
+            .warning(doubts.hint("`pack` takes an image of these as docker://NAME, beside --manifests").to_string());
     }
-    operators::note(&searched).into_iter().for_each(|note| events.note(note));
+    if let Some(note) = operators::note(&reading.searched) {
+        search.events.note(note);
+    }
     Ok(list)
 }
 
 pub fn gaps(list: &List) -> Vec<Gap> {
-    let empty = list.images.is_empty().then(|| (Waiver::NoImages, Problem::new("the manifests name no image")));
-    list.unread_problem().map(|own| (Waiver::Unread, own)).into_iter().chain(empty).collect()
+    let mut gaps = Vec::new();
+    gaps.extend(list.gaps.unread_problem().map(|problem| (Waiver::Unread, problem)));
+    gaps.extend(list.gaps.network_problem().map(|problem| (Waiver::Network, problem)));
+    if list.images.is_empty() {
+        gaps.push((Waiver::NoImages, Problem::new("the manifests name no image")));
+    }
+    gaps
 }
 
 pub fn url_layers(list: &List, images: &Images, platforms: &PlatformFilter) -> Option<Gap> {

@@ -4,9 +4,9 @@ use super::fields;
 use super::lock::{Lock, Locking, Renewal};
 use super::model::{Chart, Declaration, File, Origin};
 use super::read;
-use crate::artifacts::{Artifact, chart, file};
+use crate::artifacts::{Artifact, LeftOut, chart, file};
 use crate::events::Events;
-use crate::manifests::{self, ChartPin, Charts, Fetched, List, Remote, Values};
+use crate::manifests::{self, ChartPin, Charts, Fetched, List, Remote, Search, Values};
 use crate::problem::{Failures, Problem};
 use crate::remote::{self, Options};
 use crate::sources::{Choice, Location, Pin, Source};
@@ -29,11 +29,9 @@ pub struct Resolver<'a> {
     pub choice: &'a Choice,
     pub helm_arguments: &'a [OsString],
     /// Lists what some manifests need.
-    pub search: Search<'a>,
+    pub search: &'a dyn Fn(&Search) -> Result<List>,
     pub events: &'a Events,
 }
-
-type Search<'a> = &'a dyn Fn(&[PathBuf], &Values, &Charts) -> Result<List>;
 
 #[derive(Default)]
 pub struct Resolved {
@@ -84,7 +82,7 @@ impl Resolver<'_> {
             run.resolved.failures.note(&chart.from.key(), outcome);
         }
         if !declaration.manifests.is_empty() {
-            let list = (self.search)(&declaration.manifests, &Values::default(), &charts).context(label.clone())?;
+            let list = run.search(&declaration.manifests, &Values::default(), &charts).context(label.clone())?;
             run.add_list(list, &[]);
         }
         run.add_fetched(charts, |_| true)?;
@@ -119,7 +117,7 @@ impl Resolver<'_> {
             outcome.with_context(|| format!("--chart {}", path.display()))?;
         }
         if !manifests.is_empty() || !charts.is_empty() {
-            run.add_list((self.search)(&[manifests, charts].concat(), values, &fetcher)?, &[]);
+            run.add_list(run.search(&[manifests, charts].concat(), values, &fetcher)?, &[]);
         }
         // Of a chart that --manifests names itself, only the images are meant.
         run.add_fetched(fetcher, |chart| !manifests.iter().any(|own| chart.is_at(&own.to_string_lossy())))?;
@@ -151,6 +149,16 @@ impl<'a> Run<'a> {
             old.images.values_mut().for_each(|pin| pin.attached = None);
         }
         Self { resolver, declaration, old, new, resolved: Resolved::default() }
+    }
+
+    fn search(&self, paths: &[PathBuf], values: &Values, charts: &Charts) -> Result<List> {
+        (self.resolver.search)(&Search {
+            paths,
+            values,
+            charts,
+            left_out: &LeftOut::default(),
+            events: self.resolver.events,
+        })
     }
 
     fn is_excluded(&self, name: &ImageName) -> bool {
@@ -198,7 +206,7 @@ impl<'a> Run<'a> {
             std::fs::write(&path, archive)?;
             let files = chart.values.iter().map(|own| ("--values", own.into()));
             let values = Values::for_one(files.chain(chart.set.clone()).collect(), arguments.into());
-            self.add_list((self.resolver.search)(&[path], &values, charts)?, &chart.platforms);
+            self.add_list(self.search(&[path], &values, charts)?, &chart.platforms);
         }
         Ok(())
     }
@@ -206,21 +214,26 @@ impl<'a> Run<'a> {
     /// It is edited beside its declaration, so the lock follows it. Gives its archive.
     fn add_local_chart(&mut self, written: &str, path: &Path, charts: &Charts) -> Result<Vec<u8>> {
         self.resolver.events.step(format!("Packaging {}", path.display()));
-        let archive = manifests::package(path, charts, self.resolver.helm_arguments)?;
-        let pin =
-            ChartPin { version: chart::Metadata::of(&archive)?.version, archive: Digest::of(&archive), manifest: None };
+        let Resolver { helm_arguments, events, .. } = self.resolver;
+        let packaged = manifests::package(path, &LeftOut::default(), charts, helm_arguments, events)?;
+        let pin = ChartPin {
+            version: chart::Metadata::of(&packaged.archive)?.version,
+            archive: Digest::of(&packaged.archive),
+            manifest: None,
+            provenance: packaged.provenance.as_deref().map(Digest::of),
+        };
         self.new.charts.insert(written.into(), pin);
-        self.add_artifact(chart::artifact(archive.clone(), None, path.display().to_string())?);
-        Ok(archive)
+        self.add_artifact(chart::artifact(packaged.clone(), None, path.display().to_string())?);
+        Ok(packaged.archive)
     }
 
     /// One from a registry is taken from there again, so that it keeps its digest and its signatures.
     fn add_fetched(&mut self, charts: Charts, is_carried: impl Fn(&Remote) -> bool) -> Result<()> {
-        for (remote, Fetched { archive, pin }) in charts.into_fetched().into_iter().filter(|(own, _)| is_carried(own)) {
+        for (remote, Fetched { chart, pin }) in charts.fetched().into_iter().filter(|(remote, _)| is_carried(remote)) {
             match remote.reference(&pin) {
                 Some(reference) => self.add_image(&reference, &[], None),
                 None => {
-                    let artifact = chart::artifact(archive, remote.helm_repository(), remote.to_string());
+                    let artifact = chart::artifact(chart, remote.helm_repository(), remote.to_string());
                     self.add_artifact(artifact.with_context(|| remote.to_string())?)
                 }
             }

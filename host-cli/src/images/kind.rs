@@ -5,6 +5,7 @@ use serde::Serialize;
 
 pub const CHART_CONFIG: &str = "application/vnd.cncf.helm.config.v1+json";
 pub const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
+pub const CHART_PROVENANCE: &str = "application/vnd.cncf.helm.chart.provenance.v1.prov";
 /// On a layer, the path of the file that it is.
 pub const TITLE: &str = "org.opencontainers.image.title";
 

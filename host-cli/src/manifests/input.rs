@@ -1,8 +1,10 @@
 //! What a PATH stands for: files, charts, kustomizations or standard input.
 
+use super::kustomize::FILE_NAMES as KUSTOMIZATIONS;
 use super::limits;
+use crate::artifacts::LeftOut;
 use crate::events::Events;
-use crate::problem::{Problem, WrongCall};
+use crate::problem::WrongCall;
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use std::io::Read;
@@ -10,7 +12,6 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
-pub const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 pub struct Input {
     /// The file, or the chart or kustomization that it was rendered from.
@@ -55,14 +56,15 @@ impl Part {
     }
 }
 
-/// Each with the one of `paths` that it is in.
-pub fn parts<'a>(paths: &'a [PathBuf], events: &Events) -> Result<Vec<(Part, &'a Path)>> {
+/// Each with the number of the one of `paths` that it is in.
+pub fn parts(paths: &[PathBuf], left_out: &LeftOut, events: &Events) -> Result<Vec<(usize, Part)>> {
     let mut parts = Vec::new();
-    for path in paths {
-        let own = parts_of(path, usize::MAX, events).with_context(|| path.display().to_string())?;
-        parts.extend(own.into_iter().map(|part| (part, path.as_path())));
+    for (number, path) in paths.iter().enumerate() {
+        for part in parts_of(path, left_out, events).with_context(|| path.display().to_string())? {
+            parts.push((number, part));
+        }
     }
-    let pipes = parts.iter().filter(|(part, _)| part.kind == Kind::StandardInput).count();
+    let pipes = parts.iter().filter(|(_, part)| part.kind == Kind::StandardInput).count();
     ensure!(pipes <= 1, WrongCall("standard input can be read only once".into()));
     Ok(parts)
 }
@@ -71,8 +73,7 @@ pub fn read_within(from: impl Read, room: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     from.take(room + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > room {
-        let message = format!("the manifests are over the limit of {} MiB", limits::BYTES >> 20);
-        bail!(Problem::new(message).hint("give fewer at a time; an archive of images is a SOURCE, not a manifest"));
+        bail!(limits::too_many_bytes());
     }
     Ok(bytes)
 }
@@ -96,13 +97,20 @@ fn rendered_kind(folder: &Path) -> Option<Kind> {
     folder.join("Chart.yaml").is_file().then_some(Kind::Chart)
 }
 
-/// It goes `depth` folders down.
-pub fn parts_of(path: &Path, depth: usize, events: &Events) -> Result<Vec<Part>> {
+pub fn is_manifest(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+}
+
+fn parts_of(path: &Path, left_out: &LeftOut, events: &Events) -> Result<Vec<Part>> {
     let folder = || path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")).to_owned();
     let (path, kind) = match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
         _ if path == Path::new("-") => (path.into(), Kind::StandardInput),
         _ if is_url(path) => (path.into(), Kind::Chart),
-        _ if path.metadata()?.is_dir() => return in_folder(path, depth, events),
+        _ if path.metadata()?.is_dir() => {
+            let parts = in_folder(path, left_out, events)?;
+            ensure!(!parts.is_empty(), "it holds no chart, no kustomization, and no .yaml, .yml or .json file");
+            return Ok(parts);
+        }
         "Chart.yaml" => (folder(), Kind::Chart),
         name if KUSTOMIZATIONS.contains(&name) => (folder(), Kind::Kustomization),
         _ => (path.into(), if is_packed_chart(path) { Kind::Chart } else { Kind::File }),
@@ -110,14 +118,16 @@ pub fn parts_of(path: &Path, depth: usize, events: &Events) -> Result<Vec<Part>>
     Ok(vec![Part { path, kind }])
 }
 
-fn in_folder(folder: &Path, depth: usize, events: &Events) -> Result<Vec<Part>> {
-    let is_visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-    let mut entries = WalkDir::new(folder)
-        .max_depth(depth)
-        .follow_links(true)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(is_visible);
+/// For a folder that a controller installs.
+pub fn below(folder: &Path) -> Result<Vec<Part>> {
+    in_folder(folder, &LeftOut::default(), &Events::ignored())
+}
+
+fn in_folder(folder: &Path, left_out: &LeftOut, events: &Events) -> Result<Vec<Part>> {
+    let is_visible = |entry: &DirEntry| {
+        entry.depth() == 0 || !(entry.file_name().as_encoded_bytes().starts_with(b".") || left_out.has(entry.path()))
+    };
+    let mut entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible);
     let mut parts = Vec::new();
     while let Some(entry) = entries.next() {
         let entry = match entry {
@@ -125,17 +135,17 @@ fn in_folder(folder: &Path, depth: usize, events: &Events) -> Result<Vec<Part>> 
             Err(error) if error.loop_ancestor().is_some() => continue,
             entry => entry?,
         };
-        let (path, extension) = (entry.path(), entry.path().extension().unwrap_or_default());
-        if let Some(kind) = (entry.file_type().is_dir() && entry.depth() < depth).then(|| rendered_kind(path)).flatten()
-        {
-            parts.push(Part { path: path.into(), kind });
-            entries.skip_current_dir();
-        } else if entry.file_type().is_file() && EXTENSIONS.iter().any(|own| extension.eq_ignore_ascii_case(own)) {
+        let path = entry.path();
+        if entry.file_type().is_dir() {
+            if let Some(kind) = rendered_kind(path) {
+                parts.push(Part { path: path.into(), kind });
+                entries.skip_current_dir();
+            }
+        } else if entry.file_type().is_file() && is_manifest(path) {
             parts.push(Part { path: path.into(), kind: Kind::File });
         } else if is_packed_chart(path) {
             events.warning(format!("skipping {}; if it is a chart, give it as a PATH of its own", path.display()));
         }
     }
-    ensure!(!parts.is_empty(), "it holds no chart, no kustomization, and no .yaml, .yml or .json file");
     Ok(parts)
 }

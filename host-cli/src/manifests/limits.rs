@@ -1,5 +1,7 @@
 //! Bounds on Kubernetes manifests. `docs/charts.md` lists them.
 
+use crate::problem::Problem;
+
 /// All files and rendered charts of one command together.
 pub const BYTES: u64 = 128 << 20;
 
@@ -12,3 +14,11 @@ pub const NODE_BYTES: usize = 16;
 
 /// YAML or JSON inside a string, inside a string. Deeper strings are searched as plain text.
 pub const STRING_NESTING: usize = 4;
+
+/// The charts and folders that GitOps objects install. More than this are most likely making each other without end.
+pub const FOLLOWED: usize = 5000;
+
+pub fn too_many_bytes() -> Problem {
+    Problem::new(format!("the manifests are over the limit of {} MiB", BYTES >> 20))
+        .hint("give fewer at a time; an archive of images is a SOURCE, not a manifest")
+}

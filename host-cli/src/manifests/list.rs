@@ -1,8 +1,8 @@
 //! The images that manifests need and the strings that may be images, each with where it was found.
 
-use super::Searched;
 use super::find::{Finding, Mention};
 use super::name::Name;
+use super::search::Reading;
 use crate::problem::{Problem, count};
 use ociseed_registry::name::{DOCKER_HUB, ImageName};
 use serde::Serialize;
@@ -45,25 +45,80 @@ pub struct Doubtful {
     pub found: Vec<Location>,
 }
 
-/// A chart or a path that the manifests install, and whose images are not known. Its JSON form is public.
+/// Why a stick that has all the listed images may still fail at the site.
+#[derive(Clone)]
+pub enum Gap {
+    /// More images may be needed.
+    Unread(String),
+    /// Something there would reach for the network.
+    Network(String),
+}
+
+impl Gap {
+    pub fn unread(problem: &Problem) -> Self {
+        Self::Unread(problem.in_one_line())
+    }
+}
+
+/// Its JSON form is public.
+#[derive(Clone, Default, Serialize)]
+pub struct Gaps {
+    pub unread: BTreeSet<Cause>,
+    pub network: BTreeSet<Cause>,
+}
+
+impl Gaps {
+    /// `name` is that of the object or the file which has them.
+    pub fn extend(&mut self, name: &str, gaps: impl IntoIterator<Item = Gap>) {
+        for gap in gaps {
+            match gap {
+                Gap::Unread(reason) => self.unread.insert(Cause { name: name.into(), reason }),
+                Gap::Network(reason) => self.network.insert(Cause { name: name.into(), reason }),
+            };
+        }
+    }
+
+    pub fn unread_problem(&self) -> Option<Problem> {
+        problem_of("the manifests install more than could be read, so images may be missing:", &self.unread)
+    }
+
+    pub fn network_problem(&self) -> Option<Problem> {
+        problem_of("at the site, these would reach for the network:", &self.network)
+    }
+}
+
+pub fn problem_of(heading: &str, causes: &BTreeSet<Cause>) -> Option<Problem> {
+    let lines = causes.iter().map(|Cause { name, reason }| format!("{name}: {reason}"));
+    if causes.is_empty() { None } else { Some(Problem::new(heading).details(lines)) }
+}
+
+/// Its JSON form is public.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Unread {
+pub struct Cause {
     /// Such as `HelmRelease shop/web`, or a file.
     pub name: String,
     pub reason: String,
 }
 
 /// All are sorted. Its JSON form is public.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct List {
     pub images: Vec<Needed>,
     pub doubtful: Vec<Doubtful>,
-    pub unread: Vec<Unread>,
+    #[serde(flatten)]
+    pub gaps: Gaps,
 }
 
 impl List {
-    pub fn of(all: &[Searched], is_wanted: impl Fn(&ImageName) -> bool) -> Self {
-        let mentions = || all.iter().flat_map(|searched| searched.mentions.iter().map(move |own| (searched, own)));
+    pub fn of(reading: &Reading, is_wanted: impl Fn(&ImageName) -> bool) -> Self {
+        let counts =
+            |mention: &&Mention| mention.object.as_deref().is_none_or(|object| !reading.settled.contains(object));
+        let mentions = || {
+            reading
+                .searched
+                .iter()
+                .flat_map(|searched| searched.mentions.iter().filter(counts).map(move |mention| (searched, mention)))
+        };
         let host_of = |mention: &Mention| match &mention.finding {
             Finding::Image(name, _) => name.repository.host().map(String::from),
             _ => None,
@@ -90,15 +145,8 @@ impl List {
                 .map(|(name, (parsed, found))| Needed { parsed: parsed.clone(), name, found })
                 .collect(),
             doubtful: doubtful.into_iter().map(|(text, found)| Doubtful { text, found }).collect(),
-            unread: Vec::new(),
+            gaps: reading.gaps.clone(),
         }
-    }
-
-    pub fn unread_problem(&self) -> Option<Problem> {
-        let lines = self.unread.iter().map(|Unread { name, reason }| format!("{name}: {reason}"));
-        let problem =
-            Problem::new("the manifests install more than could be read, so images may be missing:").details(lines);
-        (!self.unread.is_empty()).then_some(problem)
     }
 
     /// For standard error. `outcome` says what becomes of them.

@@ -1,6 +1,6 @@
 //! Kubernetes manifests: which images they need, and the same manifests for another registry.
 //!
-//! `search` has `reader` read or render the PATHs, and follows their `gitops` objects. `find` searches each text's `yaml`. From
+//! `search` has `reader` read or render the PATHs, and `walk` follows their `gitops` objects. `find` searches each text's `yaml`. From
 //! that, `list` makes the list of images, `cover` holds the list against sources, and `rewrite` changes the names.
 
 mod chart_sources;
@@ -9,11 +9,13 @@ mod cover;
 mod find;
 mod gitops;
 mod input;
-mod kustomizations;
+mod kustomize;
 mod limits;
 mod list;
+mod memo;
 mod name;
 pub mod operators;
+mod parallel;
 mod programs;
 mod reader;
 mod rewrite;
@@ -21,6 +23,7 @@ mod search;
 mod searched;
 #[cfg(test)]
 mod tests;
+mod walk;
 pub mod yaml;
 
 pub use chart_sources::ChartRegistry;
@@ -30,12 +33,13 @@ pub use gitops::ChartUse;
 pub use input::is_url;
 pub use list::List;
 pub use rewrite::{Address, Plan, rewrite};
-pub use search::{Reading, as_written, search};
+pub use search::Search;
 pub use searched::Searched;
 
 use crate::problem::Problem;
 use find::{Finding, Mention};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 /// All in `text` that is or may be the name of an image. `None` if it is not YAML.
 pub fn possible_images(text: &str) -> Option<BTreeSet<String>> {
@@ -47,7 +51,7 @@ pub fn possible_images(text: &str) -> Option<BTreeSet<String>> {
 }
 
 /// An empty pipe, or a list of names, must not pass for manifests that need nothing.
-pub fn require_objects(all: &[Searched]) -> Result<(), Problem> {
+pub fn require_objects(all: &[Arc<Searched>]) -> Result<(), Problem> {
     let Some(first) = all.first().filter(|_| !all.iter().any(|searched| searched.has_objects)) else { return Ok(()) };
     let problem = Problem::new(format!("{}: it holds no Kubernetes object", first.input.label));
     Err(if first.input.text.trim().is_empty() {

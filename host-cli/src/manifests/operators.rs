@@ -4,12 +4,13 @@ use super::Searched;
 use super::gitops::label_of;
 use super::yaml::items;
 use serde_json::Value;
+use std::sync::Arc;
 
 const WORKLOADS: [&str; 6] = ["pods", "deployments", "statefulsets", "daemonsets", "jobs", "cronjobs"];
 const NAMED: usize = 3;
 
 /// One for all of them.
-pub fn note(all: &[Searched]) -> Option<String> {
+pub fn note(all: &[Arc<Searched>]) -> Option<String> {
     let objects = || all.iter().flat_map(|searched| &searched.objects);
     objects().find(|object| object["kind"] == "CustomResourceDefinition")?;
     let mut roles = Vec::from_iter(objects().filter(|object| starts_pods(object)).map(label_of));

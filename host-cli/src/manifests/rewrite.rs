@@ -13,6 +13,7 @@ use anyhow::{Result, bail, ensure};
 use encoding_rs::{UTF_8, UTF_16BE};
 use ociseed_registry::name::{ImageName, Repository};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 /// `HOST[:PORT][/PREFIX]`.
 #[derive(Clone, Debug)]
@@ -61,7 +62,7 @@ pub struct Rewritten {
 }
 
 /// One input keeps its encoding. Several become one stream of UTF-8.
-pub fn rewrite(all: &[Searched], plan: &Plan, events: &Events) -> Result<Rewritten> {
+pub fn rewrite(all: &[Arc<Searched>], plan: &Plan, events: &Events) -> Result<Rewritten> {
     let (mut outputs, mut names, mut unpinned, mut obstacles) =
         (Vec::new(), BTreeSet::new(), BTreeMap::new(), Vec::new());
     let mut sources = BTreeMap::<String, BTreeSet<String>>::new();

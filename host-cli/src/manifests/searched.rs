@@ -52,12 +52,13 @@ impl Searched {
     pub(super) fn locate(&self, mention: &Mention) -> Location {
         let comment = self.templates[..self.templates.partition_point(|at| *at < mention.start)].last();
         let template = comment.and_then(|at| self.input.text[at + TEMPLATE_COMMENT.len()..].lines().next());
+        let is_listed = template.is_some_and(|template| template.ends_with("/Chart.yaml"));
         Location {
             file: self.input.label.clone(),
             line: self.lines.number(mention.start),
             template: template.map(String::from),
             object: mention.object.as_deref().map(String::from),
-            reason: mention.reason.clone(),
+            reason: if is_listed { "the chart lists it among its images".into() } else { mention.reason.clone() },
         }
     }
 }

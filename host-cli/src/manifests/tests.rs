@@ -18,7 +18,7 @@ fn rewritten_for(address: &str, files: &[&[u8]]) -> Result<Vec<u8>, String> {
 }
 
 fn rewritten_as(naming: Naming, address: &str, files: &[&[u8]]) -> Result<Vec<u8>, String> {
-    let all = files.iter().map(|bytes| searched(bytes)).collect::<Result<Vec<_>, _>>()?;
+    let all = files.iter().map(|bytes| searched(bytes).map(Into::into)).collect::<Result<Vec<_>, _>>()?;
     let plan = Plan {
         address: &Address::parse(address).unwrap(),
         charts: &super::ChartRegistry {
@@ -112,7 +112,8 @@ fn the_encoding_and_stray_bytes_stay() {
 
 #[test]
 fn a_host_and_a_path_is_doubtful_where_images_come_from_that_host() {
-    let list = List::of(&[searched(b"images: ['r.io/a:1']\nlike: [r.io/c, other.io/d]").unwrap()], |_| true);
+    let text = searched(b"images: ['r.io/a:1']\nlike: [r.io/c, other.io/d]").unwrap();
+    let list = List::of(&super::search::Reading { searched: vec![text.into()], ..Default::default() }, |_| true);
     assert_eq!(Vec::from_iter(list.doubtful.iter().map(|doubt| &doubt.text)), ["r.io/c"]);
 }
 

@@ -25,6 +25,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 /// Images, or small requests, at once.
 pub const PARALLEL: usize = 16;
 
+/// A URL, or an address of Git, without what may be a password or a token.
+pub fn without_login(url: &str) -> String {
+    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let host = authority.rsplit('@').next().unwrap_or(authority);
+    format!("{scheme}://{host}{}", path.split('?').next().unwrap_or(path))
+}
+
 /// One for a whole run, so that each host has one set of connections, one set of tokens and one pace.
 pub struct Registries {
     options: Options,

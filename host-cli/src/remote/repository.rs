@@ -3,7 +3,7 @@
 use super::client::{Answer, Body, Failure, Host, Request};
 use crate::cache::Cache;
 use crate::problem::Problem;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use http::{Method, header};
 use ociseed_registry::digest::{Algorithm, Digest};
 use ociseed_registry::limits::{BLOBS, INDEX_BYTES, MANIFEST_BYTES};
@@ -157,6 +157,25 @@ impl Remote {
     ) -> Result<(), Failure> {
         let put = Request { body: Body::Bytes(bytes.to_vec().into()), ..self.for_manifest(Method::PUT, reference) };
         self.host.fetch(&put.with(header::CONTENT_TYPE, media_type), MANIFEST_BYTES).await.map(drop)
+    }
+
+    pub async fn tags(&self) -> Result<Vec<String>> {
+        let mut tags = Vec::new();
+        let mut asked = BTreeSet::new();
+        let mut next = Some(self.url("tags/list"));
+        while let Some(url) = next
+            && asked.insert(url.clone())
+        {
+            let answer = self.host.fetch(&self.request(Method::GET, url), INDEX_BYTES).await;
+            let answer = answer.map_err(|failure| self.explain(failure))?;
+            let page: Value = serde_json::from_slice(&answer.body).context("its list of tags is malformed")?;
+            for tag in page["tags"].as_array().into_iter().flatten() {
+                tags.extend(tag.as_str().map(String::from));
+            }
+            ensure!(tags.len().max(asked.len()) <= BLOBS, "it has more than the limit of {BLOBS} tags");
+            next = next_page(&answer);
+        }
+        Ok(tags)
     }
 
     /// From the referrers API or, where there is none, from the tag that stands in for it.

@@ -1,74 +1,154 @@
-//! Has helm render one chart with its own values.
+//! Has helm render one chart with its values.
 
-use super::dependencies;
+use super::dependencies::{self, Builder};
 use super::fetch::Charts;
-use super::remote::Remote;
-use crate::events::Events;
+use super::files::ChartFiles;
+use super::{flags, listed, schema, upgrade};
+use crate::artifacts::LeftOut;
+use crate::manifests::input::read_within;
+use crate::manifests::list::Gap;
 use crate::manifests::{limits, programs};
-use anyhow::{Context, Result};
-use flate2::read::GzDecoder;
+use crate::problem::Problem;
+use anyhow::Result;
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-pub enum Chart {
-    /// A folder or an archive.
-    Local(PathBuf),
-    Packed(Vec<u8>),
+/// A chart with all its dependencies.
+pub struct Chart {
+    pub files: ChartFiles,
+    origin: Origin,
+    pub warnings: Vec<Problem>,
 }
 
-#[derive(Default)]
+/// Where helm can load it from as it is.
+enum Origin {
+    Path(PathBuf),
+    Archive(Vec<u8>),
+    /// It has been changed since it was read.
+    Nowhere,
+}
+
 pub struct Release {
     pub name: Option<String>,
     /// The content of each file of values. A later one wins.
     pub values: Vec<Vec<u8>>,
     /// For helm, after those.
     pub arguments: Vec<OsString>,
+    pub life: Life,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Life {
+    /// Argo CD and `rewrite` only ever run `helm template`.
+    TemplateOnly,
+    InstalledAndUpgraded,
+}
+
+pub struct Rendered {
+    pub install: String,
+    /// Only if it may differ.
+    pub upgrade: Option<String>,
+    /// Documents that name what its `Chart.yaml` lists.
+    pub listed: String,
+    pub gaps: Vec<Gap>,
+    /// What helm has said beside its output.
+    pub notes: Vec<String>,
 }
 
 impl Chart {
-    pub fn fetched(remote: &Remote, charts: &Charts, arguments: &[OsString]) -> Result<Self> {
-        charts.get(remote, arguments).map(Self::Packed)
+    pub fn of_archive(archive: Vec<u8>) -> Result<Self> {
+        let files = ChartFiles::of_archive(&archive)?;
+        Ok(Self { files, origin: Origin::Archive(archive), warnings: Vec::new() })
     }
 
-    /// A file that lies in the chart.
-    pub fn file(&self, name: &str) -> Result<Vec<u8>> {
-        let read = || -> Result<Vec<u8>> {
-            let packed = match self {
-                Self::Local(folder) => return Ok(std::fs::read(folder.join(name))?),
-                Self::Packed(bytes) => bytes,
-            };
-            let (mut archive, mut content) =
-                (tar::Archive::new(GzDecoder::new(&packed[..]).take(limits::BYTES)), Vec::new());
-            let is_it = |path: &Path| path.iter().skip(1).eq(Path::new(name.trim_start_matches("./")));
-            let mut entry = archive
-                .entries()?
-                .flatten()
-                .find(|own| own.path().is_ok_and(|path| is_it(&path)))
-                .context("the chart does not have it")?;
-            entry.read_to_end(&mut content)?;
-            Ok(content)
-        };
-        read().with_context(|| name.to_owned())
+    /// `path` is a folder or an archive. `arguments` are the user's for helm.
+    pub fn at(
+        path: &Path,
+        builder: Builder,
+        left_out: &LeftOut,
+        charts: &Charts,
+        arguments: &[OsString],
+    ) -> Result<Self> {
+        let as_it_is = Origin::Path(programs::as_argument(path));
+        if !path.is_dir() {
+            let archive = read_within(std::fs::File::open(path)?, limits::BYTES)?;
+            return Ok(Self { origin: as_it_is, ..Self::of_archive(archive)? });
+        }
+        let complete = dependencies::complete(path, builder, left_out, charts, arguments)?;
+        Ok(Self {
+            files: complete.chart,
+            origin: if complete.is_changed { Origin::Nowhere } else { as_it_is },
+            warnings: complete.warnings,
+        })
+    }
+
+    pub fn replace_default_values(&mut self, values: Vec<u8>) {
+        self.files.files.insert("values.yaml".into(), values);
+        self.origin = Origin::Nowhere;
     }
 }
 
-pub fn render(chart: Chart, release: Release, charts: &Charts, events: &Events) -> Result<Vec<u8>> {
+pub fn render(chart: &Chart, release: &Release) -> Result<Rendered> {
     // Values may come from a Secret.
-    let folder = tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()?;
-    let copy = folder.path().join("chart");
-    let path = match chart {
-        Chart::Local(path) if dependencies::complete(&path, &copy, charts, &release.arguments)? => copy,
-        Chart::Local(path) => programs::as_argument(&path),
-        Chart::Packed(bytes) => std::fs::write(&copy, bytes).map(|()| copy)?,
-    };
-    let mut arguments = vec!["template".into(), "--include-crds".into(), path.into()];
-    arguments.extend(release.name.map(|name| format!("--name-template={name}").into()));
+    let scratch = programs::private_folder()?;
+    let mut arguments: Vec<OsString> = vec!["template".into(), "--include-crds".into()];
+    arguments.extend(release.name.iter().map(|name| format!("--name-template={name}").into()));
     for (number, values) in release.values.iter().enumerate() {
-        let file = folder.path().join(format!("values-{number}.yaml"));
+        let file = scratch.path().join(format!("values-{number}.yaml"));
         std::fs::write(&file, values)?;
         arguments.extend(["--values".into(), file.into()]);
     }
-    arguments.extend(release.arguments);
-    programs::helm("render", arguments, events)
+    let for_the_template = flags::without_download_flags(&release.arguments);
+
+    let mut gaps = Vec::new();
+    let schema_downloads = schema::downloads(&chart.files);
+    if !schema_downloads.is_empty() && !release.arguments.contains(&schema::SKIP_FLAG.into()) {
+        gaps.extend(schema_downloads.into_iter().map(Gap::Network));
+        arguments.push(schema::SKIP_FLAG.into());
+    }
+
+    let copy = scratch.path().join("chart");
+    // With `--verify`, helm looks for the provenance file beside an archive on this machine.
+    let (path, given) = match &chart.origin {
+        Origin::Path(path) => (path, &release.arguments),
+        Origin::Archive(archive) => {
+            std::fs::write(&copy, archive)?;
+            (&copy, &for_the_template)
+        }
+        Origin::Nowhere => {
+            chart.files.write_to(&copy)?;
+            (&copy, &for_the_template)
+        }
+    };
+    let install = programs::helm("render", [&arguments[..], &[path.into()], given].concat())?;
+
+    let mut upgrade = None;
+    if release.life == Life::InstalledAndUpgraded && (upgrade::may_differ(&chart.files) || values_ask(release)) {
+        arguments.extend(for_the_template);
+        match render_upgrade(chart.files.clone(), arguments, &scratch.path().join("upgrade")) {
+            Ok(text) => upgrade = Some(text),
+            Err(cause) => gaps.push(Gap::unread(&Problem::from(cause.context("as an upgrade")))),
+        }
+    }
+    let notes = install.notes();
+    let install = install.text();
+    let listed = listed::as_documents(&chart.files, &[&install, upgrade.as_deref().unwrap_or_default()].concat());
+    Ok(Rendered { install, upgrade, listed, gaps, notes })
+}
+
+/// A chart may run its values as templates.
+fn values_ask(release: &Release) -> bool {
+    let mut texts = release.values.clone();
+    texts.extend(release.arguments.iter().map(|argument| argument.as_encoded_bytes().into()));
+    for pair in release.arguments.windows(2).filter(|pair| pair[0] == "--values") {
+        texts.extend(std::fs::read(&pair[1]));
+    }
+    texts.iter().any(|text| upgrade::is_asked_about(text))
+}
+
+fn render_upgrade(mut chart: ChartFiles, mut arguments: Vec<OsString>, folder: &Path) -> Result<String> {
+    upgrade::prepare(&mut chart);
+    chart.write_to(folder)?;
+    arguments.extend(["--is-upgrade".into(), folder.into()]);
+    Ok(programs::helm("render", arguments)?.text())
 }

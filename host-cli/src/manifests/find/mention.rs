@@ -4,13 +4,13 @@ use crate::manifests::name::Name;
 use crate::manifests::yaml::{Positions, Scalar};
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 pub struct Mention {
     /// Where its name begins. For a split name, that is in the first of its fields.
     pub start: usize,
     /// Such as `Deployment web/app`.
-    pub object: Option<Rc<str>>,
+    pub object: Option<Arc<str>>,
     /// Why it counts, or why it does not.
     pub reason: String,
     pub finding: Finding,

@@ -2,7 +2,7 @@
 
 use super::key::{Hint, Key};
 use crate::manifests::yaml::Node;
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// A list's item with one of these beside its `image` is a container, whatever the list is called.
 const CONTAINER_FIELDS: [&str; 8] =
@@ -20,8 +20,8 @@ const VALUES: [&str; 7] =
 pub struct Place {
     pub hint: Hint,
     /// What gives the hint, such as `the flag --image`.
-    pub label: Rc<str>,
-    pub object: Option<Rc<str>>,
+    pub label: Arc<str>,
+    pub object: Option<Arc<str>>,
     /// Why nothing here counts, however it looks.
     pub doubt: Option<&'static str>,
     pub is_list_item: bool,
@@ -36,8 +36,8 @@ pub struct Place {
     /// How many strings this is inside.
     pub nesting: usize,
     /// Of the object, and of the field that this is the value of.
-    kind: Rc<str>,
-    key: Rc<str>,
+    kind: Arc<str>,
+    key: Arc<str>,
     is_in_containers: bool,
     is_machine: bool,
     in_spec: bool,

@@ -1,53 +1,99 @@
-//! What Flux, Argo CD and k3s would install for their objects. Only `follow` and `repository` do I/O.
+//! What Flux, Argo CD and k3s would install for their objects.
+//!
+//! `flux`, `argo` and `k3s` each turn an object into `target`s. They follow or pass over the `fields` that they list, and any other
+//! field makes the object unread. They find other `objects` by name, and files through `git`. `follow` renders a target.
 
 mod argo;
+mod context;
+mod fields;
 mod flux;
 mod follow;
+mod git;
 mod k3s;
 mod objects;
-mod overrides;
-mod repository;
+mod outside;
 mod target;
 mod uses;
 
-pub use follow::Follower;
-pub use objects::{Objects, label_of};
-pub use repository::Repository;
-pub use target::Target;
+pub use argo::GoTemplates;
+pub use context::Context;
+pub use follow::{claims, render};
+pub use git::Checkouts;
+pub use objects::{Lineage, Objects, label_of};
+pub use outside::{downloads_of, foreign_address};
+pub use target::{Installation, Target};
 pub use uses::ChartUse;
 
 use serde_json::Value;
 
-/// The kinds that install something, and those that such an object may refer to.
-const KINDS: [&str; 13] = [
-    "Kustomization",
-    "HelmRelease",
-    "Application",
-    "ApplicationSet",
-    "HelmChart",
+/// Objects are followed in this order, since the later kinds need objects that the earlier ones may bring.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Installer {
+    FluxKustomization,
+    Application,
+    ApplicationSet,
+    HelmRelease,
+    K3sChart,
+    /// It installs something that we have no way to read.
+    Foreign,
+}
+
+/// Each with its API group and its kind.
+const INSTALLERS: [(&str, &str, Installer); 16] = [
+    ("kustomize.toolkit.fluxcd.io", "Kustomization", Installer::FluxKustomization),
+    ("helm.toolkit.fluxcd.io", "HelmRelease", Installer::HelmRelease),
+    ("argoproj.io", "Application", Installer::Application),
+    ("argoproj.io", "ApplicationSet", Installer::ApplicationSet),
+    ("helm.cattle.io", "HelmChart", Installer::K3sChart),
+    ("helm.fluxcd.io", "HelmRelease", Installer::Foreign),
+    ("fluxcd.controlplane.io", "FluxInstance", Installer::Foreign),
+    ("fluxcd.controlplane.io", "ResourceSet", Installer::Foreign),
+    ("fleet.cattle.io", "GitRepo", Installer::Foreign),
+    ("fleet.cattle.io", "HelmOp", Installer::Foreign),
+    ("kappctrl.k14s.io", "App", Installer::Foreign),
+    ("packaging.carvel.dev", "PackageInstall", Installer::Foreign),
+    ("helm.crossplane.io", "Release", Installer::Foreign),
+    ("helm.k0sproject.io", "Chart", Installer::Foreign),
+    ("addons.cluster.x-k8s.io", "HelmChartProxy", Installer::Foreign),
+    ("operators.coreos.com", "Subscription", Installer::Foreign),
+];
+
+/// The kinds that those may refer to.
+const REFERRED_TO: [&str; 9] = [
     "HelmChartConfig",
     "HelmRepository",
     "OCIRepository",
     "GitRepository",
     "Bucket",
     "ArtifactGenerator",
+    "AppProject",
     "ConfigMap",
     "Secret",
 ];
 
 pub fn is_of_interest(kind: &str) -> bool {
-    KINDS.contains(&kind)
+    REFERRED_TO.contains(&kind) || INSTALLERS.iter().any(|(_, installer, _)| *installer == kind)
 }
 
-/// What an object installs, or why that is not known. `None` if it is not of a kind that installs anything.
-pub fn targets(object: &Value, objects: &Objects, repository: &Repository) -> Option<Result<Vec<Target>, String>> {
-    let group = object["apiVersion"].as_str()?.split('/').next()?;
-    Some(match (group, object["kind"].as_str()?) {
-        ("kustomize.toolkit.fluxcd.io", "Kustomization") => flux::kustomization(object, objects).map(|own| vec![own]),
-        ("helm.toolkit.fluxcd.io", "HelmRelease") => flux::release(object, objects).map(|own| vec![own]),
-        ("argoproj.io", "Application") => argo::application(object),
-        ("argoproj.io", "ApplicationSet") => argo::application_set(object, &|pattern| repository.folders(pattern)),
-        ("helm.cattle.io", "HelmChart") => k3s::chart(object, objects).map(|own| vec![own]),
-        _ => return None,
-    })
+impl Installer {
+    pub fn of(object: &Value) -> Option<Self> {
+        let group = object["apiVersion"].as_str()?.split('/').next()?;
+        let entry = INSTALLERS.iter().find(|entry| entry.0 == group && object["kind"] == entry.1)?;
+        if object["spec"].is_object() { Some(entry.2) } else { None }
+    }
+
+    /// What the `object` installs, as far as that can be known.
+    pub fn read(self, object: &Value, context: &Context) -> Installation {
+        let mut installation = Installation::default();
+        let outcome = match self {
+            Self::FluxKustomization => flux::kustomization(object, context, &mut installation),
+            Self::HelmRelease => flux::release(object, context, &mut installation),
+            Self::Application => argo::application(object, context, &mut installation),
+            Self::ApplicationSet => argo::application_set(object, context, &mut installation),
+            Self::K3sChart => k3s::chart(object, context, &mut installation),
+            Self::Foreign => Err("it installs more, and this kind of object is not followed".into()),
+        };
+        installation.unread.extend(outcome.err());
+        installation
+    }
 }

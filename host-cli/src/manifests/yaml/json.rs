@@ -26,16 +26,24 @@ pub fn to_json(node: &Node) -> Value {
 /// The first document of a small file, if that can be read.
 pub fn file(path: &Path) -> Option<Value> {
     let bytes = read_within(File::open(path).ok()?, limits::BYTES).ok()?;
-    first_document(&encoding_rs::UTF_8.decode(&bytes).0)
+    first_document(&bytes)
 }
 
-fn first_document(text: &str) -> Option<Value> {
+/// Null for a text that has no document, and `None` for one that is not YAML.
+pub fn first_document(bytes: &[u8]) -> Option<Value> {
+    let text = encoding_rs::UTF_8.decode(bytes).0;
     let mut first = None;
-    let outcome = documents(text, 0, &mut Allowance::default(), &mut |document, _| {
+    let outcome = documents(&text, 0, &mut Allowance::default(), &mut |document, _| {
         first.get_or_insert_with(|| to_json(&document));
         Ok(())
     });
-    outcome.ok().and(first)
+    outcome.ok()?;
+    Some(first.unwrap_or_default())
+}
+
+/// The same, with an empty mapping for an empty text.
+pub fn values(bytes: &[u8]) -> Option<Value> {
+    first_document(bytes).map(|document| if document.is_null() { Value::Object(Default::default()) } else { document })
 }
 
 /// A string as it is, and a number as it would be written. A null is empty.
@@ -50,4 +58,15 @@ pub fn text(value: &Value) -> String {
 /// Empty for anything but a list.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Lays `winner` over `base` as Helm does with values: mappings are merged, and all else is replaced.
+pub fn merge(base: &mut Value, winner: &Value) {
+    let (Some(fields), Some(changes)) = (base.as_object_mut(), winner.as_object()) else {
+        *base = winner.clone();
+        return;
+    };
+    for (key, change) in changes {
+        merge(fields.entry(key).or_insert(Value::Null), change);
+    }
 }

@@ -4,6 +4,6 @@ mod json;
 mod position;
 mod tree;
 
-pub use json::{file, items, text, to_json};
+pub use json::{file, first_document, items, merge, text, to_json, values};
 pub use position::{Lines, Positions};
 pub use tree::{Allowance, Error, Node, Scalar, Text, documents};

@@ -25,10 +25,13 @@ pub struct Credentials {
     found: Mutex<HashMap<(usize, String), Found>>,
 }
 
-/// In the order in which podman reads them.
+/// In the order in which podman reads them, and then that of `helm registry login`.
 fn files(variable: &dyn Fn(&str) -> Option<OsString>) -> Vec<PathBuf> {
     let path = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let in_home = |folder| path("HOME").map(|home| home.join(folder));
+    let usual = if cfg!(target_os = "macos") { "Library/Preferences" } else { ".config" };
+    let helm_folder =
+        path("HELM_CONFIG_HOME").or(path("XDG_CONFIG_HOME").or(in_home(usual)).map(|folder| folder.join("helm")));
     [
         path("REGISTRY_AUTH_FILE"),
         path("XDG_RUNTIME_DIR").map(|folder| folder.join("containers/auth.json")),
@@ -36,6 +39,7 @@ fn files(variable: &dyn Fn(&str) -> Option<OsString>) -> Vec<PathBuf> {
             .filter(|_| path("XDG_RUNTIME_DIR").is_none()),
         path("XDG_CONFIG_HOME").or(in_home(".config")).map(|folder| folder.join("containers/auth.json")),
         path("DOCKER_CONFIG").or(in_home(".docker")).map(|folder| folder.join("config.json")),
+        path("HELM_REGISTRY_CONFIG").or(helm_folder.map(|folder| folder.join("registry/config.json"))),
     ]
     .into_iter()
     .flatten()

@@ -1,0 +1,57 @@
+//! Flux's `Kustomization`.
+
+use super::fields;
+use super::sources::Artifact;
+use super::variables::Variables;
+use crate::manifests::gitops::context::Context;
+use crate::manifests::gitops::objects::{data_of, keys_of};
+use crate::manifests::gitops::target::{FolderTarget, Installation, Layout, Target};
+use crate::manifests::kustomize::{Edits, ImageRule};
+use crate::manifests::yaml::{items, text};
+use serde_json::Value;
+
+pub fn kustomization(object: &Value, context: &Context, installation: &mut Installation) -> Result<(), String> {
+    installation.check_fields("its", object, fields::KUSTOMIZATION);
+    let spec = &object["spec"];
+    let path = text(&spec["path"]);
+    let place = Artifact::of(&spec["sourceRef"], &path, object, context, installation)?.require(&path)?;
+
+    let mut changes = spec.clone();
+    changes["namespace"] = spec["targetNamespace"].clone();
+    if spec["ignoreMissingComponents"] == true {
+        changes["components"] = place.those_that_exist(&spec["components"]);
+    }
+    let edits = Edits::of(&changes, ImageRule::Merge);
+    let variables = variables(object, context, installation);
+    installation.targets.push(Target::Folder(FolderTarget { place, layout: Layout::Kustomized, edits, variables }));
+    Ok(())
+}
+
+/// A source that cannot be seen matters only if a variable that it may set is used, so that is left to the substitution.
+fn variables(object: &Value, context: &Context, installation: &mut Installation) -> Option<Variables> {
+    let settings = &object["spec"]["postBuild"];
+    let mut variables = Variables::default();
+    for reference in items(&settings["substituteFrom"]) {
+        let kind = text(&reference["kind"]);
+        let source = match context.object(&kind, reference, object, installation) {
+            Ok(source) => source,
+            Err(why) => {
+                variables.hide_all(why);
+                continue;
+            }
+        };
+        let Some(data) = data_of(source) else {
+            for name in keys_of(source) {
+                variables.hide(name, format!("its {kind} {} is encrypted", text(&reference["name"])));
+            }
+            continue;
+        };
+        for (name, value) in data {
+            variables.set(name, &value);
+        }
+    }
+    for (name, value) in settings["substitute"].as_object().into_iter().flatten() {
+        variables.set(name.clone(), &text(value));
+    }
+    if variables.is_empty() && settings["substituteStrategy"] != "Always" { None } else { Some(variables) }
+}
