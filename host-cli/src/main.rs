@@ -49,8 +49,13 @@ fn main() -> ExitCode {
 
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(commands::run(cli.command, &terminal));
-        // After an interrupt, a thread may still be waiting for standard input.
-        runtime.shutdown_background();
+        if outcome.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
+            // A thread that was abandoned may be in a download, and would panic if the runtime's timers went away.
+            std::mem::forget(runtime);
+        } else {
+            // A thread may still be waiting for standard input.
+            runtime.shutdown_background();
+        }
         outcome
     });
     let Err(error) = outcome.and_then(|()| terminal.require_nothing_left_out()) else {

@@ -1,160 +1,233 @@
-//! Downloads a blob, into the cache or the spool. It goes on where a connection or an earlier run broke off.
+//! The one loop that downloads a blob or a file. It goes on where a connection or an earlier run broke off.
 
-use super::Remote;
-use super::client::{Failure, next_piece};
-use crate::cache::{Cache, Entry};
+use super::client::{Failure, Request, next_piece};
+use crate::cache::Partial;
+use crate::events::Events;
 use crate::extent::Extent;
-use crate::images::{Arrived, Blob, Supplier};
 use crate::problem::Problem;
-use crate::spool::Spool;
+use crate::spool::Slot;
 use anyhow::Result;
-use futures::future::LocalBoxFuture;
-use http::{Method, StatusCode, header};
-use ociseed_registry::digest::Hasher;
+use http::{HeaderName, StatusCode, header};
+use ociseed_registry::digest::{Algorithm, Digest, Hasher};
+use reqwest::Response;
 
-/// How much must have come before a reader that waits is woken again.
-const ARRIVAL_BYTES: u64 = 1 << 20;
+/// For a download whose size is not known beforehand.
+pub const MOST_BYTES: u64 = 1 << 40;
 
-impl Supplier for Remote {
-    fn supply<'a>(
-        &'a self,
-        blob: &'a Blob,
-        spool: &'a Spool,
-        arrived: Arrived<'a>,
-    ) -> LocalBoxFuture<'a, Result<Option<Extent>>> {
-        Box::pin(supply(self, blob, spool, arrived))
-    }
+/// A registry and a web server differ in how a request is authorized and paced.
+pub trait Server {
+    /// An answer that is no success is a failure.
+    async fn send(&self, request: &Request) -> Result<Response, Failure>;
+    async fn retry<T>(&self, attempt: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T, Failure>;
 }
 
-impl Supplier for Cache {
-    fn supply<'a>(
-        &'a self,
-        blob: &'a Blob,
-        _: &'a Spool,
-        _: Arrived<'a>,
-    ) -> LocalBoxFuture<'a, Result<Option<Extent>>> {
-        Box::pin(async {
-            Ok(match self.entry(&blob.digest, Some(blob.size())).await? {
-                Entry::Whole(extent) => Some(extent),
-                Entry::Partial { .. } => None,
-            })
-        })
-    }
+pub struct Wanted<'a> {
+    pub request: Request,
+    pub digest: Option<&'a Digest>,
+    pub size: Option<u64>,
+    /// For `If-Range`, by which a server sends the whole file if it has changed.
+    pub validator: Option<String>,
 }
 
-async fn supply(remote: &Remote, blob: &Blob, spool: &Spool, arrived: Arrived<'_>) -> Result<Option<Extent>> {
-    let tell = |all: &Extent, position: u64, bytes: &[u8]| {
-        let end = position + bytes.len() as u64;
-        (end / ARRIVAL_BYTES > position / ARRIVAL_BYTES).then(|| arrived(all.part(0, end)));
-    };
-    let Some(cache) = &remote.cache else {
-        let slot = spool.reserve(blob.size())?;
-        let all = slot.extent();
-        let write = |position, bytes: &[u8]| slot.write_at(position, bytes).map(|()| tell(&all, position, bytes));
-        let download = Download {
-            remote,
-            blob,
-            write: &write,
-            hasher: Hasher::new(blob.digest.algorithm()),
-            position: 0,
-            shown: 0,
-        };
-        return Ok(download.run().await?.then_some(all));
-    };
-    let (partial, hasher, length) = match cache.entry(&blob.digest, Some(blob.size())).await? {
-        Entry::Partial { file, hasher, length } => (file, hasher, length),
-        Entry::Whole(extent) => {
-            remote.host.events.advanced(blob.size());
-            return Ok(Some(extent));
-        }
-    };
-    // What an earlier run left may turn out to be wrong, so nobody reads ahead of that check.
-    let all = (length == 0).then(|| partial.extent(blob.size()));
-    let write = |position, bytes: &[u8]| {
-        partial.write_at(position, bytes).map(|()| all.iter().for_each(|all| tell(all, position, bytes)))
-    };
-    let is_there = Download { remote, blob, write: &write, hasher: *hasher, position: length, shown: 0 }.run().await?;
-    is_there.then(|| partial.complete(&blob.digest, blob.size())).transpose()
+pub enum Sink {
+    Cached(Partial),
+    Scratch(Slot),
 }
 
-struct Download<'a> {
-    remote: &'a Remote,
-    blob: &'a Blob,
-    write: &'a dyn Fn(u64, &[u8]) -> Result<()>,
+pub enum Progress<'a> {
+    /// The download is part of a larger transfer. This hears how many of its bytes have been written.
+    Shared(&'a dyn Fn(u64)),
+    /// It is a step of its own, with this label.
+    Own(String),
+}
+
+pub enum Fault {
+    Failed(Failure),
+    /// What has come has this digest, and not the one that was wanted.
+    Mismatch(Digest),
+}
+
+pub struct Download<'a, S> {
+    server: &'a S,
+    wanted: Wanted<'a>,
+    sink: Sink,
+    progress: Progress<'a>,
+    events: &'a Events,
+    /// An answer with the whole content, of which only the head has been read.
+    pub answer: Option<Response>,
     /// Of the bytes before `position`.
     hasher: Hasher,
     position: u64,
-    /// How far the progress bar is.
-    shown: u64,
+    /// How far any attempt of this run has got, which is where the progress bar is.
+    furthest: u64,
 }
 
-impl Download<'_> {
-    /// Gives false if the registry lacks the blob.
-    async fn run(mut self) -> Result<bool> {
-        let (remote, mut is_resumed) = (self.remote, self.position > 0);
+impl<'a, S: Server> Download<'a, S> {
+    pub fn new(server: &'a S, wanted: Wanted<'a>, sink: Sink, progress: Progress<'a>, events: &'a Events) -> Self {
+        let hasher = Hasher::new(wanted.algorithm());
+        Self { server, wanted, sink, progress, events, answer: None, hasher, position: 0, furthest: 0 }
+    }
+
+    /// For a sink that has the first `length` bytes already.
+    pub fn after(self, hasher: Hasher, length: u64) -> Self {
+        Self { hasher, position: length, ..self }
+    }
+
+    /// Gives the digest of the content, and where that is.
+    pub async fn run(mut self) -> Result<(Digest, Extent), Fault> {
+        let server = self.server;
+        let mut has_earlier_bytes = self.position > 0;
         loop {
-            match remote.host.retry(async || self.attempt().await).await {
-                Err(failure) if failure.status() == Some(404) => return Ok(false),
-                outcome => outcome.map_err(|failure| remote.explain(failure))?,
+            while !server.retry(async || self.attempt().await).await.map_err(Fault::Failed)? {}
+            let size = self.position;
+            let actual = self.take_hasher().finish();
+            if self.wanted.digest.is_none_or(|wanted| *wanted == actual) {
+                let extent = self.sink.complete(&actual, size).map_err(|cause| Fault::Failed(Failure::local(cause)))?;
+                return Ok((actual, extent));
             }
-            if self.position < self.blob.size() {
-                continue;
+            self.forget_what_was_written().map_err(Fault::Failed)?;
+            // What an earlier run or another URL has left may be what is wrong.
+            if !has_earlier_bytes {
+                return Err(Fault::Mismatch(actual));
             }
-            let actual = self.restart().finish();
-            if actual == self.blob.digest {
-                return Ok(true);
-            }
-            // What an earlier run left may be what is wrong.
-            if !std::mem::take(&mut is_resumed) {
-                let problem = Problem::new(format!("it does not match its digest: {} sent {actual}", remote.host.name));
-                anyhow::bail!(problem.hint("the registry's copy is corrupt, or a proxy changes it"));
-            }
+            has_earlier_bytes = false;
         }
     }
 
-    /// One that breaks off but has got further is a success, so that a bad line may take as many tries as it needs.
-    async fn attempt(&mut self) -> Result<(), Failure> {
-        let furthest = self.shown.max(self.position);
+    /// Gives whether the content has ended. An attempt that breaks off but has got further is no failure, so that a bad line may
+    /// take as many tries as it needs.
+    async fn attempt(&mut self) -> Result<bool, Failure> {
+        let furthest = self.furthest.max(self.position);
         match self.receive().await {
-            Err(Failure::Broken(_)) if self.position > furthest => Ok(()),
-            outcome => outcome,
+            Err(Failure::Broken(_)) if self.position > furthest => Ok(false),
+            outcome => outcome.map(|()| true),
         }
     }
 
     async fn receive(&mut self) -> Result<(), Failure> {
-        let (host, size) = (&self.remote.host, self.blob.size());
-        if self.position == size {
+        if self.wanted.size == Some(self.position) {
             return Ok(());
         }
-        let whole = self.remote.request(Method::GET, self.remote.url(&format!("blobs/{}", self.blob.digest)));
-        let rest = (self.position > 0).then(|| whole.clone().with(header::RANGE, &format!("bytes={}-", self.position)));
-        let mut response = match host.send(rest.as_ref().unwrap_or(&whole)).await {
-            Err(failure) if failure.status() == Some(416) => host.send(&whole).await?,
+        let mut response = match self.ask_for_the_rest().await? {
+            Some(rest) => rest,
+            None => self.start_again().await?,
+        };
+        if let (Progress::Own(label), 0) = (&self.progress, self.furthest) {
+            match response.content_length() {
+                Some(length) => self.events.transfer(label, self.position.saturating_add(length)),
+                None => self.events.step(label),
+            }
+        }
+        while let Some(piece) = next_piece(&mut response).await? {
+            self.write(&piece)?;
+        }
+        if self.wanted.size.is_some_and(|size| self.position < size) {
+            return Err(Failure::Broken(format!("it ended after {} bytes", self.position)));
+        }
+        Ok(())
+    }
+
+    /// The bytes from `position` on, if the server will send just those.
+    async fn ask_for_the_rest(&mut self) -> Result<Option<Response>, Failure> {
+        // With neither, nothing would show that the two parts are of different versions.
+        let may_resume = self.wanted.digest.is_some() || self.wanted.validator.is_some();
+        if self.position == 0 || !may_resume {
+            return Ok(None);
+        }
+        self.answer = None;
+        let mut request = self.wanted.request.clone().with(header::RANGE, &format!("bytes={}-", self.position));
+        if let Some(validator) = &self.wanted.validator {
+            request = request.with(header::IF_RANGE, validator);
+        }
+        let response = match self.server.send(&request).await {
+            Err(failure) if failure.status() == Some(416) => return Ok(None),
             outcome => outcome?,
         };
         if response.status() != StatusCode::PARTIAL_CONTENT {
-            self.restart();
+            self.answer = Some(response);
+            return Ok(None);
         }
-        while let Some(piece) = next_piece(&mut response).await? {
-            if self.position + piece.len() as u64 > size {
-                return Err(Failure::Lasting(Problem::new(format!("it has more than the stated {size} bytes"))));
-            }
-            (self.write)(self.position, &piece).map_err(Failure::local)?;
-            self.hasher.update(&piece);
-            self.position += piece.len() as u64;
-            host.events.advanced(self.position.saturating_sub(self.shown));
-            self.shown = self.shown.max(self.position);
+        let range = header_of(&response, header::CONTENT_RANGE);
+        let begins_there = range.is_none_or(|range| range.starts_with(&format!("bytes {}-", self.position)));
+        Ok(if begins_there { Some(response) } else { None })
+    }
+
+    async fn start_again(&mut self) -> Result<Response, Failure> {
+        let response = match self.answer.take() {
+            Some(answer) => answer,
+            None => self.server.send(&self.wanted.request).await?,
+        };
+        self.take_hasher();
+        self.forget_what_was_written()?;
+        Ok(response)
+    }
+
+    fn write(&mut self, piece: &[u8]) -> Result<(), Failure> {
+        let end = self.position + piece.len() as u64;
+        if end > self.wanted.size.unwrap_or(MOST_BYTES) {
+            return Err(Failure::Lasting(Problem::new(match self.wanted.size {
+                Some(size) => format!("it has more than the stated {size} bytes"),
+                None => format!("it is over the limit of {} GiB", MOST_BYTES >> 30),
+            })));
         }
-        if self.position < size {
-            Err(Failure::Broken(format!("it ended after {} bytes", self.position)))
-        } else {
-            Ok(())
+        self.sink.write_at(self.position, piece).map_err(Failure::local)?;
+        self.hasher.update(piece);
+        self.position = end;
+        if end > self.furthest {
+            self.events.advanced(end - self.furthest);
+            self.furthest = end;
+        }
+        if let Progress::Shared(tell) = self.progress {
+            tell(end);
+        }
+        Ok(())
+    }
+
+    /// Content of a known size is simply written over, since a reader may be at work on it already.
+    fn forget_what_was_written(&self) -> Result<(), Failure> {
+        match (&self.sink, self.wanted.size) {
+            (Sink::Cached(file), None) => file.clear().map_err(Failure::local),
+            _ => Ok(()),
         }
     }
 
-    /// Gives the hash of what there was.
-    fn restart(&mut self) -> Hasher {
+    /// Gives the hash of what there was, and goes back to the start.
+    fn take_hasher(&mut self) -> Hasher {
         self.position = 0;
-        std::mem::replace(&mut self.hasher, Hasher::new(self.blob.digest.algorithm()))
+        std::mem::replace(&mut self.hasher, Hasher::new(self.wanted.algorithm()))
     }
+}
+
+impl Wanted<'_> {
+    fn algorithm(&self) -> Algorithm {
+        self.digest.map_or(Algorithm::Sha256, Digest::algorithm)
+    }
+}
+
+impl Sink {
+    fn write_at(&self, position: u64, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Cached(file) => file.write_at(position, bytes),
+            Self::Scratch(slot) => slot.write_at(position, bytes),
+        }
+    }
+
+    /// Its first `size` bytes, which need not be written yet.
+    pub fn extent(&self, size: u64) -> Extent {
+        match self {
+            Self::Cached(file) => file.extent(size),
+            Self::Scratch(slot) => slot.extent().part(0, size),
+        }
+    }
+
+    fn complete(self, digest: &Digest, size: u64) -> Result<Extent> {
+        match self {
+            Self::Cached(file) => file.complete(digest, size),
+            Self::Scratch(_) => Ok(self.extent(size)),
+        }
+    }
+}
+
+pub fn header_of(response: &Response, name: HeaderName) -> Option<String> {
+    Some(response.headers().get(name)?.to_str().ok()?.into())
 }

@@ -1,7 +1,9 @@
 //! Talks to other registries, for `docker://` sources and for `push`, and downloads a `file` from a web server.
 //!
-//! `client` gets one request to a host and back. `repository`, `download` and `upload` are the distribution protocol.
+//! `client` gets one request to a host and back. `repository`, `blob` and `upload` are the distribution protocol. A blob
+//! and a file share one `download`.
 
+mod blob;
 mod client;
 mod download;
 pub mod file;
