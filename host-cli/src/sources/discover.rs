@@ -4,10 +4,12 @@ use super::archive::{self, Opened};
 use super::argument::STANDARD_INPUT;
 use super::listing::Listing;
 use super::parts::{self, Parts, Series};
+use super::pieces::Piece;
 use super::tree::{Child, Tree};
 use super::{beside, formats, limits};
 use crate::events::Events;
 use crate::extent::Extent;
+use crate::lfs;
 use crate::problem::Problem;
 use crate::spool::Spool;
 use anyhow::{Context, Result, bail};
@@ -19,7 +21,14 @@ use std::path::{Path, PathBuf};
 
 const WHAT_IS_TAKEN: &str = "a source is an OCI layout, a `docker save` archive, a payload, or a folder of those";
 
-pub fn in_standard_input(spool: &Spool, events: &Events) -> Result<Vec<Listing>> {
+#[derive(Default)]
+pub struct Found {
+    pub listings: Vec<Listing>,
+    /// Parts of payloads, which other folders may complete.
+    pub pieces: Vec<Piece>,
+}
+
+pub fn in_standard_input(spool: &Spool, events: &Events) -> Result<Found> {
     let input = std::io::stdin().lock();
     if input.is_terminal() {
         bail!(Problem::new("standard input is a terminal").hint("pipe an archive in: docker save IMAGE | ociseed … -"));
@@ -28,11 +37,11 @@ pub fn in_standard_input(spool: &Spool, events: &Events) -> Result<Vec<Listing>>
 }
 
 /// `joined` are the split archives that have been read. A shell's `*` names all parts of one.
-pub fn at_path(path: &Path, spool: &Spool, joined: &mut BTreeSet<PathBuf>, events: &Events) -> Result<Vec<Listing>> {
+pub fn at_path(path: &Path, spool: &Spool, joined: &mut BTreeSet<PathBuf>, events: &Events) -> Result<Found> {
     let metadata = std::fs::metadata(path).map_err(|cause| unreadable(path, cause))?;
     let parts = if metadata.is_file() { parts_beside(path)? } else { None };
     if parts.as_ref().is_some_and(|parts| !joined.insert(parts.path.clone())) {
-        return Ok(Vec::new());
+        return Ok(Found::default());
     }
     Search::new(spool).run(events, |search| match parts {
         Some(parts) => search.parts(&parts, Depth::default()),
@@ -72,6 +81,7 @@ struct Depth {
 struct Search<'a> {
     spool: &'a Spool,
     listings: Vec<Listing>,
+    pieces: Vec<Piece>,
     /// What holds no image, and why. The outermost comes last.
     passed_over: Vec<(PathBuf, Problem)>,
     /// Links may lead to one folder twice, or in a circle.
@@ -80,19 +90,19 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn new(spool: &'a Spool) -> Self {
-        Self { spool, listings: Vec::new(), passed_over: Vec::new(), visited: BTreeSet::new() }
+        Self { spool, listings: Vec::new(), pieces: Vec::new(), passed_over: Vec::new(), visited: BTreeSet::new() }
     }
 
-    fn run(mut self, events: &Events, start: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Listing>> {
+    fn run(mut self, events: &Events, start: impl FnOnce(&mut Self) -> Result<()>) -> Result<Found> {
         start(&mut self)?;
-        if let Some((path, why)) = self.passed_over.pop_if(|_| self.listings.is_empty()) {
+        if let Some((path, why)) = self.passed_over.pop_if(|_| self.listings.is_empty() && self.pieces.is_empty()) {
             let problem = Problem { message: format!("{} is not an image: {}", path.display(), why.message), ..why };
             bail!(problem.hint("a chart travels with --chart PATH, and any other file with --file PATH"));
         }
         for (path, why) in self.passed_over {
             events.warning(format!("skipping {}: {}", path.display(), why.message));
         }
-        Ok(self.listings)
+        Ok(Found { listings: self.listings, pieces: self.pieces })
     }
 
     fn stream(&mut self, path: &Path, stream: impl Read) -> Result<()> {
@@ -114,6 +124,7 @@ impl<'a> Search<'a> {
                 self.tree(&Tree::in_archive(path, archive), path, Depth { archives: depth.archives + 1, ..depth })
             }
             Opened::Other(head) => {
+                lfs::refuse_pointer(&head).with_context(|| path.display().to_string())?;
                 self.passed_over.push((path.into(), why_not_an_archive(&head)));
                 Ok(())
             }
@@ -130,7 +141,16 @@ impl<'a> Search<'a> {
         let escape = tree.archive().and_then(|archive| archive.escape.as_ref());
         let is_unterminated = tree.archive().is_some_and(|archive| archive.is_unterminated);
 
-        let why_not = match formats::read(tree, self.spool) {
+        let pieces_before = self.pieces.len();
+        let listing = match Piece::in_folder(tree).with_context(located)? {
+            Some(piece) if piece.is_incomplete() && escape.is_none() && !is_unterminated => {
+                self.pieces.push(piece);
+                return Ok(());
+            }
+            Some(piece) => formats::packed::read(&piece, self.spool).map(Some),
+            None => formats::read(tree, self.spool),
+        };
+        let why_not = match listing {
             Ok(None) if is_root_filesystem(tree) => Problem::new("it is a root filesystem, as `docker export` writes")
                 .hint("use `docker save IMAGE`, which keeps the image's config and layers"),
             _ if let Some(escape) = escape => bail!("{}: {escape} leaves the archive", located()),
@@ -154,7 +174,7 @@ impl<'a> Search<'a> {
                     .hint(WHAT_IS_TAKEN)
             }
         };
-        if self.listings.len() == found_before {
+        if self.listings.len() == found_before && self.pieces.len() == pieces_before {
             self.passed_over.truncate(passed_before);
             self.passed_over.push((tree.path.clone(), why_not));
         }

@@ -1,8 +1,9 @@
 //! Finds out what each source lists. One that fails does not keep the others from being tried.
 
 use super::argument::{Location, STANDARD_INPUT};
+use super::discover::Found;
 use super::listing::{GivenName, Listing, Root};
-use super::{Request, Source, discover, registry, seed};
+use super::{Request, Source, discover, formats, pieces, registry, seed};
 use crate::artifacts::Artifact;
 use crate::events::Events;
 use crate::problem::{Failures, WrongCall, count};
@@ -27,6 +28,11 @@ pub fn all<'a>(request: &'a Request, failures: &mut Failures, events: &Events) -
     let (spool, runtime) = (Spool::default(), tokio::runtime::Handle::try_current()?);
     let (mut outcomes, mut references, mut passed_over) = (Vec::new(), Vec::new(), request.passed_over.clone());
     let mut joined = BTreeSet::new();
+    let mut incomplete = Vec::new();
+    let mut keep_the_pieces = |position: usize, found: Found| {
+        incomplete.extend(found.pieces.into_iter().map(|piece| (position, piece)));
+        found.listings
+    };
     for (position, source) in request.sources.iter().enumerate() {
         let (name, found) = match &source.location {
             Location::Registry(reference) if source.name.is_some() => {
@@ -50,14 +56,23 @@ pub fn all<'a>(request: &'a Request, failures: &mut Failures, events: &Events) -
             Location::Artifact(artifact) => (artifact.origin.clone(), Ok(vec![of_artifact(artifact)])),
             Location::StandardInput => {
                 events.step("Reading standard input");
-                (STANDARD_INPUT.into(), discover::in_standard_input(&spool, events))
+                (
+                    STANDARD_INPUT.into(),
+                    discover::in_standard_input(&spool, events).map(|found| keep_the_pieces(position, found)),
+                )
             }
             Location::Path(path) => {
                 events.step(format!("Reading {}", path.display()));
-                (path.display().to_string(), discover::at_path(path, &spool, &mut joined, events))
+                let found = discover::at_path(path, &spool, &mut joined, events);
+                (path.display().to_string(), found.map(|found| keep_the_pieces(position, found)))
             }
         };
         outcomes.push((position, name, found));
+    }
+    for (position, payload) in pieces::join(incomplete) {
+        let name = payload.path.display().to_string();
+        let listing = formats::packed::read(&payload, &spool).context(name.clone());
+        outcomes.push((position, name, listing.map(|listing| vec![Listing { path: payload.path, ..listing }])));
     }
     if !references.is_empty() {
         events.step(format!("Looking up {}", count(references.len(), "image")));

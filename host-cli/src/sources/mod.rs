@@ -18,6 +18,7 @@ mod list;
 mod listing;
 mod naming;
 mod parts;
+mod pieces;
 mod pin;
 mod registry;
 mod seed;

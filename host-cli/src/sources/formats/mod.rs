@@ -3,7 +3,7 @@
 mod docker_archive;
 mod docker_v1;
 pub mod oci_layout;
-mod packed;
+pub mod packed;
 mod skopeo_dir;
 
 use super::listing::Listing;
@@ -12,12 +12,11 @@ use crate::spool::Spool;
 use anyhow::Result;
 use ociseed_registry::index::{self, Dialect};
 
-/// The images at the top of `tree`, or `None` if it has no format that we know.
+/// The images at the top of `tree`, or `None` if it has no format that we know. A payload is not looked for here, since it may lie
+/// in several folders.
 pub fn read(tree: &Tree, spool: &Spool) -> Result<Option<Listing>> {
     let zarf_images = tree.folder("images");
-    let listing = if packed::is_in(tree) {
-        packed::read(tree, spool)
-    } else if oci_layout::is_in(tree) {
+    let listing = if oci_layout::is_in(tree) {
         oci_layout::read(tree, Dialect::Ociseed, spool)
     } else if zarf_images.has(index::FILE) && (tree.has("zarf.yaml") || tree.archive().is_some()) {
         oci_layout::read(&zarf_images, Dialect::Zarf, spool)
