@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use ociseed_registry::digest::Digest;
-use ociseed_registry::limits::BLOBS;
+use ociseed_registry::limits::{BLOBS, MANIFEST_BYTES};
 use ociseed_registry::manifest::{Descriptor, Manifest};
 use ociseed_registry::name::{ImageName, Reference, Written};
 use std::collections::{BTreeSet, VecDeque};
@@ -86,7 +86,21 @@ pub async fn list(
     // One that is both a referrer and tagged keeps its tag.
     let attached = Some(BTreeSet::from_iter(others.into_iter().map(with_tag)).into_iter().collect());
     let pin = own.first().map(|root| Pin { digest: root.descriptor.digest.clone(), attached });
-    Ok(Listing { pin, ..listing })
+    let by_digest = own.first().and_then(|root| named_by_digest(root, reference, &listing));
+    let mut listing = Listing { pin, ..listing };
+    listing.roots.extend(by_digest);
+    Ok(listing)
+}
+
+/// `NAME:TAG@DIGEST` goes by its tag. But `push` may have to give an index that lacks children a new digest, and must then know that
+/// somebody pulls it by the old one.
+fn named_by_digest(root: &Root, reference: &str, listing: &Listing) -> Option<Root> {
+    let written = Written::parse(reference).ok().filter(|written| written.tag.is_some())?;
+    let name = ImageName { reference: Reference::Digest(written.digest?), ..ImageName::full(reference).ok()? };
+    let bytes = listing.blobs.known.get(&root.descriptor.digest)?.read(MANIFEST_BYTES).ok()?;
+    let manifest = Manifest::parse(&root.descriptor, &bytes).ok()?;
+    let is_whole = manifest.children().iter().all(|child| listing.blobs.known.contains_key(&child.digest));
+    if is_whole { None } else { Some(Root { name: GivenName::Full(name), ..root.clone() }) }
 }
 
 /// Each question is asked as soon as it arises, since a round trip costs more than anything else here.

@@ -10,7 +10,8 @@ use super::{Address, Destination, PARALLEL, Remote};
 use crate::events::Events;
 use crate::images::{Image, Images, Summary, omitted};
 use crate::patches;
-use anyhow::{Context, Result, bail};
+use crate::problem::Problem;
+use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use manifests::Pushed;
 use ociseed_registry::digest::Digest;
@@ -65,6 +66,7 @@ pub async fn push(
     events.step("Pushing manifests");
     let pushes = targets.iter().zip(plans).map(async |(target, plan)| {
         let pushed = manifests::push(target, plan, content).await.with_context(|| target.label())?;
+        target.verify(&pushed).await?;
         anyhow::Ok(Vec::from_iter(target.images.iter().map(|image| target.summary(image, &pushed, events))))
     });
     stream::iter(pushes).buffered(PARALLEL).try_concat().await
@@ -75,6 +77,35 @@ impl Target<'_> {
     fn label(&self) -> String {
         let image = self.images.first().map(|image| format!(" (for {})", image.name));
         format!("{}{}", self.repository, image.unwrap_or_default())
+    }
+
+    /// A registry may take a manifest, and then drop or convert it.
+    async fn verify(&self, pushed: &Pushed) -> Result<()> {
+        let looks = self.images.iter().map(async |image| {
+            let expected =
+                pushed.get(&image.descriptor.digest).map_or(&image.descriptor.digest, |stand_in| &stand_in.digest);
+            let reference = match &image.name.reference {
+                Reference::Digest(_) => Reference::Digest(expected.clone()),
+                tag => tag.clone(),
+            };
+            let found = self.remote.digest_of(&reference).await.with_context(|| self.label())?;
+            let name = format!("{}{reference}", self.repository);
+            anyhow::Ok(match found {
+                None => Some(format!("{name} is not there")),
+                Some(other) if other.algorithm() == expected.algorithm() && other != *expected => {
+                    Some(format!("{name} is {other}, and not {expected}"))
+                }
+                Some(_) => None,
+            })
+        });
+        let faults: Vec<Option<String>> = stream::iter(looks).buffered(PARALLEL).try_collect().await?;
+        let problem = Problem::new(format!("{} has taken these, but does not serve them:", self.remote.host.name));
+        let problem = problem.details(faults.into_iter().flatten());
+        ensure!(
+            problem.details.is_empty(),
+            problem.hint("look for a rule of the registry that holds back, removes or converts images")
+        );
+        Ok(())
     }
 
     fn summary(&self, image: &Image, pushed: &Pushed, events: &Events) -> Summary {
