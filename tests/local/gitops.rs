@@ -150,7 +150,8 @@ fn an_argo_cd_repository_is_followed() {
     let application = |name, spec| object(ARGO, "Application", name, spec);
     let chart =
         |url: &str, helm: Value| json!({"repoURL": url, "chart": "app", "targetRevision": "1.0.0", "helm": helm});
-    let template = json!({"metadata": {"name": "{{path.basename}}"}, "spec": {"source": {"repoURL": git, "path": "{{ path }}"}}});
+    let template =
+        json!({"metadata": {"name": "{{path.basename}}"}, "spec": {"source": {"repoURL": git, "path": "{{ path }}"}}});
     let generators = json!([{"git": {"directories": [{"path": "teams/*"}]}}]);
     let all = [
         application("a", json!({"source": chart(&origins.http, json!({"values": "image: {tag: text}"}))})),

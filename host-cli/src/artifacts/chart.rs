@@ -103,8 +103,8 @@ pub fn artifact(chart: Packaged, repository: Option<&str>, origin: String) -> Re
 
     let mut layers = vec![describe(CHART_LAYER, &archive)];
     layers.extend(provenance.as_ref().map(|blob| describe(CHART_PROVENANCE, blob)));
-    let manifest = json!({"config": describe(CHART_CONFIG, &config), "layers": layers});
-    Ok(Artifact::new(name, origin, manifest, [config, archive].into_iter().chain(provenance).collect()))
+    let manifest = json!({"config": describe(CHART_CONFIG, &config)});
+    Ok(Artifact::new(name, origin, manifest, layers, [config, archive].into_iter().chain(provenance).collect()))
 }
 
 #[cfg(test)]

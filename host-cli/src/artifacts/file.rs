@@ -1,14 +1,17 @@
 //! Files as an artifact that `oras pull` reads: each is a layer, whose title is its path.
 
-use super::{Artifact, LOCAL_HOST, describe};
+use super::{Artifact, LOCAL_HOST, LeftOut, describe};
 use crate::extent::Extent;
 use crate::images::kind::TITLE;
 use crate::images::{Blob, legal};
-use anyhow::{Context, Result, ensure};
+use crate::lfs;
+use crate::problem::Problem;
+use anyhow::{Context, Result, bail, ensure};
 use ociseed_registry::digest::{Algorithm, Digest, HashingReader};
 use ociseed_registry::limits::MANIFEST_BYTES;
 use ociseed_registry::manifest::{Annotations, Descriptor};
 use ociseed_registry::name::{ImageName, Reference, Repository};
+use ociseed_registry::tar_guard::contained_path;
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -16,6 +19,8 @@ use walkdir::WalkDir;
 
 const ARTIFACT_TYPE: &str = "application/vnd.ociseed.files.v1";
 const EXECUTABLE: &str = "ociseed.executable";
+/// Few filesystems take a longer name for a file.
+const NAME_BYTES: usize = 255;
 
 pub struct File {
     /// Below the folder that it is extracted to.
@@ -40,11 +45,23 @@ pub fn name_for(path: &str) -> Result<ImageName> {
     })
 }
 
-/// The file at `from`, or all below that folder but for Git's own, as `path`.
-pub fn read(from: &Path, path: &str) -> Result<Vec<File>> {
+/// `written` as a path that `extract` can write, below its folder.
+pub fn usable_path(written: &str) -> Option<String> {
+    let path = contained_path(written)?;
+    let is_usable =
+        !path.is_empty() && !path.contains(char::is_control) && path.split('/').all(|name| name.len() <= NAME_BYTES);
+    if is_usable { Some(path) } else { None }
+}
+
+pub fn refuse_pointer(content: &Extent) -> Result<()> {
+    Ok(lfs::refuse_pointer(&content.head(lfs::POINTER_BYTES)?)?)
+}
+
+/// The file at `from`, or all below that folder, as `path`.
+pub fn read(from: &Path, path: &str, left_out: &LeftOut) -> Result<Vec<File>> {
     let walk = WalkDir::new(from).follow_links(true).sort_by_file_name().into_iter();
     let mut files = Vec::new();
-    for entry in walk.filter_entry(|own| own.depth() == 0 || own.file_name() != ".git") {
+    for entry in walk.filter_entry(|entry| entry.depth() == 0 || !left_out.has(entry.path())) {
         let entry = entry?;
         let (metadata, origin) = (entry.metadata()?, entry.path().display().to_string());
         if metadata.is_dir() {
@@ -53,7 +70,12 @@ pub fn read(from: &Path, path: &str) -> Result<Vec<File>> {
         ensure!(metadata.is_file(), "{origin} is neither a file nor a folder");
         let below =
             entry.path().strip_prefix(from)?.to_str().with_context(|| format!("{origin} is not named in UTF-8"))?;
+        if below.contains(char::is_control) {
+            let problem = Problem::new(format!("{origin:?} has a line break or another control character in its name"));
+            bail!(problem.hint("rename it, or give it an entry of its own with the key `name`"));
+        }
         let extent = Extent::whole_file(entry.path(), metadata.len());
+        refuse_pointer(&extent).with_context(|| origin.clone())?;
         let digest = extent.open().and_then(|own| HashingReader::new(own, Algorithm::Sha256).drain());
         files.push(File {
             path: if below.is_empty() { path.into() } else { format!("{path}/{below}") },
@@ -75,10 +97,10 @@ pub fn artifact(name: ImageName, files: Vec<File>, origin: String) -> Result<Art
     let manifest = json!({
         "artifactType": ARTIFACT_TYPE,
         "config": describe("application/vnd.oci.empty.v1+json", &config),
-        "layers": Vec::from_iter(files.iter().map(layer)),
     });
+    let layers = files.iter().map(layer).collect();
     let blobs = files.into_iter().map(|file| file.blob).chain([config]).collect();
-    let artifact = Artifact::new(name, origin, manifest, blobs);
+    let artifact = Artifact::new(name, origin, manifest, layers, blobs);
     ensure!(
         artifact.manifest.size <= MANIFEST_BYTES,
         "it holds more files than a manifest can list; make an archive of it"

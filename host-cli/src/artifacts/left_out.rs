@@ -16,6 +16,10 @@ impl LeftOut {
         Self { paths: paths.into_iter().filter_map(|path| path.canonicalize().ok()).collect() }
     }
 
+    pub fn and(&self, path: &Path) -> Self {
+        Self::of(self.paths.iter().cloned().chain([path.into()]))
+    }
+
     pub fn has(&self, path: &Path) -> bool {
         if path.file_name().is_some_and(|name| name == ".git" || staging::is_partial(name)) {
             return true;

@@ -70,7 +70,7 @@ pub struct Sources {
     pub patterns: Patterns,
     /// Which source wins where two give one name to different images [default: that is an error]
     #[arg(long, value_name = "WHICH", help_heading = "Sources")]
-    prefer: Option<Prefer>,
+    pub prefer: Option<Prefer>,
     /// Refuse a payload that has another checksum. With several payloads, give it once for each
     #[arg(long, value_name = "HEX", value_parser = Digest::from_checksum, help_heading = "Sources")]
     pub expect_sha256: Vec<Digest>,
@@ -90,6 +90,9 @@ pub struct Sources {
     pub access: RegistryAccess,
     #[command(flatten)]
     pub chart: ChartValues,
+    /// The folder that the command writes, which is no part of a folder that it carries.
+    #[arg(skip)]
+    pub written_to: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

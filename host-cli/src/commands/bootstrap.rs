@@ -8,7 +8,8 @@ use crate::injectors::Arch;
 use anyhow::Result;
 use serde_json::json;
 
-pub async fn bootstrap(arguments: cli::Bootstrap, context: &Context<'_>) -> Result<()> {
+pub async fn bootstrap(mut arguments: cli::Bootstrap, context: &Context<'_>) -> Result<()> {
+    arguments.sources.written_to = Some(arguments.to.clone());
     let (options, injectors, to, events) =
         (arguments.options()?, arguments.injectors.load()?, &arguments.to, &context.events);
     for arch in Arch::ALL {

@@ -1,18 +1,22 @@
 //! The sources that must be resolved before they can be read: `ociseed.yaml`, `--manifests`, `--chart` and `--file`.
 
 use super::{Context, needs, trust};
+use crate::artifacts::{Artifact, LeftOut, extract};
 use crate::cli::{Sources, Waiver};
 use crate::declaration::{Locking, Renewal, Resolved, Resolver, is_declaration};
 use crate::events::Events;
 use crate::images::platform::PlatformFilter;
-use crate::images::{Image, Images};
+use crate::images::{Image, Images, Kind};
 use crate::manifests::Search;
-use crate::problem::{WrongCall, refuse_for};
+use crate::problem::{Problem, WrongCall, refuse_for};
 use crate::signatures::{self, Demand};
 use crate::sources::{Location, Pin, Request};
 use anyhow::{Result, ensure};
 use ociseed_registry::digest::Digest;
+use ociseed_registry::name::ImageName;
 use std::collections::{BTreeMap, BTreeSet};
+
+const NAME_HINT: &str = "give one of them another path with the key `name` in ociseed.yaml";
 
 pub struct Declared {
     all: Vec<Resolved>,
@@ -22,6 +26,7 @@ pub struct Declared {
 impl Declared {
     /// Blocks. In `request`, what they stand for takes the place of each declaration.
     pub fn resolve(request: &mut Request, flags: &Sources, events: &Events) -> Result<Self> {
+        let events = &events.with_each_warning_once();
         let (values, locking) = (flags.chart.values(), flags.locking()?);
         // --only and --exclude apply later, to all sources alike.
         let search = |search: &Search| needs::list(search, &Default::default());
@@ -31,6 +36,7 @@ impl Declared {
             platforms: &flags.platform,
             choice: &flags.patterns.choice(),
             helm_arguments: &values.arguments,
+            left_out: &LeftOut::of(flags.written_to.clone()),
             search: &search,
             events,
         };
@@ -57,8 +63,13 @@ impl Declared {
         request.sources.extend(of_flags.sources.clone());
         all.push(of_flags);
 
+        // --prefer chooses between sources. It does not choose between the entries of one.
+        if flags.prefer.is_none() {
+            refuse_namesakes(all.iter().flat_map(Resolved::artifacts))?;
+        }
         let mut gaps = Vec::new();
         for resolved in &all {
+            refuse_namesakes(resolved.artifacts())?;
             request.passed_over.extend(resolved.passed_over.clone());
             request.failures.0.extend(resolved.failures.0.clone());
             // A chart that is carried may well need no image.
@@ -72,11 +83,32 @@ impl Declared {
 
     /// The digests of the charts and files that have been made.
     pub fn made(&self) -> BTreeSet<Digest> {
-        let sources = self.all.iter().flat_map(|own| &own.sources);
-        let digest = |location: &Location| {
-            if let Location::Artifact(own) = location { Some(own.manifest.digest.clone()) } else { None }
+        self.all.iter().flat_map(Resolved::artifacts).map(|artifact| artifact.manifest.digest.clone()).collect()
+    }
+
+    /// Refuses what `extract` would, where an entry of this run is to blame. Of other artifacts it only warns, since those may be
+    /// meant for a registry, and a seed's backup must never fail for them.
+    pub fn check_paths(&self, images: &Images, events: &Events) -> Result<()> {
+        let made = self.all.iter().flat_map(Resolved::artifacts);
+        let entries: BTreeMap<&ImageName, &str> =
+            made.map(|artifact| (&artifact.name, artifact.origin.as_str())).collect();
+        let call = |name: &ImageName| entries.get(name).map_or(name.to_string(), |origin| origin.to_string());
+        let faults = match extract::plan(images) {
+            Ok(plan) => plan.faults,
+            Err(cause) => {
+                events.warning(format!("`extract` will refuse {cause:#}"));
+                return Ok(());
+            }
         };
-        sources.filter_map(|own| digest(&own.location)).collect()
+        let is_of_an_entry = |fault: &&extract::Fault| fault.names().iter().any(|name| entries.contains_key(name));
+        let (ours, others): (Vec<_>, Vec<_>) = faults.iter().partition(is_of_an_entry);
+        let problem = Problem::new("`extract` could not write these at the site:");
+        if !others.is_empty() {
+            let warning = problem.clone().details(others.iter().map(|fault| fault.describe(call)));
+            events.warning(warning.hint("it can choose among them with --only or --exclude").to_string());
+        }
+        ensure!(ours.is_empty(), problem.details(ours.iter().map(|fault| fault.describe(call))).hint(NAME_HINT));
+        Ok(())
     }
 
     pub fn has_manifests(&self) -> bool {
@@ -131,4 +163,18 @@ impl Declared {
     pub fn new_locks(&self) -> impl Iterator<Item = &Renewal> {
         self.locks().filter(|_| !self.locking.is_strict)
     }
+}
+
+/// Two entries of `files` with one path would be one artifact.
+fn refuse_namesakes<'a>(artifacts: impl Iterator<Item = &'a Artifact>) -> Result<(), Problem> {
+    let mut first_of_each = BTreeMap::new();
+    let mut problem =
+        Problem::new("these entries have one name, so the site could get only one of them:").hint(NAME_HINT);
+    for artifact in artifacts.filter(|artifact| artifact.kind() == Kind::File) {
+        let first: &Artifact = first_of_each.entry(&artifact.name).or_insert(artifact);
+        if first.manifest != artifact.manifest {
+            problem.details.push(format!("{} and {}", first.origin, artifact.origin));
+        }
+    }
+    if problem.details.is_empty() { Ok(()) } else { Err(problem) }
 }

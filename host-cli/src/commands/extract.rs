@@ -3,26 +3,34 @@
 use super::{Context, open};
 use crate::artifacts::extract::{self, Folder, State};
 use crate::cli;
-use crate::images::{Image, edit, omitted};
+use crate::images::{edit, omitted};
 use crate::problem::{Problem, count};
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
 
-pub async fn extract(arguments: cli::Extract, context: &Context<'_>) -> Result<()> {
+pub async fn extract(mut arguments: cli::Extract, context: &Context<'_>) -> Result<()> {
+    arguments.sources.written_to = Some(arguments.to.clone());
     let (cli::Extract { to, yes, sources, login }, events) = (&arguments, &context.events);
     let mut images = open::listed(sources, login, context).await?;
     images.referrers.clear();
-    // A superseded file has the same path as the one that has taken its place.
-    let is_left_out =
-        |image: &Image| image.kind.is_none() || image.superseded_tag.is_some() || edit::signed_digest(image).is_some();
-    let mut images = edit::keep(images, |_| true, is_left_out);
+    let mut images = edit::keep(images, |_| true, |image| !extract::is_extracted(image));
     let nothing = Problem::new("the sources hold no chart and no file").hint("`ociseed inspect` lists what they hold");
     ensure!(!images.named.is_empty(), nothing);
+    if images.omitted().next().is_some() {
+        let outputs = extract::plan(&images)?.outputs;
+        let present = tokio::task::block_in_place(|| extract::present::find(&images, &outputs, to));
+        images.content.borrow_from(&present);
+    }
     open::leave_out_the_incomplete(&mut images, None, sources, context);
-    omitted::require_none(&images, None)?;
+    omitted::require_none(&images, Some(&to.display().to_string()))?;
     open::download(&mut images, sources, context).await?;
 
-    let (outputs, folder) = (extract::plan(&images)?, Folder(to));
+    let plan = extract::plan(&images)?;
+    let faults = plan.faults.iter().map(|fault| fault.describe(ToString::to_string));
+    let problem = Problem::new("nothing was written, because of these:").details(faults);
+    ensure!(problem.details.is_empty(), problem.hint("choose among them with --only or --exclude"));
+    let outputs = plan.outputs;
+    let folder = Folder(to);
     let look = || outputs.iter().map(|(path, output)| Ok((path, output, folder.state(path, output)?))).collect();
     let found: Vec<_> = tokio::task::block_in_place::<_, Result<_>>(look)?;
     let different = found.iter().filter(|(.., state)| *state == State::Different);
@@ -30,6 +38,7 @@ pub async fn extract(arguments: cli::Extract, context: &Context<'_>) -> Result<(
     let loss = loss.details(different.map(|(path, ..)| to.join(path).display().to_string()));
     context.interrupt.unless(async { Ok(events.confirm(loss, *yes).await?) }).await?;
 
+    folder.clear_leftovers(outputs.keys());
     events.transfer("Extracting", outputs.values().map(|own| own.blob.size()).sum());
     // An interrupt stops it from within, so that it takes its partial file with it.
     let advance = |bytes| {

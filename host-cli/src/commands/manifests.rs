@@ -1,81 +1,87 @@
-//! The commands that read Kubernetes manifests: `images`, `rewrite` and `inspect --covers`.
+//! The commands that list what Kubernetes manifests need: `images` and `inspect --covers`.
 
-use super::{Context, needs, open};
+use super::{Context, needs};
 use crate::artifacts::LeftOut;
-use crate::cli;
-use crate::cluster::model::{DEFAULT_PORT, registry_address};
+use crate::cli::{self, Waiver};
+use crate::declaration::{self, Locking, Needs, Resolver};
 use crate::events::Events;
 use crate::images::Images;
 use crate::images::platform::PlatformFilter;
-use crate::manifests::{self, ChartRegistry, Charts, Held, List, Plan, Search};
-use crate::problem::{Problem, count, refuse_for};
-use crate::remote::push::Naming;
+use crate::manifests::{Charts, Held, Missing, Search, Values};
+use crate::problem::{Problem, WrongCall, count, refuse_for};
+use crate::remote::Options;
 use crate::sources::Choice;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use std::path::PathBuf;
 
-pub async fn images(arguments: cli::ImagesOf, context: &Context<'_>) -> Result<()> {
-    let (choice, values) = (arguments.patterns.choice(), arguments.chart.values());
-    let search = move |events: &Events| {
-        let charts = &Charts::new(arguments.access.options(), None, events);
-        needs::list(
-            &Search { paths: &arguments.paths, values: &values, charts, left_out: &LeftOut::default(), events },
-            &choice,
-        )
-    };
-    let list = context.blocking(search).await?;
-    needs::gaps(&list).iter().for_each(|(_, problem)| context.events.warning(problem.to_string()));
-    context.terminal.result(&json!(list), &String::from_iter(list.images.iter().map(|own| format!("{}\n", own.name))))
+/// What both commands are given.
+struct Request {
+    paths: Vec<PathBuf>,
+    values: Values,
+    options: Options,
+    choice: Choice,
 }
 
-pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<()> {
-    let pinned = match arguments.pin.is_empty() {
-        true => None,
-        false => Some(open::unchanged(&arguments.pin, &arguments.access, &arguments.login, context).await?),
-    };
-    let (address, choice, values) = (arguments.registry.clone(), arguments.patterns.choice(), arguments.chart.values());
-    let (chart_registry, registry_of_charts) = (arguments.chart_registry(), arguments.chart_registry());
-    let work = move |events: &Events| {
-        let charts = Charts::new(arguments.access.options(), None, events);
-        let search =
-            Search { paths: &arguments.paths, values: &values, charts: &charts, left_out: &LeftOut::default(), events };
-        let reading = search.as_written()?;
-        let pinned_ones = Choice { only: Vec::new(), exclude: arguments.no_pin };
-        let plan = Plan {
-            address: &address,
-            charts: &chart_registry,
-            naming: Naming::of(arguments.strip_host, arguments.flatten),
-            pins: pinned.as_ref().map(Held::of),
-            is_pinned: &|name| pinned_ones.takes(name),
-            is_for_a_seed: address.as_str() == registry_address(DEFAULT_PORT),
-            is_wanted: &|name| choice.takes(name),
+impl Request {
+    /// Blocks. With `sources`, it uses no network.
+    fn needs(&self, sources: Option<&Images>, events: &Events) -> Result<Needs> {
+        let Self { values, options, choice, .. } = self;
+        let (declarations, paths) = declaration::among(&self.paths);
+        let mut all = Needs::default();
+        let left_out = &LeftOut::default();
+        if paths.is_empty() {
+            ensure!(
+                !values.has_settings(),
+                WrongCall("the values for a declaration's charts are written in it".into())
+            );
+        } else {
+            let charts = &Charts::new(options.clone(), sources, events);
+            all.list = needs::list(&Search { paths: &paths, values, charts, left_out, events }, choice)?;
+            for chart in charts.missing_from_the_sources() {
+                events.warning(format!("the sources lack the chart {chart}, so the site must get it by another way"));
+            }
+        }
+
+        let resolver = Resolver {
+            options,
+            locking: &Locking::default(),
+            platforms: &[],
+            choice,
+            helm_arguments: &values.arguments,
+            left_out,
+            search: &|search| needs::list(search, choice),
+            events,
         };
-        Ok((manifests::rewrite(&reading.searched, &plan, events)?, List::of(&reading, plan.is_wanted)))
+        for path in declarations {
+            let declared = declaration::needs(&path, &resolver, sources)?;
+            all.list.absorb(declared.list);
+            all.missing.extend(declared.missing);
+            all.has_charts_or_files |= declared.has_charts_or_files;
+        }
+        Ok(all)
+    }
+}
+
+fn gaps_of(needs: &Needs) -> Vec<needs::Gap> {
+    let mut gaps = needs::gaps(&needs.list);
+    gaps.retain(|(waiver, _)| *waiver != Waiver::NoImages || !needs.has_charts_or_files);
+    gaps
+}
+
+pub async fn images(arguments: cli::ImagesOf, context: &Context<'_>) -> Result<()> {
+    let request = Request {
+        values: arguments.chart.values(),
+        options: arguments.access.options(),
+        choice: arguments.patterns.choice(),
+        paths: arguments.paths,
     };
-    let (rewritten, list) = context.blocking(work).await?;
-    list.doubts("left unchanged").into_iter().for_each(|doubts| context.events.warning(doubts.to_string()));
-    if !list.gaps.unread.is_empty() {
-        let problem = Problem::new("a controller renders these, so their other images keep their original names:");
-        let problem = problem
-            .details(list.gaps.unread.iter().map(|own| own.name.clone()))
-            .hint("`up --mirror` makes those names work");
+    let needs = context.blocking(move |events| request.needs(None, events)).await?;
+    for (_, problem) in gaps_of(&needs) {
         context.events.warning(problem.to_string());
     }
-    if !rewritten.chart_sources.is_empty() {
-        let ChartRegistry { address, pull_secret } = registry_of_charts;
-        let note = Problem::new(format!("These now fetch their charts from {address}:"))
-            .details(rewritten.chart_sources.clone());
-        let hint = pull_secret
-            .map(|own| format!("Flux needs a copy of the Secret {own} in their namespace, and Argo CD its password"));
-        context.events.note(hint.into_iter().fold(note, Problem::hint).to_string());
-    }
-    if !context.terminal.is_json() {
-        return context.terminal.raw(&rewritten.bytes);
-    }
-    let images = Vec::from_iter(rewritten.names.iter().map(|(name, pull)| json!({"name": name, "pull": pull})));
-    let (registry, text) = (arguments.registry.as_str(), encoding_rs::UTF_8.decode(&rewritten.bytes).0);
-    let json = json!({"registry": registry, "manifests": text, "images": images, "doubtful": list.doubtful});
-    context.terminal.result(&json, "")
+    let names: String = needs.list.images.iter().map(|image| format!("{}\n", image.name)).collect();
+    context.terminal.result(&json!(needs.list), &names)
 }
 
 /// Does the rest of `inspect --covers`. `json` and `table` are those of `inspect`.
@@ -86,37 +92,50 @@ pub async fn coverage(
     table: &str,
     context: &Context<'_>,
 ) -> Result<()> {
-    let (paths, sources) = (arguments.covers.clone(), arguments.sources.clone());
-    let search = move |events: &Events| {
-        let charts = Charts::new(sources.access.options(), Some(&images), events);
-        let search = Search {
-            paths: &paths,
-            values: &sources.chart.values(),
-            charts: &charts,
-            left_out: &LeftOut::default(),
-            events,
-        };
-        let list = needs::list(&search, &sources.patterns.choice())?;
-        Ok((list, images))
+    let flags = &arguments.sources;
+    let request = Request {
+        paths: arguments.covers.clone(),
+        values: flags.chart.values(),
+        options: flags.access.options(),
+        choice: flags.patterns.choice(),
     };
-    let ((list, images), platforms) =
-        (context.blocking(search).await?, PlatformFilter(arguments.sources.platform.clone()));
+    let (needs, images) = context.blocking(move |events| Ok((request.needs(Some(&images), events)?, images))).await?;
     context.terminal.finish();
-    let (missing, needed) = (Held::of(&images).missing(&list, &platforms), count(list.images.len(), "image"));
-    json["covers"] = json!({"needed": list.images.len(), "missing": missing, "doubtful": list.doubtful, "unread": list.gaps.unread, "network": list.gaps.network});
-    let gaps = needs::gaps(&list).into_iter().chain(needs::url_layers(&list, &images, &platforms));
-    let mut problems = needs::unwaived(gaps, &arguments.sources.waive, &context.events);
-    if missing.is_empty() && problems.is_empty() {
+
+    let list = &needs.list;
+    let platforms = PlatformFilter(flags.platform.clone());
+    let missing_images = Held::of(&images).missing(list, &platforms);
+    let missing_others: Vec<Missing> =
+        needs.missing.iter().map(|(name, reason)| Missing { name, reason: reason.clone(), found: &[] }).collect();
+    json["covers"] = json!({
+        "needed": list.images.len(),
+        "missing": missing_images.iter().chain(&missing_others).collect::<Vec<_>>(),
+        "doubtful": list.doubtful,
+        "unread": list.gaps.unread,
+        "network": list.gaps.network,
+    });
+
+    let needed = count(list.images.len(), "image");
+    let gaps = gaps_of(&needs).into_iter().chain(needs::url_layers(list, &images, &platforms));
+    let mut problems = needs::unwaived(gaps, &flags.waive, &context.events);
+    if !missing_others.is_empty() {
+        let problem = Problem::new("the sources lack these charts and files of the declaration:");
+        problems
+            .push(problem.details(missing_others.iter().map(Missing::to_string)).hint("pack the declaration again"));
+    }
+    if !missing_images.is_empty() {
+        problems.push(
+            Problem::new(format!("the sources lack {} of the {needed} that the manifests need:", missing_images.len()))
+                .details(missing_images.iter().map(Missing::to_string))
+                .hint("standard output lists them, for `ociseed pack --images FILE` on the connected side"),
+        );
+    }
+    if problems.is_empty() {
         context.terminal.result(&json, table)?;
         context.events.note(format!("The manifests need {needed}, and none is missing"));
         return Ok(());
     }
-    context.terminal.result(&json, &String::from_iter(missing.iter().map(|image| format!("{}\n", image.name))))?;
-    let lines =
-        missing.iter().filter_map(|image| Some(format!("{} ({}): {}", image.name, image.found.first()?, image.reason)));
-    let lack = Problem::new(format!("the sources lack {} of the {needed} that the manifests need:", missing.len()))
-        .details(lines)
-        .hint("standard output lists them, for `ociseed pack --images FILE` on the connected side");
-    problems.extend((!missing.is_empty()).then_some(lack));
+    let names: String = missing_images.iter().map(|image| format!("{}\n", image.name)).collect();
+    context.terminal.result(&json, &names)?;
     Ok(refuse_for(problems)?)
 }

@@ -18,6 +18,7 @@ mod pack;
 mod push;
 mod render;
 mod report;
+mod rewrite;
 mod sites;
 mod status;
 mod trust;
@@ -67,7 +68,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Inspect(arguments) => inspect::inspect(*arguments, &context).await,
         Command::Extract(arguments) => extract::extract(*arguments, &context).await,
         Command::Images(arguments) => manifests::images(*arguments, &context).await,
-        Command::Rewrite(arguments) => manifests::rewrite(*arguments, &context).await,
+        Command::Rewrite(arguments) => rewrite::rewrite(*arguments, &context).await,
         Command::HelmPlugin(arguments) => local::helm_plugin(&arguments, &context),
         Command::Serve(arguments) => local::serve(*arguments, &context).await,
         Command::Push(arguments) => push::push(*arguments, &context).await,

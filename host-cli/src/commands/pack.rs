@@ -9,7 +9,7 @@ use super::{Context, needs};
 use crate::images::{Image, Images};
 use crate::pack::{Extras, SEED_ID, settings_in};
 use crate::problem::{Problem, count};
-use crate::signatures::Signer;
+use crate::signatures::{self, Carrier, SIGNATURE_FILE, Signer};
 use crate::{cli, patches};
 use anyhow::{Context as _, Result};
 use indicatif::HumanBytes;
@@ -17,14 +17,16 @@ use serde_json::json;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
+pub async fn pack(mut arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
+    arguments.sources.written_to = Some(arguments.to.clone());
     // Before a download that may take an hour.
     crate::pack::check_folder(&arguments.to)?;
     refuse_to_replace(&arguments.to, cli::paths_in(&arguments.since)?, "--since")?;
     let signer = arguments.sign_key.as_deref().map(Signer::new).transpose()?;
     let (sites, trust) = (Sites::of(&arguments, context).await?, Trust::of(&arguments.sources)?);
-    let Listed { mut images, declared, .. } =
+    let Listed { mut images, declared, origins } =
         open::checked(&arguments.sources, &trust, &arguments.login, context).await?;
+    declared.check_paths(&images, &context.events)?;
     let plan = sites.leave_out_of(&mut images, &arguments, context)?;
     if images.omitted().next().is_some() || !plan.pairs.is_empty() {
         refuse_to_replace(&arguments.to, arguments.sources.paths()?, "the SOURCE")?;
@@ -40,6 +42,9 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     let whole = context.interrupt.unless(patches::make(&mut images, plan, sites.inventories, &context.events)).await?;
 
     let finish = |folder: &Path| {
+        if signer.is_none() {
+            keep_the_signature(folder, &origins.carriers, &arguments, context)?;
+        }
         // The lock comes first, so that there is no payload that nobody can pack again.
         write_locks(&declared, context)?;
         let Some(signer) = &signer else { return Ok(()) };
@@ -73,6 +78,37 @@ pub async fn pack(arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     describe_delta(left_out, &whole, arguments.since.len()).into_iter().for_each(|line| context.events.note(line));
     let json = json!({"sha256": sha256, "size": seed_file.size, "chunks": chunks, "images": images});
     context.terminal.result(&with_omissions(json, left_out), &format!("{sha256}\n"))
+}
+
+/// For a payload in `folder` that is not going to be signed. Blocks while it asks.
+fn keep_the_signature(folder: &Path, sources: &[Carrier], arguments: &cli::Pack, context: &Context<'_>) -> Result<()> {
+    if signatures::carry_over(sources, folder)? {
+        context.events.note("The payload is unchanged, so it keeps its signature");
+        return Ok(());
+    }
+    let to = &arguments.to;
+    let signed: Vec<&Carrier> = sources.iter().filter(|source| source.is_signed()).collect();
+    let hint = "sign it again with --sign-key";
+    if signed
+        .iter()
+        .any(|source| source.path.canonicalize().is_ok_and(|path| to.canonicalize().is_ok_and(|to| to == path)))
+    {
+        let loss = Problem::new("the new payload differs from the one that was signed, so replacing that loses:")
+            .details([format!("the signature of {}", to.display())])
+            .hint(format!("{hint}, or name another folder with --to"));
+        let question = context.interrupt.unless(async { Ok(context.events.confirm(loss, arguments.yes).await?) });
+        return tokio::runtime::Handle::try_current()?.block_on(question);
+    }
+
+    let mut lines: Vec<String> = signed.iter().map(|source| format!("{} is signed", source.path.display())).collect();
+    if to.join(SIGNATURE_FILE).exists() {
+        lines.push(format!("what it replaces in {} is signed", to.display()));
+    }
+    if !lines.is_empty() {
+        let warning = Problem::new("the new payload has no signature, so --signed-by will refuse it:");
+        context.events.warning(warning.details(lines).hint(hint).to_string());
+    }
+    Ok(())
 }
 
 /// A backup may be the only copy of its images. Without a question, it gives way only to a whole backup: one of the same

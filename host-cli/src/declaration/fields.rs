@@ -1,10 +1,10 @@
 //! Reads typed values out of a YAML tree. It notes each fault with its place and goes on, so that all are reported at once.
 
 use super::model::Origin;
+use crate::artifacts::file::usable_path;
 use crate::manifests::yaml::{Node, Text, to_json};
 use anyhow::{Context, Result, ensure};
 use ociseed_registry::name::ImageName;
-use ociseed_registry::tar_guard::contained_path;
 use std::cell::RefCell;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -83,15 +83,14 @@ impl<'a> Field<'a> {
 
     /// That of the file which this entry declares: the one that is `given`, or else the last part of where it is `from`.
     pub fn file_name(self, given: Option<Self>, from: Option<&Origin>) -> Option<String> {
-        let is_usable = |path: &String| !path.is_empty() && !path.contains(char::is_control);
         match given {
-            Some(own) => {
-                own.parsed(|text| contained_path(text).filter(is_usable).ok_or("expected a relative path with no .."))
+            Some(given) => {
+                given.parsed(|text| usable_path(text).ok_or("expected a relative path with no .. and no line break"))
             }
-            None => from?
-                .last_part()
-                .filter(is_usable)
-                .or_else(|| self.fault("`name` is missing, and its address gives none")),
+            None => {
+                let name = from?.last_part().and_then(|name| usable_path(&name));
+                name.or_else(|| self.fault("`name` is missing, and its address gives none"))
+            }
         }
     }
 

@@ -9,9 +9,11 @@ use ociseed_registry::digest::Digest;
 use ociseed_registry::name::ImageName;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
+/// The first format that has the modes of files.
+const FORMAT_WITH_MODES: u64 = 2;
 const HEADING: &str = "# Written by `ociseed pack`. Keep it beside its declaration. `--update` resolves afresh.\n";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -26,8 +28,17 @@ pub struct Lock {
     /// For a folder, the digest of the list of its files.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, Digest>,
+    /// Those of the `files`, and of the files in those folders, that have the x bit where they lie.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub executables: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<String, Pin>,
+}
+
+/// What one entry of a declaration's `files` adds to the lock.
+pub struct LockedFiles {
+    pub digest: Digest,
+    pub executables: BTreeSet<String>,
 }
 
 /// How the user wants the lock to be used.
@@ -61,8 +72,12 @@ impl Lock {
             .hint("mend it, or move it away to resolve all afresh")
         };
         let format = serde_saphyr::from_str::<Versioned>(text).map_err(unreadable)?.ociseed_lock;
-        ensure!(format == FORMAT, "it has the format {format}, which needs a newer ociseed");
+        ensure!((1..=FORMAT).contains(&format), "it has the format {format}, which needs a newer ociseed");
         Ok(serde_saphyr::from_str(text).map_err(unreadable)?)
+    }
+
+    pub fn has_modes_of(&self, key: &str) -> bool {
+        self.ociseed_lock >= FORMAT_WITH_MODES && self.files.contains_key(key)
     }
 
     fn keys(&self) -> impl Iterator<Item = &String> {
@@ -92,6 +107,12 @@ impl Renewal {
     pub fn keep_the_rest(&mut self) {
         if let Some(mut old) = self.old.clone() {
             old.charts.append(&mut self.new.charts);
+            let is_renewed = |path: &String| self.new.files.keys().any(|key| Path::new(path).starts_with(key));
+            old.executables.retain(|path| !is_renewed(path));
+            old.executables.append(&mut self.new.executables);
+            // The modes of the files that this run has not looked at stay unknown.
+            let knows_all_modes = old.files.keys().all(|key| old.has_modes_of(key) || self.new.files.contains_key(key));
+            old.ociseed_lock = if knows_all_modes { FORMAT } else { old.ociseed_lock };
             old.files.append(&mut self.new.files);
             old.images.append(&mut self.new.images);
             self.new = Lock { platforms: std::mem::take(&mut self.new.platforms), ..old };
@@ -122,11 +143,12 @@ impl Renewal {
 
     /// The file's new content, unless it has that already.
     pub fn text(&self) -> Result<Option<String>> {
-        let new = Lock { ociseed_lock: FORMAT, ..self.new.clone() };
-        Ok(if self.old.as_ref() == Some(&new) {
-            None
-        } else {
-            Some(format!("{HEADING}{}", serde_saphyr::to_string(&new)?))
-        })
+        // Only a lock that keeps entries of an earlier format has that format's number already.
+        let format = if self.new.ociseed_lock == 0 { FORMAT } else { self.new.ociseed_lock };
+        let new = Lock { ociseed_lock: format, ..self.new.clone() };
+        if self.old.as_ref() == Some(&new) {
+            return Ok(None);
+        }
+        Ok(Some(format!("{HEADING}{}", serde_saphyr::to_string(&new)?)))
     }
 }

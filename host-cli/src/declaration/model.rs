@@ -67,7 +67,7 @@ pub struct Chart {
     pub platforms: Vec<Platform>,
 }
 
-#[derive(JsonSchema)]
+#[derive(Clone, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct File {
     /// A file, a folder or a URL. Those of a list are tried in turn.

@@ -12,14 +12,46 @@ use ociseed_registry::digest::Digest;
 use serde_json::Value;
 use std::ffi::OsString;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const MOST_BYTES: u64 = 16 << 20;
+const NAMES: [&str; 2] = ["ociseed.yaml", "ociseed.yml"];
+const HAULER_GROUP: &str = "hauler.cattle.io";
 
 /// Whether a SOURCE is one, and not an archive or a folder.
 pub fn is_declaration(path: &Path) -> bool {
     path.extension().is_some_and(|own| ["yaml", "yml"].iter().any(|ending| own.eq_ignore_ascii_case(ending)))
         && path.is_file()
+}
+
+/// Parts the PATHs of `images` and `--covers` into declarations and the rest. A folder also stands for the `ociseed.yaml` in it.
+pub fn among(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let mut declarations = Vec::new();
+    let mut others = Vec::new();
+    for path in paths {
+        if is_declaration(path) && declares_something(path) {
+            declarations.push(path.clone());
+            continue;
+        }
+        declarations.extend(NAMES.iter().map(|name| path.join(name)).filter(|inside| inside.is_file()));
+        others.push(path.clone());
+    }
+    (declarations, others)
+}
+
+/// A file with a mistake in it must not pass for a manifest, and a chart's values must not pass for a declaration.
+fn declares_something(path: &Path) -> bool {
+    if NAMES.iter().any(|name| path.ends_with(name)) {
+        return true;
+    }
+    let first = yaml::file(path).unwrap_or_default();
+    if let Some(version) = first["apiVersion"].as_str() {
+        return version.contains(HAULER_GROUP);
+    }
+    let has_sources = |key: &str| yaml::items(&first[key]).iter().any(|entry| entry["from"] != Value::Null);
+    has_sources("charts")
+        || has_sources("files")
+        || text_of(path).is_ok_and(|text| parse(&text, path.parent().unwrap_or(path)).is_ok())
 }
 
 pub fn text_of(path: &Path) -> Result<String> {
@@ -35,7 +67,7 @@ pub fn parse(text: &str, folder: &Path) -> Result<Declaration, Problem> {
     let outcome = yaml::documents(text, 0, &mut Allowance::default(), &mut |document, _| {
         let field = Field::document(&document, &faults);
         match document.value_of("apiVersion") {
-            Some(version) if version.contains("hauler.cattle.io") => {
+            Some(version) if version.contains(HAULER_GROUP) => {
                 hauler::read(field, folder, &mut declaration).unwrap_or_default()
             }
             Some(_) => is_foreign = true,

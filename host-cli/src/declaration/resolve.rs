@@ -1,24 +1,23 @@
 //! Makes sources of a declaration: it fetches charts and files, and finds the images that charts and manifests need.
 
 use super::fields;
+use super::files::Fetcher;
 use super::lock::{Lock, Locking, Renewal};
 use super::model::{Chart, Declaration, File, Origin};
 use super::read;
 use crate::artifacts::{Artifact, LeftOut, chart, file};
 use crate::events::Events;
 use crate::manifests::{self, ChartPin, Charts, Fetched, List, Remote, Search, Values};
-use crate::problem::{Failures, Problem};
-use crate::remote::{self, Options};
+use crate::problem::Failures;
+use crate::remote::{Options, without_login};
 use crate::sources::{Choice, Location, Pin, Source};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::Platform;
 use ociseed_registry::name::{ImageName, Written};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-
-const TAKE_IT: &str = "if it is meant to have changed, --update takes the new one";
 
 /// All its methods block.
 pub struct Resolver<'a> {
@@ -28,6 +27,8 @@ pub struct Resolver<'a> {
     pub platforms: &'a [Platform],
     pub choice: &'a Choice,
     pub helm_arguments: &'a [OsString],
+    /// Such as the folder that the payload is written to.
+    pub left_out: &'a LeftOut,
     /// Lists what some manifests need.
     pub search: &'a dyn Fn(&Search) -> Result<List>,
     pub events: &'a Events,
@@ -50,6 +51,29 @@ pub struct Resolved {
     pub lock: Option<Renewal>,
 }
 
+/// A declaration as it lies on the disk.
+pub(super) struct Stored {
+    pub text: String,
+    pub declaration: Declaration,
+    pub lock_path: PathBuf,
+    pub lock: Option<Lock>,
+}
+
+impl Stored {
+    pub fn at(path: &Path) -> Result<Self> {
+        let label = || path.display().to_string();
+        let text = read::text_of(path).with_context(label)?;
+        let declaration = read::parse(&text, path.parent().unwrap_or(Path::new(""))).with_context(label)?;
+        let lock_path = path.with_extension("lock");
+        let mut lock = None;
+        if lock_path.exists() {
+            let parsed = read::text_of(&lock_path).and_then(|text| Lock::parse(&text));
+            lock = Some(parsed.with_context(|| lock_path.display().to_string())?);
+        }
+        Ok(Self { text, declaration, lock_path, lock })
+    }
+}
+
 impl Resolved {
     /// Enters in the lock what its references were `found` to be.
     pub fn enter(&mut self, found: &BTreeMap<String, Pin>) {
@@ -60,37 +84,31 @@ impl Resolved {
             }
         }
     }
+
+    /// The charts and files that have been made.
+    pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
+        self.sources.iter().filter_map(|source| match &source.location {
+            Location::Artifact(artifact) => Some(&**artifact),
+            _ => None,
+        })
+    }
 }
 
 impl Resolver<'_> {
     pub fn declaration(&self, path: &Path) -> Result<Resolved> {
-        let (label, lock_path) = (path.display().to_string(), path.with_extension("lock"));
-        let parse = || anyhow::Ok(read::parse(&read::text_of(path)?, path.parent().unwrap_or(Path::new("")))?);
-        let declaration = parse().context(label.clone())?;
-        let old = lock_path.exists().then(|| Lock::parse(&read::text_of(&lock_path)?)).transpose();
-        let old = old.with_context(|| lock_path.display().to_string())?;
-        if self.locking.is_strict && old.is_none() {
-            Renewal { path: lock_path.clone(), old: None, new: Lock::default() }.require_none()?;
+        let stored = Stored::at(path)?;
+        if self.locking.is_strict && stored.lock.is_none() {
+            Renewal { path: stored.lock_path.clone(), old: None, new: Lock::default() }.require_none()?;
         }
-
-        let mut run = Run::new(self, &declaration, old.clone().unwrap_or_default().without(&self.locking.update));
+        let mut run = Run::of(self, &stored);
         let charts = Charts::new(self.options.clone(), None, self.events).keeping_to(run.old.charts.clone());
-        declaration.images.iter().for_each(|own| run.add_image(&own.reference, &own.platforms, own.key.as_ref()));
-        for chart in &declaration.charts {
-            let outcome =
-                run.add_chart(chart, &charts).with_context(|| format!("{label}: the chart {}", chart.from.key()));
-            run.resolved.failures.note(&chart.from.key(), outcome);
-        }
-        if !declaration.manifests.is_empty() {
-            let list = run.search(&declaration.manifests, &Values::default(), &charts).context(label.clone())?;
-            run.add_list(list, &[]);
-        }
-        run.add_fetched(charts, |_| true)?;
-        run.add_files(&declaration.files);
+        run.add_images_and_charts(path, &charts)?;
+        run.add_fetched(&charts, |_| true)?;
+        run.add_files(&stored.declaration.files);
         Ok(Resolved {
-            label,
+            label: path.display().to_string(),
             has_charts: !run.new.charts.is_empty(),
-            lock: Some(Renewal { path: lock_path, old, new: run.new }),
+            lock: Some(Renewal { path: stored.lock_path.clone(), old: stored.lock.clone(), new: run.new }),
             ..run.resolved
         })
     }
@@ -104,64 +122,91 @@ impl Resolver<'_> {
         files: &[String],
     ) -> Result<Resolved> {
         let nothing = Declaration::default();
-        let (mut run, fetcher) =
-            (Run::new(self, &nothing, Lock::default()), Charts::new(self.options.clone(), None, self.events));
-        let file = |written: &String| {
-            let from = fields::origin(written, Path::new(""), &["https", "http"])?;
-            let name = from.last_part().context("its address gives it no name; declare it in ociseed.yaml")?;
-            anyhow::Ok(File { from: vec![from], name, sha256: None, executable: None })
-        };
-        let files = files.iter().map(|own| file(own).context("--file")).collect::<Result<Vec<_>>>()?;
-        for path in charts.iter().filter(|own| !manifests::is_url(own)) {
+        let mut run = Run::new(self, &nothing, Lock::default(), self.left_out.clone());
+        let fetcher = Charts::new(self.options.clone(), None, self.events);
+        let files = files.iter().map(|written| file_of_flag(written).context("--file")).collect::<Result<Vec<_>>>()?;
+        for path in charts.iter().filter(|path| !manifests::is_url(path)) {
             let outcome = run.add_local_chart(&path.display().to_string(), path, &fetcher);
             outcome.with_context(|| format!("--chart {}", path.display()))?;
         }
         if !manifests.is_empty() || !charts.is_empty() {
-            run.add_list(run.search(&[manifests, charts].concat(), values, &fetcher)?, &[]);
+            run.add_list(run.search(&[manifests, charts].concat(), values, &fetcher, self.left_out)?, &[]);
         }
         // Of a chart that --manifests names itself, only the images are meant.
-        run.add_fetched(fetcher, |chart| !manifests.iter().any(|own| chart.is_at(&own.to_string_lossy())))?;
+        run.add_fetched(&fetcher, |chart| !manifests.iter().any(|path| chart.is_at(&path.to_string_lossy())))?;
         run.add_files(&files);
         Ok(Resolved { has_charts: !charts.is_empty(), ..run.resolved })
     }
 }
 
-struct Run<'a> {
+fn file_of_flag(written: &str) -> Result<File> {
+    let from = fields::origin(written, Path::new(""), &["https", "http"])?;
+    let name = from.last_part().and_then(|name| file::usable_path(&name));
+    let name = name.context(
+        "its address gives it no name that a file can have; declare it in ociseed.yaml, with the key `name`",
+    )?;
+    Ok(File { from: vec![from], name, sha256: None, executable: None })
+}
+
+pub(super) struct Run<'a> {
     resolver: &'a Resolver<'a>,
     declaration: &'a Declaration,
-    old: Lock,
+    left_out: LeftOut,
+    pub old: Lock,
     new: Lock,
-    resolved: Resolved,
+    pub resolved: Resolved,
 }
 
 impl<'a> Run<'a> {
-    fn new(resolver: &'a Resolver, declaration: &'a Declaration, mut old: Lock) -> Self {
-        let of_images = declaration.images.iter().flat_map(|own| &own.platforms);
-        let declared = declaration
-            .platforms
-            .iter()
-            .chain(of_images)
-            .chain(declaration.charts.iter().flat_map(|own| &own.platforms));
-        let platforms = resolver.platforms.iter().chain(declared.filter(|_| resolver.platforms.is_empty()));
-        let new = Lock { platforms: platforms.map(ToString::to_string).collect(), ..Lock::default() };
+    pub fn of(resolver: &'a Resolver, stored: &'a Stored) -> Self {
+        let old = stored.lock.clone().unwrap_or_default().without(&resolver.locking.update);
+        // A folder that held the lock would differ from it on each run.
+        Self::new(resolver, &stored.declaration, old, resolver.left_out.and(&stored.lock_path))
+    }
+
+    fn new(resolver: &'a Resolver, declaration: &'a Declaration, mut old: Lock, left_out: LeftOut) -> Self {
+        let mut platforms: Vec<&Platform> = resolver.platforms.iter().collect();
+        if platforms.is_empty() {
+            platforms.extend(&declaration.platforms);
+            platforms.extend(declaration.images.iter().flat_map(|image| &image.platforms));
+            platforms.extend(declaration.charts.iter().flat_map(|chart| &chart.platforms));
+        }
+        let new = Lock { platforms: platforms.iter().map(ToString::to_string).collect(), ..Lock::default() };
         // Another platform's manifest may have signatures of its own.
         if new.platforms != old.platforms {
-            old.images.values_mut().for_each(|pin| pin.attached = None);
+            for pin in old.images.values_mut() {
+                pin.attached = None;
+            }
         }
-        Self { resolver, declaration, old, new, resolved: Resolved::default() }
+        Self { resolver, declaration, left_out, old, new, resolved: Resolved::default() }
     }
 
-    fn search(&self, paths: &[PathBuf], values: &Values, charts: &Charts) -> Result<List> {
-        (self.resolver.search)(&Search {
-            paths,
-            values,
-            charts,
-            left_out: &LeftOut::default(),
-            events: self.resolver.events,
-        })
+    /// All but its files. `path` is the declaration's.
+    pub fn add_images_and_charts(&mut self, path: &Path, charts: &Charts) -> Result<()> {
+        let declaration = self.declaration;
+        for image in &declaration.images {
+            self.add_image(&image.reference, &image.platforms, image.key.as_ref());
+        }
+        let remote: Vec<Remote> = declaration.charts.iter().filter_map(remote_of).collect();
+        charts.direct_the_password(&remote, self.resolver.helm_arguments)?;
+        charts.fetch_all(&remote, self.resolver.helm_arguments);
+        for chart in &declaration.charts {
+            let key = chart.from.key();
+            let outcome = self.add_chart(chart, charts).with_context(|| format!("{}: the chart {key}", path.display()));
+            self.resolved.failures.note(&key, outcome);
+        }
+        if !declaration.manifests.is_empty() {
+            let list = self.search(&declaration.manifests, &Values::default(), charts, &self.left_out.and(path));
+            self.add_list(list.with_context(|| path.display().to_string())?, &[]);
+        }
+        Ok(())
     }
 
-    fn is_excluded(&self, name: &ImageName) -> bool {
+    fn search(&self, paths: &[PathBuf], values: &Values, charts: &Charts, left_out: &LeftOut) -> Result<List> {
+        (self.resolver.search)(&Search { paths, values, charts, left_out, events: self.resolver.events })
+    }
+
+    pub fn is_excluded(&self, name: &ImageName) -> bool {
         !Choice { only: Vec::new(), exclude: self.declaration.exclude.clone() }.takes(name)
     }
 
@@ -170,7 +215,7 @@ impl<'a> Run<'a> {
         if ImageName::full(&reference).is_ok_and(|name| self.is_excluded(&name)) {
             return;
         }
-        let keys = key.map_or(self.declaration.verify_keys.clone(), |own| vec![own.clone()]);
+        let keys = key.map_or(self.declaration.verify_keys.clone(), |key| vec![key.clone()]);
         if !keys.is_empty() {
             self.resolved.signed.entry(keys).or_default().insert(reference.clone());
         }
@@ -182,7 +227,9 @@ impl<'a> Run<'a> {
     }
 
     fn add_list(&mut self, list: List, platforms: &[Platform]) {
-        list.images.iter().for_each(|image| self.add_image(&image.name, platforms, None));
+        for image in &list.images {
+            self.add_image(&image.name, platforms, None);
+        }
         self.resolved.lists.push(list);
     }
 
@@ -193,29 +240,33 @@ impl<'a> Run<'a> {
     }
 
     fn add_chart(&mut self, chart: &Chart, charts: &Charts) -> Result<()> {
-        let (arguments, scratch) = (self.resolver.helm_arguments, tempfile::tempdir()?);
-        let version = chart.version.as_deref().unwrap_or_default();
-        let archive = match (&chart.from, &chart.name) {
-            (Origin::Path(written, path), _) => self.add_local_chart(written, path, charts)?,
-            (Origin::Url(url), Some(name)) => charts.get(&Remote::in_repository(url, name, version), arguments)?,
-            (Origin::Url(url), None) => charts.get(&Remote::at(url, version), arguments)?,
+        let arguments = self.resolver.helm_arguments;
+        let archive = match &chart.from {
+            Origin::Path(written, path) => self.add_local_chart(written, path, charts)?,
+            Origin::Url(_) => charts.get(&remote_of(chart).context("it has no address")?, arguments)?,
         };
-        if chart.images {
-            // What is rendered is what is carried.
-            let path = scratch.path().join(chart::Metadata::of(&archive)?.file_name());
-            std::fs::write(&path, archive)?;
-            let files = chart.values.iter().map(|own| ("--values", own.into()));
-            let values = Values::for_one(files.chain(chart.set.clone()).collect(), arguments.into());
-            self.add_list(self.search(&[path], &values, charts)?, &chart.platforms);
+        let label = remote_of(chart).map_or(chart.from.key(), |remote| remote.to_string());
+        if !chart.images {
+            self.resolved.lists.push(manifests::without_images(&label, &archive, arguments)?);
+            return Ok(());
         }
+        // What is rendered is what is carried.
+        let scratch = tempfile::tempdir()?;
+        let path = scratch.path().join(chart::Metadata::of(&archive)?.file_name());
+        std::fs::write(&path, archive)?;
+        let files = chart.values.iter().map(|file| ("--values", file.into()));
+        let values = Values::for_one(files.chain(chart.set.clone()).collect(), arguments);
+        let mut list = self.search(std::slice::from_ref(&path), &values, charts, &self.left_out)?;
+        list.rename_file(&path.to_string_lossy(), &label);
+        self.add_list(list, &chart.platforms);
         Ok(())
     }
 
     /// It is edited beside its declaration, so the lock follows it. Gives its archive.
     fn add_local_chart(&mut self, written: &str, path: &Path, charts: &Charts) -> Result<Vec<u8>> {
-        self.resolver.events.step(format!("Packaging {}", path.display()));
         let Resolver { helm_arguments, events, .. } = self.resolver;
-        let packaged = manifests::package(path, &LeftOut::default(), charts, helm_arguments, events)?;
+        events.step(format!("Packaging {}", path.display()));
+        let packaged = manifests::package(path, &self.left_out, charts, helm_arguments, events)?;
         let pin = ChartPin {
             version: chart::Metadata::of(&packaged.archive)?.version,
             archive: Digest::of(&packaged.archive),
@@ -228,21 +279,27 @@ impl<'a> Run<'a> {
     }
 
     /// One from a registry is taken from there again, so that it keeps its digest and its signatures.
-    fn add_fetched(&mut self, charts: Charts, is_carried: impl Fn(&Remote) -> bool) -> Result<()> {
+    fn add_fetched(&mut self, charts: &Charts, is_carried: impl Fn(&Remote) -> bool) -> Result<()> {
         for (remote, Fetched { chart, pin }) in charts.fetched().into_iter().filter(|(remote, _)| is_carried(remote)) {
-            match remote.reference(&pin) {
-                Some(reference) => self.add_image(&reference, &[], None),
-                None => {
-                    let artifact = chart::artifact(chart, remote.helm_repository(), remote.to_string());
-                    self.add_artifact(artifact.with_context(|| remote.to_string())?)
+            if let Some(reference) = remote.reference(&pin) {
+                self.add_image(&reference, &[], None);
+            } else {
+                let artifact = chart::artifact(chart, remote.helm_repository(), remote.to_string());
+                let artifact = artifact.with_context(|| remote.to_string())?;
+                for tag in remote.tags_in_a_registry(&pin.version) {
+                    self.add_artifact(artifact.tagged(&tag));
                 }
             }
-            self.new.charts.insert(remote.to_string(), pin);
+            let other = self.new.charts.insert(remote.to_string(), pin.clone());
+            ensure!(
+                other.is_none_or(|other| other == pin),
+                "{remote} is one version to helm, and another to Flux or Argo CD; ask for an exact version in one of those places"
+            );
         }
         Ok(())
     }
 
-    fn add_files(&mut self, files: &[File]) {
+    pub fn add_files(&mut self, files: &[File]) {
         for file in files {
             let outcome = self.add_file(file).with_context(|| format!("the file {}", file.name));
             self.resolved.failures.note(&file.name, outcome);
@@ -250,62 +307,30 @@ impl<'a> Run<'a> {
     }
 
     fn add_file(&mut self, declared: &File) -> Result<()> {
-        let (name, key) = (file::name_for(&declared.name)?, declared.from.first().context("it has no origin")?.key());
+        let name = file::name_for(&declared.name)?;
         if self.is_excluded(&name) || !self.resolver.choice.takes(&name) {
             self.resolved.passed_over.push(name);
             return Ok(());
         }
-        let (expected, mut failures) = (declared.sha256.as_ref().or(self.old.files.get(&key)), Vec::new());
-        let try_one = |origin: &Origin| {
-            let shown =
-                if let Origin::Url(url) = origin { remote::file::shown(&url.parse().ok()?) } else { origin.key() };
-            self.files_at(origin, &declared.name, expected)
-                .map_err(|cause| failures.push((shown, Problem::from(cause))))
-                .ok()
-        };
-        let Some((digest, mut files)) = declared.from.iter().find_map(try_one) else {
-            let is_by_lock =
-                declared.sha256.is_none() && failures.iter().any(|(_, own)| own.message.starts_with("its sha256"));
-            let problem = Problem::new("it cannot be had:").including_each(failures);
-            bail!(if is_by_lock { problem.hint(format!("that checksum is the lock's; {TAKE_IT}")) } else { problem });
-        };
-        files.iter_mut().for_each(|own| own.is_executable = declared.executable.unwrap_or(own.is_executable));
-        self.new.files.insert(key.clone(), digest);
-        self.add_artifact(file::artifact(name, files, key)?);
-        Ok(())
-    }
-
-    /// Also gives their digest for the lock.
-    fn files_at(&self, origin: &Origin, name: &str, expected: Option<&Digest>) -> Result<(Digest, Vec<file::File>)> {
+        let key = declared.from.first().context("it has no origin")?.key();
         let Resolver { options, events, .. } = self.resolver;
-        let files = match origin {
-            Origin::Path(_, path) => {
-                events.step(format!("Reading {}", path.display()));
-                file::read(path, name)?
-            }
-            Origin::Url(url) => {
-                let url = url.parse()?;
-                let blob = tokio::runtime::Handle::try_current()?
-                    .block_on(remote::file::fetch(&url, expected, options, events))?;
-                vec![file::File { path: name.into(), blob, is_executable: false }]
-            }
-        };
-        let digest = match &files[..] {
-            [only] if only.path == name => only.blob.digest.clone(),
-            all => {
-                let line = |own: &file::File| format!("{}  {}\n", own.blob.digest.hex(), &own.path[name.len() + 1..]);
-                Digest::of(String::from_iter(all.iter().map(line)).as_bytes())
-            }
-        };
-        if let Some(expected) = expected {
-            ensure!(digest == *expected, "its sha256 is {}, and not {}", digest.hex(), expected.hex());
-        }
-        Ok((digest, files))
+        let (files, locked) =
+            Fetcher { options, left_out: &self.left_out, lock: &self.old, events }.fetch(declared, &key)?;
+        self.new.files.insert(key.clone(), locked.digest);
+        self.new.executables.extend(locked.executables);
+        self.add_artifact(file::artifact(name, files, without_login(&key))?);
+        Ok(())
     }
 }
 
+fn remote_of(chart: &Chart) -> Option<Remote> {
+    let Origin::Url(url) = &chart.from else { return None };
+    let version = chart.version.as_deref().unwrap_or_default();
+    Some(chart.name.as_ref().map_or(Remote::at(url, version), |name| Remote::in_repository(url, name, version)))
+}
+
 /// So that two spellings of one image have one entry in the lock.
-fn in_full(reference: &str) -> String {
+pub(super) fn in_full(reference: &str) -> String {
     match (ImageName::full(reference), Written::parse(reference)) {
         (Ok(name), Ok(Written { tag: Some(_), digest: Some(digest), .. })) => format!("{name}@{digest}"),
         (Ok(name), _) => name.to_string(),

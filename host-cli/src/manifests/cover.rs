@@ -3,12 +3,13 @@
 use super::list::{List, Location, Needed};
 use super::name::Name;
 use crate::images::platform::{self, PlatformFilter};
-use crate::images::{Images, edit};
+use crate::images::{Images, Kind, edit};
 use crate::remote::push::Naming;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::Reference;
 use serde::Serialize;
 use std::collections::BTreeMap;
+use std::fmt;
 
 const TAGS_SHOWN: usize = 5;
 
@@ -25,6 +26,15 @@ pub struct Missing<'a> {
     pub name: &'a str,
     pub reason: String,
     pub found: &'a [Location],
+}
+
+impl fmt::Display for Missing<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.found.first() {
+            Some(place) => write!(f, "{} ({place}): {}", self.name, self.reason),
+            None => write!(f, "{}: {}", self.name, self.reason),
+        }
+    }
 }
 
 impl<'a> Held<'a> {
@@ -48,6 +58,13 @@ impl<'a> Held<'a> {
     /// Whether any repository, with a colon after it, begins with `start`.
     pub fn has_name_from(&self, start: &str) -> bool {
         self.images.named.iter().any(|image| format!("{}:", image.name.repository).starts_with(start))
+    }
+
+    /// Of all charts whose repository ends in `name`.
+    pub fn tags_of_charts_called(&self, name: &str) -> Vec<&str> {
+        let charts = self.images.named.iter().filter(|image| image.kind == Some(Kind::Chart));
+        let named = charts.filter(|image| image.name.repository.path().rsplit('/').next() == Some(name));
+        named.map(|image| image.name.reference.as_str()).collect()
     }
 
     /// The served repository that `push` puts at `path`.
@@ -102,21 +119,27 @@ impl<'a> Held<'a> {
     }
 
     pub fn missing<'l>(&self, list: &'l List, platforms: &PlatformFilter) -> Vec<Missing<'l>> {
-        let lacks = list.images.iter().filter_map(|image| Some((image, self.lack(&image.parsed, platforms)?)));
+        let lacks = list.images.iter().filter_map(|image| Some((image, self.lack(image, platforms)?)));
         lacks.map(|(image, reason)| Missing { name: &image.name, reason, found: &image.found }).collect()
     }
 
-    fn lack(&self, name: &Name, wanted: &PlatformFilter) -> Option<String> {
+    /// The command line's `platforms` win over a declaration's.
+    fn lack(&self, image: &Needed, platforms: &PlatformFilter) -> Option<String> {
+        let name = &image.parsed;
+        let wanted = if platforms.0.is_empty() { &image.platforms } else { &platforms.0 };
         // Manifests that have been rewritten name the seed.
         let names_seed = name.repository.host().is_some_and(|host| host.starts_with("127.0.0.1:"));
         let (full, below_seed) = (name.repository.served(), names_seed.then(|| name.repository.path()));
         let Some(digest) = [full].into_iter().chain(below_seed).find_map(|own| self.digest(own, name)) else {
             return Some(self.absence(full, name));
         };
+        if let Some(locked) = image.locked.as_ref().filter(|locked| **locked != digest) {
+            return Some(format!("the sources have it as {digest}, and the lock as {locked}"));
+        }
         let content = &self.images.content;
         let reached = content.reach(&digest);
         let offered = Vec::from_iter(reached.iter().filter_map(|own| content.platforms.get(own)));
-        let lacking = wanted.0.iter().filter(|wanted| !offered.iter().any(|own| platform::matches(wanted, own)));
+        let lacking = wanted.iter().filter(|wanted| !offered.iter().any(|own| platform::matches(wanted, own)));
         let lacking = Vec::from_iter(lacking.map(ToString::to_string));
         // An artifact is for every platform.
         if !lacking.is_empty() && !offered.is_empty() {

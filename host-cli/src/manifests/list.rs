@@ -4,6 +4,8 @@ use super::find::{Finding, Mention};
 use super::name::Name;
 use super::search::Reading;
 use crate::problem::{Problem, count};
+use ociseed_registry::digest::Digest;
+use ociseed_registry::manifest::Platform;
 use ociseed_registry::name::{DOCKER_HUB, ImageName};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,6 +39,18 @@ pub struct Needed {
     pub parsed: Name,
     pub name: String,
     pub found: Vec<Location>,
+    /// Those for which a declaration wants it.
+    #[serde(skip)]
+    pub platforms: Vec<Platform>,
+    /// What a declaration's lock has for it.
+    #[serde(skip)]
+    pub locked: Option<Digest>,
+}
+
+impl Needed {
+    fn new(parsed: Name, found: Vec<Location>) -> Self {
+        Self { name: parsed.to_string(), parsed, found, platforms: Vec::new(), locked: None }
+    }
 }
 
 #[derive(Serialize)]
@@ -87,7 +101,7 @@ impl Gaps {
     }
 }
 
-pub fn problem_of(heading: &str, causes: &BTreeSet<Cause>) -> Option<Problem> {
+fn problem_of(heading: &str, causes: &BTreeSet<Cause>) -> Option<Problem> {
     let lines = causes.iter().map(|Cause { name, reason }| format!("{name}: {reason}"));
     if causes.is_empty() { None } else { Some(Problem::new(heading).details(lines)) }
 }
@@ -140,13 +154,55 @@ impl List {
             found.extend((found.last() != Some(&location)).then_some(location));
         }
         Self {
-            images: images
-                .into_iter()
-                .map(|(name, (parsed, found))| Needed { parsed: parsed.clone(), name, found })
-                .collect(),
+            images: images.into_values().map(|(parsed, found)| Needed::new(parsed.clone(), found)).collect(),
             doubtful: doubtful.into_iter().map(|(text, found)| Doubtful { text, found }).collect(),
             gaps: reading.gaps.clone(),
         }
+    }
+
+    /// Of one entry of a declaration's `images`.
+    pub fn of_declared(reference: &str, file: &str, line: usize) -> Self {
+        let reason = "the declaration names it".into();
+        let found = vec![Location { file: file.into(), line, template: None, object: None, reason }];
+        Self {
+            images: Name::parse(reference).map(|name| Needed::new(name, found)).into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
+    /// For a file that was only a scratch copy of something.
+    pub fn rename_file(&mut self, old: &str, new: &str) {
+        let of_images = self.images.iter_mut().flat_map(|image| &mut image.found);
+        for location in of_images.chain(self.doubtful.iter_mut().flat_map(|doubt| &mut doubt.found)) {
+            location.file = location.file.replace(old, new);
+        }
+        for causes in [&mut self.gaps.unread, &mut self.gaps.network] {
+            let renamed = causes.iter().map(|cause| Cause { name: cause.name.replace(old, new), ..cause.clone() });
+            *causes = renamed.collect();
+        }
+    }
+
+    /// Takes in all that `other` has.
+    pub fn absorb(&mut self, other: Self) {
+        for image in other.images {
+            match self.images.binary_search_by(|known| known.name.cmp(&image.name)) {
+                Ok(position) => {
+                    let known = &mut self.images[position];
+                    known.found.extend(image.found);
+                    known.platforms.extend(image.platforms);
+                    known.locked = known.locked.take().or(image.locked);
+                }
+                Err(position) => self.images.insert(position, image),
+            }
+        }
+        for doubt in other.doubtful {
+            match self.doubtful.binary_search_by(|known| known.text.cmp(&doubt.text)) {
+                Ok(position) => self.doubtful[position].found.extend(doubt.found),
+                Err(position) => self.doubtful.insert(position, doubt),
+            }
+        }
+        self.gaps.unread.extend(other.gaps.unread);
+        self.gaps.network.extend(other.gaps.network);
     }
 
     /// For standard error. `outcome` says what becomes of them.

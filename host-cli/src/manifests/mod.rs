@@ -26,9 +26,9 @@ mod tests;
 mod walk;
 pub mod yaml;
 
-pub use chart_sources::ChartRegistry;
+pub use chart_sources::{ChartRegistry, what_to_add};
 pub use charts::{ChartPin, Charts, Fetched, Remote, Values, package};
-pub use cover::Held;
+pub use cover::{Held, Missing};
 pub use gitops::ChartUse;
 pub use input::is_url;
 pub use list::List;
@@ -39,6 +39,7 @@ pub use searched::Searched;
 use crate::problem::Problem;
 use find::{Finding, Mention};
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::sync::Arc;
 
 /// All in `text` that is or may be the name of an image. `None` if it is not YAML.
@@ -48,6 +49,16 @@ pub fn possible_images(text: &str) -> Option<BTreeSet<String>> {
         Finding::Doubt(text) => text,
     };
     Some(find::search(text, |_| false).ok()?.mentions.into_iter().map(name).collect())
+}
+
+/// For a chart that is carried without its images: what else it would need at the site. `arguments` are the user's for helm.
+pub fn without_images(label: &str, archive: &[u8], arguments: &[OsString]) -> anyhow::Result<List> {
+    let mut list = List::default();
+    let downloads = charts::schema::downloads(&charts::ChartFiles::of_archive(archive)?);
+    if !arguments.contains(&charts::schema::SKIP_FLAG.into()) {
+        list.gaps.extend(label, downloads.into_iter().map(list::Gap::Network));
+    }
+    Ok(list)
 }
 
 /// An empty pipe, or a list of names, must not pass for manifests that need nothing.

@@ -1,7 +1,7 @@
 //! Points every image of the manifests at another registry, and changes no other byte.
 
 use super::Searched;
-use super::chart_sources::{ChartRegistry, Edit, Pointing};
+use super::chart_sources::{ChartRegistry, ChartSources, Edit, Pointing, refused_by_projects, unfindable_versions};
 use super::cover::Held;
 use super::find::{Finding, Mention, Spelling};
 use super::input::Input;
@@ -57,8 +57,7 @@ pub struct Rewritten {
     pub bytes: Vec<u8>,
     /// Each full name, with what it has become.
     pub names: BTreeSet<(String, String)>,
-    /// The objects that now fetch their charts from the new registry.
-    pub chart_sources: BTreeSet<String>,
+    pub chart_sources: ChartSources,
 }
 
 /// One input keeps its encoding. Several become one stream of UTF-8.
@@ -66,7 +65,7 @@ pub fn rewrite(all: &[Arc<Searched>], plan: &Plan, events: &Events) -> Result<Re
     let (mut outputs, mut names, mut unpinned, mut obstacles) =
         (Vec::new(), BTreeSet::new(), BTreeMap::new(), Vec::new());
     let mut sources = BTreeMap::<String, BTreeSet<String>>::new();
-    let mut chart_sources = BTreeSet::new();
+    let mut chart_sources = ChartSources::default();
     for searched in all {
         let (mut edits, mut expected) = (BTreeSet::new(), BTreeSet::new());
         for (mention, name, spelling) in images(searched) {
@@ -107,7 +106,7 @@ pub fn rewrite(all: &[Arc<Searched>], plan: &Plan, events: &Events) -> Result<Re
         obstacles.extend(shared_words(searched, &edits));
         if obstacles.is_empty() {
             let input = checked(searched, &edits, &expected)?;
-            outputs.push(with_chart_sources(input, plan, &mut chart_sources, events)?);
+            outputs.push(with_chart_sources(input, plan, &mut chart_sources)?);
         }
     }
     obstacles.extend(sources.into_iter().filter(|(_, all)| all.len() > 1).map(|(path, all)| {
@@ -118,7 +117,18 @@ pub fn rewrite(all: &[Arc<Searched>], plan: &Plan, events: &Events) -> Result<Re
         let problem = Problem::new("--pin: these images cannot be pinned:").details(unpinned.into_values());
         obstacles.push(problem.hint("give the source that has them with another --pin, rewrite them with no digest with --no-pin GLOB, or leave them as they are with --exclude GLOB"));
     }
+    let objects: Vec<_> = all.iter().flat_map(|searched| &searched.objects).collect();
+    if let Some(held) = &plan.pins
+        && !chart_sources.changed.is_empty()
+    {
+        obstacles.extend(unfindable_versions(&objects, held));
+    }
     refuse_for(obstacles)?;
+    let refused = Problem::new("Argo CD will refuse these addresses until their project's sourceRepos have them:");
+    let refused = refused.details(refused_by_projects(&objects, &chart_sources));
+    if !refused.details.is_empty() {
+        events.warning(refused.to_string());
+    }
     let bytes = match &mut outputs[..] {
         [only] => std::mem::take(&mut only.bytes),
         several => several.iter().flat_map(as_document).collect(),
@@ -126,23 +136,18 @@ pub fn rewrite(all: &[Arc<Searched>], plan: &Plan, events: &Events) -> Result<Re
     Ok(Rewritten { bytes, names, chart_sources })
 }
 
-/// Adds to `changed` the objects that it changes.
-fn with_chart_sources(input: Input, plan: &Plan, changed: &mut BTreeSet<String>, events: &Events) -> Result<Input> {
-    let is_held = |start: &str| plan.pins.as_ref().is_some_and(|held| held.has_name_from(start));
-    let is_held = plan.pins.as_ref().map(|_| &is_held as &dyn Fn(&str) -> bool);
-    let pointing = Pointing { registry: plan.charts, naming: plan.naming, is_wanted: plan.is_wanted, is_held };
-    let outcome = pointing.apply_to(&input.text);
+/// Notes in `sources` what it changes, and what it leaves.
+fn with_chart_sources(input: Input, plan: &Plan, sources: &mut ChartSources) -> Result<Input> {
+    let pointing =
+        Pointing { registry: plan.charts, naming: plan.naming, is_wanted: plan.is_wanted, held: plan.pins.as_ref() };
+    let outcome = pointing.apply_to(&input.text, sources);
     refuse_for(outcome.obstacles)?;
-    outcome
-        .unheld
-        .iter()
-        .for_each(|own| events.warning(format!("{own} stays as it is, since --pin has no chart from there")));
     if outcome.edits.is_empty() {
         return Ok(input);
     }
-    changed.extend(outcome.changed);
     let after = Searched::of(Input::new(input.label.clone(), input.is_rendered, apply(&input, &outcome.edits)));
-    let is_done = |own: &Searched| pointing.apply_to(&own.input.text).edits.is_empty();
+    let is_done =
+        |after: &Searched| pointing.apply_to(&after.input.text, &mut ChartSources::default()).edits.is_empty();
     let broken = Problem::new(format!("{}: its charts' sources cannot be changed in place", input.label));
     Ok(after.ok().filter(is_done).ok_or(broken.hint("leave them as they are with --exclude"))?.input)
 }

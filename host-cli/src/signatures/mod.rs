@@ -8,7 +8,7 @@ mod payload;
 
 pub use cosign::is_signature;
 pub use key::Key;
-pub use payload::{Carrier, Payload, SIGNATURE_FILE, Signer, require_signed};
+pub use payload::{Carrier, Payload, SIGNATURE_FILE, Signer, carry_over, require_signed};
 
 use crate::events::Events;
 use crate::images::{Image, Images, download, edit};

@@ -13,9 +13,16 @@ use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use tempfile::TempDir;
 
 /// Beside `seed.json`: cosign's bundle for it.
 pub const SIGNATURE_FILE: &str = "seed.sigstore.json";
+
+/// Each flag with a file that lists no service. Without the second, cosign would fetch its roots of trust.
+const NO_SERVICES: [(&str, &str); 2] = [
+    ("signing-config", r#"{"mediaType": "application/vnd.dev.sigstore.signingconfig.v0.2+json"}"#),
+    ("trusted-root", r#"{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1"}"#),
+];
 
 /// A source as it was read.
 #[derive(Clone)]
@@ -30,6 +37,22 @@ pub struct Payload {
     pub sha256: Digest,
     pub seed_file: Vec<u8>,
     pub signature: Option<Vec<u8>>,
+}
+
+impl Carrier {
+    pub fn is_signed(&self) -> bool {
+        self.payload.as_ref().is_some_and(|payload| payload.signature.is_some())
+    }
+}
+
+/// Gives the payload in `folder` the signature of a source that has the very same `seed.json`, and says whether there is one.
+pub fn carry_over(sources: &[Carrier], folder: &Path) -> Result<bool> {
+    let seed_file = std::fs::read(folder.join(SeedFile::NAME))?;
+    let same =
+        sources.iter().filter_map(|source| source.payload.as_ref()).filter(|payload| payload.seed_file == seed_file);
+    let Some(signature) = same.filter_map(|payload| payload.signature.as_ref()).next() else { return Ok(false) };
+    std::fs::write(folder.join(SIGNATURE_FILE), signature)?;
+    Ok(true)
 }
 
 /// Fails unless each of `carriers` is a payload that one of `keys` has signed.
@@ -66,6 +89,8 @@ fn signature_in(bundle: &[u8]) -> Option<Vec<u8>> {
 /// The user's own cosign, with a key as that takes it.
 pub struct Signer {
     arguments: Vec<OsString>,
+    /// It has the files that those name.
+    _settings: TempDir,
 }
 
 impl Signer {
@@ -79,13 +104,23 @@ impl Signer {
             }
             ended => ended.context("cannot run cosign")?,
         };
-        // Either would have cosign tell a public service of the signature.
-        let services = ["--tlog-upload", "--use-signing-config"].into_iter();
-        let known =
-            services.filter(|flag| *flag == "--tlog-upload" || String::from_utf8_lossy(&help.stdout).contains(flag));
-        let arguments =
-            known.map(|flag| format!("{flag}=false").into()).chain(["--yes".into(), "--key".into(), key.into()]);
-        Ok(Self { arguments: arguments.collect() })
+        let help = String::from_utf8_lossy(&help.stdout);
+        let settings = tempfile::tempdir()?;
+        let mut arguments: Vec<OsString> = vec!["--yes".into(), "--key".into(), key.into()];
+        // cosign must tell no public service of the signature. From 3.0.3 it has deprecated the flags for that, and hides one.
+        if help.contains("--signing-config") && !help.contains("--tlog-upload") {
+            for (flag, content) in NO_SERVICES {
+                let file = settings.path().join(format!("{flag}.json"));
+                std::fs::write(&file, content)?;
+                arguments.extend([format!("--{flag}").into(), file.into()]);
+            }
+        } else {
+            arguments.push("--tlog-upload=false".into());
+            if help.contains("--use-signing-config") {
+                arguments.push("--use-signing-config=false".into());
+            }
+        }
+        Ok(Self { arguments, _settings: settings })
     }
 
     /// Signs the payload in `folder`. cosign may ask for the key's password.

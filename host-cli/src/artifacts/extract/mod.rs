@@ -2,6 +2,7 @@
 
 mod folder;
 mod plan;
+pub mod present;
 
 pub use folder::{Folder, State};
-pub use plan::{Output, plan};
+pub use plan::{Fault, Output, is_extracted, plan};

@@ -2,13 +2,20 @@
 
 use super::remote::Remote;
 use crate::artifacts::LOCAL_HOST;
-use crate::artifacts::chart::{UNPACKED_BYTES, repository_at};
+use crate::artifacts::chart::repository_at;
 use crate::images::kind::CHART_LAYER;
 use crate::images::{Blob, Image, Images, Kind};
 use ociseed_registry::name::{ImageName, Written};
 
+/// A delta may have left it out.
+pub fn archive<'a>(sources: &'a Images, chart: &Remote) -> Option<&'a Blob> {
+    let manifest = sources.content.manifests.get(&find(sources, chart)?.descriptor.digest)?;
+    let layer = manifest.layers().iter().find(|layer| layer.media_type == CHART_LAYER)?;
+    sources.content.blobs.get(&layer.digest)
+}
+
 /// The one that the chart's asker would take.
-pub fn find<'a>(sources: &'a Images, chart: &Remote) -> Option<&'a Image> {
+fn find<'a>(sources: &'a Images, chart: &Remote) -> Option<&'a Image> {
     let candidates = of_its_repository(sources, chart);
     if let Some(written) = chart.url.strip_prefix("oci://").and_then(|reference| Written::parse(reference).ok()) {
         if let Some(digest) = written.digest {
@@ -23,17 +30,6 @@ pub fn find<'a>(sources: &'a Images, chart: &Remote) -> Option<&'a Image> {
     let tags: Vec<&str> = candidates.iter().map(|image| image.name.reference.as_str()).collect();
     let tag = chart.choose(&tags).ok()??;
     candidates.into_iter().find(|image| image.name.reference.as_str() == tag)
-}
-
-pub fn archive_blob<'a>(sources: &'a Images, chart: &Image) -> Option<&'a Blob> {
-    let manifest = sources.content.manifests.get(&chart.descriptor.digest)?;
-    let layer = manifest.layers().iter().find(|layer| layer.media_type == CHART_LAYER)?;
-    sources.content.blobs.get(&layer.digest)
-}
-
-/// `None` if a delta has left it out.
-pub fn archive(sources: &Images, chart: &Image) -> Option<Vec<u8>> {
-    archive_blob(sources, chart).filter(|blob| blob.is_local())?.read(UNPACKED_BYTES).ok()
 }
 
 fn of_its_repository<'a>(sources: &'a Images, chart: &Remote) -> Vec<&'a Image> {

@@ -9,6 +9,7 @@ use crate::cache::Cache;
 use crate::events::Events;
 use crate::images::Images;
 use crate::manifests::memo::Memo;
+use crate::manifests::parallel;
 use crate::problem::{Problem, WrongCall};
 use crate::remote::Options;
 use anyhow::{Context, Result, bail, ensure};
@@ -30,6 +31,8 @@ pub struct Charts<'a> {
     /// The one host that may get the password among the user's arguments for helm.
     password_host: OnceLock<String>,
     fetched: Memo<Remote, Result<Fetched, Problem>>,
+    /// For each chart that was found with no network, whether the sources have it.
+    is_carried: Memo<Remote, bool>,
     events: &'a Events,
 }
 
@@ -43,6 +46,7 @@ impl<'a> Charts<'a> {
             pins: BTreeMap::new(),
             password_host: OnceLock::new(),
             fetched: Memo::default(),
+            is_carried: Memo::default(),
             events,
         }
     }
@@ -100,8 +104,8 @@ impl<'a> Charts<'a> {
         {
             chart.version = version.to_string_lossy().into();
         }
-        if self.is_offline() {
-            return self.without_network(&chart);
+        if let Some(sources) = self.sources {
+            return self.without_network(&chart, sources);
         }
         let fetch = || {
             let fetched = self.fetch(&chart, flags).with_context(|| chart.to_string())?;
@@ -116,26 +120,30 @@ impl<'a> Charts<'a> {
         Ok(self.fetched.get(chart.clone(), fetch)?.chart.archive)
     }
 
-    /// Whether there are sources, and they lack this chart or have another one than the lock.
-    pub fn is_missing_from_the_sources(&self, chart: &Remote) -> bool {
-        let Some(sources) = self.sources else { return false };
-        let pin = self.pins.get(&chart.to_string());
-        let found = carried::find(sources, &pin.map_or(chart.clone(), |pin| chart.exactly(pin)));
-        let archive = found.and_then(|image| carried::archive_blob(sources, image));
-        archive.is_none_or(|blob| pin.is_some_and(|pin| pin.archive != blob.digest))
+    /// Downloads them at once. One that fails is reported when it is asked for.
+    pub fn fetch_all(&self, charts: &[Remote], arguments: &[OsString]) {
+        parallel::map(charts, |chart| self.get(chart, arguments).is_ok());
     }
 
-    fn without_network(&self, chart: &Remote) -> Result<Vec<u8>> {
+    /// Those that were found only in the cache, or of which the sources have another archive than the lock.
+    pub fn missing_from_the_sources(&self) -> Vec<Remote> {
+        self.is_carried.finished().into_iter().filter(|(_, is_carried)| !is_carried).map(|(chart, _)| chart).collect()
+    }
+
+    fn without_network(&self, chart: &Remote, sources: &Images) -> Result<Vec<u8>> {
         let pin = self.pins.get(&chart.to_string());
         let exact = pin.map_or(chart.clone(), |pin| chart.exactly(pin));
-        let in_sources = self.sources.and_then(|sources| carried::archive(sources, carried::find(sources, &exact)?));
+        let blob = carried::archive(sources, &exact).filter(|blob| pin.is_none_or(|pin| pin.archive == blob.digest));
+        let in_sources = blob.filter(|blob| blob.is_local()).and_then(|blob| blob.read(CHART_BYTES).ok());
         let found = in_sources.or_else(|| match pin {
             Some(pin) => self.cache()?.read(&pin.archive, CHART_BYTES),
             None => self.cache()?.read_as(&cache_key(chart), CHART_BYTES),
         });
-        found.with_context(|| {
+        let archive = found.with_context(|| {
             format!("neither the sources nor the cache has the chart {chart}; `ociseed images` puts it into the cache")
-        })
+        })?;
+        self.is_carried.get(chart.clone(), || blob.is_some());
+        Ok(archive)
     }
 
     fn cache(&self) -> Option<&Cache> {

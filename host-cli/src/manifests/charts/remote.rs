@@ -1,12 +1,15 @@
 //! Where a chart is to be fetched from, and what that came to.
 
 use super::version::{self, Range};
+use crate::artifacts::chart::repository_at;
+use crate::images::legal;
 use anyhow::{Context, Result};
 use ociseed_registry::digest::Digest;
-use ociseed_registry::name::Written;
+use ociseed_registry::name::{ImageName, Reference, Written};
 use regex::Regex;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::fmt;
 
 /// A lock stores it.
@@ -60,6 +63,28 @@ impl Remote {
 
     pub fn asked_by(self, asker: Asker) -> Self {
         Self { asker, ..self }
+    }
+
+    /// The tags that the chart which it has come to, of this `version`, needs so that a registry finds it as its repository did.
+    /// There `1.2.0` is only that tag, and helm passes over `v1.2.0` for a range.
+    pub fn tags_in_a_registry(&self, version: &str) -> BTreeSet<String> {
+        let mut tags = BTreeSet::from([version.to_owned()]);
+        if self.name.is_some() {
+            tags.extend(version::parse(version).map(|parsed| parsed.to_string()));
+            if version::parse(&self.version).is_some() {
+                tags.insert(self.version.clone());
+            }
+        }
+        tags
+    }
+
+    /// What it is called on a stick, as far as its address tells.
+    pub fn carried_name(&self) -> Option<ImageName> {
+        let repository = match &self.name {
+            Some(name) => repository_at(&self.url, name)?,
+            None => ImageName::full(self.url.strip_prefix("oci://")?).ok()?.repository,
+        };
+        Some(ImageName { repository, reference: Reference::Tag(legal::tag(&self.version)) })
     }
 
     /// With its port, and without a login.

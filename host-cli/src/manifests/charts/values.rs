@@ -1,5 +1,6 @@
 //! The command line's values for helm, and which chart each is for.
 
+use super::flags;
 use crate::problem::WrongCall;
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -24,8 +25,9 @@ impl Values {
         Self { settings: settings.map(scoped).collect(), arguments }
     }
 
-    /// For the one chart that is given as a PATH, whatever the values look like.
-    pub fn for_one(settings: Vec<(&'static str, OsString)>, arguments: Vec<OsString>) -> Self {
+    /// For the one chart that is given as a PATH, whatever the values look like. It has been downloaded already.
+    pub fn for_one(settings: Vec<(&'static str, OsString)>, arguments: &[OsString]) -> Self {
+        let arguments = flags::without_download_flags(arguments);
         Self { settings: settings.into_iter().map(|(flag, value)| (None, flag, value)).collect(), arguments }
     }
 

@@ -60,15 +60,7 @@ fn render_chart(target: &ChartTarget, label: &str, reader: &Reader, checkouts: &
     let user_arguments = reader.arguments_for(&names, false)?;
     let mut chart = match &target.chart {
         ChartSource::Packed(archive) => Chart::of_archive(archive.clone())?,
-        ChartSource::Remote(remote) => {
-            let archive = reader.charts.get(remote, &user_arguments)?;
-            if reader.charts.is_missing_from_the_sources(remote) {
-                reader
-                    .events
-                    .warning(format!("the sources lack the chart {remote}, so the site must get it by another way"));
-            }
-            Chart::of_archive(archive)?
-        }
+        ChartSource::Remote(remote) => Chart::of_archive(reader.charts.get(remote, &user_arguments)?)?,
         ChartSource::InGit(place) => {
             let left_out = LeftOut::of(outside::untracked_subcharts(place, checkouts));
             Chart::at(&place.path(), Builder::Controller, &left_out, reader.charts, &user_arguments)?

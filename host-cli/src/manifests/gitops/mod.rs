@@ -18,7 +18,7 @@ mod uses;
 pub use argo::GoTemplates;
 pub use context::Context;
 pub use follow::{claims, render};
-pub use git::Checkouts;
+pub use git::{Checkouts, glob};
 pub use objects::{Lineage, Objects, label_of};
 pub use outside::{downloads_of, foreign_address};
 pub use target::{Installation, Target};

@@ -1,7 +1,7 @@
 //! Which charts an object in a cluster may fetch, as far as it tells by itself.
 
 use crate::images::Summary;
-use crate::manifests::charts::version;
+use crate::manifests::charts::{Asker, Remote, version};
 use crate::manifests::yaml::{items, text};
 use ociseed_registry::name::{ImageName, Written};
 use serde_json::Value;
@@ -12,6 +12,7 @@ pub struct ChartUse {
     name: String,
     /// A range, a tag or a digest.
     version: String,
+    asker: Asker,
 }
 
 impl ChartUse {
@@ -20,18 +21,42 @@ impl ChartUse {
         let last = chart.trim_end_matches('/').rsplit('/').next()?.replace('+', "_");
         let Written { repository, tag, digest } = Written::parse(&last).ok()?;
         let stated = digest.map(|own| own.to_string()).or(tag.map(|own| own.as_str().into()));
-        (!repository.is_empty())
-            .then(|| Self { name: repository.to_lowercase(), version: stated.unwrap_or(version.into()) })
+        let chart =
+            Self { name: repository.to_lowercase(), version: stated.unwrap_or(version.into()), asker: Asker::Helm };
+        if repository.is_empty() { None } else { Some(chart) }
+    }
+
+    fn asked_by(self, asker: Asker) -> Self {
+        Self { asker, ..self }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The one of `tags` that a Helm repository would give for it, if a registry would give none.
+    pub fn tag_that_a_registry_would_miss<'a>(&self, tags: &[&'a str]) -> Option<&'a str> {
+        let in_registry = Remote::at("oci://", &self.version).asked_by(self.asker.clone());
+        if in_registry.choose(tags).ok()?.is_some() {
+            return None;
+        }
+        Remote::in_repository("https://", &self.name, &self.version).choose(tags).ok()?
     }
 
     pub fn all_of(object: &Value) -> Vec<Self> {
         let of_spec = |spec: &Value| Self::new(spec["chart"].as_str()?, &text(&spec["version"]));
         let of_argo = |spec: &Value| {
-            let of_source = |own: &Value| {
-                let chart = own["chart"].as_str().or(own["repoURL"].as_str().filter(|url| url.starts_with("oci://")));
-                Self::new(chart?, &text(&own["targetRevision"]))
+            let of_source = |source: &Value| {
+                let chart = source["repoURL"]
+                    .as_str()
+                    .filter(|url| url.starts_with("oci://"))
+                    .into_iter()
+                    .chain(source["chart"].as_str());
+                let version = text(&source["targetRevision"]);
+                // Argo CD before 3.1 adds `chart` to an `oci://` address, and a later one does not.
+                chart.filter_map(|chart| Some(Self::new(chart, &version)?.asked_by(Asker::ArgoCd))).collect::<Vec<_>>()
             };
-            items(&spec["sources"]).iter().chain([&spec["source"]]).filter_map(of_source).collect()
+            items(&spec["sources"]).iter().chain([&spec["source"]]).flat_map(of_source).collect()
         };
         let spec = &object["spec"];
         match object["kind"].as_str().unwrap_or_default() {
@@ -39,7 +64,8 @@ impl ChartUse {
             "HelmChart" => Vec::from_iter(of_spec(spec)),
             "OCIRepository" => {
                 let version = ["digest", "semver", "tag"].iter().find_map(|key| spec["ref"][key].as_str());
-                Vec::from_iter(Self::new(&text(&spec["url"]), version.unwrap_or("latest")))
+                let chart = Self::new(&text(&spec["url"]), version.unwrap_or("latest"));
+                chart.map(|chart| chart.asked_by(Asker::Flux { filter: String::new() })).into_iter().collect()
             }
             "Application" => of_argo(spec),
             "ApplicationSet" => of_argo(&spec["template"]["spec"]),
