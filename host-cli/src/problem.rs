@@ -52,12 +52,16 @@ impl Problem {
         named.fold(self, Self::including)
     }
 
-    /// Its message, and the error of the program that has failed, or else its first detail.
+    /// Its message, and the start of its details. Those of a program that has failed may begin with its warnings.
     pub fn in_one_line(&self) -> String {
-        match self.details.iter().find(|line| line.starts_with("Error")).or(self.details.first()) {
-            Some(detail) => format!("{}: {}", self.message.trim_end_matches(':'), detail.trim()),
-            None => self.message.clone(),
+        let start = self.details.iter().position(|line| line.starts_with("Error")).unwrap_or(0);
+        let details =
+            self.details[start..].iter().map(|line| line.trim()).filter(|line| !line.starts_with("Use --debug"));
+        let details = details.collect::<Vec<_>>().join(" ");
+        if details.is_empty() {
+            return self.message.clone();
         }
+        format!("{}: {details:.400}", self.message.trim_end_matches(':'))
     }
 
     /// Its message, and its details set in below that.

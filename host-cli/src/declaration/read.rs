@@ -29,7 +29,7 @@ pub fn among(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let mut declarations = Vec::new();
     let mut others = Vec::new();
     for path in paths {
-        if is_declaration(path) && declares_something(path) {
+        if is_no_manifest(path) || (is_declaration(path) && is_valid(path)) {
             declarations.push(path.clone());
             continue;
         }
@@ -39,19 +39,22 @@ pub fn among(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) {
     (declarations, others)
 }
 
-/// A file with a mistake in it must not pass for a manifest, and a chart's values must not pass for a declaration.
-fn declares_something(path: &Path) -> bool {
-    if NAMES.iter().any(|name| path.ends_with(name)) {
-        return true;
+/// Whether it is a declaration, even one with a mistake in it, that a search for images would take only a part of.
+pub fn is_no_manifest(path: &Path) -> bool {
+    if !is_declaration(path) {
+        return false;
     }
     let first = yaml::file(path).unwrap_or_default();
     if let Some(version) = first["apiVersion"].as_str() {
         return version.contains(HAULER_GROUP);
     }
-    let has_sources = |key: &str| yaml::items(&first[key]).iter().any(|entry| entry["from"] != Value::Null);
-    has_sources("charts")
-        || has_sources("files")
-        || text_of(path).is_ok_and(|text| parse(&text, path.parent().unwrap_or(path)).is_ok())
+    let has_entries = |key: &str| yaml::items(&first[key]).iter().any(|entry| entry["from"] != Value::Null);
+    let has_manifests = first["manifests"].is_array() && is_valid(path);
+    NAMES.iter().any(|name| path.ends_with(name)) || has_entries("charts") || has_entries("files") || has_manifests
+}
+
+fn is_valid(path: &Path) -> bool {
+    text_of(path).is_ok_and(|text| parse(&text, path.parent().unwrap_or(path)).is_ok())
 }
 
 pub fn text_of(path: &Path) -> Result<String> {

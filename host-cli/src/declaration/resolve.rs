@@ -5,13 +5,14 @@ use super::files::Fetcher;
 use super::lock::{Lock, Locking, Renewal};
 use super::model::{Chart, Declaration, File, Origin};
 use super::read;
+use crate::artifacts::chart::Packaged;
 use crate::artifacts::{Artifact, LeftOut, chart, file};
 use crate::events::Events;
-use crate::manifests::{self, ChartPin, Charts, Fetched, List, Remote, Search, Values};
-use crate::problem::Failures;
+use crate::manifests::{self, ChartPin, Charts, Fetched, List, Remote, Search, Values, parallel};
+use crate::problem::{Failures, Problem};
 use crate::remote::{Options, without_login};
 use crate::sources::{Choice, Location, Pin, Source};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::Platform;
 use ociseed_registry::name::{ImageName, Written};
@@ -30,7 +31,7 @@ pub struct Resolver<'a> {
     /// Such as the folder that the payload is written to.
     pub left_out: &'a LeftOut,
     /// Lists what some manifests need.
-    pub search: &'a dyn Fn(&Search) -> Result<List>,
+    pub search: &'a (dyn Fn(&Search) -> Result<List> + Sync),
     pub events: &'a Events,
 }
 
@@ -126,7 +127,8 @@ impl Resolver<'_> {
         let fetcher = Charts::new(self.options.clone(), None, self.events);
         let files = files.iter().map(|written| file_of_flag(written).context("--file")).collect::<Result<Vec<_>>>()?;
         for path in charts.iter().filter(|path| !manifests::is_url(path)) {
-            let outcome = run.add_local_chart(&path.display().to_string(), path, &fetcher);
+            let packaged = run.package(path, &fetcher);
+            let outcome = packaged.and_then(|packaged| run.add_local_chart(&path.to_string_lossy(), path, packaged));
             outcome.with_context(|| format!("--chart {}", path.display()))?;
         }
         if !manifests.is_empty() || !charts.is_empty() {
@@ -189,11 +191,11 @@ impl<'a> Run<'a> {
         }
         let remote: Vec<Remote> = declaration.charts.iter().filter_map(remote_of).collect();
         charts.direct_the_password(&remote, self.resolver.helm_arguments)?;
-        charts.fetch_all(&remote, self.resolver.helm_arguments);
-        for chart in &declaration.charts {
+        let prepared = parallel::map(&declaration.charts, |chart| self.prepare_chart(chart, charts));
+        for (chart, prepared) in declaration.charts.iter().zip(prepared) {
             let key = chart.from.key();
-            let outcome = self.add_chart(chart, charts).with_context(|| format!("{}: the chart {key}", path.display()));
-            self.resolved.failures.note(&key, outcome);
+            let outcome = prepared.and_then(|(packaged, list)| self.add_chart(chart, packaged, list));
+            self.resolved.failures.note(&key, outcome.with_context(|| format!("{}: the chart {key}", path.display())));
         }
         if !declaration.manifests.is_empty() {
             let list = self.search(&declaration.manifests, &Values::default(), charts, &self.left_out.and(path));
@@ -203,6 +205,10 @@ impl<'a> Run<'a> {
     }
 
     fn search(&self, paths: &[PathBuf], values: &Values, charts: &Charts, left_out: &LeftOut) -> Result<List> {
+        if let Some(path) = paths.iter().find(|path| read::is_no_manifest(path)) {
+            let problem = Problem::new(format!("{} is a declaration, and not a manifest", path.display()));
+            bail!(problem.hint("give it as a SOURCE"));
+        }
         (self.resolver.search)(&Search { paths, values, charts, left_out, events: self.resolver.events })
     }
 
@@ -239,34 +245,49 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn add_chart(&mut self, chart: &Chart, charts: &Charts) -> Result<()> {
+    /// Gives the chart's archive, and what that needs.
+    fn prepare_chart(&self, chart: &Chart, charts: &Charts) -> Result<(Packaged, List)> {
         let arguments = self.resolver.helm_arguments;
-        let archive = match &chart.from {
-            Origin::Path(written, path) => self.add_local_chart(written, path, charts)?,
-            Origin::Url(_) => charts.get(&remote_of(chart).context("it has no address")?, arguments)?,
+        let packaged = match &chart.from {
+            Origin::Path(_, path) => self.package(path, charts)?,
+            Origin::Url(_) => {
+                let archive = charts.get(&remote_of(chart).context("it has no address")?, arguments)?;
+                Packaged { archive, provenance: None }
+            }
         };
         let label = remote_of(chart).map_or(chart.from.key(), |remote| remote.to_string());
         if !chart.images {
-            self.resolved.lists.push(manifests::without_images(&label, &archive, arguments)?);
-            return Ok(());
+            let list = manifests::without_images(&label, &packaged.archive, arguments)?;
+            return Ok((packaged, list));
         }
         // What is rendered is what is carried.
         let scratch = tempfile::tempdir()?;
-        let path = scratch.path().join(chart::Metadata::of(&archive)?.file_name());
-        std::fs::write(&path, archive)?;
+        let path = scratch.path().join(chart::Metadata::of(&packaged.archive)?.file_name());
+        std::fs::write(&path, &packaged.archive)?;
         let files = chart.values.iter().map(|file| ("--values", file.into()));
         let values = Values::for_one(files.chain(chart.set.clone()).collect(), arguments);
         let mut list = self.search(std::slice::from_ref(&path), &values, charts, &self.left_out)?;
         list.rename_file(&path.to_string_lossy(), &label);
+        Ok((packaged, list))
+    }
+
+    /// A remote chart itself is added later, with all others that have been fetched.
+    fn add_chart(&mut self, chart: &Chart, packaged: Packaged, list: List) -> Result<()> {
+        if let Origin::Path(written, path) = &chart.from {
+            self.add_local_chart(written, path, packaged)?;
+        }
         self.add_list(list, &chart.platforms);
         Ok(())
     }
 
-    /// It is edited beside its declaration, so the lock follows it. Gives its archive.
-    fn add_local_chart(&mut self, written: &str, path: &Path, charts: &Charts) -> Result<Vec<u8>> {
+    fn package(&self, path: &Path, charts: &Charts) -> Result<Packaged> {
         let Resolver { helm_arguments, events, .. } = self.resolver;
         events.step(format!("Packaging {}", path.display()));
-        let packaged = manifests::package(path, &self.left_out, charts, helm_arguments, events)?;
+        manifests::package(path, &self.left_out, charts, helm_arguments, events)
+    }
+
+    /// It is edited beside its declaration, so the lock follows it.
+    fn add_local_chart(&mut self, written: &str, path: &Path, packaged: Packaged) -> Result<()> {
         let pin = ChartPin {
             version: chart::Metadata::of(&packaged.archive)?.version,
             archive: Digest::of(&packaged.archive),
@@ -274,8 +295,8 @@ impl<'a> Run<'a> {
             provenance: packaged.provenance.as_deref().map(Digest::of),
         };
         self.new.charts.insert(written.into(), pin);
-        self.add_artifact(chart::artifact(packaged.clone(), None, path.display().to_string())?);
-        Ok(packaged.archive)
+        self.add_artifact(chart::artifact(packaged, None, path.display().to_string())?);
+        Ok(())
     }
 
     /// One from a registry is taken from there again, so that it keeps its digest and its signatures.

@@ -85,10 +85,12 @@ impl Gaps {
     /// `name` is that of the object or the file which has them.
     pub fn extend(&mut self, name: &str, gaps: impl IntoIterator<Item = Gap>) {
         for gap in gaps {
-            match gap {
-                Gap::Unread(reason) => self.unread.insert(Cause { name: name.into(), reason }),
-                Gap::Network(reason) => self.network.insert(Cause { name: name.into(), reason }),
+            let (causes, reason) = match gap {
+                Gap::Unread(reason) => (&mut self.unread, reason),
+                Gap::Network(reason) => (&mut self.network, reason),
             };
+            let reason = reason.strip_prefix(&format!("{name}: ")).unwrap_or(&reason).into();
+            causes.insert(Cause { name: name.into(), reason });
         }
     }
 

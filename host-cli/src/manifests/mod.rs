@@ -15,7 +15,7 @@ mod list;
 mod memo;
 mod name;
 pub mod operators;
-mod parallel;
+pub mod parallel;
 mod programs;
 mod reader;
 mod rewrite;

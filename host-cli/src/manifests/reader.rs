@@ -35,6 +35,7 @@ pub struct Reader<'a> {
     piped_values: Memo<OsString, Result<Arc<NamedTempFile>, Problem>>,
     /// The kustomizations that have been built as they are.
     built: Memo<PathBuf, Result<Built, Problem>>,
+    noted: Memo<String, ()>,
 }
 
 /// A text, and what keeps it from being all that is needed.
@@ -55,6 +56,7 @@ impl<'a> Reader<'a> {
             names: Mutex::default(),
             piped_values: Memo::default(),
             built: Memo::default(),
+            noted: Memo::default(),
         }
     }
 
@@ -135,8 +137,12 @@ impl<'a> Reader<'a> {
 
     fn pass_on(&self, notes: &[String]) {
         for note in notes {
-            self.events.note(note);
+            self.note_once(note.clone());
         }
+    }
+
+    pub fn note_once(&self, note: String) {
+        self.noted.get(note.clone(), || self.events.note(note));
     }
 
     /// Holds `text` against the limit.

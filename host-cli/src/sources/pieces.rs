@@ -32,7 +32,31 @@ impl Piece {
             files.extend(tree.file(name)?.map(|extent| (key, extent)));
         }
         let is_payload = files.keys().any(|name| name == SeedFile::NAME || is_chunk(name));
-        Ok(if is_payload { Some(Self { path: tree.path.clone(), files }) } else { None })
+        if !is_payload {
+            return Ok(None);
+        }
+        let mut piece = Self { path: tree.path.clone(), files };
+        piece.find_shortened_chunks(tree)?;
+        Ok(Some(piece))
+    }
+
+    /// The oldest form of ISO 9660 has eight characters for a name, so only its content tells which chunk a file is.
+    fn find_shortened_chunks(&mut self, tree: &Tree) -> Result<()> {
+        let names = tree.names().unwrap_or_default();
+        let is_shortened =
+            |name: &&str| name.to_ascii_uppercase().starts_with("CHUNK") && original_name(name).is_none();
+        let mut by_content = BTreeMap::new();
+        for name in names.iter().filter_map(|name| name.to_str()).filter(is_shortened) {
+            by_content.extend(tree.file(name)?.and_then(|file| Some((sha256_of(&file)?, file))));
+        }
+        if !by_content.is_empty()
+            && let Some(seed_file) = self.seed_file()
+        {
+            for (name, record) in self.missing_chunks(&seed_file) {
+                self.files.extend(by_content.get(&record.sha256).map(|file| (name, file.clone())));
+            }
+        }
+        Ok(())
     }
 
     pub fn read(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
@@ -109,10 +133,15 @@ fn original_name(name: &str) -> Option<String> {
     if let Some(known) = [SeedFile::NAME, SIGNATURE_FILE].into_iter().find(|known| as_on_a_disc(known) == spelling) {
         return Some(known.into());
     }
+    match spelling.as_str() {
+        "SEED_JSO" => return Some(SeedFile::NAME.into()),
+        "SEED_SIG_JSO" => return Some(SIGNATURE_FILE.into()),
+        _ => {}
+    }
     let chunk =
         spelling.strip_prefix("CHUNK_").map(|number| format!("{CHUNK_PREFIX}{number}")).filter(|name| is_chunk(name));
     // Whatever else `cat chunk-*` would join is kept, so that it is refused.
-    chunk.or(name.starts_with(CHUNK_PREFIX).then(|| name.into()))
+    if chunk.is_none() && name.starts_with(CHUNK_PREFIX) { Some(name.into()) } else { chunk }
 }
 
 impl ChunkFolder for Piece {

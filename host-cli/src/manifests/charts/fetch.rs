@@ -9,7 +9,6 @@ use crate::cache::Cache;
 use crate::events::Events;
 use crate::images::Images;
 use crate::manifests::memo::Memo;
-use crate::manifests::parallel;
 use crate::problem::{Problem, WrongCall};
 use crate::remote::Options;
 use anyhow::{Context, Result, bail, ensure};
@@ -118,11 +117,6 @@ impl<'a> Charts<'a> {
             Ok(fetched)
         };
         Ok(self.fetched.get(chart.clone(), fetch)?.chart.archive)
-    }
-
-    /// Downloads them at once. One that fails is reported when it is asked for.
-    pub fn fetch_all(&self, charts: &[Remote], arguments: &[OsString]) {
-        parallel::map(charts, |chart| self.get(chart, arguments).is_ok());
     }
 
     /// Those that were found only in the cache, or of which the sources have another archive than the lock.

@@ -15,6 +15,8 @@ use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::{Repository, Written};
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -60,8 +62,11 @@ impl Puller {
     pub fn pull(&self, chart: &Remote, mut flags: DownloadFlags) -> Result<Fetched> {
         let chart = &self.with_its_tag(chart)?;
         let (scheme, rest) = chart.url.split_once("://").context("its repository is not a URL")?;
-        let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let (host, path) = self.options.through_mirror(host, path);
+        let path = rest.split_once('/').map_or("", |(_, path)| path);
+        let (host, path) = self.options.through_mirror(chart.host(), path);
+        if host == chart.host() {
+            add_login_of_url(&chart.url, &mut flags);
+        }
         let is_plain = self.options.is_plain(&host);
         let url = format!("{}://{host}/{path}", if is_plain && scheme == "https" { "http" } else { scheme });
 
@@ -126,6 +131,14 @@ impl Puller {
             flags.entry("--key-file").or_insert(key.into());
         }
         Ok(())
+    }
+}
+
+/// helm would print the URL with its password, and hand that on to whatever host the index names.
+fn add_login_of_url(url: &str, flags: &mut DownloadFlags) {
+    let Some(url) = Url::parse(url).ok().filter(|url| !url.username().is_empty()) else { return };
+    for (flag, written) in [("--username", url.username()), ("--password", url.password().unwrap_or_default())] {
+        flags.insert(flag, percent_decode_str(written).decode_utf8_lossy().into_owned().into());
     }
 }
 

@@ -44,8 +44,15 @@ pub fn claims(target: &Target) -> Vec<PathBuf> {
 
 /// `label` is that of the target's object.
 pub fn render(target: &Target, label: &str, reader: &Reader, checkouts: &Checkouts) -> Result<Followed> {
+    if let Some((revision, _)) = target.place().and_then(|place| place.tree.revision.as_ref()) {
+        reader.note_once(format!("Reading {revision} from Git's history, and not from the working tree"));
+    }
     let mut followed = match target {
-        Target::Chart(chart) => render_chart(chart, label, reader, checkouts)?,
+        // One object may have many charts.
+        Target::Chart(chart) => {
+            let rendered = render_chart(chart, label, reader, checkouts);
+            rendered.with_context(|| format!("its release {}", chart.release.as_deref().unwrap_or("of a chart")))?
+        }
         Target::Folder(folder) => render_folder(folder, label, reader)?,
     };
     followed.gaps.extend(outside::downloads_of(target, checkouts).into_iter().map(Gap::Network));
@@ -156,6 +163,9 @@ fn render_folder(target: &FolderTarget, label: &str, reader: &Reader) -> Result<
             _ => reader.file(part_label.clone(), &part.path).map(|read| (read.input, read.gaps)),
         };
         let (input, gaps) = read().with_context(|| part_label.clone())?;
+        if input.text.contains("image: ENC[") {
+            followed.gaps.push(Gap::Unread(format!("{part_label} has an image that is encrypted")));
+        }
         followed.inputs.push(input);
         followed.gaps.extend(gaps);
     }

@@ -86,6 +86,7 @@ impl Installer {
     pub fn read(self, object: &Value, context: &Context) -> Installation {
         let mut installation = Installation::default();
         let outcome = match self {
+            _ if object["spec"].to_string().contains(objects::ENCRYPTED) => Err("it is encrypted".into()),
             Self::FluxKustomization => flux::kustomization(object, context, &mut installation),
             Self::HelmRelease => flux::release(object, context, &mut installation),
             Self::Application => argo::application(object, context, &mut installation),

@@ -8,6 +8,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+/// How SOPS begins each value that it has encrypted.
+pub const ENCRYPTED: &str = "ENC[AES256_GCM,";
+
 /// How a text was reached. A repository may have an object of one name for each of its clusters, and the nearest is meant.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Lineage {
@@ -109,7 +112,7 @@ pub fn data_of(object: &Value) -> Option<BTreeMap<String, String>> {
                 value = String::from_utf8_lossy(&decoded).into();
             }
             // kustomize makes a Secret of an encrypted file with no `sops` field of its own.
-            if value.contains("ENC[AES256_GCM,") {
+            if value.contains(ENCRYPTED) {
                 return None;
             }
             data.insert(key.clone(), value);
