@@ -1,8 +1,10 @@
 //! End-to-end tests that need no Kubernetes.
 
 mod agreement;
+mod argo;
 mod arguments;
 mod bad_sources;
+mod carried_charts;
 mod charts;
 mod choice;
 mod clients;
@@ -11,6 +13,7 @@ mod declarations;
 mod deltas;
 mod endurance;
 mod files;
+mod flux;
 mod gitops;
 mod injector;
 mod kubeconfigs;
@@ -25,6 +28,9 @@ mod remote;
 mod replicas;
 mod signatures;
 mod sources;
+mod sticks;
+mod versions;
+mod workshop;
 
 fn main() -> std::process::ExitCode {
     let trials = [
@@ -44,6 +50,11 @@ fn main() -> std::process::ExitCode {
         damage::all(),
         agreement::all(),
         gitops::all(),
+        flux::all(),
+        argo::all(),
+        carried_charts::all(),
+        versions::all(),
+        sticks::all(),
         deltas::all(),
         patches::all(),
         remote::all(),

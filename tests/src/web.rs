@@ -1,5 +1,6 @@
 //! A web server on loopback for the files of a folder. It takes `Range` and `If-Range`, and can break off.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::net::{TcpListener, TcpStream};
@@ -18,6 +19,9 @@ struct State {
     cuts: Vec<u64>,
     /// Each request's path, and where its answer began.
     log: Vec<(String, u64)>,
+    /// The `Authorization` header that it demands.
+    login: Option<String>,
+    logins_seen: BTreeSet<String>,
 }
 
 impl WebServer {
@@ -39,6 +43,16 @@ impl WebServer {
         self.state.lock().unwrap().cuts = after.iter().rev().copied().collect();
     }
 
+    /// `encoded` is `USER:PASSWORD` in base64.
+    pub fn demand_login(&self, encoded: &str) {
+        self.state.lock().unwrap().login = Some(format!("Basic {encoded}"));
+    }
+
+    /// Each `Authorization` header that it has been sent.
+    pub fn logins_seen(&self) -> Vec<String> {
+        self.state.lock().unwrap().logins_seen.iter().cloned().collect()
+    }
+
     /// Where each answer for `path` began, since this was last asked.
     pub fn starts(&self, path: &str) -> Vec<u64> {
         std::mem::take(&mut self.state.lock().unwrap().log)
@@ -53,6 +67,11 @@ fn answer(mut stream: TcpStream, folder: &Path, state: &Mutex<State>) -> io::Res
     let head =
         Vec::from_iter(BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
     let path = head.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or("/")[1..].to_owned();
+    let login = head.iter().find_map(|line| line.strip_prefix("Authorization: ")).map(String::from);
+    state.lock().unwrap().logins_seen.extend(login.clone());
+    if state.lock().unwrap().login.as_ref().is_some_and(|wanted| Some(wanted) != login.as_ref()) {
+        return write!(stream, "HTTP/1.1 401 -\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").map(|()| 0);
+    }
     let (file, cut) = (File::open(folder.join(&path)), state.lock().unwrap().cuts.pop());
     let Some(mut file) = file.ok().filter(|_| cut != Some(0)) else {
         let status = if cut == Some(0) { 403 } else { 404 };
