@@ -213,6 +213,11 @@ fn rewrite_says_what_argo_cd_needs() {
             .stdout
             .contains("\"oci://seed.ociseed.svc:5000/charts.test/all/db\"")
     );
+    let patch = "spec: {source: {repoURL: 'https://charts.test'}}";
+    shop.write_objects("set.yaml", &[set(json!({"list": {}}), "1", json!({"templatePatch": patch}))]);
+    shop.run("ociseed rewrite set.yaml")
+        .ok()
+        .says(&["ApplicationSet all stays as it is, at a repoURL in its templatePatch"]);
     let left = json!({"repoURL": "{{url}}", "chart": "db"});
     rewrite(left, "*").says(&["Application web stays as it is, at {{url}}"]);
     let values = json!({"repoURL": "charts.test/all", "chart": "db", "helm": {"valueFiles": ["https://me:made-up@a.test/v.yaml"]}});

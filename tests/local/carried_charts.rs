@@ -42,6 +42,10 @@ fn dependencies_are_completed_at_every_depth() {
     );
     carry(&shop).exits(1).says(&["no repository called vendor", "helm repo add vendor"]);
 
+    shop.write("ociseed.yaml", "charts: [{from: bare.tgz, images: false}]");
+    shop.run("tar -czf bare.tgz shop; ociseed pack ociseed.yaml --to usb")
+        .fails(&["its archive lacks the dependency db"]);
+
     shop.run("helm repo add vendor $W").ok();
     let expected = "api:1.0.0 cache:1.1.0 db:1.0.0 db:2.0.0 shop:1.0.0";
     assert_eq!(carry(&shop).exits(0).never_says("warning").stdout.trim(), expected);

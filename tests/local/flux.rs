@@ -13,7 +13,7 @@ const SOURCE: &str = "source.toolkit.fluxcd.io/v1";
 pub fn all() -> Vec<Trial> {
     tests![[Tools("helm kustomize git")] => a_release_gets_fluxs_name_and_values, what_cannot_be_seen_is_unread,
         each_cluster_has_its_own_variables, a_revision_is_read_from_the_history, a_post_renderer_may_miss_the_hooks,
-        what_the_site_would_download_is_refused, another_checkout_needs_no_waiver]
+        a_patch_of_every_release_is_applied, what_the_site_would_download_is_refused, another_checkout_needs_no_waiver]
 }
 
 fn repository(spec: Value) -> Value {
@@ -189,6 +189,23 @@ fn a_post_renderer_may_miss_the_hooks() {
         shop.write_objects("repo/all.yaml", &[repository(json!({})), release(spec)]);
         assert_eq!(shop.images("repo"), expected);
     }
+}
+
+fn a_patch_of_every_release_is_applied() {
+    let shop = Workshop::new();
+    shop.chart("repo/shop", "shop", "1.0.0", "");
+    shop.write_objects("repo/apps/release.yaml", &[release(json!({}))]);
+    let patched = |spec: Value| {
+        let patch =
+            json!({"target": {"kind": "HelmRelease"}, "patch": object("a/v1", "HelmRelease", "any", spec).to_string()});
+        shop.write_objects("repo/all.yaml", &[repository(json!({})), sync("a", json!({"patches": [patch]}))]);
+    };
+    patched(json!({"timeout": "1m", "install": {"crds": "Create"}}));
+    assert_eq!(shop.images("repo"), "shop:1.0.0");
+    patched(json!({"timeout": "1m", "values": {"tag": "patched"}}));
+    assert_eq!(shop.images("repo"), "shop:patched");
+    patched(json!({"upgrade": {"preserveValues": true}}));
+    shop.is_unread("repo", &["spec.upgrade.preserveValues"]);
 }
 
 fn what_the_site_would_download_is_refused() {

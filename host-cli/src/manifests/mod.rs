@@ -54,7 +54,11 @@ pub fn possible_images(text: &str) -> Option<BTreeSet<String>> {
 /// For a chart that is carried without its images: what else it would need at the site. `arguments` are the user's for helm.
 pub fn without_images(label: &str, archive: &[u8], arguments: &[OsString]) -> anyhow::Result<List> {
     let mut list = List::default();
-    let downloads = charts::schema::downloads(&charts::ChartFiles::of_archive(archive)?);
+    let chart = charts::ChartFiles::of_archive(archive)?;
+    if let Some(dependency) = charts::to_download(&chart).first() {
+        anyhow::bail!("its archive lacks the dependency {}, so helm would refuse it", dependency.name);
+    }
+    let downloads = charts::schema::downloads(&chart);
     if !arguments.contains(&charts::schema::SKIP_FLAG.into()) {
         list.gaps.extend(label, downloads.into_iter().map(list::Gap::Network));
     }

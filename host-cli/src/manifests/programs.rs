@@ -104,6 +104,10 @@ impl Ended {
 fn run(command: &mut Command) -> Result<Option<Ended>> {
     let program = command.get_program().display().to_string();
     let mut output = tempfile::tempfile()?;
+    // Both are Go programs that end soon, and by default spend a fifth of their time collecting garbage.
+    if std::env::var_os("GOGC").is_none() {
+        command.env("GOGC", "400");
+    }
     // With `--set-file KEY=-`, helm reads standard input.
     let ended = match command.stdin(Stdio::inherit()).stdout(output.try_clone()?).output() {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),

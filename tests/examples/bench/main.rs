@@ -2,6 +2,7 @@
 
 mod baseline;
 mod cluster;
+mod gitops;
 mod measure;
 mod pack;
 mod patches;
@@ -11,9 +12,10 @@ mod replicas;
 mod start;
 
 fn main() {
-    let parts: [(&str, fn()); 9] = [
+    let parts: [(&str, fn()); 10] = [
         ("pack", pack::run),
         ("patches", patches::run),
+        ("gitops", gitops::run),
         ("registry", registry::run),
         ("remote", remote::run),
         ("start", start::run),

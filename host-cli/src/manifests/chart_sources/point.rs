@@ -89,6 +89,9 @@ impl Change<'_> {
                 self.for_flux(spec, &name);
             }
             ("argoproj.io", kind @ ("Application" | "ApplicationSet")) => {
+                if sets_an_address_elsewhere(spec) {
+                    self.leave::<()>("a repoURL in its templatePatch or a generator's template", "change that by hand");
+                }
                 let spec = if kind == "Application" { spec } else { spec.get("template")?.get("spec")? };
                 for source in items(spec.get("sources")).iter().chain(spec.get("source")) {
                     self.for_argo(source);
@@ -202,6 +205,15 @@ impl Change<'_> {
         self.left.push(format!("{}: {why}", without_login(url)));
         None
     }
+}
+
+fn sets_an_address_elsewhere(spec: &Node) -> bool {
+    let generators = spec.get("generators").map(to_json).unwrap_or_default();
+    let settings =
+        yaml::items(&generators).iter().filter_map(|generator| generator.as_object()).flat_map(|kinds| kinds.values());
+    let mut texts: Vec<String> = settings.map(|settings| settings["template"].to_string()).collect();
+    texts.extend(spec.value_of("templatePatch").map(String::from));
+    texts.iter().any(|text| text.contains("repoURL"))
 }
 
 fn items<'n, 'a>(node: Option<&'n Node<'a>>) -> &'n [Node<'a>] {

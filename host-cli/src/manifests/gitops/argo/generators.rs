@@ -19,6 +19,9 @@ pub const KINDS: [&str; 5] = ["list", "clusters", "git", "matrix", "merge"];
 const SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
 const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
 
+/// Argo CD lets a matrix or a merge have one more of those in it, and no deeper.
+const MOST_DEPTH: usize = 2;
+
 pub struct Generators<'a> {
     pub language: Language<'a>,
     pub context: &'a Context<'a>,
@@ -29,6 +32,9 @@ pub struct Generators<'a> {
 impl Generators<'_> {
     /// `outer` is what the first generator of a matrix has given, which the second may use.
     pub fn run(&mut self, generator: &Value, outer: &Parameters) -> Result<Vec<Parameters>, String> {
+        if depth_of(generator) > MOST_DEPTH {
+            return Err("its generators are nested deeper than Argo CD allows".into());
+        }
         self.installation.check_fields("its generator's", generator, fields::GENERATOR);
         let mut all = Vec::new();
         for kind in KINDS.into_iter().filter(|kind| generator[kind].is_object()) {
@@ -229,6 +235,11 @@ impl Generators<'_> {
         }
         Ok(all)
     }
+}
+
+fn depth_of(generator: &Value) -> usize {
+    let children = ["matrix", "merge"].into_iter().flat_map(|kind| items(&generator[kind]["generators"]));
+    children.map(|child| 1 + depth_of(child)).max().unwrap_or(0)
 }
 
 fn too_many() -> String {

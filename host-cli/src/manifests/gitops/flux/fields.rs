@@ -1,6 +1,7 @@
 //! The fields of Flux's objects that we know.
 
 use crate::manifests::gitops::fields::Mapping;
+use serde_json::Value;
 
 pub const KUSTOMIZATION: &[Mapping] = &[
     Mapping {
@@ -32,6 +33,19 @@ pub const HELM_RELEASE: &[Mapping] = &[
         harmless: "",
     },
 ];
+
+/// Whether this part of a `HelmRelease`'s `spec` has no field that we follow, and none that we do not know.
+pub fn are_all_harmless(spec: &Value) -> bool {
+    let is_harmless = |(key, value): (&String, &Value)| match key.as_str() {
+        "install" | "upgrade" => value.as_object().is_some_and(|settings| {
+            !settings
+                .keys()
+                .any(|key| key == "disableSchemaValidation" || key == "preserveValues" || key.starts_with('$'))
+        }),
+        key => HELM_RELEASE[0].harmless.split_whitespace().any(|name| name == key),
+    };
+    spec.as_object().is_some_and(|fields| fields.iter().all(is_harmless))
+}
 
 const CHART: Mapping = Mapping {
     path: "spec",

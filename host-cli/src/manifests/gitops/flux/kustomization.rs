@@ -7,7 +7,7 @@ use crate::manifests::gitops::context::Context;
 use crate::manifests::gitops::objects::{data_of, keys_of};
 use crate::manifests::gitops::target::{FolderTarget, Installation, Layout, Target};
 use crate::manifests::kustomize::{Edits, ImageRule};
-use crate::manifests::yaml::{items, text};
+use crate::manifests::yaml::{self, items, text};
 use serde_json::Value;
 
 pub fn kustomization(object: &Value, context: &Context, installation: &mut Installation) -> Result<(), String> {
@@ -21,10 +21,30 @@ pub fn kustomization(object: &Value, context: &Context, installation: &mut Insta
     if spec["ignoreMissingComponents"] == true {
         changes["components"] = place.those_that_exist(&spec["components"]);
     }
+    changes["patches"] = items(&spec["patches"]).iter().filter(|patch| !changes_no_image(patch)).cloned().collect();
     let edits = Edits::of(&changes, ImageRule::Merge);
     let variables = variables(object, context, installation);
     installation.targets.push(Target::Folder(FolderTarget { place, layout: Layout::Kustomized, edits, variables }));
     Ok(())
+}
+
+/// Repositories often give all their releases the same retries or timeouts by a patch. Any such patch makes kustomize load Kubernetes'
+/// schema, which takes it several times as long as the build.
+fn changes_no_image(patch: &Value) -> bool {
+    let written = text(&patch["patch"]);
+    let content = yaml::first_document(written.as_bytes()).unwrap_or_default();
+    let kind = if patch["target"].is_null() { &content["kind"] } else { &patch["target"]["kind"] };
+    let has_only_a_spec = content.as_object().is_some_and(|fields| {
+        fields.keys().all(|key| ["apiVersion", "kind", "metadata", "spec"].contains(&key.as_str()))
+    });
+    // Another patch may choose its targets by a label.
+    let only_names_it = content["metadata"].as_object().is_some_and(|fields| fields.keys().all(|key| key == "name"));
+    let is_one_plain_document = patch["options"].is_null() && !written.contains("\n---");
+    kind == "HelmRelease"
+        && is_one_plain_document
+        && has_only_a_spec
+        && only_names_it
+        && fields::are_all_harmless(&content["spec"])
 }
 
 /// A source that cannot be seen matters only if a variable that it may set is used, so that is left to the substitution.
