@@ -12,6 +12,7 @@ mod folder;
 pub mod listed;
 mod package;
 mod pull;
+mod registry;
 mod remote;
 mod render;
 mod repositories;

@@ -1,9 +1,9 @@
-//! Downloads one chart with helm.
+//! Downloads one chart: with helm, or with `registry` where that needs nothing of helm.
 
 use super::flags::{self, DownloadFlags};
+use super::registry;
 use super::remote::{Asker, ChartPin, Remote};
 use super::repositories::{Entry, Repositories};
-use super::version;
 use crate::artifacts::chart::{Metadata, Packaged};
 use crate::events::Events;
 use crate::manifests::memo::Memo;
@@ -14,7 +14,7 @@ use crate::tls;
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ociseed_registry::digest::Digest;
-use ociseed_registry::name::{Repository, Written};
+use ociseed_registry::name::Written;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use std::ffi::OsString;
@@ -46,7 +46,7 @@ pub struct Puller {
 impl Puller {
     pub fn new(options: Options, events: &Events) -> Self {
         Self {
-            registries: Registries::new(options.clone(), events),
+            registries: Registries::new(options.clone(), &events.without_progress()),
             options,
             runtime: Handle::try_current().ok(),
             added: OnceLock::new(),
@@ -59,8 +59,22 @@ impl Puller {
         self.added.get_or_init(|| Ok(Repositories::of_the_user(flags)?)).as_ref().map_err(Clone::clone)
     }
 
-    pub fn pull(&self, chart: &Remote, mut flags: DownloadFlags) -> Result<Fetched> {
-        let chart = &self.with_its_tag(chart)?;
+    pub fn pull(&self, chart: &Remote, flags: DownloadFlags) -> Result<Fetched> {
+        if !chart.url.starts_with("oci://") {
+            return self.pull_with_helm(chart, flags);
+        }
+        let runtime = self.runtime.as_ref().context("no registry can be asked here")?;
+        // Only helm can heed the user's arguments for it, and a login in the address becomes such.
+        if flags.is_empty() && Url::parse(&chart.url).is_ok_and(|url| url.username().is_empty()) {
+            return runtime.block_on(registry::pull(chart, &self.registries));
+        }
+        if chart.asker == Asker::Helm {
+            return self.pull_with_helm(chart, flags);
+        }
+        self.pull_with_helm(&runtime.block_on(registry::with_its_tag(chart, &self.registries))?, flags)
+    }
+
+    fn pull_with_helm(&self, chart: &Remote, mut flags: DownloadFlags) -> Result<Fetched> {
         let (scheme, rest) = chart.url.split_once("://").context("its repository is not a URL")?;
         let path = rest.split_once('/').map_or("", |(_, path)| path);
         let (host, path) = self.options.through_mirror(chart.host(), path);
@@ -87,19 +101,6 @@ impl Puller {
         };
         let chart = saved_in(folder.path())?;
         Ok(Fetched { pin: pin_of(&chart, &ended)?, chart })
-    }
-
-    /// helm would pass over tags that Flux and Argo CD take for versions, so their ranges are matched here.
-    fn with_its_tag(&self, chart: &Remote) -> Result<Remote> {
-        let is_a_tag = chart.asker == Asker::ArgoCd && version::parse(&chart.version).is_some();
-        let Some(name) = chart.url.strip_prefix("oci://").filter(|_| chart.asker != Asker::Helm && !is_a_tag) else {
-            return Ok(chart.clone());
-        };
-        let repository = self.registries.source(&Repository::full(name)?)?;
-        let tags = self.runtime.as_ref().context("its tags cannot be listed")?.block_on(repository.tags())?;
-        let tags: Vec<&str> = tags.iter().map(String::as_str).collect();
-        let tag = chart.choose(&tags)?.context("none of its tags is in that range")?;
-        Ok(Remote::at(&format!("{}:{tag}", chart.url), ""))
     }
 
     /// `helm pull --repo` would ignore the logins of `helm repo add`, and send a password to any host that the index names. So

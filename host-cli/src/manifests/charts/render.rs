@@ -9,7 +9,7 @@ use crate::manifests::input::read_within;
 use crate::manifests::list::Gap;
 use crate::manifests::{limits, programs};
 use crate::problem::Problem;
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -91,7 +91,7 @@ impl Chart {
 pub fn render(chart: &Chart, release: &Release) -> Result<Rendered> {
     // Values may come from a Secret.
     let scratch = programs::private_folder()?;
-    let mut arguments: Vec<OsString> = vec!["template".into(), "--include-crds".into()];
+    let mut arguments: Vec<OsString> = vec!["template".into()];
     arguments.extend(release.name.iter().map(|name| format!("--name-template={name}").into()));
     for (number, values) in release.values.iter().enumerate() {
         let file = scratch.path().join(format!("values-{number}.yaml"));
@@ -120,15 +120,28 @@ pub fn render(chart: &Chart, release: &Release) -> Result<Rendered> {
             (&copy, &for_the_template)
         }
     };
-    let install = programs::helm("render", [&arguments[..], &[path.into()], given].concat())?;
+    let for_installing = [&arguments[..], &["--include-crds".into(), path.into()], given].concat();
+
+    let may_differ =
+        release.life == Life::InstalledAndUpgraded && (upgrade::may_differ(&chart.files) || values_ask(release));
+    let (install, upgraded) = if may_differ {
+        let for_upgrading = [arguments, for_the_template].concat();
+        let folder = scratch.path().join("upgrade");
+        std::thread::scope(|scope| {
+            let upgrading = std::thread::Builder::new()
+                .spawn_scoped(scope, || render_upgrade(&chart.files, for_upgrading, &folder))?;
+            let install = programs::helm("render", for_installing);
+            anyhow::Ok((install?, Some(upgrading.join().map_err(|_| anyhow!("its upgrade was not rendered"))?)))
+        })?
+    } else {
+        (programs::helm("render", for_installing)?, None)
+    };
 
     let mut upgrade = None;
-    if release.life == Life::InstalledAndUpgraded && (upgrade::may_differ(&chart.files) || values_ask(release)) {
-        arguments.extend(for_the_template);
-        match render_upgrade(chart.files.clone(), arguments, &scratch.path().join("upgrade")) {
-            Ok(text) => upgrade = Some(text),
-            Err(cause) => gaps.push(Gap::unread(&Problem::from(cause.context("as an upgrade")))),
-        }
+    match upgraded {
+        Some(Ok(text)) => upgrade = Some(text),
+        Some(Err(cause)) => gaps.push(Gap::unread(&Problem::from(cause.context("as an upgrade")))),
+        None => {}
     }
     let notes = install.notes();
     let install = install.text();
@@ -146,7 +159,8 @@ fn values_ask(release: &Release) -> bool {
     texts.iter().any(|text| upgrade::is_asked_about(text))
 }
 
-fn render_upgrade(mut chart: ChartFiles, mut arguments: Vec<OsString>, folder: &Path) -> Result<String> {
+fn render_upgrade(chart: &ChartFiles, mut arguments: Vec<OsString>, folder: &Path) -> Result<String> {
+    let mut chart = chart.clone();
     upgrade::prepare(&mut chart);
     chart.write_to(folder)?;
     arguments.extend(["--is-upgrade".into(), folder.into()]);
