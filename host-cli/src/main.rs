@@ -1,42 +1,14 @@
 //! ociseed puts container images into a Kubernetes cluster that has no registry.
 //!
-//! Data flows one way: `sources` give `images`, `pack` gives a payload, and `cluster` or `remote` deliver it.
-//! Only `commands` print. `CONTRIBUTING.md` has the map.
+//! This crate holds the arguments (`cli`), and the questions and the output (`commands`). The libraries in `crates/` do the work.
+//! Start with `commands::run`. `CONTRIBUTING.md` has the map.
 
-mod artifacts;
-mod bootstrap;
-mod cache;
 mod cli;
-mod cluster;
 mod commands;
-mod compression;
-mod declaration;
-mod events;
-mod extent;
-mod images;
-mod injectors;
-mod interrupt;
-mod lfs;
-mod loopback;
-mod manifests;
-mod pack;
-mod patches;
-mod private_socket;
-mod problem;
-mod remote;
-mod runtime;
-mod signatures;
-mod sources;
-mod spool;
-mod staging;
-#[cfg(test)]
-mod tests;
-mod tls;
-mod yaml;
 
 use commands::Terminal;
-use interrupt::Interrupted;
-use problem::WrongCall;
+use ociseed_base::{Interrupted, WrongCall};
+use ociseed_net::tls;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {

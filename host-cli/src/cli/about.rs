@@ -1,9 +1,8 @@
 //! What the program says of itself: its version, its name as a kubectl plugin, its completions and its man page.
 
 use super::Cli;
-use crate::injectors::{Arch, Injectors};
 use clap::{Command, CommandFactory};
-
+use ociseed_node::{Arch, Injectors};
 use std::path::Path;
 
 const NAME: &str = "ociseed";

@@ -3,12 +3,12 @@
 use super::shared::MirrorFiles;
 use super::values::{duration, image, node_path, socket_address};
 use super::{InjectorFiles, Login, Sources};
-use crate::bootstrap::user_data::{Format, Part};
-use crate::bootstrap::{Options, PlacedFile, RunAs};
-use crate::problem::WrongCall;
-use crate::runtime::NODE_PORTS;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
+use ociseed_base::WrongCall;
+use ociseed_bootstrap::user_data::{Format, Part};
+use ociseed_bootstrap::{Options, PlacedFile, RunAs};
+use ociseed_node::runtime::NODE_PORTS;
 use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};

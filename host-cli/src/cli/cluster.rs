@@ -6,15 +6,15 @@ use super::values::{
     namespace, node_path, replicas, resource, seed_name, storage_size,
 };
 use super::{InjectorFiles, Sources};
-use crate::cluster::api::Connection;
-use crate::cluster::k8s::selector::Selector;
-use crate::cluster::model::{
+use clap::{Args, ValueEnum};
+use ociseed_base::WrongCall;
+use ociseed_cluster::model::{
     Command, Expose, MirrorConfig, MirrorOptions, OCISEED, Options, Policy, Probe, Request, Seed, Selection,
     StorageChoice, Via,
 };
-use crate::injectors::Arch;
-use crate::problem::WrongCall;
-use clap::{Args, ValueEnum};
+use ociseed_kube::Connection;
+use ociseed_kube::selector::Selector;
+use ociseed_node::Arch;
 use std::path::PathBuf;
 use std::time::Duration;
 

@@ -2,10 +2,10 @@
 
 use super::Login;
 use super::shared::{ChartValues, Patterns, RegistryAccess};
-use crate::cluster::model::{DEFAULT_PORT, POD_PORT};
-use crate::manifests::{Address, ChartRegistry};
 use clap::Args;
 use glob::Pattern;
+use ociseed_cluster::model::{DEFAULT_PORT, POD_PORT};
+use ociseed_manifests::{Address, ChartRegistry};
 use std::ffi::OsString;
 use std::path::PathBuf;
 

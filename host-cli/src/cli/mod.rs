@@ -12,10 +12,10 @@ pub use cluster::{Add, Down, Load, Login, Prune, Removal, Render, Repair, Rm, St
 pub use manifests::{HelmPlugin, ImagesOf, Rewrite};
 pub use shared::{InjectorFiles, Output, OutputFormat, RegistryAccess, Sources, Waiver, paths_in};
 
-use crate::cluster::api::forward::ServiceAddress;
-use crate::injectors::Arch;
-use crate::remote::Address;
 use clap::{Args, FromArgMatches, Parser, Subcommand};
+use ociseed_images::remote::Address;
+use ociseed_kube::forward::ServiceAddress;
+use ociseed_node::Arch;
 use std::ffi::OsString;
 use std::path::PathBuf;
 

@@ -1,16 +1,16 @@
 //! Flags that many commands share.
 
 use super::values::{injector_file, mirror_folder};
-use crate::declaration::{Locking, is_declaration};
-use crate::images::platform::{self, PlatformFilter};
-use crate::injectors::{Arch, Injectors};
-use crate::manifests::Values;
-use crate::problem::WrongCall;
-use crate::remote::{self, ForHost, Mirror, Registries};
-use crate::sources::{self, Alias, Choice, Prefer, Source};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use glob::Pattern;
+use ociseed_base::WrongCall;
+use ociseed_declaration::{Locking, is_declaration};
+use ociseed_images::platform::{self, PlatformFilter};
+use ociseed_images::remote::{self, ForHost, Mirror, Registries};
+use ociseed_images::sources::{self, Alias, Choice, Prefer, Source};
+use ociseed_manifests::Values;
+use ociseed_node::{Arch, Injectors};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::Platform;
 use std::ffi::OsString;

@@ -1,14 +1,12 @@
 //! Parsers of single values. Each error says what was expected.
 
-use crate::cluster::k8s::selector;
-use crate::cluster::model::EVERYBODY;
-use crate::cluster::model::{COMPONENT, INSTANCE, MANAGED_BY};
-use crate::injectors::Arch;
-use crate::pack::MAX_CHUNK_MIB;
 use clap::ValueEnum;
 use ipnet::IpNet;
-use std::net::SocketAddr;
-use std::net::ToSocketAddrs;
+use ociseed_cluster::model::{COMPONENT, EVERYBODY, INSTANCE, MANAGED_BY};
+use ociseed_images::pack::MAX_CHUNK_MIB;
+use ociseed_kube::selector;
+use ociseed_node::Arch;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -76,7 +74,7 @@ pub fn mirror_folder(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn mirror_port(text: &str) -> Result<u16, &'static str> {
-    let port = text.parse().ok().filter(|port| *port >= 1024 && !crate::runtime::NODE_PORTS.contains(port));
+    let port = text.parse().ok().filter(|port| *port >= 1024 && !ociseed_node::runtime::NODE_PORTS.contains(port));
     port.ok_or("expected a port from 1024, outside 30000 to 32767, where any tenant could take it with a NodePort")
 }
 
@@ -115,8 +113,7 @@ pub fn label(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn resource(text: &str) -> Result<(String, String), &'static str> {
     let is_valid = |(name, amount): &(&str, &str)| {
-        ["cpu", "memory", "ephemeral-storage"].contains(name)
-            && crate::cluster::k8s::quantity::thousandths(amount).is_some()
+        ["cpu", "memory", "ephemeral-storage"].contains(name) && ociseed_kube::quantity::thousandths(amount).is_some()
     };
     let (name, amount) = text
         .split_once('=')
@@ -134,7 +131,7 @@ pub fn class_name(text: &str) -> Result<String, &'static str> {
 
 /// In bytes, as a whole number of MiB.
 pub fn storage_size(text: &str) -> Result<u64, &'static str> {
-    let bytes = crate::cluster::k8s::quantity::thousandths(text).and_then(|amount| u64::try_from(amount / 1000).ok());
+    let bytes = ociseed_kube::quantity::thousandths(text).and_then(|amount| u64::try_from(amount / 1000).ok());
     let fitting = bytes.filter(|bytes| (1 << 20..=1 << 50).contains(bytes));
     fitting.map(|bytes| bytes.next_multiple_of(1 << 20)).ok_or("expected a size from 1Mi to 1Pi, such as 50Gi")
 }

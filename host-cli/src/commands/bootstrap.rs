@@ -1,11 +1,12 @@
 //! `bootstrap`: a seed for a node that has no cluster yet.
 
 use super::{Context, open, pull_names, pulled_from};
-use crate::bootstrap::user_data::Format;
-use crate::bootstrap::{self, PUBLIC, SCRIPT, USER_DATA};
 use crate::cli;
-use crate::injectors::Arch;
 use anyhow::Result;
+use ociseed_bootstrap as bootstrap;
+use ociseed_bootstrap::user_data::Format;
+use ociseed_bootstrap::{PUBLIC, SCRIPT, USER_DATA};
+use ociseed_node::Arch;
 use serde_json::json;
 
 pub async fn bootstrap(mut arguments: cli::Bootstrap, context: &Context<'_>) -> Result<()> {

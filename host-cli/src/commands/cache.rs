@@ -1,11 +1,11 @@
 //! `cache`: shows and prunes the download cache.
 
 use super::Context;
-use crate::cache::{self, Usage};
 use crate::cli;
-use crate::problem::count;
 use anyhow::Result;
 use indicatif::HumanBytes;
+use ociseed_base::count;
+use ociseed_images::cache::{self, Usage};
 use serde_json::json;
 
 pub fn cache(arguments: &cli::Cache, context: &Context<'_>) -> Result<()> {

@@ -1,21 +1,20 @@
 //! `up`, `add`, `rm` and `prune`: the commands that decide what a seed holds.
 
-use super::Context;
 use super::cluster::told;
-use super::open;
 use super::report::report;
 use super::trust::Trust;
-use crate::cluster::api::Api;
-use crate::cluster::change::{Base, Edit};
-use crate::cluster::model::{Failure, Fault, Options, SeedSpec, Via};
-use crate::cluster::run::Session;
-use crate::cluster::{seed, survey, up};
-use crate::images::{Images, omitted};
-use crate::injectors::Injectors;
-use crate::problem::{Problem, WrongCall};
-use crate::{cli, pack, sources};
+use super::{Context, open};
+use crate::cli;
 use anyhow::{Result, bail, ensure};
 use futures::future::OptionFuture;
+use ociseed_base::{Problem, WrongCall};
+use ociseed_cluster::change::{Base, Edit};
+use ociseed_cluster::model::{Failure, Fault, Options, SeedSpec, Via};
+use ociseed_cluster::run::Session;
+use ociseed_cluster::{seed, survey, up};
+use ociseed_images::{Images, omitted, pack, sources};
+use ociseed_kube::Api;
+use ociseed_node::Injectors;
 
 pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let (mut options, injectors, login) =
@@ -171,7 +170,7 @@ async fn complete(images: &mut Images, base: Option<&Base>, context: &Context<'_
     let is_held = |digest: &_| held.content.blobs.contains_key(digest);
     // Chunks are cut from the whole, so a seed in ConfigMaps is read back.
     let needed = images.content.blobs.values_mut().filter(|blob| spec.via != Via::Stream || !is_held(&blob.digest));
-    context.interrupt.unless(crate::images::download::all(needed, &context.events)).await?;
+    context.interrupt.unless(ociseed_images::download::all(needed, &context.events)).await?;
     open::rebuild(images, context).await?;
     Ok(images.content.blobs.values().filter(|blob| !is_held(&blob.digest)).map(|blob| blob.size()).sum())
 }

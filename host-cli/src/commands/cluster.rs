@@ -2,21 +2,21 @@
 
 use super::Context;
 use crate::cli;
-use crate::cluster::access::secret;
-use crate::cluster::api::{self, Api};
-use crate::cluster::mirror::Instructions;
-use crate::cluster::model::{Exposure, Failure, Fault, Ledger, Seed, SeedSpec, Storage};
-use crate::cluster::storage;
-use crate::images::Summary;
-use crate::interrupt::Interrupted;
 use anyhow::Result;
 use indicatif::HumanBytes;
+use ociseed_base::Interrupted;
+use ociseed_cluster::access::secret;
+use ociseed_cluster::mirror::Instructions;
+use ociseed_cluster::model::{Exposure, Failure, Fault, Ledger, Seed, SeedSpec, Storage};
+use ociseed_cluster::storage;
+use ociseed_images::Summary;
+use ociseed_kube::Api;
 use serde_json::{Value, json};
 
 impl Context<'_> {
     pub(super) async fn connect(&self, login: &cli::Login, namespace: &str) -> Result<Api> {
         let announce = |text| *self.announced.get_or_init(|| self.events.note(text));
-        self.interrupt.unless(api::connect(&login.connection(), namespace, &self.events, announce)).await
+        self.interrupt.unless(ociseed_kube::connect(&login.connection(), namespace, &self.events, announce)).await
     }
 }
 

@@ -1,17 +1,16 @@
 //! The sources that must be resolved before they can be read: `ociseed.yaml`, `--manifests`, `--chart` and `--file`.
 
 use super::{Context, needs, trust};
-use crate::artifacts::{Artifact, LeftOut, extract};
 use crate::cli::{Sources, Waiver};
-use crate::declaration::{Locking, Renewal, Resolved, Resolver, is_declaration};
-use crate::events::Events;
-use crate::images::platform::PlatformFilter;
-use crate::images::{Image, Images, Kind};
-use crate::manifests::Search;
-use crate::problem::{Problem, WrongCall, refuse_for};
-use crate::signatures::{self, Demand};
-use crate::sources::{Location, Pin, Request};
 use anyhow::{Result, ensure};
+use ociseed_base::{Events, Problem, WrongCall, refuse_for};
+use ociseed_declaration::{Locking, Renewal, Resolved, Resolver, is_declaration};
+use ociseed_images::artifacts::{Artifact, LeftOut, extract};
+use ociseed_images::platform::PlatformFilter;
+use ociseed_images::signatures::{self, Demand};
+use ociseed_images::sources::{Location, Pin, Request};
+use ociseed_images::{Image, Images, Kind};
+use ociseed_manifests::Search;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::ImageName;
 use std::collections::{BTreeMap, BTreeSet};

@@ -3,11 +3,11 @@
 use super::Context;
 use super::cluster::told;
 use crate::cli;
-use crate::cluster::down;
-use crate::cluster::model::Options;
-use crate::cluster::run::Session;
-use crate::problem::{Problem, refuse_for};
 use anyhow::Result;
+use ociseed_base::{Problem, refuse_for};
+use ociseed_cluster::down;
+use ociseed_cluster::model::Options;
+use ociseed_cluster::run::Session;
 use serde_json::json;
 
 pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {

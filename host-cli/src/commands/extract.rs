@@ -1,11 +1,11 @@
 //! `extract`: writes out the charts and files of sources.
 
 use super::{Context, open};
-use crate::artifacts::extract::{self, Folder, State};
 use crate::cli;
-use crate::images::{edit, omitted};
-use crate::problem::{Problem, count};
 use anyhow::{Context as _, Result, ensure};
+use ociseed_base::{Problem, count};
+use ociseed_images::artifacts::extract::{self, Folder, State};
+use ociseed_images::{edit, omitted};
 use serde_json::json;
 
 pub async fn extract(mut arguments: cli::Extract, context: &Context<'_>) -> Result<()> {

@@ -5,11 +5,11 @@ use super::output::{contents_table, omissions, with_omissions, write_file};
 use super::trust::Trust;
 use super::{Context, manifests};
 use crate::cli;
-use crate::images::{inventory, omitted};
-use crate::problem::WrongCall;
-use crate::signatures::{Carrier, contents};
 use anyhow::{Context as _, Result, ensure};
 use indicatif::HumanBytes;
+use ociseed_base::WrongCall;
+use ociseed_images::signatures::{Carrier, contents};
+use ociseed_images::{inventory, omitted};
 use serde_json::{Value, json};
 use std::path::Path;
 

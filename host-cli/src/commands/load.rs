@@ -5,14 +5,15 @@ use super::output::table;
 use super::trust::Trust;
 use super::{Context, open};
 use crate::cli;
-use crate::cluster::load::plan::Outcome;
-use crate::cluster::load::{ImageLoad, NodeLoad};
-use crate::cluster::model::{Command, Load, Options};
-use crate::cluster::run::Session;
-use crate::cluster::{self, survey};
-use crate::images::Images;
-use crate::problem::{Problem, WrongCall, count};
 use anyhow::{Result, bail};
+use ociseed_base::{Problem, WrongCall, count};
+use ociseed_cluster as cluster;
+use ociseed_cluster::load::plan::Outcome;
+use ociseed_cluster::load::{ImageLoad, NodeLoad};
+use ociseed_cluster::model::{Command, Load, Options};
+use ociseed_cluster::run::Session;
+use ociseed_cluster::survey;
+use ociseed_images::Images;
 use serde_json::json;
 
 pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {

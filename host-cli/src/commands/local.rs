@@ -3,9 +3,8 @@
 use super::output::write_file;
 use super::{Context, open, pull_names, pulled_from};
 use crate::cli;
-use crate::interrupt::Interrupted;
-use crate::problem::{Problem, count};
 use anyhow::{Context as _, Result, bail};
+use ociseed_base::{Interrupted, Problem, count};
 use ociseed_registry::catalog::Catalog;
 use ociseed_registry::http::{self, Server, Stopper};
 use ociseed_registry::index::Dialect;

@@ -1,17 +1,17 @@
 //! The commands that list what Kubernetes manifests need: `images` and `inspect --covers`.
 
 use super::{Context, needs};
-use crate::artifacts::LeftOut;
 use crate::cli::{self, Waiver};
-use crate::declaration::{self, Locking, Needs, Resolver};
-use crate::events::Events;
-use crate::images::Images;
-use crate::images::platform::PlatformFilter;
-use crate::manifests::{Charts, Held, Missing, Search, Values};
-use crate::problem::{Problem, WrongCall, count, refuse_for};
-use crate::remote::Options;
-use crate::sources::Choice;
 use anyhow::{Result, ensure};
+use ociseed_base::{Events, Problem, WrongCall, count, refuse_for};
+use ociseed_declaration as declaration;
+use ociseed_declaration::{Locking, Needs, Resolver};
+use ociseed_images::Images;
+use ociseed_images::artifacts::LeftOut;
+use ociseed_images::platform::PlatformFilter;
+use ociseed_images::remote::Options;
+use ociseed_images::sources::Choice;
+use ociseed_manifests::{Charts, Held, Missing, Search, Values};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 

@@ -26,11 +26,10 @@ mod trust;
 pub use output::Terminal;
 
 use crate::cli::{Command, RegistryAccess, about};
-use crate::events::Events;
-use crate::images::Summary;
-use crate::interrupt::Interrupt;
-use crate::remote::Registries;
 use anyhow::Result;
+use ociseed_base::{Events, Interrupt};
+use ociseed_images::Summary;
+use ociseed_images::remote::Registries;
 use std::sync::{Arc, OnceLock};
 
 /// What every command works with.
@@ -42,7 +41,7 @@ struct Context<'a> {
     /// Set once the user has been told which cluster is meant.
     announced: OnceLock<()>,
     /// Those of the first seed that is a source.
-    seed_settings: OnceLock<crate::pack::Settings>,
+    seed_settings: OnceLock<ociseed_images::pack::Settings>,
 }
 
 pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
@@ -75,7 +74,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Bootstrap(arguments) => bootstrap::bootstrap(*arguments, &context).await,
         Command::Cache(arguments) => cache::cache(&arguments, &context),
         Command::Completions { shell } => terminal.raw(&about::completions(shell)),
-        Command::Schema => terminal.raw(crate::declaration::schema().as_bytes()),
+        Command::Schema => terminal.raw(ociseed_declaration::schema().as_bytes()),
         Command::Man => terminal.raw(&about::man_page()?),
         Command::Injector(arguments) => local::injector(&arguments, &context),
     }

@@ -1,14 +1,14 @@
 //! What manifests need, for `images`, `--manifests` and `--covers`, and what keeps that from being certain.
 
 use crate::cli::Waiver;
-use crate::events::Events;
-use crate::images::Images;
-use crate::images::platform::PlatformFilter;
-use crate::manifests::{self, Held, List, Search, operators};
-use crate::problem::Problem;
-use crate::sources::Choice;
 use anyhow::Result;
 use clap::ValueEnum;
+use ociseed_base::{Events, Problem};
+use ociseed_images::Images;
+use ociseed_images::platform::PlatformFilter;
+use ociseed_images::sources::Choice;
+use ociseed_manifests as manifests;
+use ociseed_manifests::{Held, List, Search, operators};
 
 /// A reason not to report success, with the flag's value that waives it.
 pub type Gap = (Waiver, Problem);
@@ -47,7 +47,7 @@ pub fn url_layers(list: &List, images: &Images, platforms: &PlatformFilter) -> O
 /// For any images, whether or not manifests name them.
 pub fn warn_of_url_layers(images: &Images, events: &Events) {
     let url =
-        |image: &crate::images::Image| images.content.url_layer(&image.descriptor.digest, &PlatformFilter::default());
+        |image: &ociseed_images::Image| images.content.url_layer(&image.descriptor.digest, &PlatformFilter::default());
     let lines =
         Vec::from_iter(images.named.iter().filter_map(|image| Some(format!("{}: {}", image.name, url(image)?))));
     (!lines.is_empty()).then(|| events.warning(url_problem(lines).to_string()));

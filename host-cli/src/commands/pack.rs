@@ -6,13 +6,13 @@ use super::output::{describe_delta, image_table, omissions, with_omissions, writ
 use super::sites::Sites;
 use super::trust::Trust;
 use super::{Context, needs};
-use crate::images::{Image, Images};
-use crate::pack::{Extras, SEED_ID, settings_in};
-use crate::problem::{Problem, count};
-use crate::signatures::{self, Carrier, SIGNATURE_FILE, Signer};
-use crate::{cli, patches};
+use crate::cli;
 use anyhow::{Context as _, Result};
 use indicatif::HumanBytes;
+use ociseed_base::{Problem, count};
+use ociseed_images::pack::{Extras, SEED_ID, settings_in};
+use ociseed_images::signatures::{self, Carrier, SIGNATURE_FILE, Signer};
+use ociseed_images::{Image, Images, patches};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 pub async fn pack(mut arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
     arguments.sources.written_to = Some(arguments.to.clone());
     // Before a download that may take an hour.
-    crate::pack::check_folder(&arguments.to)?;
+    ociseed_images::pack::check_folder(&arguments.to)?;
     refuse_to_replace(&arguments.to, cli::paths_in(&arguments.since)?, "--since")?;
     let signer = arguments.sign_key.as_deref().map(Signer::new).transpose()?;
     let (sites, trust) = (Sites::of(&arguments, context).await?, Trust::of(&arguments.sources)?);
@@ -57,8 +57,8 @@ pub async fn pack(mut arguments: cli::Pack, context: &Context<'_>) -> Result<()>
     // An interrupt stops it from within, so that it takes its files with it.
     let proceed = || context.interrupt.check();
     let seed_file = tokio::task::block_in_place(|| {
-        crate::pack::while_downloading(&images, &context.events, &context.interrupt, |images, events| {
-            crate::pack::write_folder(images, &extras, &arguments.to, arguments.chunk_size, events, &proceed)
+        ociseed_images::pack::while_downloading(&images, &context.events, &context.interrupt, |images, events| {
+            ociseed_images::pack::write_folder(images, &extras, &arguments.to, arguments.chunk_size, events, &proceed)
         })
     })?;
 

@@ -2,11 +2,11 @@
 
 use super::{Context, open, pull_names};
 use crate::cli;
-use crate::cluster::api::forward::Forward;
-use crate::problem::{Problem, WrongCall};
-use crate::remote::Address;
-use crate::remote::push::{self, Naming};
 use anyhow::Result;
+use ociseed_base::{Problem, WrongCall};
+use ociseed_images::remote::Address;
+use ociseed_images::remote::push::{self, Naming};
+use ociseed_kube::forward::Forward;
 use serde_json::json;
 
 pub async fn push(arguments: cli::Push, context: &Context<'_>) -> Result<()> {

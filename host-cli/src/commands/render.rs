@@ -2,14 +2,15 @@
 
 use super::cluster::{told, who_can_pull};
 use super::{Context, open, pull_names, pulled_from};
-use crate::cluster::access::password;
-use crate::cluster::model::{Expose, Via};
-use crate::cluster::seed::objects;
-use crate::injectors::Arch;
-use crate::problem::{WrongCall, count};
-use crate::{cli, cluster};
+use crate::cli;
 use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::HumanBytes;
+use ociseed_base::{WrongCall, count};
+use ociseed_cluster as cluster;
+use ociseed_cluster::access::password;
+use ociseed_cluster::model::{Expose, Via};
+use ociseed_cluster::seed::objects;
+use ociseed_node::Arch;
 
 /// What Argo CD takes from one directory by default.
 const ARGO_LIMIT_BYTES: u64 = 10_000_000;

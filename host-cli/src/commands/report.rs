@@ -2,12 +2,12 @@
 
 use super::cluster::{add_instructions, host_list, seed_json, storage_text, who_can_pull};
 use super::{Context, pull_names, pulled_from};
-use crate::cluster::model::Options;
-use crate::cluster::seed::{Changes, Setting};
-use crate::cluster::up::Outcome;
-use crate::problem::Problem;
 use anyhow::Result;
 use indicatif::HumanBytes;
+use ociseed_base::Problem;
+use ociseed_cluster::model::Options;
+use ociseed_cluster::seed::{Changes, Setting};
+use ociseed_cluster::up::Outcome;
 use serde_json::json;
 
 pub fn report(outcome: &Outcome, options: &Options, context: &Context<'_>) -> Result<()> {

@@ -1,15 +1,15 @@
 //! `rewrite`: points manifests at a seed or a registry, and says what is still to do.
 
 use super::{Context, open};
-use crate::artifacts::LeftOut;
 use crate::cli;
-use crate::cluster::model::{DEFAULT_PORT, registry_address};
-use crate::events::Events;
-use crate::manifests::{self, Charts, Held, List, Plan, Search};
-use crate::problem::Problem;
-use crate::remote::push::Naming;
-use crate::sources::Choice;
 use anyhow::Result;
+use ociseed_base::{Events, Problem};
+use ociseed_cluster::model::{DEFAULT_PORT, registry_address};
+use ociseed_images::artifacts::LeftOut;
+use ociseed_images::remote::push::Naming;
+use ociseed_images::sources::Choice;
+use ociseed_manifests as manifests;
+use ociseed_manifests::{Charts, Held, List, Plan, Search};
 use serde_json::json;
 
 pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<()> {

@@ -1,12 +1,12 @@
 //! `pack --since`: the sites that a delta is for.
 
 use super::{Context, open};
-use crate::cache::Cache;
-use crate::images::inventory::{self, Inventory};
-use crate::images::{Blob, Content, Images, Presence, omitted};
-use crate::patches::Plan;
-use crate::{cli, signatures, sources};
+use crate::cli;
 use anyhow::{Context as _, Result, bail};
+use ociseed_images::cache::Cache;
+use ociseed_images::inventory::{self, Inventory};
+use ociseed_images::patches::Plan;
+use ociseed_images::{Blob, Content, Images, Presence, omitted, signatures, sources};
 use ociseed_registry::digest::Digest;
 use std::sync::Arc;
 

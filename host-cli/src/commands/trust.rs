@@ -2,10 +2,10 @@
 
 use super::Context;
 use crate::cli::Sources;
-use crate::cluster::model::Request;
-use crate::images::{Image, Images};
-use crate::signatures::{self, Carrier, Demand, Key};
 use anyhow::{Context as _, Result};
+use ociseed_cluster::model::Request;
+use ociseed_images::signatures::{self, Carrier, Demand, Key};
+use ociseed_images::{Image, Images};
 use ociseed_registry::digest::Digest;
 use std::collections::BTreeSet;
 use std::path::PathBuf;

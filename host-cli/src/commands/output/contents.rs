@@ -1,7 +1,7 @@
 //! The table of `inspect`. It fits 120 columns, whatever a payload calls its parts.
 
-use crate::signatures::contents::{Item, Mark, Part};
 use indicatif::HumanBytes;
+use ociseed_images::signatures::contents::{Item, Mark, Part};
 use ociseed_registry::digest::Digest;
 
 const WIDTH: usize = 120;

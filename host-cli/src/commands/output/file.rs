@@ -17,5 +17,5 @@ pub fn write_file(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     file.write_all(content)?;
     file.as_file().sync_all()?;
     file.persist(&path)?;
-    Ok(crate::staging::flush_folder(folder)?)
+    Ok(ociseed_images::staging::flush_folder(folder)?)
 }

@@ -1,9 +1,9 @@
 //! What a delta leaves out, for `pack` and `inspect`.
 
-use crate::images::{Blob, Images};
-use crate::patches::Report;
-use crate::problem::count;
 use indicatif::HumanBytes;
+use ociseed_base::count;
+use ociseed_images::patches::Report;
+use ociseed_images::{Blob, Images};
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! Columns of text.
 
-use crate::images::Summary;
 use indicatif::HumanBytes;
+use ociseed_images::Summary;
 
 pub fn table<const COLUMNS: usize>(
     heading: [&str; COLUMNS],

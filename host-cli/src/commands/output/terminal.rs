@@ -1,10 +1,9 @@
 //! Shows events as bars on a terminal and as plain lines elsewhere.
 
 use crate::cli::{Output, OutputFormat};
-use crate::events::{Event, Events};
-use crate::problem::{Failures, Problem, count};
 use anyhow::{Context, Result};
 use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use ociseed_base::{Event, Events, Failures, Problem, count};
 use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -75,7 +74,7 @@ impl Terminal {
             let text = match (is_json, written) {
                 (true, 0) => format!("{{\"apiVersion\": \"v1\", \"kind\": \"List\", \"items\": [\n{}", object?),
                 (true, _) => format!(",\n{}", object?),
-                (false, _) => format!("---\n{}", crate::yaml::to_string(&object?)?),
+                (false, _) => format!("---\n{}", ociseed_base::yaml::to_string(&object?)?),
             };
             self.raw(text.as_bytes())?;
             written += text.len() as u64;

@@ -1,0 +1,189 @@
+//! Which nodes may hold a seed's block, and how to reach it there. It is stored before any node is touched, so that
+//! `down` finds them after a crash. Later releases must be able to read it.
+
+use super::fault::{Fault, Result};
+use super::identity::{Component, Seed, registry_address};
+use super::node::Node;
+use super::request::{MirrorConfig, MirrorOptions, Policy};
+use super::stored::{self, Unreadable};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use ociseed_kube::{Key, Kind, Metadata, PodState};
+use ociseed_node::Arch;
+use ociseed_node::runtime::Runtime;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ledger {
+    pub port: u16,
+    pub hosts: BTreeSet<String>,
+    pub nodes: BTreeMap<String, Entry>,
+    /// These three are what a writer's pod needs, and `down` is not told.
+    pub pull_secrets: Vec<String>,
+    pub policy: Policy,
+    pub on_host_network: bool,
+    /// The seed's own port, which a runtime's settings may keep it from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed_port: Option<u16>,
+    /// The operator applies the settings, so `nodes` has none of this mirror's.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_manual: bool,
+    /// The nodes that wait for the operator to reload CRI-O or apply the settings, and have not pulled since.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unproved: BTreeSet<String>,
+    /// Those of `nodes` from which a run has begun to take the block, so that they may have it or not.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub restoring: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub runtime: Runtime,
+    pub folder: String,
+    /// The folder was not there, so the writer needs the one above.
+    pub makes_folder: bool,
+    pub arch: Arch,
+    pub carrier: String,
+    /// `folder` is the distribution's own: neither the runtime's usual one, nor one that the user named.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_distributions: bool,
+    /// The files belong to another user or group than root.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub needs_capabilities: bool,
+}
+
+impl Ledger {
+    pub const SUFFIX: &str = "-mirror";
+    pub const FILE: &str = "ledger.json";
+
+    pub fn key(seed: &Seed) -> Key {
+        Key::new(Kind::ConfigMap, format!("{}{}", seed.name, Self::SUFFIX))
+    }
+
+    /// `None` if the ConfigMap is somebody else's.
+    pub fn parse(seed: &Seed, map: ConfigMap) -> Result<Option<Self>, Unreadable> {
+        let text = map.data.filter(|_| seed.owns(&map.metadata)).and_then(|mut data| data.remove(Self::FILE));
+        text.map(|text| stored::parse(&text)).transpose()
+    }
+
+    /// Adds the nodes that have joined since it was stored, and on which a joiner has started.
+    pub fn adopt(&mut self, pods: &[Pod]) {
+        for pod in pods.iter().filter(|pod| Component::Joiner.includes(&pod.metadata)) {
+            let statuses = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+            let has_started = statuses.into_iter().any(|status| status.container_id.is_some());
+            if let Some((node, entry)) = pod.node().zip(Entry::of(&pod.metadata)).filter(|_| has_started) {
+                self.nodes.entry(node.into()).or_insert(entry);
+            }
+        }
+    }
+
+    /// An eviction takes away the pod that shows where a joiner has written. So this adds every node on which one could
+    /// have run: restoring a node that has no block changes nothing.
+    pub fn adopt_possible(&mut self, joiners: &[DaemonSet], pods: &[Pod], nodes: &[Node]) {
+        self.adopt(pods);
+        let templates = joiners.iter().filter_map(|set| set.spec.as_ref()?.template.metadata.as_ref());
+        for entry in templates.filter_map(Entry::of) {
+            // A node is slow to list an image, and lists only its largest.
+            let was_evicted = |node: &Node| {
+                let mut own = pods.iter().filter(|pod| pod.node() == Some(&node.name));
+                own.any(|pod| pod.phase() == Some("Failed") && Entry::of(&pod.metadata).as_ref() == Some(&entry))
+            };
+            let alike = nodes.iter().filter(|node| {
+                node.is_alive_linux()
+                    && Arch::from_name(&node.arch) == Some(entry.arch)
+                    && Runtime::of(&node.runtime) == Some(entry.runtime)
+            });
+            for node in alike.filter(|node| node.holds(&entry.carrier) || was_evicted(node)) {
+                self.nodes.entry(node.name.clone()).or_insert_with(|| entry.clone());
+            }
+        }
+    }
+
+    /// The flags that would make this mirror again.
+    pub fn options(&self) -> MirrorOptions {
+        let is_named = |entry: &&Entry| entry.folder != entry.runtime.usual_folder() && !entry.is_distributions;
+        MirrorOptions {
+            config: self.is_manual.then_some(MirrorConfig::Manual),
+            port: Some(self.port),
+            folder: self.nodes.values().find(is_named).map(|entry| entry.folder.clone()),
+        }
+    }
+
+    pub fn address(&self) -> String {
+        registry_address(self.port)
+    }
+}
+
+impl Entry {
+    /// On a joiner's pod.
+    pub const ANNOTATION: &str = "ociseed/entry";
+
+    fn of(joiner: &ObjectMeta) -> Option<Self> {
+        stored::parse(joiner.annotation(Self::ANNOTATION)?).ok()
+    }
+
+    /// What to try after a writer has met `fault`.
+    pub fn after(&self, fault: &Fault) -> Option<Self> {
+        let own = self.clone();
+        match fault {
+            Fault::NoFolder if !self.makes_folder => Some(Self { makes_folder: true, ..own }),
+            // A distribution can be set up with the node's own runtime.
+            Fault::NoFolder if self.is_distributions => Some(Self {
+                folder: self.runtime.usual_folder().into(),
+                makes_folder: false,
+                is_distributions: false,
+                ..own
+            }),
+            Fault::NoAccess if !self.needs_capabilities => Some(Self { needs_capabilities: true, ..own }),
+            _ => None,
+        }
+    }
+
+    pub fn has_same_files(&self, other: &Self) -> bool {
+        (self.runtime, &self.folder) == (other.runtime, &other.folder)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::node::{Access, Health, NodeImage};
+    use serde_json::{from_value, json};
+
+    #[test]
+    fn a_later_node_is_restored_also_when_its_joiner_is_gone() {
+        let entry = json!({"runtime": Runtime::Containerd, "folder": "/certs.d", "makesFolder": false,
+            "arch": Arch::from_name("amd64"), "carrier": "pause:3"});
+        let metadata = json!({"annotations": {Entry::ANNOTATION: entry.to_string()}});
+        let joiner = from_value(json!({"spec": {"selector": {}, "template": {"metadata": metadata}}})).unwrap();
+        let pod = |node: &str, phase: &str| {
+            let spec = json!({"nodeName": node, "containers": []});
+            from_value(json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}})).unwrap()
+        };
+        let node = |name: &str| Node {
+            name: name.into(),
+            os: "linux".into(),
+            arch: "amd64".into(),
+            runtime: "containerd://2.0.0".into(),
+            images: vec![NodeImage { names: vec!["pause:3".into()], size: None, access: Access::Open }],
+            ..Default::default()
+        };
+        let nodes = [
+            node("alike"),
+            Node { images: Vec::new(), ..node("evicted") },
+            Node { images: Vec::new(), ..node("no-carrier") },
+            Node { arch: "arm64".into(), ..node("arm") },
+            Node { runtime: "cri-o://1.30.0".into(), ..node("crio") },
+            Node { health: Health::Down(String::new()), ..node("down") },
+        ];
+
+        let mut ledger = Ledger::default();
+        ledger.adopt_possible(&[joiner], &[pod("evicted", "Failed"), pod("no-carrier", "Pending")], &nodes);
+        assert_eq!(Vec::from_iter(ledger.nodes.keys()), ["alike", "evicted"]);
+    }
+}

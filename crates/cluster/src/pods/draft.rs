@@ -1,0 +1,178 @@
+//! What all our pods share: Pod Security `restricted`, no token, small resources, no sidecars.
+
+use super::files;
+use super::metadata::{Settings, listed, short_hash, with};
+use crate::model::template::{OPT_OUT_ANNOTATIONS, OPT_OUT_LABELS};
+use crate::model::{CONTAINER, Component, Policy, REVISION, Selection};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use ociseed_kube::quantity::thousandths;
+use ociseed_kube::selector::Requirement;
+use ociseed_kube::{Labels, Metadata};
+use ociseed_node::Arch;
+use std::collections::BTreeMap;
+
+pub const INJECTOR_PATH: &str = "/seed/bin/ociseed-injector";
+const NOBODY: i64 = 65532;
+
+#[derive(Clone)]
+pub struct Resources {
+    pub requests: Labels,
+    pub limits: Labels,
+}
+
+/// A default gives way where it would contradict what the user chose.
+pub fn resources(policy: &Policy) -> Resources {
+    let (mut requests, mut limits) = (policy.requests.clone(), policy.limits.clone());
+    for (resource, request, limit) in [("cpu", "10m", "1"), ("memory", "16Mi", "64Mi")] {
+        let amount = |quantity: &String| thousandths(quantity);
+        let request = [Some(request.into()), limits.get(resource).cloned()].into_iter().flatten().min_by_key(amount);
+        let limit = [Some(limit.into()), requests.get(resource).cloned()].into_iter().flatten().max_by_key(amount);
+        requests.entry(resource.into()).or_insert(request.unwrap_or_default());
+        limits.entry(resource.into()).or_insert(limit.unwrap_or_default());
+    }
+    Resources { requests, limits }
+}
+
+/// A pod of one container, while it is being put together.
+#[derive(Clone)]
+pub struct Draft<'a> {
+    settings: Settings<'a>,
+    pub spec: core::PodSpec,
+    pub container: core::Container,
+    pub resources: Resources,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(settings: Settings<'a>, image: &str) -> Self {
+        // A number, because an image's own user may be root or a name.
+        let user = (!settings.leaves_uid_open).then_some(NOBODY);
+        let spec = core::PodSpec {
+            service_account_name: Some(settings.seed.name.clone()),
+            automount_service_account_token: Some(false),
+            enable_service_links: Some(false),
+            priority_class_name: settings.policy.priority_class.clone(),
+            termination_grace_period_seconds: Some(10),
+            security_context: Some(core::PodSecurityContext { run_as_non_root: Some(true), ..run_as(user) }),
+            ..Default::default()
+        };
+        let container = core::Container {
+            name: CONTAINER.into(),
+            image: Some(image.into()),
+            working_dir: Some("/".into()),
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            security_context: Some(core::SecurityContext {
+                allow_privilege_escalation: Some(false),
+                read_only_root_filesystem: Some(true),
+                capabilities: Some(core::Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        Self { settings, spec, container, resources: resources(settings.policy) }
+    }
+
+    /// One that runs the injector inside `carrier`.
+    pub fn injector(
+        settings: Settings<'a>,
+        arch: Arch,
+        carrier: &str,
+        pull_secrets: &[String],
+        arguments: &[&str],
+    ) -> Self {
+        let mut pod = Self::new(settings, carrier);
+        pod.spec.node_selector =
+            Some(with(&Labels::new(), [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", arch.name())]));
+        pod.spec.image_pull_secrets =
+            listed(pull_secrets.iter().map(|name| core::LocalObjectReference { name: name.clone() }));
+        // A missing carrier then fails at once, and not after a time-out on a registry that is not there.
+        pod.container.image_pull_policy = Some("Never".into());
+        pod.container.command = Some(vec![INJECTOR_PATH.into()]);
+        pod.container.args = listed(arguments.iter().map(ToString::to_string));
+        let name =
+            files::injector_file(settings, arch).map(|file| file.object.metadata.name().into()).unwrap_or_default();
+        let map = core::ConfigMapVolumeSource { name, default_mode: Some(0o555), ..Default::default() };
+        pod.mount("injector", "/seed/bin", true, |volume| volume.config_map = Some(map));
+        pod
+    }
+
+    pub fn mount(&mut self, name: &str, path: &str, is_read_only: bool, set_source: impl FnOnce(&mut core::Volume)) {
+        let mut volume = core::Volume { name: name.into(), ..Default::default() };
+        set_source(&mut volume);
+        self.spec.volumes.get_or_insert_default().push(volume);
+        let (name, mount_path, read_only) = (name.into(), path.into(), is_read_only.then_some(true));
+        let mount = core::VolumeMount { name, mount_path, read_only, ..Default::default() };
+        self.container.volume_mounts.get_or_insert_default().push(mount);
+    }
+
+    pub fn tolerate_everything(&mut self) {
+        self.spec.tolerations = Some(vec![core::Toleration { operator: Some("Exists".into()), ..Default::default() }]);
+    }
+
+    pub fn choose_nodes(&mut self, allowed: &Selection, avoided: &[String], preferred: Option<&str>) {
+        // By `metadata.name`, since a node's hostname label may differ from its name.
+        let named = |operator: &str, name: &str| requirement("metadata.name", operator, &[name.into()]);
+        let labelled = |own: &Requirement| requirement(&own.key, &format!("{:?}", own.operator), &own.values);
+        let term = |fields, labels: &[Requirement]| core::NodeSelectorTerm {
+            match_fields: listed(fields),
+            match_expressions: listed(labels.iter().map(labelled)),
+        };
+        // A field requirement takes a single value, and terms are alternatives.
+        let (labels, names) = (&allowed.labels.0, allowed.names.iter().filter(|name| !avoided.contains(name)));
+        let terms: Vec<_> = match (&allowed.names[..], avoided) {
+            ([], []) if labels.is_empty() => Vec::new(),
+            ([], _) => vec![term(avoided.iter().map(|name| named("NotIn", name)).collect(), labels)],
+            _ => names.map(|name| term(vec![named("In", name)], labels)).collect(),
+        };
+        let prefer =
+            |name| core::PreferredSchedulingTerm { weight: 100, preference: term(vec![named("In", name)], &[]) };
+        let affinity = core::NodeAffinity {
+            required_during_scheduling_ignored_during_execution: listed(terms)
+                .map(|node_selector_terms| core::NodeSelector { node_selector_terms }),
+            preferred_during_scheduling_ignored_during_execution: listed(preferred.map(prefer)),
+        };
+        let is_needed = affinity != core::NodeAffinity::default();
+        self.spec.affinity = is_needed.then(|| core::Affinity { node_affinity: Some(affinity), ..Default::default() });
+    }
+
+    /// A hash of all that is set so far. It covers the seed's namespace, so that no two seeds share one.
+    pub fn revision(&self, component: Component) -> String {
+        short_hash(&serde_json::json!([self.settings.seed.to_string(), self.template(component, "")]).to_string())
+    }
+
+    pub fn template(&self, component: Component, revision: &str) -> core::PodTemplateSpec {
+        let labels = with(&with(&self.settings.labels(component), OPT_OUT_LABELS), [(REVISION, revision)]);
+        let annotations = with(&self.settings.policy.annotations, OPT_OUT_ANNOTATIONS);
+        core::PodTemplateSpec {
+            metadata: Some(ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..Default::default() }),
+            spec: Some(core::PodSpec { containers: vec![self.finished_container()], ..self.spec.clone() }),
+        }
+    }
+
+    pub fn finished_container(&self) -> core::Container {
+        let amounts = |given: &Labels| -> BTreeMap<_, _> {
+            given.iter().map(|(key, amount)| (key.clone(), Quantity(amount.clone()))).collect()
+        };
+        let (requests, limits) = (Some(amounts(&self.resources.requests)), Some(amounts(&self.resources.limits)));
+        let resources = Some(core::ResourceRequirements { requests, limits, claims: None });
+        core::Container { resources, ..self.container.clone() }
+    }
+
+    /// Its container, for a pod that otherwise runs as root.
+    pub fn as_user(&self) -> core::Container {
+        let mut container = self.finished_container();
+        let context = container.security_context.get_or_insert_default();
+        (context.run_as_user, context.run_as_group, context.run_as_non_root) = (Some(NOBODY), Some(NOBODY), Some(true));
+        container
+    }
+}
+
+pub fn run_as(user: Option<i64>) -> core::PodSecurityContext {
+    let seccomp_profile = Some(core::SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None });
+    core::PodSecurityContext { run_as_user: user, run_as_group: user, seccomp_profile, ..Default::default() }
+}
+
+fn requirement(key: &str, operator: &str, values: &[String]) -> core::NodeSelectorRequirement {
+    core::NodeSelectorRequirement { key: key.into(), operator: operator.into(), values: listed(values.to_vec()) }
+}

@@ -1,0 +1,117 @@
+//! Pods that last for seconds: what they share, and those that make a node pull images.
+
+use super::draft::{Draft, INJECTOR_PATH};
+use super::metadata::{Settings, selecting, with};
+use crate::model::{Component, Node, SeedSpec, mutation};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use ociseed_kube::Labels;
+use ociseed_node::Arch;
+use ociseed_registry::probe;
+use std::hash::{BuildHasher, RandomState};
+
+/// The node that a pod is for.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub name: &'a str,
+    /// `None` if we may not list nodes.
+    pub node: Option<&'a Node>,
+}
+
+impl<'a> Target<'a> {
+    pub fn among(nodes: &'a [Node], name: &'a str) -> Self {
+        Self { name, node: nodes.iter().find(|node| node.name == name) }
+    }
+}
+
+/// A pod of its own as `template` describes it, with a name that no other has.
+pub fn pod(settings: Settings, role: &str, template: core::PodTemplateSpec) -> core::Pod {
+    let template = mutation::with_list(template);
+    let suffix = format!("-{role}-{:012x}", RandomState::new().hash_one(role) >> 16);
+    let ObjectMeta { name, namespace, .. } = settings.metadata(&suffix, Component::Pull);
+    core::Pod {
+        metadata: ObjectMeta { name, namespace, ..template.metadata.unwrap_or_default() },
+        spec: template.spec,
+        status: None,
+    }
+}
+
+/// Runs it once on the target, whatever that node's taints.
+pub fn place(pod: &mut Draft, target: Target, on_host_network: bool) {
+    // It passes the scheduler by, so only NoExecute matters. Many sites' policies forbid tolerating everything.
+    if target.node.is_none_or(|node| node.taints.iter().any(|taint| taint.effect == "NoExecute")) {
+        pod.tolerate_everything();
+    }
+    pod.spec.node_name = Some(target.name.into());
+    pod.spec.restart_policy = Some("Never".into());
+    pod.spec.host_network = on_host_network.then_some(true);
+}
+
+pub fn finish(pod: &Draft, component: Component) -> core::PodTemplateSpec {
+    pod.template(component, &pod.revision(component))
+}
+
+/// Pulls the probe image under `tag`. Without a target, it goes where the seed is not.
+pub fn probe(spec: &SeedSpec, tag: &str, target: Option<Target>) -> core::Pod {
+    let settings = Settings::of(spec);
+    let mut draft = Draft::new(settings, &format!("{}/{}:{tag}", spec.registry(), probe::REPOSITORY));
+    draft.container.image_pull_policy = Some("Always".into());
+    draft.spec.restart_policy = Some("Never".into());
+    if let Some(target) = target {
+        place(&mut draft, target, spec.is_pinned());
+    } else {
+        let pod_affinity_term = core::PodAffinityTerm {
+            label_selector: Some(selecting(spec.seed.labels(Component::Registry))),
+            topology_key: "kubernetes.io/hostname".into(),
+            ..Default::default()
+        };
+        let apart = Some(vec![core::WeightedPodAffinityTerm { weight: 100, pod_affinity_term }]);
+        let apart =
+            core::PodAntiAffinity { preferred_during_scheduling_ignored_during_execution: apart, ..Default::default() };
+        draft.spec.affinity = Some(core::Affinity { pod_anti_affinity: Some(apart), ..Default::default() });
+        draft.spec.node_selector = Some(with(&Labels::new(), [("kubernetes.io/os", "linux")]));
+    }
+    pod(settings, "probe", finish(&draft, Component::Pull))
+}
+
+/// Pulls the probe image on any node but the `avoided`. If it `tolerates`, no taint keeps it away.
+pub fn scout(spec: &SeedSpec, avoided: &[String], tolerates: bool) -> core::Pod {
+    let mut draft = Draft::new(Settings::of(spec), &format!("{}/{}", spec.registry(), probe::IMAGE));
+    draft.spec.restart_policy = Some("Never".into());
+    draft.choose_nodes(&Default::default(), avoided, None);
+    if tolerates {
+        draft.tolerate_everything();
+    }
+    pod(Settings::of(spec), "probe", finish(&draft, Component::Pull))
+}
+
+/// Pulls `images`, and runs nothing of theirs. If it `asks_nothing`, it drops our default requests, so that a full
+/// node takes it too.
+///
+/// Only a container that was created has an image ID, so each runs the injector. Without one for the node, each names
+/// a program that no image has.
+pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, asks_nothing: bool) -> core::Pod {
+    let settings = Settings::of(spec);
+    let arch =
+        target.node.and_then(|node| Arch::from_name(&node.arch)).filter(|arch| spec.injectors.contains_key(arch));
+    let (mut draft, command) = match arch {
+        Some(arch) => (Draft::injector(settings, arch, "", &[], &[]), vec![INJECTOR_PATH.into(), "--version".into()]),
+        None => (Draft::new(settings, ""), vec![format!("/absent-{:x}", RandomState::new().hash_one(images))]),
+    };
+    place(&mut draft, target, spec.is_pinned());
+    (draft.container.command, draft.container.image_pull_policy) = (Some(command), Some("Always".into()));
+    for resource in
+        ["cpu", "memory"].into_iter().filter(|own| asks_nothing && !spec.request.policy.requests.contains_key(*own))
+    {
+        draft.resources.requests.insert(resource.into(), "0".into());
+    }
+    let mut template = finish(&draft, Component::Pull);
+    let containers = &mut template.spec.get_or_insert_default().containers;
+    let model = containers.pop().unwrap_or_default();
+    containers.extend(images.iter().enumerate().map(|(number, image)| core::Container {
+        name: format!("image-{number}"),
+        image: Some(image.to_string()),
+        ..model.clone()
+    }));
+    pod(settings, "pull", template)
+}

@@ -1,0 +1,199 @@
+//! Lets one run at a time change a seed, by a Lease that lasts only as long as the run.
+
+use super::holder::{self, has_died};
+use crate::model::{Failure, Fault, Result, Seed};
+use crate::survey::Doing;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use k8s_openapi::jiff::Timestamp;
+use ociseed_base::{Events, Problem};
+use ociseed_kube::{Api, Cause, Grace, Key, Metadata, Object};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+/// Measured on the waiter's own clock, since clocks behind an air gap seldom agree.
+const EXPIRES_AFTER: Duration = Duration::from_secs(15);
+/// How long after a renewal a write may start. The rest of the Lease's time is for that write to arrive.
+const TRUSTED_FOR: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+enum State {
+    Unasked,
+    /// A request for it may have had its effect.
+    Asked,
+    Renewed(Instant),
+    /// It cannot be renewed, or another run has it.
+    Lost(Failure),
+}
+
+pub struct Lock {
+    api: Api,
+    seed: Seed,
+    lease: Lease,
+    holder: String,
+    /// How long to wait for another run, and for an API server that is away.
+    patience: Duration,
+    state: watch::Sender<State>,
+    since: OnceLock<Option<Time>>,
+    /// Keeps a renewal from overtaking the release.
+    renewing: Mutex<()>,
+}
+
+impl Lock {
+    pub fn new(api: &Api, seed: &Seed, lease: Lease, patience: Duration) -> Self {
+        Self {
+            api: api.clone(),
+            seed: seed.clone(),
+            lease,
+            holder: holder::this_process(),
+            patience,
+            state: watch::Sender::new(State::Unasked),
+            since: OnceLock::new(),
+            renewing: Mutex::default(),
+        }
+    }
+
+    pub fn since(&self) -> Option<Time> {
+        self.since.get().cloned().flatten()
+    }
+
+    /// From then on it is renewed in the background, until it is released or dropped.
+    pub async fn acquire(self: &Arc<Self>, events: &Events) -> Result<()> {
+        if matches!(*self.state.borrow(), State::Renewed(_)) {
+            return Ok(());
+        }
+        self.state.send_replace(State::Asked);
+        // Long enough for a killed run's Lease to expire.
+        let patience = self.patience.max(EXPIRES_AFTER + RENEW_EVERY);
+        let mut deadline = Instant::now() + patience;
+        let (mut replaced, mut last_change): (_, Option<(Lease, Instant)>) = (None, None);
+        while !self.write(replaced.take()).await? {
+            while let Some(held) = self.read().await? {
+                if !self.seed.owns(&held.metadata) {
+                    return Err(self.seed.name_clash(&Key::of(&held)).into());
+                }
+                let holder = holder_of(&held);
+                let unchanged_since = last_change.as_ref().filter(|(seen, _)| *seen == held).map(|(_, at)| *at);
+                if holder == self.holder
+                    || has_died(holder)
+                    || unchanged_since.is_some_and(|at| at.elapsed() > EXPIRES_AFTER)
+                {
+                    replaced = Some(held);
+                    break;
+                }
+                // Each of several runs that take turns gets the whole time.
+                if last_change.as_ref().is_some_and(|(seen, _)| holder_of(seen) != holder) {
+                    deadline = Instant::now() + patience;
+                }
+                if Instant::now() > deadline {
+                    let message = format!("another run is changing the seed {}: {holder}", self.seed);
+                    return Err(Problem::new(message).hint("let it finish, or raise --timeout").into());
+                }
+                if last_change.replace((held, unchanged_since.unwrap_or_else(Instant::now))).is_none() {
+                    events.step("Waiting for another run to finish with this seed");
+                }
+                sleep(LOOK_EVERY).await;
+            }
+        }
+        tokio::spawn(Self::keep_renewed(Arc::downgrade(self)));
+        Ok(())
+    }
+
+    async fn keep_renewed(lock: Weak<Self>) {
+        let mut due = Instant::now();
+        loop {
+            sleep_until(due + RENEW_EVERY).await;
+            due = Instant::now();
+            let Some(lock) = lock.upgrade() else { return };
+            let _renewing = lock.renewing.lock().await;
+            let State::Renewed(renewed) = lock.state.borrow().clone() else { return };
+            let renewal = async { lock.write(Some(lock.read_own().await?)).await };
+            let silence = || Err(Failure::new(Fault::Unanswered, Problem::new("no answer in time")));
+            match timeout(TRUSTED_FOR, renewal).await.unwrap_or_else(|_| silence()) {
+                // Writes wait meanwhile. If a renewal then succeeds, no other run has come between.
+                Err(failure)
+                    if failure.fault == Fault::Unanswered && renewed.elapsed() < lock.patience.max(TRUSTED_FOR) => {}
+                Err(failure) => {
+                    let fault = if failure.fault == Fault::EtcdFull { Fault::EtcdFull } else { Fault::Other };
+                    lock.state
+                        .send_replace(State::Lost(Failure { fault, ..failure.about("this run has lost its lock") }));
+                }
+                Ok(_) => {}
+            }
+        }
+    }
+
+    /// Returns only once it cannot be renewed.
+    pub async fn lost(&self) -> Failure {
+        let mut states = self.state.subscribe();
+        loop {
+            if let State::Lost(failure) = &*states.borrow_and_update() {
+                return failure.clone();
+            }
+            let _ = states.changed().await;
+        }
+    }
+
+    /// Waits while the last renewal is too old to rely on. After a loss, it passes only if the Lease still names us,
+    /// which lets a run take back its changes as long as no other has begun.
+    pub async fn confirm(&self) -> Result<()> {
+        let is_known = |state: &State| !matches!(state, State::Renewed(at) if at.elapsed() > TRUSTED_FOR);
+        let is_lost =
+            self.state.subscribe().wait_for(is_known).await.is_ok_and(|state| matches!(*state, State::Lost(_)));
+        if is_lost { self.read_own().await.map(drop) } else { Ok(()) }
+    }
+
+    /// Safe to call at any time: it deletes only a Lease that names us.
+    pub async fn release(&self) -> Result<()> {
+        let _renewing = self.renewing.lock().await;
+        if !matches!(self.state.send_replace(State::Unasked), State::Unasked)
+            && let Some(lease) = self.read().await?.filter(|lease| holder_of(lease) == self.holder)
+        {
+            self.api
+                .delete(&Key::of(&lease), lease.metadata.uid.as_deref(), Grace::Given)
+                .await
+                .doing("give up the lock")?;
+        }
+        Ok(())
+    }
+
+    async fn read(&self) -> Result<Option<Lease>> {
+        self.api.get(self.lease.metadata.name()).await.doing(format!("read {}", Key::of(&self.lease)))
+    }
+
+    async fn read_own(&self) -> Result<Lease> {
+        let taken =
+            || Problem::new(format!("another run has taken over the seed {}, or its Lease was deleted", self.seed));
+        Ok(self.read().await?.filter(|lease| holder_of(lease) == self.holder).ok_or_else(taken)?)
+    }
+
+    /// Creates the Lease, or replaces the version given. Gives false if another run was quicker.
+    async fn write(&self, replaced: Option<Lease>) -> Result<bool> {
+        let spec = Some(LeaseSpec {
+            holder_identity: Some(self.holder.clone()),
+            lease_duration_seconds: Some(EXPIRES_AFTER.as_secs() as i32),
+            renew_time: Some(MicroTime(Timestamp::now())),
+            ..Default::default()
+        });
+        let sent_at = Instant::now();
+        let outcome = match replaced {
+            None => self.api.create(&Object::from(&Lease { spec, ..self.lease.clone() })).await,
+            Some(old) => self.api.replace(&Object::from(&Lease { spec, ..old })).await,
+        };
+        if outcome.as_ref().is_err_and(|error| error.cause == Cause::Conflict) {
+            return Ok(false);
+        }
+        let written = outcome.doing(format!("write {}", Key::of(&self.lease)))?;
+        self.since.get_or_init(|| written.creation_timestamp);
+        self.state.send_replace(State::Renewed(sent_at));
+        Ok(true)
+    }
+}
+
+fn holder_of(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}

@@ -1,0 +1,112 @@
+//! Has admission judge one object as it will in the real run, although its namespace or account may not exist yet.
+
+use super::session::Session;
+use crate::model::{Component, Failure, Fault, Inputs, Result, SeedSpec};
+use crate::pods::{Settings, admission, short_lived};
+use crate::survey::{self, Doing};
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use ociseed_kube::{Cause, Key, Kind, Object, Refusal};
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+/// Like the controllers that make our lasting pods, it may create any pod and use no security context constraint.
+const CONTROLLER: &str = "system:serviceaccount:kube-system:replicaset-controller";
+
+pub struct Rehearsal<'a> {
+    pub session: &'a Session,
+    pub inputs: &'a Inputs,
+    pub spec: &'a SeedSpec,
+}
+
+pub enum Verdict<T> {
+    /// As admission would change it.
+    Admitted(T),
+    Refused(Failure),
+    /// The object exists, or the objection is only to the dry run.
+    Unknown,
+}
+
+impl Rehearsal<'_> {
+    /// Each distinct one once.
+    pub async fn refusals(&self, samples: Vec<Object>) -> Result<Vec<Failure>> {
+        let mut refusals = Vec::new();
+        for verdict in try_join_all(samples.into_iter().map(|sample| self.judge::<IgnoredAny>(sample))).await? {
+            if let Verdict::Refused(failure) = verdict
+                && !refusals.contains(&failure)
+            {
+                refusals.push(failure);
+            }
+        }
+        Ok(refusals)
+    }
+
+    pub async fn judge<T: DeserializeOwned>(&self, sample: Object) -> Result<Verdict<T>> {
+        use Refusal::*;
+        let (key, api) = (sample.key(), &self.session.api);
+        if self.exists(&key) {
+            return Ok(Verdict::Unknown);
+        }
+        let is_stand_in = !self.has_namespace();
+        let api = if is_stand_in { &api.in_namespace(&self.inputs.facts.stand_in.namespace) } else { api };
+        // OpenShift admits a pod if its account or its maker may use a fitting constraint, and an admin may use all.
+        let is_controllers = key.kind == Kind::Pod && !Component::Pull.includes(&sample.metadata);
+        let user = (is_controllers && self.inputs.facts.is_openshift).then_some(CONTROLLER);
+        let outcome = match api.dry_run_as(user, sample.clone()).await {
+            Err(error) if user.is_some() && error.cause == Cause::Refused(Permission) => {
+                api.dry_run(sample.clone()).await
+            }
+            outcome => outcome,
+        };
+        let error = match outcome {
+            Ok(admitted) => return Ok(Verdict::Admitted(admitted)),
+            Err(error) => error,
+        };
+        let (seed, pod) = (&self.spec.seed, sample.pod());
+        // Until the seed has its account, another one stands in, which lacks what was granted to it.
+        if let Some(pod) = pod.as_ref().filter(|_| error.cause == Cause::Refused(Scc) && !self.has_account())
+            && survey::account_may_use_scc(api, seed, admission::needed_scc(pod)).await
+        {
+            return Ok(Verdict::Unknown);
+        }
+        match error.cause {
+            // The check of permissions has already told of these.
+            Cause::Refused(Permission | NoServiceAccount) => Ok(Verdict::Unknown),
+            Cause::Conflict | Cause::Refused(OverQuota | UnstatedAmounts | LimitRange | PodSecurity) if is_stand_in => {
+                Ok(Verdict::Unknown)
+            }
+            Cause::Conflict => {
+                Ok(Verdict::Refused(Failure::new(Fault::Refused(Other), self.spec.seed.name_clash(&key))))
+            }
+            Cause::Refused(_) => Ok(Verdict::Refused(match pod {
+                Some(pod) => admission::explain_refusal(seed, &pod, error.into()),
+                None => error.into(),
+            })),
+            _ => Err(error).doing(format!("try out {key}")),
+        }
+    }
+
+    pub fn pod_of(&self, template: &PodTemplateSpec) -> Object {
+        self.pod(short_lived::pod(Settings::of(self.spec), "rehearsal", template.clone()))
+    }
+
+    /// Refusals quote the name, so one name lets equal refusals be told once.
+    pub fn pod(&self, mut pod: Pod) -> Object {
+        pod.metadata.name = Some(format!("{}-rehearsal", self.spec.seed.name));
+        if !self.has_account() {
+            pod.spec.get_or_insert_default().service_account_name = Some("default".into());
+        }
+        Object::from(&pod)
+    }
+
+    pub fn exists(&self, key: &Key) -> bool {
+        self.inputs.running.inventory.objects.contains_key(key) || self.session.log.exists(key)
+    }
+
+    fn has_account(&self) -> bool {
+        self.exists(&Key::new(Kind::ServiceAccount, &self.spec.seed.name))
+    }
+
+    pub fn has_namespace(&self) -> bool {
+        self.session.log.has_begun() || !self.inputs.facts.lacks_namespace()
+    }
+}

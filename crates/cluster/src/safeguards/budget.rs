@@ -1,0 +1,35 @@
+//! The PodDisruptionBudget, by which a drain waits for the last full replica. No I/O.
+
+use crate::model::{Component, Facts, SeedSpec};
+use crate::pods::{Settings, selecting};
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use ociseed_kube::Object;
+
+/// The first release that keeps `unhealthyPodEvictionPolicy` by default. 1.25 refuses a budget with that field.
+const EVICTION_POLICY_FROM: u32 = 27;
+
+pub fn is_too_old_for_a_full_budget(facts: &Facts) -> bool {
+    facts.minor_version.is_some_and(|minor| minor < EVICTION_POLICY_FROM)
+}
+
+/// A lone replica that can move needs no such wait, and on a cluster of one node no drain could ever finish.
+pub fn needs_budget(spec: &SeedSpec) -> bool {
+    spec.replicas > 1 || (spec.folders().is_some() && !spec.has_one_node)
+}
+
+pub fn budget(spec: &SeedSpec) -> Option<Object> {
+    if !needs_budget(spec) || !spec.may_have_budget {
+        return None;
+    }
+    let budget = PodDisruptionBudgetSpec {
+        min_available: Some(IntOrString::Int(1)),
+        // Replicas of any revision, so that it is right at each moment of a run.
+        selector: Some(selecting(spec.seed.labels(Component::Registry))),
+        // By default, a seed with no full replica would keep even its empty ones from being drained.
+        unhealthy_pod_eviction_policy: (!spec.has_plain_budget).then(|| "AlwaysAllow".into()),
+        max_unavailable: None,
+    };
+    let metadata = Settings::of(spec).metadata("", Component::Registry);
+    Some(Object::from(&PodDisruptionBudget { metadata, spec: Some(budget), status: None }))
+}

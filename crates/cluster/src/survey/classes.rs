@@ -1,0 +1,41 @@
+//! Finds the cluster's StorageClasses, and which of them is the default.
+
+use super::edge::Doing;
+use crate::model::{Classes, Component, NamespaceState, Options, Result, StandIn};
+use crate::pods::Settings;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::storage::v1::StorageClass;
+use ociseed_kube::{Api, Filter, Kind, Metadata, Object, unless_forbidden};
+use serde_json::json;
+
+/// A class with this provisioner only groups volumes that somebody has made by hand.
+const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+
+/// `None` if we may not list them.
+pub async fn list(api: &Api) -> Result<Option<Classes>> {
+    let all = unless_forbidden(api.list::<StorageClass>(&Filter::default()).await).doing("list the StorageClasses")?;
+    let is_default = |class: &&StorageClass| {
+        let marks = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+        class.provisioner != NO_PROVISIONER && marks.iter().any(|key| class.metadata.annotation(key) == Some("true"))
+    };
+    Ok(all.map(|all| Classes {
+        // Of several, Kubernetes takes the newest.
+        default: all
+            .iter()
+            .filter(is_default)
+            .max_by_key(|class| &class.metadata.creation_timestamp)
+            .map(|class| class.metadata.name().into()),
+        all: Some(all.iter().map(|class| class.metadata.name().into()).collect()),
+    }))
+}
+
+/// Admission writes the default class into a claim that names none, also in a dry run.
+pub async fn ask_admission(api: &Api, options: &Options, namespace: &NamespaceState) -> Classes {
+    let api = if matches!(namespace, NamespaceState::Absent) { &api.in_namespace(StandIn::USUAL) } else { api };
+    let metadata =
+        Settings::without_pods(&options.seed, &options.request.policy).metadata("-rehearsal", Component::Storage);
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claim = Object::from_json(Kind::PersistentVolumeClaim, json!({"metadata": metadata, "spec": spec}));
+    let admitted = api.dry_run::<PersistentVolumeClaim>(claim).await.ok();
+    Classes { default: admitted.and_then(|claim| claim.spec?.storage_class_name), all: None }
+}

@@ -1,0 +1,67 @@
+//! Asks one of a seed's pods what it serves, by port-forward.
+
+use crate::model::{Damage, OwnPod, Record, Result, SeedSpec, Space};
+use anyhow::Context;
+use bytes::Bytes;
+use k8s_openapi::api::core::v1::Pod;
+use ociseed_images::Summary;
+use ociseed_kube::Api;
+use ociseed_registry::digest::Digest;
+use ociseed_registry::http::{DAMAGE_PATH, INDEX_PATH};
+use ociseed_registry::limits::INDEX_BYTES;
+use std::time::Duration;
+
+/// What one of the seed's pods says of itself.
+#[derive(Clone, Debug)]
+pub struct Served {
+    pub index: Digest,
+    pub index_bytes: Bytes,
+    pub images: Vec<Summary>,
+    /// Lines of `COUNT NAME`. Anybody who reaches the port has had a say in them.
+    pub missing: String,
+    /// Empty unless it was asked.
+    pub damage: Vec<Damage>,
+}
+
+impl Served {
+    pub fn read_error(&self) -> Option<&str> {
+        self.damage.iter().find_map(|damage| damage.read_error.as_deref())
+    }
+}
+
+/// Asks a seed's pod by port-forward. The error is why there is no answer.
+pub async fn ask(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> Result<Served, String> {
+    // A port-forward to a pod on the host network reaches that node's relay.
+    let asking = async {
+        let request = api.tunnels.get(pod.name(), spec.pod_port(), INDEX_PATH, INDEX_BYTES as usize);
+        let index = tokio::time::timeout(patience, request).await.context("no answer in time")??;
+        anyhow::Ok(Served {
+            images: Summary::from_index(&index)?,
+            index: Digest::of(&index),
+            index_bytes: index,
+            missing: String::new(),
+            damage: Vec::new(),
+        })
+    };
+    asking.await.map_err(|cause| format!("{cause:#}"))
+}
+
+/// A pinned replica is asked through a relay, which takes the replicas in turn. So that gives the word of each.
+pub async fn ask_damage(api: &Api, pod: &Pod, record: &Record, patience: Duration) -> Result<Vec<Damage>, String> {
+    let (spec, mut all) = (&record.spec, Vec::new());
+    let times = if spec.is_pinned() { spec.replicas } else { 1 };
+    for _ in (0..times).filter(|_| !record.is_of_an_earlier_release()) {
+        let request = api.tunnels.get(pod.name(), spec.pod_port(), DAMAGE_PATH, 2 * INDEX_BYTES as usize);
+        let text = tokio::time::timeout(patience, request).await.context("no answer in time").flatten();
+        all.push(Damage::parse(&String::from_utf8_lossy(&text.map_err(|cause| format!("{cause:#}"))?)));
+    }
+    Ok(all)
+}
+
+/// The disk that holds its images, from its metrics. An earlier release's pod does not tell.
+pub async fn ask_disk(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> Option<Space> {
+    let request = api.tunnels.get(pod.name(), spec.pod_port(), ociseed_registry::http::METRICS_PATH, 64 << 10);
+    let metrics = tokio::time::timeout(patience, request).await.ok()?.ok()?;
+    let gauge = |name| str::from_utf8(&metrics).ok()?.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
+    Some(Space { free: gauge("ociseed_disk_free_bytes ")?, total: gauge("ociseed_disk_size_bytes ")? })
+}

@@ -1,0 +1,189 @@
+//! `objects` as tables, with what the testbed cannot show: OpenShift, arm64 and service meshes.
+
+use super::case::{image, inputs, node, spec, taint, two_nodes};
+use crate::model::{Access, Expose, Health, Inputs, MirrorOptions, SeedSpec, StorageChoice, Taint, Via};
+use crate::pods::{Target, probe};
+use crate::seed::objects;
+use ociseed_kube::selector::Selector;
+use serde_json::{Value, json};
+
+type Change = fn(&mut Inputs);
+
+fn changed(change: Change) -> SeedSpec {
+    let mut inputs = two_nodes();
+    inputs.options.request.expose = Expose::NodePort;
+    change(&mut inputs);
+    spec(&inputs)
+}
+
+fn template(spec: &SeedSpec) -> Value {
+    json!(objects(spec).template())
+}
+
+#[test]
+fn each_kind_of_seed_has_its_objects() {
+    let always =
+        ["ConfigMap seed-injector-amd64-0123", "ConfigMap seed-record", "Secret seed-pull", "ServiceAccount seed"];
+    let table: [(Change, &[&str]); 5] = [
+        (
+            |_| {},
+            &[
+                "Service seed",
+                "Deployment seed",
+                "ConfigMap seed-chunk-1",
+                "ConfigMap seed-chunk-2",
+                "ConfigMap seed-payload-3",
+            ],
+        ),
+        (
+            |inputs| inputs.options.request.via = Some(Via::Secret),
+            &["Service seed", "Deployment seed", "Secret seed-chunk-1", "Secret seed-chunk-2", "Secret seed-payload-3"],
+        ),
+        (
+            |inputs| (inputs.content.is_small, inputs.options.request.expose) = (false, Expose::HostNetwork),
+            &[
+                "DaemonSet seed-relay-amd64-6f731803",
+                "Service seed",
+                "Service seed-port",
+                "StatefulSet seed",
+                "PodDisruptionBudget seed",
+            ],
+        ),
+        (
+            |inputs| {
+                (inputs.content.is_small, inputs.options.request.expose) = (false, Expose::Auto);
+                inputs.facts.nodes = Some(vec![node("a", |node| node.health = Health::NoPodNetwork)]);
+            },
+            &[
+                "DaemonSet seed-relay-amd64-6f731803",
+                "Service seed-port",
+                "StatefulSet seed",
+                "ValidatingAdmissionPolicyBinding seed-drain.site.ociseed",
+                "ValidatingAdmissionPolicy seed-drain.site.ociseed",
+            ],
+        ),
+        (
+            |inputs| (inputs.content.is_small, inputs.options.request.mirror) = (false, Some(MirrorOptions::default())),
+            &[
+                "DaemonSet seed-mirror-5051-amd64-6f731803",
+                "Service seed",
+                "StatefulSet seed",
+                "PodDisruptionBudget seed",
+                "ConfigMap seed-mirror",
+            ],
+        ),
+    ];
+    for (change, own) in table {
+        let objects = objects(&changed(change));
+        let (common, rest): (Vec<_>, Vec<_>) = (objects.keys().iter())
+            .map(ToString::to_string)
+            .filter(|key| !key.starts_with("PersistentVolume"))
+            .partition(|key| always.contains(&key.as_str()));
+        assert_eq!(objects.claims.len(), objects.volumes.len());
+        assert_eq!((common.len(), &rest[..]), (always.len(), &Vec::from_iter(own.iter().map(ToString::to_string))[..]));
+    }
+}
+
+/// A new revision is a new pod, and a temporary replica's images go with it.
+#[test]
+fn only_what_the_pod_depends_on_changes_its_revision() {
+    type Edit = fn(&mut SeedSpec);
+    let table: [(Edit, bool); 7] = [
+        (|spec| (spec.index, spec.names) = (None, None), true),
+        (|spec| spec.port = 30051, true),
+        (|spec| spec.exposure = crate::model::Exposure::Relayed, true),
+        (|spec| spec.service_ip = Some([10, 0, 0, 1].into()), true),
+        (|spec| spec.exposure = crate::model::Exposure::Pinned, false),
+        (|spec| spec.request.policy.labels = [("x".into(), "y".into())].into(), false),
+        (|spec| spec.seed.namespace = "other".into(), false),
+    ];
+    let old = changed(|inputs| inputs.options.request.storage = Some(StorageChoice::Temporary));
+    for (number, (edit, is_same)) in table.into_iter().enumerate() {
+        let mut new = old.clone();
+        edit(&mut new);
+        assert_eq!(objects(&new).revision == objects(&old).revision, is_same, "row {number}");
+    }
+}
+
+#[test]
+fn the_seeds_pod_follows_the_spec() {
+    let required = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
+    let table: [(Change, &str, Value); 6] = [
+        (|_| {}, "/spec/securityContext/runAsUser", json!(65532)),
+        (
+            |inputs| inputs.facts.is_openshift = true,
+            "/spec/securityContext",
+            json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}),
+        ),
+        (
+            |inputs| inputs.options.request.pull_secrets = vec!["key".into()],
+            "/spec/imagePullSecrets",
+            json!([{"name": "key"}]),
+        ),
+        (
+            |inputs| inputs.options.request.nodes.labels = Selector::parse("pool!=x").unwrap(),
+            required,
+            json!([{"matchExpressions": [{"key": "pool", "operator": "NotIn", "values": ["x"]}]}]),
+        ),
+        (|_| {}, "/spec/containers/0/lifecycle", Value::Null),
+        (
+            |_| {},
+            "/spec/volumes/2/projected/sources/2/configMap",
+            json!({"name": "seed-chunk-1", "items": [{"key": "data", "path": "chunk-000002"}]}),
+        ),
+    ];
+    for (change, pointer, expected) in table {
+        assert_eq!(template(&changed(change)).pointer(pointer).unwrap_or_default(), &expected, "{pointer}");
+    }
+}
+
+#[test]
+fn meshes_and_zarfs_agent_are_kept_out() {
+    let spec = changed(|_| {});
+    for pod in [template(&spec), json!(probe(&spec, "1", None))] {
+        let (labels, annotations) = (&pod["metadata"]["labels"], &pod["metadata"]["annotations"]);
+        let opt_outs =
+            [&labels["sidecar.istio.io/inject"], &annotations["linkerd.io/inject"], &labels["zarf.dev/agent"]];
+        assert_eq!(opt_outs, ["false", "disabled", "ignore"]);
+    }
+}
+
+#[test]
+fn a_short_lived_pod_tolerates_taints_only_where_they_might_evict_it() {
+    let evicting = Taint { key: "a".into(), effect: "NoExecute".into() };
+    let nodes = [node("n1", |node| node.taints = vec![taint("a")]), node("n2", |node| node.taints = vec![evicting])];
+    let everything = json!([{"operator": "Exists"}]);
+    for (name, expected) in [("n1", &Value::Null), ("n2", &everything), ("unlisted", &everything)] {
+        assert_eq!(
+            &json!(probe(&changed(|_| {}), "1", Some(Target::among(&nodes, name))))["spec"]["tolerations"],
+            expected
+        );
+    }
+}
+
+#[test]
+fn each_node_of_a_mixed_cluster_gets_one_relay_with_its_own_injector() {
+    let mut inputs = inputs([
+        node("a", |_| {}),
+        node("b", |_| {}),
+        node("c", |node| node.images = vec![image("a.io/own:1", Access::Open)]),
+        node("d", |node| node.arch = "arm64".into()),
+        node("e", |node| node.os = "windows".into()),
+        node("f", |node| node.images.clear()),
+    ]);
+    inputs.options.request.expose = Expose::HostNetwork;
+    let spec = spec(&inputs);
+    assert_eq!(spec.relays.as_ref().unwrap().uncovered, [("f".into(), "reports no images".into())].into());
+    let expected = [("amd64", "In c"), ("amd64", "NotIn c NotIn f"), ("arm64", "NotIn f")];
+    assert_eq!((objects(&spec).relays.len(), objects(&spec).injectors.len()), (3, 2));
+    for (relay, (arch, nodes)) in objects(&spec).relays.iter().zip(expected) {
+        let pod = json!(relay.daemon_set)["spec"]["template"]["spec"].take();
+        assert_eq!(pod["nodeSelector"], json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": arch}));
+        assert_eq!(pod["volumes"][0]["configMap"]["name"], format!("seed-injector-{arch}-0123"));
+        let term =
+            &pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"][0];
+        let words =
+            term["matchFields"].as_array().unwrap().iter().flat_map(|field| [&field["operator"], &field["values"][0]]);
+        assert_eq!(Vec::from_iter(words.filter_map(Value::as_str)).join(" "), nodes);
+    }
+}

@@ -1,0 +1,172 @@
+//! What the sources give and every later stage takes: named images and the blobs that they need.
+
+mod blob;
+mod content;
+pub mod download;
+pub mod edit;
+pub mod inventory;
+pub mod kind;
+pub mod legal;
+pub mod omitted;
+pub mod platform;
+mod summary;
+
+pub use blob::{Arrived, Blob, Omission, Patch, Presence, Supplier};
+pub use content::Content;
+pub use kind::Kind;
+pub use summary::{Summary, attachments_in, superseded_tag};
+
+use crate::spool::Spool;
+use anyhow::Result;
+use ociseed_base::{Events, Failures, Problem};
+use ociseed_registry::digest::Digest;
+use ociseed_registry::index;
+use ociseed_registry::manifest::{Annotations, Descriptor, Platform, write_index};
+use ociseed_registry::name::{ImageName, Tag};
+use ociseed_registry::store::{self, Store};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub name: ImageName,
+    pub alias_of: Option<ImageName>,
+    /// With its true media type.
+    pub descriptor: Descriptor,
+    /// Those that are present. None for an artifact.
+    pub platforms: BTreeSet<Platform>,
+    /// If it is a chart or files.
+    pub kind: Option<Kind>,
+    /// Of everything that it reaches.
+    pub size: u64,
+    /// The source had no manifest for it, so no registry has seen this digest.
+    pub has_new_digest: bool,
+    /// The tag that it had until `add` gave that to another image. It is named by its digest since.
+    pub superseded_tag: Option<Tag>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Images {
+    /// Sorted by name.
+    pub named: Vec<Image>,
+    /// Signatures and the like that have no name, and go wherever their subject does. Sorted by digest.
+    pub referrers: Vec<Descriptor>,
+    pub content: Content,
+}
+
+impl Images {
+    pub fn size(&self) -> u64 {
+        self.blob_sizes().sum()
+    }
+
+    pub fn blob_sizes(&self) -> impl Iterator<Item = u64> {
+        self.content.blobs.values().map(Blob::size)
+    }
+
+    /// All that `image` reaches, with its referrers and what those reach.
+    pub fn needed_by(&self, image: &Image) -> BTreeSet<Digest> {
+        let mut reached = self.content.reach(&image.descriptor.digest);
+        self.content.follow_referrers(&mut reached, &Vec::from_iter(self.referrers.iter().map(|own| &own.digest)));
+        reached
+    }
+
+    /// Those that a delta has left out, and no other source has.
+    pub fn omitted(&self) -> impl Iterator<Item = &Blob> {
+        self.content.blobs.values().filter(|blob| blob.is_omitted())
+    }
+
+    /// With the files of a delta's patches.
+    pub fn local(&self) -> impl Iterator<Item = &Blob> {
+        self.content.blobs.values().filter(|blob| blob.is_local()).chain(self.patch_files())
+    }
+
+    /// All that a payload of them holds.
+    pub fn carried(&self) -> impl Iterator<Item = &Blob> {
+        self.content.blobs.values().filter(|blob| !blob.is_omitted()).chain(self.patch_files())
+    }
+
+    pub fn patch_files(&self) -> impl Iterator<Item = &Blob> {
+        self.omitted().flat_map(Blob::patches).map(|patch| &patch.file)
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.content.blobs.values().all(Blob::is_local)
+    }
+
+    /// Fetches all that is still in a registry or a seed.
+    pub async fn download(&mut self, events: &Events) -> Result<()> {
+        download::all(self.content.blobs.values_mut(), events).await
+    }
+
+    /// The same, but the images whose blobs cannot be had are taken out, and given with the cause.
+    pub async fn download_most(&mut self, events: &Events) -> Failures {
+        let failed = download::most(self.content.blobs.values_mut(), events).await;
+        let failures;
+        (*self, failures) = std::mem::take(self).without_users_of(&failed);
+        failures
+    }
+
+    /// Takes out each image that needs one of the `failed` blobs, and gives it with that cause.
+    fn without_users_of(self, failed: &BTreeMap<Digest, Problem>) -> (Self, Failures) {
+        let lost = BTreeMap::from_iter(self.named.iter().filter(|_| !failed.is_empty()).filter_map(|image| {
+            Some((image.name.clone(), self.needed_by(image).iter().find_map(|digest| failed.get(digest))?.clone()))
+        }));
+        let rest = edit::keep(self, |_| true, |image| lost.contains_key(&image.name));
+        (rest, Failures(lost.into_iter().map(|(name, problem)| (name.to_string(), problem)).collect()))
+    }
+
+    /// The payload's `index.json`.
+    pub fn index(&self) -> Vec<u8> {
+        let named: Vec<Descriptor> = self.named.iter().map(Image::index_entry).collect();
+        write_index(&named.iter().chain(&self.referrers).collect::<Vec<_>>())
+    }
+
+    pub fn summaries(&self) -> Vec<Summary> {
+        let mut summaries = Vec::new();
+        for image in &self.named {
+            let mut children = self.content.reach(&image.descriptor.digest);
+            children.retain(|digest| *digest != image.descriptor.digest && self.content.manifests.contains_key(digest));
+            summaries.push(Summary { children, ..Summary::of(image) });
+        }
+        summaries
+    }
+
+    /// Reads every local blob, which checks it.
+    pub fn verify(&self, events: &Events) -> Result<()> {
+        events.transfer("Verifying", self.local().map(Blob::size).sum());
+        for blob in self.local() {
+            io::copy(&mut io::BufReader::with_capacity(256 << 10, blob.open()?), &mut io::sink())?;
+            events.advanced(blob.size());
+        }
+        Ok(())
+    }
+
+    /// A verified private copy, so that what is served does not change when a source does.
+    pub fn to_store(&self, events: &Events) -> Result<Store> {
+        events.transfer("Verifying", self.size());
+        let spool = Spool::default();
+        for blob in self.content.blobs.values() {
+            spool.reserve(blob.size())?.fill(&mut blob.open()?)?;
+            events.advanced(blob.size());
+        }
+        let mut rest = store::map(&*spool.file()?)?;
+        let mut store = Store::default();
+        store.index = self.index().into();
+        for (digest, blob) in &self.content.blobs {
+            store.insert_verified(digest.clone(), rest.split_to(blob.size() as usize));
+        }
+        Ok(store)
+    }
+}
+
+impl Image {
+    fn index_entry(&self) -> Descriptor {
+        let mut annotations = Annotations::from([
+            (index::NAME.into(), self.name.to_string()),
+            (index::REF_NAME.into(), self.name.to_string()),
+        ]);
+        annotations.extend(self.alias_of.iter().map(|existing| (index::ALIAS_OF.into(), existing.to_string())));
+        annotations.extend(Summary::of(self).annotations());
+        Descriptor { annotations: Some(annotations), ..self.descriptor.clone() }
+    }
+}
