@@ -42,7 +42,7 @@ impl<'a> Edit<'a> {
         Self {
             session,
             base,
-            options: Options { command: Command::Change(change), ..given.continuing(&base.spec.request) },
+            options: Options { command: Command::Change(change), ..given.continuing(&base.spec.settings) },
             images: base.images.clone(),
             last_added: base.last_added.clone(),
             gate: Gate::default(),
@@ -53,7 +53,7 @@ impl<'a> Edit<'a> {
     pub async fn add(session: &'a Session, given: &Options, base: &'a Base, new: Images) -> Result<Self> {
         let mut edit = Self::new(session, given, base, Change::Add);
         if !new.named.is_empty() {
-            if edit.options.request.has_unknown_keys {
+            if edit.options.settings.has_unknown_keys {
                 return Err(health::unknown_keys(&base.spec.seed).into());
             }
             let current = new.named.iter().filter(|image| image.superseded_tag.is_none());
@@ -144,7 +144,8 @@ impl<'a> Edit<'a> {
                 let port = base.spec.port;
                 let fewer =
                     removal::without_the_unneeded(&self.images, needs, port, |image| image.superseded_tag.is_none());
-                payload = Payload::new(fewer, payload.injectors, options.request.chosen_via(), &session.events).await?;
+                payload =
+                    Payload::new(fewer, payload.injectors, options.settings.chosen_via(), &session.events).await?;
                 inputs.content = payload.content();
             }
         }

@@ -5,7 +5,7 @@ use crate::mirror::{self, Failures, Writers};
 use crate::model::{
     Exposure, Failure, Fault, NamespaceState, Node, Options, OwnPod, Policy, Result, Running, SeedSpec, Unreadable, Via,
 };
-use crate::pods::{self, Settings};
+use crate::pods::{self, ObjectSettings};
 use crate::run::{Session, wait};
 use crate::seed::{finish, inspect};
 use crate::storage::{self, Cleaner, Erasure, Folder};
@@ -51,7 +51,7 @@ pub async fn down(session: &Session, options: &Options, injectors: Injectors, fo
         }
         let (confirmed, still_used_by) = confirmation?;
         let (ids, policy) = (pods::injector_ids(&injectors), Policy::default());
-        let settings = Settings { injectors: &ids, ..Settings::without_pods(&session.seed, &policy) };
+        let settings = ObjectSettings { injectors: &ids, ..ObjectSettings::without_pods(&session.seed, &policy) };
         let writers = Writers { session, injectors: &injectors, settings, nodes: nodes.as_deref() };
         let unrestored = match session.guard(Box::pin(release_nodes(&writers, &running, force))).await {
             Err(failure) if failure.fault == Fault::Interrupted => {

@@ -16,9 +16,9 @@ pub async fn spec(
     is_openshift: bool,
     events: &Events,
 ) -> Result<(SeedSpec, Payload)> {
-    let request = options.request.clone();
+    let settings = options.settings.clone();
     let mut payload =
-        Payload::new(images, injectors, Some(*options.request.via.get_or_insert(Via::ConfigMap)), events).await?;
+        Payload::new(images, injectors, Some(*options.settings.via.get_or_insert(Via::ConfigMap)), events).await?;
     let (injectors, facts) = (pods::injector_ids(&payload.injectors), Facts { is_openshift, ..Facts::default() });
     let (inputs, tried) = (
         Inputs {
@@ -34,5 +34,5 @@ pub async fn spec(
     let spec = payload.attach(seed::resolve(&inputs, &tried)?, &inputs, &tried, events).await?;
     refuse_for(limits::problems(&spec, &inputs.content.blob_sizes))?;
     // Only a pull can show that a reservation does no harm.
-    Ok((SeedSpec { request, is_rendered: true, port_reservation: Safeguard::Untried, ..spec }, payload))
+    Ok((SeedSpec { settings, is_rendered: true, port_reservation: Safeguard::Untried, ..spec }, payload))
 }

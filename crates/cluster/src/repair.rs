@@ -22,7 +22,7 @@ pub async fn repair(session: &Session, given: &Options, injectors: Injectors) ->
 /// Gives the inputs that would make the running seed again. It changes nothing.
 pub(super) async fn survey(session: &Session, given: &Options, injectors: Injectors) -> Result<(Inputs, Payload)> {
     let (seed, status) = (&session.seed, inspect::status(&session.api, &session.seed).await?);
-    let (old, options) = (&status.spec, given.continuing(&status.spec.request));
+    let (old, options) = (&status.spec, given.continuing(&status.spec.settings));
     let (mut inputs, payload) = open::survey(session, &options, Images::default(), injectors).await?;
     let again = format!("run {}", seed.command("up SOURCE…"));
     let unfinished = Problem::new("no run has finished this seed, so there is nothing to repair").hint(again);

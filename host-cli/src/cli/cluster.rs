@@ -9,7 +9,7 @@ use super::{InjectorFiles, Sources};
 use clap::{Args, ValueEnum};
 use ociseed_base::WrongCall;
 use ociseed_cluster::model::{
-    Command, Expose, MirrorConfig, MirrorOptions, OCISEED, Options, Policy, Probe, Request, Seed, Selection,
+    Command, Expose, MirrorConfig, MirrorOptions, OCISEED, Options, Policy, Probe, Seed, Selection, Settings,
     StorageChoice, Via,
 };
 use ociseed_kube::Connection;
@@ -169,7 +169,7 @@ struct PolicyFlags {
 impl Shape {
     pub fn options(&self) -> Options {
         let (flags, map) = (&self.policy, |pairs: &[(String, String)]| pairs.iter().cloned().collect());
-        let request = Request {
+        let settings = Settings {
             via: match self.via {
                 ViaFlag::Auto => None,
                 ViaFlag::Configmap => Some(Via::ConfigMap),
@@ -194,7 +194,7 @@ impl Shape {
             },
             ..Default::default()
         };
-        Options { request, ..Options::new(self.identity.seed()) }
+        Options { settings, ..Options::new(self.identity.seed()) }
     }
 }
 
@@ -227,7 +227,7 @@ struct StorageFlags {
 }
 
 impl StorageFlags {
-    fn added_to(&self, request: Request) -> Result<Request, WrongCall> {
+    fn added_to(&self, settings: Settings) -> Result<Settings, WrongCall> {
         let is_of_a_class = self.storage_class.is_some() || self.storage_size.is_some();
         let storage = match (self.storage, &self.storage_path, &self.storage_class) {
             (Some(StorageFlag::Node | StorageFlag::Temporary), ..) if is_of_a_class => {
@@ -243,11 +243,11 @@ impl StorageFlags {
             (Some(StorageFlag::Node), path, _) | (_, path @ Some(_), _) => Some(StorageChoice::Node(path.clone())),
             (flag, ..) => flag.map(|_| StorageChoice::Auto),
         };
-        let request = Request { storage, storage_size: self.storage_size, ..request };
-        if (request.names_a_storage() || is_of_a_class) && request.via.is_some_and(|via| via != Via::Stream) {
+        let settings = Settings { storage, storage_size: self.storage_size, ..settings };
+        if (settings.names_a_storage() || is_of_a_class) && settings.via.is_some_and(|via| via != Via::Stream) {
             return Err(WrongCall("only a stream has a storage, so leave out --via or the --storage flags".into()));
         }
-        Ok(request)
+        Ok(settings)
     }
 }
 
@@ -301,9 +301,9 @@ impl Up {
         });
         let Run { keep_on_failure, dry_run, any_platform, yes: is_confirmed, .. } = self.run;
         let options = self.shape.options();
-        let request = self.storage.added_to(Request { mirror, ..options.request })?;
+        let settings = self.storage.added_to(Settings { mirror, ..options.settings })?;
         Ok(self.access.added_to(Options {
-            request,
+            settings,
             probe,
             keep_on_failure,
             dry_run,
@@ -413,10 +413,10 @@ pub struct Repair {
 
 impl Repair {
     pub fn options(&self) -> Result<Options, WrongCall> {
-        let request = self.storage.added_to(Request { replicas: self.replicas, ..Default::default() })?;
+        let settings = self.storage.added_to(Settings { replicas: self.replicas, ..Default::default() })?;
         Ok(Options {
             command: Command::Repair,
-            request,
+            settings,
             probe: self.probe,
             dry_run: self.dry_run,
             ..self.existing.options()

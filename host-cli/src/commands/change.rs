@@ -19,7 +19,7 @@ use ociseed_node::Injectors;
 pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let (mut options, injectors, login) =
         (arguments.options()?, arguments.shape.injectors.load()?, &arguments.access.login);
-    Trust::of(&arguments.sources)?.enter(&mut options.request);
+    Trust::of(&arguments.sources)?.enter(&mut options.settings);
     let (api, images) = tokio::join!(biased; context.connect(login, &options.seed.namespace), open::listed(&arguments.sources, login, context));
     // A source that is not an image is reported before a cluster that is not there, whichever is found first.
     let (mut images, api) = (images?, api?);
@@ -76,15 +76,17 @@ pub async fn add(arguments: cli::Add, context: &Context<'_>) -> Result<()> {
         WrongCall(format!("those flags are about a SOURCE; for the seed's own images, give seed://{}", given.seed))
     );
     let trust = Trust::of(sources)?;
-    trust.enter(&mut given.request);
+    trust.enter(&mut given.settings);
     let listing = OptionFuture::from(sources.has_any().then(|| open::unchecked(sources, &up.access.login, context)));
     let (api, new) = tokio::join!(biased; context.connect(&up.access.login, &given.seed.namespace), listing);
     let (new, api) = (new.transpose()?, api?);
 
     let new_images = async |base: &Base| {
         let Some(new) = new else { return Ok(Job::Add(Images::default())) };
-        let mut new =
-            trust.and(&base.spec.request, context).check(new.images, &new.origins, sources.keep_going, context).await?;
+        let mut new = trust
+            .and(&base.spec.settings, context)
+            .check(new.images, &new.origins, sources.keep_going, context)
+            .await?;
         // An image must be known to be whole before it takes another's name.
         if sources.keep_going {
             open::download(&mut new, sources, context).await?;
@@ -131,7 +133,7 @@ async fn change(
     let (seed, told) = (&given.seed, told(&given.seed));
     // A site's policy may demand the seed's own labels of the Lease.
     let stored = context.interrupt.unless(async { survey::running(api, seed).await.map_err(&told) }).await?.record;
-    let for_the_lock = stored.as_ref().map_or(given.clone(), |record| given.continuing(&record.spec.request));
+    let for_the_lock = stored.as_ref().map_or(given.clone(), |record| given.continuing(&record.spec.settings));
     let session = Session::new(api, &for_the_lock, &context.events, &context.interrupt);
     let changed = async {
         if stored.is_some() && !given.dry_run {

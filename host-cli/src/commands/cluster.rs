@@ -36,9 +36,9 @@ pub(super) fn told(seed: &Seed) -> impl Fn(Failure) -> anyhow::Error {
 }
 
 pub(super) fn who_can_pull(spec: &SeedSpec) -> String {
-    let (ranges, secret) = (spec.request.allowed().join(", "), secret::key(&spec.seed).name);
+    let (ranges, secret) = (spec.settings.allowed().join(", "), secret::key(&spec.seed).name);
     match spec.exposure {
-        _ if spec.admission.is_none() || spec.request.is_open() => {
+        _ if spec.admission.is_none() || spec.settings.is_open() => {
             "Whoever reaches the seed can pull, without a password.".into()
         }
         exposure => {
@@ -70,7 +70,7 @@ pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summ
         "expose": spec.exposure.flag(),
         "service": spec.service_address(),
         "pullSecret": spec.admission.as_ref().map(|_| secret::key(&spec.seed).name),
-        "allowFrom": spec.request.allowed(),
+        "allowFrom": spec.settings.allowed(),
         "carrier": spec.placement.carrier,
         "images": images,
         "superseded": superseded,

@@ -21,7 +21,7 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
     let (mut options, injectors) = (up.options()?, up.shape.injectors.load()?);
     // Here they say which nodes get the images. The seed may run on any.
     let load = Load {
-        nodes: std::mem::take(&mut options.request.nodes),
+        nodes: std::mem::take(&mut options.settings.nodes),
         parallel: arguments.parallel.into(),
         has_sources: up.sources.has_any(),
         keeps: arguments.keep,
@@ -40,7 +40,7 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
     } else {
         Images::default()
     };
-    trust.enter(&mut options.request);
+    trust.enter(&mut options.settings);
     let options = Options { command: Command::Load(load), ..options.clone() };
     let session = Session::new(&api, &options, events, &context.interrupt);
     let outcome = cluster::load::load(&session, &options, images, injectors).await.map_err(told)?;

@@ -17,16 +17,16 @@ const ARGO_LIMIT_BYTES: u64 = 10_000_000;
 
 pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()> {
     let mut options = arguments.shape.options();
-    options.request.arch.get_or_insert(Arch::Amd64);
-    if options.request.carrier.is_none() {
+    options.settings.arch.get_or_insert(Arch::Amd64);
+    if options.settings.carrier.is_none() {
         bail!(WrongCall(
             "render has no cluster to ask, so it needs --carrier IMAGE: an image that the nodes already have".into()
         ));
     }
-    if options.request.via == Some(Via::Stream) {
+    if options.settings.via == Some(Via::Stream) {
         bail!(WrongCall("a stream cannot be written as objects; use --via configmap or --via secret".into()));
     }
-    if options.request.expose == Expose::NodePort && options.request.allowed().is_empty() {
+    if options.settings.expose == Expose::NodePort && options.settings.allowed().is_empty() {
         bail!(WrongCall(
             "render cannot ask for the nodes' addresses, so a NodePort needs their range: --allow-from CIDR".into()
         ));

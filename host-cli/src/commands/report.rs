@@ -108,7 +108,7 @@ fn stale_tags(changes: &Changes, options: &Options) -> Option<Problem> {
         (false, false) => "these tags move to another image",
         (false, true) => return None,
     };
-    let load = options.seed.command(if options.request.mirror.is_some() { "load --mirror" } else { "load" });
+    let load = options.seed.command(if options.settings.mirror.is_some() { "load --mirror" } else { "load" });
     let message =
         format!("{which}, but under imagePullPolicy: IfNotPresent a node that has the old one goes on running it");
     let problem = Problem::new(message).details(changes.moved.clone());

@@ -3,7 +3,7 @@
 use super::Context;
 use crate::cli::Sources;
 use anyhow::{Context as _, Result};
-use ociseed_cluster::model::Request;
+use ociseed_cluster::model::Settings;
 use ociseed_images::signatures::{self, Carrier, Demand, Key};
 use ociseed_images::{Image, Images};
 use ociseed_registry::digest::Digest;
@@ -37,12 +37,12 @@ impl Trust {
     }
 
     /// Has a seed remember them.
-    pub fn enter(&self, request: &mut Request) {
-        (request.verify_keys, request.signed_by) = (self.images.clone(), self.payloads.clone());
+    pub fn enter(&self, settings: &mut Settings) {
+        (settings.verify_keys, settings.signed_by) = (self.images.clone(), self.payloads.clone());
     }
 
     /// With those that a seed has `stored`.
-    pub fn and(self, stored: &Request, context: &Context<'_>) -> Self {
+    pub fn and(self, stored: &Settings, context: &Context<'_>) -> Self {
         if !stored.verify_keys.is_subset(&self.images) {
             context.events.note("The seed was given --verify-key, so new images must be signed too");
         }

@@ -29,21 +29,21 @@ pub fn candidates(inputs: &Inputs, tried: &Tried) -> Vec<(Exposure, Option<Failu
         Exposure::Relayed | Exposure::Pinned => unpermitted.clone(),
     };
     // Only a NodePort can be reached from outside, or from a node for which there is no injector.
-    let is_for_outsiders = !options.request.allowed().is_empty();
+    let is_for_outsiders = !options.settings.allowed().is_empty();
     let lacks_injector = alive.iter().any(|node| injector_for(inputs, node).is_err());
     let mut exposures = vec![Exposure::Relayed, Exposure::NodePort, Exposure::Pinned];
     exposures.sort_by_key(|own| !(*own == Exposure::NodePort && (is_for_outsiders || lacks_injector)));
     // An earlier release chose a NodePort where relays would keep pods out too.
     let is_settled = |old: &&SeedSpec| match old.exposure {
-        Exposure::NodePort => old.admission.is_some() && (is_for_outsiders || old.request.allowed().is_empty()),
-        _ => !is_for_outsiders || !old.request.allowed().is_empty(),
+        Exposure::NodePort => old.admission.is_some() && (is_for_outsiders || old.settings.allowed().is_empty()),
+        _ => !is_for_outsiders || !old.settings.allowed().is_empty(),
     };
     // Without a record, only the Service tells a NodePort from relays.
     let is_known =
         |old: &&SeedSpec| !inputs.running.is_unrecorded() || inputs.running.service.is_some() || old.is_pinned();
     let old = inputs.running.spec().filter(is_known).filter(is_settled).map(|old| old.exposure);
     // `add` and `repair` keep the kind that the seed has, since the other would need other rights of the nodes' network.
-    let asked = Some(options.request.expose)
+    let asked = Some(options.settings.expose)
         .filter(|own| *own != Expose::Auto)
         .or(old.filter(|_| options.continues()).map(Exposure::flag));
     exposures.retain(|exposure| asked.is_none_or(|own| own == exposure.flag()));
@@ -77,7 +77,7 @@ pub fn none_left(mut failed: Vec<(Exposure, Failure)>, inputs: &Inputs) -> Probl
     failed.dedup_by(|(later, _), (earlier, why)| later.flag() == earlier.flag() && why.fault == POD_SECURITY_FAULT);
     let reasons = failed.into_iter().map(|(exposure, why)| (exposure, *why.problem));
     let problem = Problem::new("the nodes have no way to reach the seed").including_each(reasons);
-    match inputs.options.request.expose {
+    match inputs.options.settings.expose {
         _ if is_pod_security => problem.hint(how_to_allow_the_host(inputs)),
         Expose::NodePort => problem.hint("try --expose host-network"),
         _ => problem,
@@ -95,7 +95,7 @@ pub fn how_to_allow_the_host(inputs: &Inputs) -> String {
 
 /// What a namespace that is yet to be made will say to the host network. No dry run can show that.
 pub fn new_namespace_refusal(options: &Options) -> Option<Failure> {
-    let level = options.request.policy.pod_security.as_ref().filter(|level| *level != "privileged")?;
+    let level = options.settings.policy.pod_security.as_ref().filter(|level| *level != "privileged")?;
     Some(Failure::refused(Refusal::PodSecurity, &format!("PodSecurity \"{level}\" does not allow the host network")))
 }
 

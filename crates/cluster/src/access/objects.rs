@@ -5,7 +5,7 @@ use super::secret;
 use crate::model::{
     Component, Exposure, POD_PORT, RelayGroup, Relays, Seed, SeedSpec, Selection, Via, registry_address,
 };
-use crate::pods::{Draft, Settings, daemon_set, listed, of_revision, selecting, short_hash};
+use crate::pods::{Draft, ObjectSettings, daemon_set, listed, of_revision, selecting, short_hash};
 use ipnet::IpNet;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1 as core;
@@ -51,7 +51,7 @@ fn relay(
     prefix: &str,
     nodes: &Selection,
 ) -> Option<Relay> {
-    let (seed, settings, upstreams) = (&spec.seed, Settings::of(spec), spec.upstreams());
+    let (seed, settings, upstreams) = (&spec.seed, ObjectSettings::of(spec), spec.upstreams());
     let hosts = match Vec::from_iter(upstreams.iter().map(|address| address.ip().to_string())).join(",") {
         // Where the Service does not exist yet, as for `render`, the kubelet supplies its address.
         none if none.is_empty() => format!("$({}_SERVICE_HOST)", seed.name.to_uppercase().replace('-', "_")),
@@ -103,12 +103,12 @@ pub fn service(spec: &SeedSpec, revision: &str) -> Option<core::Service> {
         traffic_distribution: spec.prefers_own_node.then(|| "PreferSameNode".into()),
         ..listening((spec.exposure == Exposure::NodePort).then_some(spec.port))
     };
-    let metadata = Settings::of(spec).metadata("", Component::Registry);
+    let metadata = ObjectSettings::of(spec).metadata("", Component::Registry);
     (!spec.is_pinned()).then_some(core::Service { metadata, spec: Some(service_spec), status: None })
 }
 
 /// Asks for `node_port`, and leads nowhere.
-pub fn port_trial(settings: Settings, node_port: u16) -> core::Service {
+pub fn port_trial(settings: ObjectSettings, node_port: u16) -> core::Service {
     let metadata = settings.metadata("-port-trial", Component::Registry);
     core::Service { metadata, spec: Some(holding_node_port(node_port)), status: None }
 }
@@ -141,12 +141,12 @@ pub fn network_policy(spec: &SeedSpec) -> Option<NetworkPolicy> {
     let replicas = selecting(spec.seed.labels(Component::Registry));
     let block = |cidr| NetworkPolicyPeer { ip_block: Some(IPBlock { cidr, except: None }), ..Default::default() };
     let nodes = admission.nodes.values().flatten().map(|address| IpNet::from(*address).to_string());
-    let others = nodes.chain(spec.request.allowed().iter().cloned()).map(block);
+    let others = nodes.chain(spec.settings.allowed().iter().cloned()).map(block);
     let from = listed(
         [NetworkPolicyPeer { pod_selector: Some(replicas.clone()), ..Default::default() }].into_iter().chain(others),
     );
     let ingress = admission.isolation.ingress.then(|| {
-        vec![NetworkPolicyIngressRule { ports: ports.clone(), from: from.filter(|_| !spec.request.is_open()) }]
+        vec![NetworkPolicyIngressRule { ports: ports.clone(), from: from.filter(|_| !spec.settings.is_open()) }]
     });
     // Replicas copy from each other, by way of the Service's address.
     let egress = (admission.isolation.egress && spec.via == Via::Stream)
@@ -154,5 +154,5 @@ pub fn network_policy(spec: &SeedSpec) -> Option<NetworkPolicy> {
     let policy_types =
         Some(listed(ingress.iter().map(|_| "Ingress".into()).chain(egress.iter().map(|_| "Egress".into())))?);
     let policy = NetworkPolicySpec { pod_selector: replicas.into(), policy_types, ingress, egress };
-    Some(NetworkPolicy { metadata: Settings::of(spec).metadata("", Component::Registry), spec: Some(policy) })
+    Some(NetworkPolicy { metadata: ObjectSettings::of(spec).metadata("", Component::Registry), spec: Some(policy) })
 }

@@ -2,7 +2,7 @@
 
 use super::objects::Relay;
 use crate::model::{Failure, Fault, Node, Result, SeedSpec};
-use crate::pods::Settings;
+use crate::pods::ObjectSettings;
 use crate::run::{self, Needs, Session, wait};
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::{Problem, count};
@@ -28,8 +28,13 @@ pub async fn apply(session: &Session, injectors: &Injectors, spec: &SeedSpec, wa
         return Err(Problem::new("the seed's Service has no cluster IP").into());
     }
     remove(session, &wanted.prefix, wanted.relays).await?;
-    run::upload_injectors(session, injectors, Settings::of(spec), wanted.relays.iter().map(|relay| relay.group.arch))
-        .await?;
+    run::upload_injectors(
+        session,
+        injectors,
+        ObjectSettings::of(spec),
+        wanted.relays.iter().map(|relay| relay.group.arch),
+    )
+    .await?;
     let mut is_news = false;
     for relay in wanted.relays {
         is_news |= session.log.apply(&Object::from(&relay.daemon_set)).await.map_err(Failure::of_exposure)?;

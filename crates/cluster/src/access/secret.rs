@@ -1,7 +1,7 @@
 //! The pull secret. It has the password for pods, and the rules that replicas and relays mount.
 
 use crate::model::{Component, POD_PORT, Seed, SeedSpec};
-use crate::pods::{Draft, Settings, short_hash};
+use crate::pods::{Draft, ObjectSettings, short_hash};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ipnet::IpNet;
@@ -35,7 +35,7 @@ pub fn mount(pod: &mut Draft, seed: &Seed, is_optional: bool) {
 fn allowed(spec: &SeedSpec) -> String {
     let nodes =
         spec.admission.iter().filter(|_| spec.admits_nodes_by_address()).flat_map(|own| own.nodes.values().flatten());
-    let asked = if spec.request.is_open() { vec!["::/0".into()] } else { spec.request.allowed().to_vec() };
+    let asked = if spec.settings.is_open() { vec!["::/0".into()] } else { spec.settings.allowed().to_vec() };
     let all = nodes
         .map(|address| IpNet::from(*address).to_string())
         .chain(spec.admits_nodes_by_address().then(|| "gateway".into()))
@@ -65,7 +65,7 @@ pub fn passwords(rules: &str) -> Vec<String> {
 
 /// With no `passwords` it has only its metadata, which is all that `status` reads of a Secret.
 pub fn object(spec: &SeedSpec, passwords: &[String]) -> Object {
-    let mut metadata = Settings::of(spec).metadata(SUFFIX, Component::Access);
+    let mut metadata = ObjectSettings::of(spec).metadata(SUFFIX, Component::Access);
     metadata.annotate("ociseed/allowed", short_hash(&allowed(spec)));
     let Some(password) = passwords.first() else { return Object::from(&Secret { metadata, ..Default::default() }) };
     let (Seed { name, namespace, .. }, entry) =

@@ -1,7 +1,7 @@
 //! The chunks as immutable ConfigMaps or Secrets that are named by their content.
 
 use crate::model::{Chunks, Component, SeedSpec, Via};
-use crate::pods::{File, Settings, Source};
+use crate::pods::{File, ObjectSettings, Source};
 use k8s_openapi::api::core::v1::{
     ConfigMap, ConfigMapProjection, KeyToPath, ProjectedVolumeSource, Secret, SecretProjection, VolumeProjection,
 };
@@ -24,7 +24,7 @@ pub fn files(spec: &SeedSpec) -> Vec<File> {
     let distinct: BTreeMap<_, _> =
         spec.chunks.iter().flat_map(parts).map(|(source, suffix, _)| (suffix, source)).collect();
     let file = |(suffix, source): (String, Source)| {
-        let (metadata, immutable) = (Settings::of(spec).metadata(&suffix, Component::Payload), Some(true));
+        let (metadata, immutable) = (ObjectSettings::of(spec).metadata(&suffix, Component::Payload), Some(true));
         let object = match spec.via {
             Via::Secret => Object::from(&Secret { metadata, immutable, ..Default::default() }),
             _ => Object::from(&ConfigMap { metadata, immutable, ..Default::default() }),

@@ -19,7 +19,7 @@ const ALLOW_STREAMS: &str =
 pub fn chosen(inputs: &Inputs) -> Option<Via> {
     let (options, old) = (&inputs.options, inputs.running.spec().map(|old| old.via));
     inputs
-        .request()
+        .settings()
         .chosen_via()
         .or(old.filter(|old| !options.has_sources() || (options.continues() && *old == Via::Stream)))
 }
@@ -43,13 +43,13 @@ fn no_stream(inputs: &Inputs, tried: &Tried) -> Option<Problem> {
 
 /// Why `auto` has put a large payload into ConfigMaps, if it has.
 pub fn fallback(spec: &SeedSpec, inputs: &Inputs, tried: &Tried) -> Option<Problem> {
-    no_stream(inputs, tried).filter(|_| spec.request.via.is_none() && !inputs.content.is_small)
+    no_stream(inputs, tried).filter(|_| spec.settings.via.is_none() && !inputs.content.is_small)
 }
 
 /// Says why, if `auto` takes a running seed out of ConfigMaps.
 pub fn outgrowth(spec: &SeedSpec, inputs: &Inputs) -> Option<String> {
     let was_in_etcd = inputs.running.finished().is_some_and(|old| old.spec.via != Via::Stream);
-    (was_in_etcd && spec.via == Via::Stream && spec.request.chosen_via().is_none()).then(|| {
+    (was_in_etcd && spec.via == Via::Stream && spec.settings.chosen_via().is_none()).then(|| {
         format!(
             "The images are over {} MiB, so the seed leaves ConfigMaps and becomes a stream. --via configmap keeps it there, up to {} MiB.",
             AUTO_LIMIT_BYTES >> 20,
@@ -60,7 +60,7 @@ pub fn outgrowth(spec: &SeedSpec, inputs: &Inputs) -> Option<String> {
 
 /// The most that this seed may put into etcd.
 pub fn limit(spec: &SeedSpec) -> u64 {
-    if spec.request.via.is_some() { CHOSEN_LIMIT_BYTES } else { FALLBACK_LIMIT_BYTES }
+    if spec.settings.via.is_some() { CHOSEN_LIMIT_BYTES } else { FALLBACK_LIMIT_BYTES }
 }
 
 pub fn over_the_limit(limit: u64) -> Problem {

@@ -1,6 +1,6 @@
 //! All that a seed has, or is about to have, and that a run could take from it.
 
-use crate::model::{Component, DEFAULT_PORT, Inputs, Medium, Request, Running, SeedSpec, Via};
+use crate::model::{Component, DEFAULT_PORT, Inputs, Medium, Running, SeedSpec, Settings, Via};
 use crate::pods::short_hash;
 use ociseed_images::{Summary, attachments_in};
 use ociseed_kube::Kind;
@@ -66,9 +66,9 @@ impl Holding {
             attachments: running.attachments.clone(),
             copies: None,
             mirror: mirrored_hosts.or(spec.mirror.as_ref().map(|mirror| &mirror.hosts)).cloned(),
-            keys: keys_of(&spec.request),
+            keys: keys_of(&spec.settings),
             has_lasting_storage: spec.medium() != Medium::Temporary,
-            has_unknown_keys: spec.request.has_unknown_keys,
+            has_unknown_keys: spec.settings.has_unknown_keys,
             is_unrecorded: running.is_unrecorded(),
         })
     }
@@ -92,18 +92,18 @@ impl Holding {
         let old_spec = inputs.running.finished().map(|record| &record.spec);
         let mut before = Self::of_running(&inputs.running).unwrap_or_default();
         // A ledger that a killed run has left is no mirror that the seed has.
-        if old_spec.is_none_or(|old| old.request.mirror.is_none()) {
+        if old_spec.is_none_or(|old| old.settings.mirror.is_none()) {
             before.mirror = None;
         }
         before.copies = Some(inputs.running_copies());
 
-        let counts_copies = spec.via == Via::Stream || old_spec.is_some_and(|old| old.request.replicas.is_some());
+        let counts_copies = spec.via == Via::Stream || old_spec.is_some_and(|old| old.settings.replicas.is_some());
         let mut after = Self {
             port: spec.port,
             copies: counts_copies.then_some(spec.replicas),
             mirror: spec.mirror.as_ref().map(|mirror| mirror.hosts.clone()),
-            keys: keys_of(&spec.request),
-            has_unknown_keys: spec.request.has_unknown_keys,
+            keys: keys_of(&spec.settings),
+            has_unknown_keys: spec.settings.has_unknown_keys,
             has_lasting_storage: spec.medium() != Medium::Temporary,
             ..Self::default()
         };
@@ -131,9 +131,9 @@ fn will_be_told_by_the_replicas(inputs: &Inputs, spec: &SeedSpec) -> bool {
     running.is_unrecorded() && !running.has_asked_replicas && is_on_the_same_volumes && !inputs.options.dry_run
 }
 
-fn keys_of(request: &Request) -> BTreeSet<TrustedKey> {
+fn keys_of(settings: &Settings) -> BTreeSet<TrustedKey> {
     let mut keys = BTreeSet::new();
-    for (signs, texts) in [("images", &request.verify_keys), ("payloads", &request.signed_by)] {
+    for (signs, texts) in [("images", &settings.verify_keys), ("payloads", &settings.signed_by)] {
         keys.extend(texts.iter().map(|text| TrustedKey { signs, fingerprint: short_hash(text) }));
     }
     keys

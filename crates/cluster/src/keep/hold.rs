@@ -3,7 +3,7 @@
 use super::objects;
 use crate::mirror;
 use crate::model::{Inputs, REVISION, Result, SeedSpec};
-use crate::pods::{Settings, short_lived};
+use crate::pods::{ObjectSettings, short_lived};
 use crate::run::{self, Needs, Session, wait};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
@@ -23,15 +23,19 @@ pub async fn start(
 ) -> Result<()> {
     let Some(keep) = &spec.keep else { return Ok(()) };
     let images = mirror::with_pull_names(images, spec);
-    run::upload_injectors(session, injectors, Settings::of(spec), keep.pods.keys().copied()).await?;
+    run::upload_injectors(session, injectors, ObjectSettings::of(spec), keep.pods.keys().copied()).await?;
     let mut all = objects::keepers(spec, keep, &images, true);
     if let Some((_, sample)) = all.first()
         && let Err(refusal) = session
             .api
-            .dry_run::<IgnoredAny>(Object::from(&short_lived::pod(Settings::of(spec), "rehearsal", template(sample))))
+            .dry_run::<IgnoredAny>(Object::from(&short_lived::pod(
+                ObjectSettings::of(spec),
+                "rehearsal",
+                template(sample),
+            )))
             .await
         && matches!(refusal.cause, Cause::Refused(_))
-        && spec.request.policy.priority_class.is_none()
+        && spec.settings.policy.priority_class.is_none()
     {
         session.events.warning(format!(
             "the pods that keep the images cannot be critical, so a kubelet may evict them: {refusal}"

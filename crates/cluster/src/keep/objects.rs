@@ -2,7 +2,7 @@
 //! ended. So each image is an init container that ends at once, and a quota counts only one of those.
 
 use crate::model::{Component, Keep, SeedSpec};
-use crate::pods::{Draft, Settings, daemon_set, short_hash};
+use crate::pods::{Draft, ObjectSettings, daemon_set, short_hash};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Container;
 use ociseed_images::Summary;
@@ -41,7 +41,7 @@ pub fn keepers(spec: &SeedSpec, keep: &Keep, images: &[Summary], is_critical: bo
     };
     let keeper = |(arch, number, share): (Arch, usize, Vec<&Summary>)| {
         let (settings, names) =
-            (Settings::of(spec), Vec::from_iter(share.iter().filter_map(|image| image.pull.clone())));
+            (ObjectSettings::of(spec), Vec::from_iter(share.iter().filter_map(|image| image.pull.clone())));
         let mut pod = Draft::injector(settings, arch, names.first()?, &[], &["sleep"]);
         pod.container.image_pull_policy = Some("IfNotPresent".into());
         pod.spec.host_network = spec.is_pinned().then_some(true);

@@ -4,7 +4,7 @@ use super::plan::{ImageLoad, NodeLoad, Outcome};
 use crate::chunks::Payload;
 use crate::mirror::explain_pull;
 use crate::model::{Inputs, Ledger, Result, SeedSpec};
-use crate::pods::{Obstacle, Pull, Settings, Target, short_lived};
+use crate::pods::{ObjectSettings, Obstacle, Pull, Target, short_lived};
 use crate::run::{self, Queue, ROUTING_PATIENCE, Session, pull};
 use futures::{StreamExt, stream};
 use ociseed_base::{Problem, count};
@@ -31,7 +31,7 @@ pub async fn load(
     run::upload_injectors(
         session,
         &payload.injectors,
-        Settings::of(spec),
+        ObjectSettings::of(spec),
         arches.filter(|arch| spec.injectors.contains_key(arch)),
     )
     .await?;

@@ -4,7 +4,7 @@
 use super::plan::{Failures, REMOVE_SETTINGS};
 use super::writers::Writers;
 use crate::model::{Component, Failure, Inputs, Ledger, Result, SeedSpec};
-use crate::pods::Settings;
+use crate::pods::ObjectSettings;
 use crate::run::Session;
 use ociseed_base::Problem;
 use ociseed_kube::{Key, Kind, Object};
@@ -69,9 +69,9 @@ async fn set_node_files(
     inputs: &Inputs,
     ledger: Option<&Ledger>,
 ) -> Failures {
-    let settings = Settings {
+    let settings = ObjectSettings {
         injectors: &inputs.injectors,
-        ..Settings::without_pods(&session.seed, &inputs.options.request.policy)
+        ..ObjectSettings::without_pods(&session.seed, &inputs.options.settings.policy)
     };
     let writers = Writers { session, injectors, settings, nodes: inputs.facts.nodes.as_deref() };
     match Box::pin(writers.set(ledger)).await {

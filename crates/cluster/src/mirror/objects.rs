@@ -2,7 +2,7 @@
 
 use crate::access::{self, Relay};
 use crate::model::{Component, Entry, Ledger, Mirror, Node, RelayGroup, Seed, SeedSpec, registry_address};
-use crate::pods::{Draft, Settings, Target, daemon_set, listed, run_as, short_hash, short_lived};
+use crate::pods::{Draft, ObjectSettings, Target, daemon_set, listed, run_as, short_hash, short_lived};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{ConfigMap, Container, PodTemplateSpec};
@@ -23,16 +23,16 @@ pub fn relays(spec: &SeedSpec) -> Vec<Relay> {
     spec.mirror.as_ref().map(of_mirror).unwrap_or_default()
 }
 
-pub fn ledger_map(settings: Settings, ledger: &Ledger) -> Object {
+pub fn ledger_map(settings: ObjectSettings, ledger: &Ledger) -> Object {
     let data = Some([(Ledger::FILE.into(), json!(ledger).to_string())].into());
-    let metadata = Settings { policy: &ledger.policy, ..settings }.metadata(Ledger::SUFFIX, Component::Mirror);
+    let metadata = ObjectSettings { policy: &ledger.policy, ..settings }.metadata(Ledger::SUFFIX, Component::Mirror);
     Object::from(&ConfigMap { metadata, data, ..Default::default() })
 }
 
 /// Pods that give every node its registry files when the node joins, is installed anew, or boots. Each group of relays
 /// gets one kind for each folder that its nodes have. The most common kind also takes the nodes that join later.
 pub fn joiners(spec: &SeedSpec, ledger: &Ledger, nodes: &[Node]) -> Vec<DaemonSet> {
-    let (Some(relays), Some(mirror), settings) = (&spec.relays, &spec.mirror, Settings::of(spec)) else {
+    let (Some(relays), Some(mirror), settings) = (&spec.relays, &spec.mirror, ObjectSettings::of(spec)) else {
         return Vec::new();
     };
     let mut all = Vec::new();
@@ -81,7 +81,7 @@ pub fn joiners(spec: &SeedSpec, ledger: &Ledger, nodes: &[Node]) -> Vec<DaemonSe
 
 /// Only its init container, which ends at once, is root and sees the node's folder.
 fn joiner(
-    settings: Settings,
+    settings: ObjectSettings,
     ledger: &Ledger,
     entry: &Entry,
     place: impl Fn(&mut Draft) -> Option<()>,
@@ -97,14 +97,20 @@ fn joiner(
 }
 
 /// Root, which may write to one folder of the node. Unless it `writes`, it restores.
-pub fn writer(settings: Settings, ledger: &Ledger, entry: &Entry, target: Target, writes: bool) -> core::Pod {
-    let settings = Settings { policy: &ledger.policy, ..settings };
+pub fn writer(settings: ObjectSettings, ledger: &Ledger, entry: &Entry, target: Target, writes: bool) -> core::Pod {
+    let settings = ObjectSettings { policy: &ledger.policy, ..settings };
     let mut draft = writer_draft(settings, ledger, entry, "mirror", writes);
     short_lived::place(&mut draft, target, ledger.on_host_network);
     short_lived::pod(settings, "writer", short_lived::finish(&draft, Component::Writer))
 }
 
-fn writer_draft<'a>(settings: Settings<'a>, ledger: &Ledger, entry: &Entry, command: &str, writes: bool) -> Draft<'a> {
+fn writer_draft<'a>(
+    settings: ObjectSettings<'a>,
+    ledger: &Ledger,
+    entry: &Entry,
+    command: &str,
+    writes: bool,
+) -> Draft<'a> {
     let (owner, address) = (settings.seed.to_string(), ledger.address());
     // The kubelet expands $(NAME) in arguments.
     let folder = entry.folder.replace('$', "$$");

@@ -23,7 +23,7 @@ pub type Failures = BTreeMap<String, Problem>;
 
 /// A mirror must be asked for each time, and keeps its port.
 pub fn asked(inputs: &Inputs) -> Option<Mirror> {
-    let asked = inputs.options.request.mirror.as_ref()?;
+    let asked = inputs.options.settings.mirror.as_ref()?;
     let old = inputs.running.spec().and_then(|old| old.mirror.as_ref());
     let port = asked
         .port
@@ -73,7 +73,7 @@ pub fn ledger(
         port: mirror.port,
         hosts: mirror.hosts.clone(),
         pull_secrets: spec.placement.pull_secrets.clone(),
-        policy: spec.request.policy.clone(),
+        policy: spec.settings.policy.clone(),
         on_host_network: spec.is_pinned(),
         seed_port: Some(spec.port),
         is_manual: mirror.is_manual,

@@ -2,7 +2,7 @@
 
 use super::{objects, plan};
 use crate::model::{Component, Failure, Fault, Result, SeedSpec};
-use crate::pods::{Settings, Target};
+use crate::pods::{ObjectSettings, Target};
 use crate::run::{Rehearsal, Session};
 use crate::{access, survey};
 use ociseed_base::Problem;
@@ -18,7 +18,7 @@ pub async fn obstacles(rehearsal: &Rehearsal<'_>) -> Result<Vec<Problem>> {
     let sample = match (ledger.nodes.first_key_value(), objects::relays(spec).first()) {
         (Some((node, entry)), _) => {
             let target = Target::among(inputs.facts.known_nodes(), node);
-            Some(rehearsal.pod(objects::writer(Settings::of(spec), &ledger, entry, target, true)))
+            Some(rehearsal.pod(objects::writer(ObjectSettings::of(spec), &ledger, entry, target, true)))
         }
         (None, relay) => relay.and_then(|relay| Some(rehearsal.pod_of(&relay.daemon_set.spec.as_ref()?.template))),
     };

@@ -6,7 +6,7 @@ use super::plan::{self, Failures, OTHER_PORT, RELOAD_CRIO};
 use super::writers::Writers;
 use crate::access::{NODES_AT_ONCE, PULL_PATIENCE, RelaySets, port_trial, relays, until_routed};
 use crate::model::{Failure, Fault, Inputs, Ledger, Node, Probe, Result, SeedSpec};
-use crate::pods::{Pull, Settings, Target};
+use crate::pods::{ObjectSettings, Pull, Target};
 use crate::run::{ROUTING_PATIENCE, Session, pull};
 use futures::{StreamExt, TryStreamExt, stream};
 use ociseed_base::Problem;
@@ -31,7 +31,7 @@ pub async fn refuse_a_node_port(session: &Session, spec: &SeedSpec, old: Option<
     else {
         return Ok(());
     };
-    let trial = port_trial(Settings::of(spec), port);
+    let trial = port_trial(ObjectSettings::of(spec), port);
     match session.log.apply(&Object::from(&trial)).await {
         Ok(_) => session.log.remove(&Key::of(&trial)).await?,
         Err(Failure { fault: Fault::Refused(Refusal::PortTaken), .. }) => {}
@@ -71,7 +71,7 @@ pub async fn start(session: &Session, injectors: &Injectors, spec: &SeedSpec, in
     for (node, entry) in inputs.running.ledger.iter().flat_map(|old| &old.nodes).filter(|_| is_load) {
         ledger.nodes.entry(node.clone()).or_insert(entry.clone());
     }
-    let outcome = Writers { session, injectors, settings: Settings::of(spec), nodes }.set(Some(&ledger)).await?;
+    let outcome = Writers { session, injectors, settings: ObjectSettings::of(spec), nodes }.set(Some(&ledger)).await?;
     let ledger = outcome.ledger.unwrap_or(ledger);
     written.retain(|node| !outcome.unwritten.contains_key(node) && !outcome.unrestored.contains_key(node));
     let is_fatal = (written.is_empty() && !asked.is_manual) || (!is_load && !outcome.unwritten.is_empty());
@@ -129,7 +129,7 @@ pub async fn note_proved(session: &Session, seen: &Ledger, proved: &BTreeSet<Str
     let live = api.get_object(&Ledger::key(seed)).await.ok()??;
     let mut ledger = Ledger::parse(seed, live.typed()?).ok()??;
     ledger.unproved.retain(|node| !proved.contains(node));
-    let object = objects::ledger_map(Settings::without_pods(seed, &ledger.policy), &ledger);
+    let object = objects::ledger_map(ObjectSettings::without_pods(seed, &ledger.policy), &ledger);
     let is_same_mirror = (ledger.port, &ledger.hosts) == (seen.port, &seen.hosts);
     let patch =
         json!({"metadata": {"resourceVersion": live.metadata.resource_version}, "data": object.to_json()["data"]});

@@ -4,7 +4,7 @@ use super::faults::writers_failure;
 use super::objects;
 use super::plan::Failures;
 use crate::model::{Component, Entry, Failure, Fault, Health, Ledger, Node, OwnPod, Result};
-use crate::pods::{Settings, Target, last_words};
+use crate::pods::{ObjectSettings, Target, last_words};
 use crate::run::{self, Session, wait};
 use crate::survey::{self, Doing};
 use futures::{StreamExt, stream};
@@ -22,7 +22,7 @@ const LEFTOVER_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Writers<'a> {
     pub session: &'a Session,
     pub injectors: &'a Injectors,
-    pub settings: Settings<'a>,
+    pub settings: ObjectSettings<'a>,
     /// `None` if we may not list them.
     pub nodes: Option<&'a [Node]>,
 }
@@ -46,7 +46,7 @@ impl Writers<'_> {
         next.nodes.retain(|_, _| wanted.is_some());
         next.restoring.clear();
         let policy = next.policy.clone();
-        let settings = Settings { policy: &policy, ..self.settings };
+        let settings = ObjectSettings { policy: &policy, ..self.settings };
         self.prepare(settings, stored.nodes.values().chain(next.nodes.values())).await?;
         log.note_node_files();
 
@@ -125,7 +125,7 @@ impl Writers<'_> {
     }
 
     /// Provides what the writers need, and ends those of an earlier run, which could still overtake them.
-    async fn prepare(&self, settings: Settings<'_>, entries: impl Iterator<Item = &Entry>) -> Result<()> {
+    async fn prepare(&self, settings: ObjectSettings<'_>, entries: impl Iterator<Item = &Entry>) -> Result<()> {
         let (session, account) = (self.session, settings.account());
         if !session.log.exists(&Key::of(&account)) {
             session.log.apply(&Object::from(&account)).await?;

@@ -6,7 +6,7 @@ use super::identity::{REVISION, Seed};
 use super::ledger::Ledger;
 use super::pod::OwnPod;
 use super::record::{self, Record};
-use super::request::{MirrorConfig, MirrorOptions, Request, Selection, Via};
+use super::settings::{MirrorConfig, MirrorOptions, Selection, Settings, Via};
 use super::spec::{Mirror, SeedSpec};
 use super::stored::{self, Unreadable};
 use super::template;
@@ -88,7 +88,7 @@ pub fn as_served(record: Record, wanted: Option<&ConfigMap>, copy: Option<Record
 /// Version 1 has its mirror only in the ledger.
 pub fn add_mirror(record: &mut Record, ledger: &Ledger) {
     if record.version == 1 {
-        record.spec.request.mirror = Some(ledger.options());
+        record.spec.settings.mirror = Some(ledger.options());
     }
 }
 
@@ -109,7 +109,7 @@ fn decode(seed: &Seed, text: &str, revision: &str) -> Result<Record, Unreadable>
     // Version 1 does not say who chose the transport. Keeping Secrets or a stream is right either way.
     let is_via_chosen = is_via_chosen.map_or(spec.via != Via::ConfigMap, |own| own == true);
     spec.storage = (spec.via == Via::Stream).then_some(Storage::Temporary);
-    spec.request = Request {
+    spec.settings = Settings {
         via: is_via_chosen.then_some(spec.via),
         pull_secrets: spec.placement.pull_secrets.clone(),
         policy: serde_json::from_value(policy.unwrap_or(json!({})))?,
@@ -126,5 +126,5 @@ fn decode(seed: &Seed, text: &str, revision: &str) -> Result<Record, Unreadable>
 /// Version 1 leaves out the chunks and the site's policy. Its Deployment still has them.
 fn complete(spec: &mut SeedSpec, deployment: &Deployment) {
     template::fill_in(spec, deployment.spec.clone().unwrap_or_default().template);
-    spec.request.nodes = spec.placement.allowed.clone();
+    spec.settings.nodes = spec.placement.allowed.clone();
 }

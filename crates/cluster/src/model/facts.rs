@@ -5,9 +5,9 @@ use super::identity::Seed;
 use super::last_add::LastAdd;
 use super::node::Node;
 use super::options::Options;
-use super::request::{Request, Via};
 use super::rights::Rights;
 use super::running::Running;
+use super::settings::{Settings, Via};
 use super::spec::{InjectorIds, SeedSpec};
 use super::volumes::Storage;
 use bytes::Bytes;
@@ -159,10 +159,10 @@ impl Inputs {
     }
 
     /// What the seed is to keep to, and what its record will store.
-    pub fn request(&self) -> Request {
-        let given = self.options.request.clone();
+    pub fn settings(&self) -> Settings {
+        let given = self.options.settings.clone();
         match self.running.finished() {
-            Some(old) => given.keeping_the_place_of(&old.spec.request),
+            Some(old) => given.keeping_the_place_of(&old.spec.settings),
             None => given,
         }
     }

@@ -4,7 +4,7 @@
 use super::fault::{Fault, Result};
 use super::identity::{Component, Seed, registry_address};
 use super::node::Node;
-use super::request::{MirrorConfig, MirrorOptions, Policy};
+use super::settings::{MirrorConfig, MirrorOptions, Policy};
 use super::stored::{self, Unreadable};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};

@@ -17,10 +17,10 @@ mod on_replicas;
 mod options;
 mod pod;
 pub mod record;
-mod request;
 mod rights;
 mod running;
 mod safeguard;
+mod settings;
 mod spec;
 mod stored;
 pub mod template;
@@ -44,13 +44,13 @@ pub use on_replicas::{Found, StoredSettings};
 pub use options::{Change, Command, Load, Options, Probe};
 pub use pod::{CONTAINER, OwnPod};
 pub use record::Record;
-pub use request::{
-    DEFAULT_MIRROR_PORT, DEFAULT_PORT, Expose, MirrorConfig, MirrorOptions, Policy, Request, Selection, StorageChoice,
-    Via,
-};
 pub use rights::{NEEDS, Purpose, Rights};
 pub use running::{Inventory, Running};
 pub use safeguard::Safeguard;
+pub use settings::{
+    DEFAULT_MIRROR_PORT, DEFAULT_PORT, Expose, MirrorConfig, MirrorOptions, Policy, Selection, Settings, StorageChoice,
+    Via,
+};
 pub use spec::{
     Chunks, Exposure, InjectorIds, Keep, Mirror, POD_PORT, Placement, RelayGroup, Relays, SeedSpec, Spread, cluster_ip,
     node_port,

@@ -1,7 +1,7 @@
 //! What a stream's replicas store beside the images, so that a lost or stale record can be made again.
 
 use super::last_add::LastAdd;
-use super::request::Request;
+use super::settings::Settings;
 use super::spec::{Keep, Mirror, SeedSpec};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,8 @@ use std::collections::BTreeSet;
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct StoredSettings {
-    pub request: Request,
+    #[serde(rename = "request")]
+    pub settings: Settings,
     pub port: u16,
     pub mirror: Option<Mirror>,
     pub keep: Option<Keep>,
@@ -34,7 +35,7 @@ pub struct Found {
 impl StoredSettings {
     pub fn of(spec: &SeedSpec) -> Self {
         Self {
-            request: spec.request.clone(),
+            settings: spec.settings.clone(),
             port: spec.port,
             mirror: spec.mirror.clone(),
             keep: spec.keep.clone(),
@@ -53,7 +54,7 @@ impl StoredSettings {
     }
 
     pub fn apply_to(self, spec: &mut SeedSpec) {
-        spec.request = self.request;
+        spec.settings = self.settings;
         spec.port = self.port;
         spec.mirror = self.mirror;
         spec.keep = self.keep;

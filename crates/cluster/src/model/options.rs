@@ -2,7 +2,7 @@
 
 use super::identity::Seed;
 use super::node::Node;
-use super::request::{Request, Selection};
+use super::settings::{Selection, Settings};
 use clap::ValueEnum;
 use std::time::Duration;
 
@@ -50,9 +50,9 @@ pub enum Command {
 pub struct Options {
     pub seed: Seed,
     pub command: Command,
-    pub request: Request,
+    pub settings: Settings,
     /// The part of `request` that this command line gave, where the rest is the running seed's.
-    pub flags: Request,
+    pub flags: Settings,
     pub probe: Probe,
     /// For each wait.
     pub timeout: Duration,
@@ -73,8 +73,8 @@ impl Options {
         Self {
             seed,
             command: Command::Up,
-            request: Request::default(),
-            flags: Request::default(),
+            settings: Settings::default(),
+            flags: Settings::default(),
             probe: Probe::One,
             timeout: Duration::from_secs(180),
             keep_on_failure: false,
@@ -88,10 +88,10 @@ impl Options {
     }
 
     /// The same options for a run that keeps each setting of the `stored` request that no flag changes.
-    pub fn continuing(&self, stored: &Request) -> Self {
-        let mut request = self.request.clone().merged_into(stored);
-        request.has_unknown_keys &= !self.says_no_keys;
-        Self { request, flags: self.request.clone(), ..self.clone() }
+    pub fn continuing(&self, stored: &Settings) -> Self {
+        let mut settings = self.settings.clone().merged_into(stored);
+        settings.has_unknown_keys &= !self.says_no_keys;
+        Self { settings, flags: self.settings.clone(), ..self.clone() }
     }
 
     pub fn load(&self) -> Option<&Load> {

@@ -5,8 +5,8 @@ use super::admission::Admission;
 use super::identity::{Seed, registry_address};
 use super::last_add::LastAdd;
 use super::node::{Node, Taint};
-use super::request::{Expose, Request, Selection, Via};
 use super::safeguard::Safeguard;
+use super::settings::{Expose, Selection, Settings, Via};
 use super::volumes::{Claims, Folders, Medium, Storage};
 use k8s_openapi::api::core::v1::Service;
 use ociseed_node::Arch;
@@ -31,8 +31,8 @@ pub struct SeedSpec {
     /// Tells this seed from an earlier one of the same name, whose volumes may still be there.
     #[serde(default)]
     pub id: String,
-    #[serde(default)]
-    pub request: Request,
+    #[serde(default, rename = "request")]
+    pub settings: Settings,
     pub via: Via,
     /// Stored under the name that version 1 gave it.
     #[serde(rename = "route")]
@@ -217,14 +217,14 @@ impl SeedSpec {
 
     /// Whether nodes have no password, and get in by their addresses.
     pub fn admits_nodes_by_address(&self) -> bool {
-        self.admission.is_some() && self.exposure == Exposure::NodePort && !self.request.is_open()
+        self.admission.is_some() && self.exposure == Exposure::NodePort && !self.settings.is_open()
     }
 
     /// Whether the replicas or our NetworkPolicy must know the nodes' addresses.
     pub fn needs_node_addresses(&self) -> bool {
         let is_isolated =
             self.admission.as_ref().is_some_and(|own| own.isolation.ingress) && self.may_have_network_policy;
-        self.admits_nodes_by_address() || (is_isolated && !self.is_pinned() && !self.request.is_open())
+        self.admits_nodes_by_address() || (is_isolated && !self.is_pinned() && !self.settings.is_open())
     }
 
     /// Where a pod reaches it. A pinned seed has no Service.

@@ -2,7 +2,7 @@
 
 use super::identity::{COMPONENT, INSTANCE, MANAGED_BY, PREFIX};
 use super::pod::CONTAINER;
-use super::request::Policy;
+use super::settings::Policy;
 use super::spec::{Chunks, SeedSpec};
 use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -58,7 +58,7 @@ pub fn fill_in(spec: &mut SeedSpec, template: PodTemplateSpec) {
     let pod = template.spec.unwrap_or_default();
     let Some(container) = container(&pod) else { return };
     let resources = container.resources.clone().unwrap_or_default();
-    spec.request.policy = Policy {
+    spec.settings.policy = Policy {
         labels: of_the_site(metadata.labels),
         annotations: of_the_site(metadata.annotations),
         priority_class: pod.priority_class_name.clone(),
@@ -67,7 +67,7 @@ pub fn fill_in(spec: &mut SeedSpec, template: PodTemplateSpec) {
         pod_security: None,
     };
     // This limit was raised for the payload, and on the replicas alone.
-    let limit = spec.request.policy.limits.remove("memory").and_then(|limit| thousandths(&limit));
+    let limit = spec.settings.policy.limits.remove("memory").and_then(|limit| thousandths(&limit));
     let memory_mib = limit.map_or(0, |limit| (limit / 1000) as u64 >> 20);
     spec.chunks = chunks(&pod, container, memory_mib);
     if spec.chunks.is_none() {

@@ -27,7 +27,7 @@ pub fn memory_for_blobs(count: usize) -> u64 {
 
 /// What the user's own limits rule out.
 pub fn problems(spec: &SeedSpec, blob_sizes: &[u64]) -> Vec<Problem> {
-    let limits = &spec.request.policy.limits;
+    let limits = &spec.settings.policy.limits;
     let memory = limits.get("memory").zip(spec.chunks.as_ref());
     let memory = memory.and_then(|(limit, chunks)| memory_problem(limit, chunks.memory_mib));
     // The limit counts an emptyDir, and no claim.

@@ -54,7 +54,7 @@ pub fn best(inputs: &Inputs, tried: &Tried, is_pinned: bool, replicas: u32) -> R
         return blind(inputs, tried);
     }
     let (candidates, rejected) = ranked(inputs, tried, is_pinned);
-    let is_misspelt = inputs.options.request.nodes.names.iter().any(|name| inputs.facts.is_gone(name));
+    let is_misspelt = inputs.options.settings.nodes.names.iter().any(|name| inputs.facts.is_gone(name));
     // A node that a seed was given may have left since, and the others can still do.
     let best = candidates.first().filter(|_| !is_misspelt || inputs.options.continues());
     let Candidate { node, arch, carrier } = best.ok_or_else(|| no_node(inputs, rejected))?;
@@ -76,7 +76,7 @@ pub struct Candidate<'a> {
 
 /// The best come first. Also gives why each other node that was asked for is none.
 pub fn ranked<'a>(inputs: &'a Inputs, tried: &Tried, is_pinned: bool) -> (Vec<Candidate<'a>>, Vec<(String, Problem)>) {
-    let wanted = &inputs.options.request.nodes;
+    let wanted = &inputs.options.settings.nodes;
     let unknown = wanted.names.iter().filter(|name| inputs.facts.is_gone(name));
     let mut rejected = Vec::from_iter(unknown.map(|name| (name.clone(), Problem::new("there is no such node"))));
     let mut fit = Vec::new();
@@ -103,7 +103,7 @@ pub fn ranked<'a>(inputs: &'a Inputs, tried: &Tried, is_pinned: bool) -> (Vec<Ca
 
 /// The one that was asked for, or else the best that has not failed on `node`.
 pub fn carrier_on(inputs: &Inputs, tried: &Tried, node: &Node) -> Result<String, Problem> {
-    carrier(inputs, tried, node, inputs.options.request.carrier.as_deref()).map(|carrier| carrier.name)
+    carrier(inputs, tried, node, inputs.options.settings.carrier.as_deref()).map(|carrier| carrier.name)
 }
 
 /// The images of `node` that need no pull secret as far as we know, the likeliest carrier first.
@@ -173,21 +173,21 @@ fn judge(inputs: &Inputs, tried: &Tried, node: &Node, is_pinned: bool) -> Result
         Health::NoPodNetwork if !is_pinned => Some("has no pod network yet".into()),
         _ if node.is_cordoned => Some("is cordoned".into()),
         _ if is_pinned && node.addresses.is_empty() => Some("has no address".into()),
-        _ if options.request.arch.is_some_and(|own| own != arch) => {
+        _ if options.settings.arch.is_some_and(|own| own != arch) => {
             Some(format!("is {arch}, not what --arch asks for"))
         }
         _ => unfit.map(|taint| format!("has the taint {}", taint.key)),
     };
     obstacle.map_or(Ok(()), |reason| Err(Problem::new(reason)))?;
 
-    let is_elsewhere = matches!(options.request.storage, Some(StorageChoice::Class(_) | StorageChoice::Node(Some(_))))
+    let is_elsewhere = matches!(options.settings.storage, Some(StorageChoice::Class(_) | StorageChoice::Node(Some(_))))
         || inputs.running.spec().is_some_and(|old| old.claims().is_some());
     let disk = if is_elsewhere { 0 } else { inputs.content.blob_sizes.iter().sum::<u64>() };
-    let requests = resources(&options.request.policy).requests;
+    let requests = resources(&options.settings.policy).requests;
     let requests = requests.iter().filter_map(|(resource, amount)| Some((resource.as_str(), thousandths(amount)?)));
     let mut needs = requests.chain([("pods", 1000), (DISK, i128::from(disk) * 1000)]);
     match needs.find(|(resource, needed)| node.free.get(*resource).is_some_and(|free| free < needed)) {
-        None => Ok((arch, carrier(inputs, tried, node, options.request.carrier.as_deref())?)),
+        None => Ok((arch, carrier(inputs, tried, node, options.settings.carrier.as_deref())?)),
         Some(("pods", _)) => Err(Problem::new("has no room for another pod")),
         Some((DISK, needed)) => {
             Err(Problem::new(format!("has too little disk for {}", indicatif::HumanBytes((needed / 1000) as u64))))
@@ -234,7 +234,7 @@ fn carrier(inputs: &Inputs, tried: &Tried, node: &Node, given: Option<&str>) -> 
     });
     let (failed, untried): (Vec<_>, Vec<_>) = carriers.partition(|carrier| failure(&carrier.name).is_some());
     let reason = match untried.into_iter().min() {
-        Some(best) if !best.needs_secret || !inputs.options.request.pull_secrets.is_empty() => return Ok(best),
+        Some(best) if !best.needs_secret || !inputs.options.settings.pull_secrets.is_empty() => return Ok(best),
         _ if let Some(reason) = failed.iter().find_map(|carrier| failure(&carrier.name)) => return Err(reason.clone()),
         Some(_) => Problem::new("its only images need a pull secret")
             .hint("name a Secret in the seed's namespace that opens them with --pull-secret NAME"),
@@ -251,14 +251,14 @@ pub fn relay_carrier(inputs: &Inputs, tried: &Tried, node: &Node, seed: &Placeme
     let shared = is_shared.then(|| given(&seed.carrier).ok()).flatten();
     let own = || {
         carrier(inputs, tried, node, None)
-            .or_else(|reason| inputs.options.request.carrier.as_deref().map_or(Err(reason), given))
+            .or_else(|reason| inputs.options.settings.carrier.as_deref().map_or(Err(reason), given))
     };
     shared.map_or_else(own, Ok).map(|carrier| carrier.name)
 }
 
 /// Prefers `best`, and lets a lost pod come back on any node like it.
 fn around(inputs: &Inputs, tried: &Tried, best: &Node, arch: Arch, carrier: &str, is_pinned: bool) -> Placement {
-    let mut allowed = inputs.options.request.nodes.clone();
+    let mut allowed = inputs.options.settings.nodes.clone();
     let nodes = inputs.facts.known_nodes().iter();
     let peers = nodes.filter(|node| injector_for(inputs, node) == Ok(arch) && allowed.includes(node));
     let (mut usable, unusable): (Vec<&Node>, Vec<&Node>) = peers.partition(|node| {
@@ -287,7 +287,7 @@ fn around(inputs: &Inputs, tried: &Tried, best: &Node, arch: Arch, carrier: &str
     Placement {
         arch,
         carrier: carrier.into(),
-        pull_secrets: inputs.options.request.pull_secrets.clone(),
+        pull_secrets: inputs.options.settings.pull_secrets.clone(),
         preferred: Some(best.name.clone()),
         address: best.addresses.first().copied(),
         companions: Default::default(),
@@ -301,20 +301,20 @@ fn around(inputs: &Inputs, tried: &Tried, best: &Node, arch: Arch, carrier: &str
 fn blind(inputs: &Inputs, tried: &Tried) -> Result<Placement, Problem> {
     let options = &inputs.options;
     let Some(carrier) =
-        options.request.carrier.clone().or(inputs.running.spec().map(|old| old.placement.carrier.clone()))
+        options.settings.carrier.clone().or(inputs.running.spec().map(|old| old.placement.carrier.clone()))
     else {
         return Err(Problem::new("you may not list nodes, so no carrier can be chosen")
             .hint("name an image that the nodes already have with --carrier IMAGE, such as their pause image"));
     };
     let failed = tried.nodes.iter().chain(tried.carriers.iter().map(|((node, _), reason)| (node, reason)));
     let avoided: Vec<String> = failed.clone().map(|(node, _)| node.clone()).collect();
-    let has_nodes_left = options.request.nodes.names.is_empty()
-        || options.request.nodes.names.iter().any(|name| !avoided.contains(name));
+    let has_nodes_left = options.settings.nodes.names.is_empty()
+        || options.settings.nodes.names.iter().any(|name| !avoided.contains(name));
     let mut arches =
-        inputs.injectors.keys().copied().filter(|arch| options.request.arch.is_none_or(|own| own == *arch));
+        inputs.injectors.keys().copied().filter(|arch| options.settings.arch.is_none_or(|own| own == *arch));
     let Some(arch) = arches.find(|arch| has_nodes_left && !tried.arches.contains_key(arch)) else {
         let absent = options
-            .request
+            .settings
             .arch
             .map_or(Arch::ALL.to_vec(), |arch| vec![arch])
             .into_iter()
@@ -327,7 +327,7 @@ fn blind(inputs: &Inputs, tried: &Tried) -> Result<Placement, Problem> {
             failed.map(|(node, reason)| (node.clone(), reason.clone())).chain(of_arches).collect(),
         ));
     };
-    let (pull_secrets, allowed) = (options.request.pull_secrets.clone(), options.request.nodes.clone());
+    let (pull_secrets, allowed) = (options.settings.pull_secrets.clone(), options.settings.nodes.clone());
     Ok(Placement {
         arch,
         carrier,
@@ -345,7 +345,7 @@ pub fn no_node(inputs: &Inputs, reasons: Vec<(String, Problem)>) -> Problem {
     let more = reasons.len().saturating_sub(MAX_REASONS);
     let problem = Problem::new("no node can run the seed").including_each(reasons.into_iter().take(MAX_REASONS));
     let summary = match problem.details.len() {
-        0 if inputs.options.request.nodes == Selection::default() => Some("the cluster has no nodes".into()),
+        0 if inputs.options.settings.nodes == Selection::default() => Some("the cluster has no nodes".into()),
         0 => Some("none matches --node and --selector".into()),
         _ => (more > 0).then(|| format!("and {more} more")),
     };

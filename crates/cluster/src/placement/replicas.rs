@@ -14,7 +14,7 @@ const PREFERS_OWN_NODE_FROM: u32 = 34;
 
 /// What was asked for, or what `auto` aims at.
 pub fn wanted(inputs: &Inputs, via: Via) -> u32 {
-    inputs.options.request.replicas.unwrap_or(if via == Via::Stream && inputs.options.is_lasting() {
+    inputs.options.settings.replicas.unwrap_or(if via == Via::Stream && inputs.options.is_lasting() {
         USUAL_FOR_A_STREAM
     } else {
         1
@@ -56,7 +56,7 @@ pub fn fan_out(inputs: &Inputs) -> Option<usize> {
     let targets =
         inputs.facts.known_nodes().iter().filter(|node| node.is_alive_linux() && inputs.options.is_target(node));
     Some(targets.count()).filter(|count| {
-        *count >= FAN_OUT_FROM && inputs.options.load().is_some() && inputs.options.request.replicas.is_none()
+        *count >= FAN_OUT_FROM && inputs.options.load().is_some() && inputs.options.settings.replicas.is_none()
     })
 }
 

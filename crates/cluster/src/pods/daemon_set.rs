@@ -1,13 +1,18 @@
 //! What all our DaemonSets share.
 
-use super::metadata::{Settings, selecting, with};
+use super::metadata::{ObjectSettings, selecting, with};
 use crate::model::{Component, GROUP, mutation};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet};
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 /// `id` follows the seed's name in its own.
-pub fn daemon_set(settings: Settings, component: Component, id: &str, mut template: PodTemplateSpec) -> DaemonSet {
+pub fn daemon_set(
+    settings: ObjectSettings,
+    component: Component,
+    id: &str,
+    mut template: PodTemplateSpec,
+) -> DaemonSet {
     template.metadata.get_or_insert_default().labels.get_or_insert_default().insert(GROUP.into(), id.into());
     // One dead node must not hold up the others.
     let rolling_update =

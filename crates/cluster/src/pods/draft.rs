@@ -1,7 +1,7 @@
 //! What all our pods share: Pod Security `restricted`, no token, small resources, no sidecars.
 
 use super::files;
-use super::metadata::{Settings, listed, short_hash, with};
+use super::metadata::{ObjectSettings, listed, short_hash, with};
 use crate::model::template::{OPT_OUT_ANNOTATIONS, OPT_OUT_LABELS};
 use crate::model::{CONTAINER, Component, Policy, REVISION, Selection};
 use k8s_openapi::api::core::v1 as core;
@@ -38,14 +38,14 @@ pub fn resources(policy: &Policy) -> Resources {
 /// A pod of one container, while it is being put together.
 #[derive(Clone)]
 pub struct Draft<'a> {
-    settings: Settings<'a>,
+    settings: ObjectSettings<'a>,
     pub spec: core::PodSpec,
     pub container: core::Container,
     pub resources: Resources,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(settings: Settings<'a>, image: &str) -> Self {
+    pub fn new(settings: ObjectSettings<'a>, image: &str) -> Self {
         // A number, because an image's own user may be root or a name.
         let user = (!settings.leaves_uid_open).then_some(NOBODY);
         let spec = core::PodSpec {
@@ -75,7 +75,7 @@ impl<'a> Draft<'a> {
 
     /// One that runs the injector inside `carrier`.
     pub fn injector(
-        settings: Settings<'a>,
+        settings: ObjectSettings<'a>,
         arch: Arch,
         carrier: &str,
         pull_secrets: &[String],

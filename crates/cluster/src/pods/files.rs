@@ -1,6 +1,6 @@
 //! Immutable ConfigMaps or Secrets that hold one file, and are named by its content.
 
-use super::metadata::Settings;
+use super::metadata::ObjectSettings;
 use crate::model::{Component, InjectorIds};
 use k8s_openapi::api::core::v1::ConfigMap;
 use ociseed_kube::Object;
@@ -26,7 +26,7 @@ impl Source {
     }
 }
 
-pub fn injector_file(settings: Settings, arch: Arch) -> Option<File> {
+pub fn injector_file(settings: ObjectSettings, arch: Arch) -> Option<File> {
     let metadata =
         settings.metadata(&format!("-injector-{arch}-{}", settings.injectors.get(&arch)?), Component::Injector);
     let map = ConfigMap { metadata, immutable: Some(true), ..Default::default() };

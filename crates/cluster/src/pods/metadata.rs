@@ -11,18 +11,18 @@ use ociseed_registry::digest::Digest;
 
 /// The part of a spec that every object needs. `down` has these even where it has no spec.
 #[derive(Clone, Copy)]
-pub struct Settings<'a> {
+pub struct ObjectSettings<'a> {
     pub seed: &'a Seed,
     pub policy: &'a Policy,
     pub injectors: &'a InjectorIds,
     pub leaves_uid_open: bool,
 }
 
-impl<'a> Settings<'a> {
+impl<'a> ObjectSettings<'a> {
     pub fn of(spec: &'a SeedSpec) -> Self {
         Self {
             seed: &spec.seed,
-            policy: &spec.request.policy,
+            policy: &spec.settings.policy,
             injectors: &spec.injectors,
             leaves_uid_open: spec.leaves_uid_open,
         }

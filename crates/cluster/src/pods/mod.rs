@@ -14,7 +14,7 @@ pub use daemon_set::daemon_set;
 pub use diagnose::{FORCED_PULL, KUBELET_PATIENCE, Stuck, last_words};
 pub use draft::{Draft, INJECTOR_PATH, resources, run_as};
 pub use files::{File, Source, injector_file, injector_ids};
-pub use metadata::{Settings, free_suffix, listed, of_revision, selecting, short_hash, with};
+pub use metadata::{ObjectSettings, free_suffix, listed, of_revision, selecting, short_hash, with};
 pub use pulls::{Obstacle, Pull, PullError, insecure_entry};
 pub use short_lived::Target;
 

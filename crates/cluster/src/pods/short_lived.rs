@@ -1,7 +1,7 @@
 //! Pods that last for seconds: what they share, and those that make a node pull images.
 
 use super::draft::{Draft, INJECTOR_PATH};
-use super::metadata::{Settings, selecting, with};
+use super::metadata::{ObjectSettings, selecting, with};
 use crate::model::{Component, Node, SeedSpec, mutation};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -25,7 +25,7 @@ impl<'a> Target<'a> {
 }
 
 /// A pod of its own as `template` describes it, with a name that no other has.
-pub fn pod(settings: Settings, role: &str, template: core::PodTemplateSpec) -> core::Pod {
+pub fn pod(settings: ObjectSettings, role: &str, template: core::PodTemplateSpec) -> core::Pod {
     let template = mutation::with_list(template);
     let suffix = format!("-{role}-{:012x}", RandomState::new().hash_one(role) >> 16);
     let ObjectMeta { name, namespace, .. } = settings.metadata(&suffix, Component::Pull);
@@ -53,7 +53,7 @@ pub fn finish(pod: &Draft, component: Component) -> core::PodTemplateSpec {
 
 /// Pulls the probe image under `tag`. Without a target, it goes where the seed is not.
 pub fn probe(spec: &SeedSpec, tag: &str, target: Option<Target>) -> core::Pod {
-    let settings = Settings::of(spec);
+    let settings = ObjectSettings::of(spec);
     let mut draft = Draft::new(settings, &format!("{}/{}:{tag}", spec.registry(), probe::REPOSITORY));
     draft.container.image_pull_policy = Some("Always".into());
     draft.spec.restart_policy = Some("Never".into());
@@ -76,13 +76,13 @@ pub fn probe(spec: &SeedSpec, tag: &str, target: Option<Target>) -> core::Pod {
 
 /// Pulls the probe image on any node but the `avoided`. If it `tolerates`, no taint keeps it away.
 pub fn scout(spec: &SeedSpec, avoided: &[String], tolerates: bool) -> core::Pod {
-    let mut draft = Draft::new(Settings::of(spec), &format!("{}/{}", spec.registry(), probe::IMAGE));
+    let mut draft = Draft::new(ObjectSettings::of(spec), &format!("{}/{}", spec.registry(), probe::IMAGE));
     draft.spec.restart_policy = Some("Never".into());
     draft.choose_nodes(&Default::default(), avoided, None);
     if tolerates {
         draft.tolerate_everything();
     }
-    pod(Settings::of(spec), "probe", finish(&draft, Component::Pull))
+    pod(ObjectSettings::of(spec), "probe", finish(&draft, Component::Pull))
 }
 
 /// Pulls `images`, and runs nothing of theirs. If it `asks_nothing`, it drops our default requests, so that a full
@@ -91,7 +91,7 @@ pub fn scout(spec: &SeedSpec, avoided: &[String], tolerates: bool) -> core::Pod 
 /// Only a container that was created has an image ID, so each runs the injector. Without one for the node, each names
 /// a program that no image has.
 pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, asks_nothing: bool) -> core::Pod {
-    let settings = Settings::of(spec);
+    let settings = ObjectSettings::of(spec);
     let arch =
         target.node.and_then(|node| Arch::from_name(&node.arch)).filter(|arch| spec.injectors.contains_key(arch));
     let (mut draft, command) = match arch {
@@ -101,7 +101,7 @@ pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, asks_nothing: bool
     place(&mut draft, target, spec.is_pinned());
     (draft.container.command, draft.container.image_pull_policy) = (Some(command), Some("Always".into()));
     for resource in
-        ["cpu", "memory"].into_iter().filter(|own| asks_nothing && !spec.request.policy.requests.contains_key(*own))
+        ["cpu", "memory"].into_iter().filter(|own| asks_nothing && !spec.settings.policy.requests.contains_key(*own))
     {
         draft.resources.requests.insert(resource.into(), "0".into());
     }

@@ -35,8 +35,8 @@ pub fn adopt(inputs: &mut Inputs, found: Found, tried: Record) -> Result<()> {
         inputs.running.attachments.clear();
         inputs.running.take_in_index(&index);
     } else {
-        let given = Options { request: inputs.options.flags.clone(), ..inputs.options.clone() };
-        inputs.options = given.continuing(&record.spec.request);
+        let given = Options { settings: inputs.options.flags.clone(), ..inputs.options.clone() };
+        inputs.options = given.continuing(&record.spec.settings);
         inputs.content = Content::of_the_running(&record.spec, index);
     }
     inputs.running.record = Some(record);
@@ -51,7 +51,7 @@ fn note_empty_replicas(running: &mut Running, found: &Found) {
     let has_seen_all = found.nodes.len() >= spec.replicas as usize
         && all.all(|folder| Some(&folder.path) == path && found.nodes.contains(&folder.host.node));
     if has_seen_all && let Some(record) = &mut running.record {
-        record.spec.request.has_unknown_keys = false;
+        record.spec.settings.has_unknown_keys = false;
         running.images = Some(Vec::new());
     }
 }
@@ -79,9 +79,9 @@ fn guess_settings(spec: &mut SeedSpec, images: &[Summary], is_reconstructed: boo
         mirror.hosts = runtime::hosts_of(images);
     }
     if is_reconstructed {
-        spec.request.has_unknown_keys = true;
+        spec.settings.has_unknown_keys = true;
         if spec.via == Via::Stream && spec.replicas <= USUAL_FOR_A_STREAM {
-            spec.request.replicas = None;
+            spec.settings.replicas = None;
         }
     }
 }

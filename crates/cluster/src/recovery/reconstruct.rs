@@ -2,8 +2,8 @@
 
 use super::folders;
 use crate::model::{
-    Admission, Claims, Component, DEFAULT_PORT, Exposure, Folders, Keep, Placement, REVISION, Record, Request, Result,
-    Running, Safeguard, Seed, SeedSpec, Selection, Storage, Via, cluster_ip, node_port, template,
+    Admission, Claims, Component, DEFAULT_PORT, Exposure, Folders, Keep, Placement, REVISION, Record, Result, Running,
+    Safeguard, Seed, SeedSpec, Selection, Settings, Storage, Via, cluster_ip, node_port, template,
 };
 use crate::pods::short_hash;
 use crate::{storage, survey};
@@ -112,7 +112,7 @@ fn of_volumes(seed: &Seed, running: &Running) -> Option<(SeedSpec, String)> {
 fn put_on_folders(spec: &mut SeedSpec, folders: Folders, running: &Running) {
     let is_used = |folder: &storage::Folder| folder.path == folders.path && folders.is_on(&folder.host.node);
     if let Some(folder) = folders::with_images(running).into_iter().find(is_used) {
-        spec.request.policy = folder.policy;
+        spec.settings.policy = folder.policy;
         spec.placement.pull_secrets = folder.pull_secrets;
         spec.leaves_uid_open = folder.leaves_uid_open;
         spec.port = folder.port.unwrap_or(spec.port);
@@ -171,12 +171,12 @@ fn add_surroundings(spec: &mut SeedSpec, running: &Running) {
     if of_component(Component::Keeper).is_some() {
         spec.keep = Some(Keep { nodes: Selection::default(), pods: BTreeMap::new() });
     }
-    spec.request.mirror = running.ledger.as_ref().map(|ledger| ledger.options());
-    spec.request.pull_secrets = spec.placement.pull_secrets.clone();
+    spec.settings.mirror = running.ledger.as_ref().map(|ledger| ledger.options());
+    spec.settings.pull_secrets = spec.placement.pull_secrets.clone();
     // Until the replicas have told what was asked, the seed stays as it is.
-    spec.request.via = (spec.via != Via::ConfigMap).then_some(spec.via);
-    spec.request.replicas = (spec.via == Via::Stream || spec.replicas > 1).then_some(spec.replicas);
-    spec.request.has_unknown_keys = true;
+    spec.settings.via = (spec.via != Via::ConfigMap).then_some(spec.via);
+    spec.settings.replicas = (spec.via == Via::Stream || spec.replicas > 1).then_some(spec.replicas);
+    spec.settings.has_unknown_keys = true;
 }
 
 fn relay_port(relays: &Object) -> Option<u16> {
@@ -200,7 +200,7 @@ fn blank(seed: &Seed, arch: Arch, carrier: String) -> SeedSpec {
     SeedSpec {
         seed: seed.clone(),
         id: String::new(),
-        request: Request::default(),
+        settings: Settings::default(),
         via: Via::Stream,
         exposure: Exposure::Relayed,
         port: DEFAULT_PORT,

@@ -2,7 +2,7 @@
 
 use super::session::Session;
 use crate::model::{Failure, Fault, Result};
-use crate::pods::{self, Settings};
+use crate::pods::{self, ObjectSettings};
 use ociseed_kube::Object;
 use ociseed_node::{Arch, Injectors};
 use std::collections::BTreeSet;
@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 pub async fn upload_injectors(
     session: &Session,
     injectors: &Injectors,
-    settings: Settings<'_>,
+    settings: ObjectSettings<'_>,
     arches: impl IntoIterator<Item = Arch>,
 ) -> Result<()> {
     for arch in BTreeSet::from_iter(arches) {

@@ -2,7 +2,7 @@
 
 use super::session::Session;
 use crate::model::{Component, Failure, Fault, Inputs, Result, SeedSpec};
-use crate::pods::{Settings, admission, short_lived};
+use crate::pods::{ObjectSettings, admission, short_lived};
 use crate::survey::{self, Doing};
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
@@ -86,7 +86,7 @@ impl Rehearsal<'_> {
     }
 
     pub fn pod_of(&self, template: &PodTemplateSpec) -> Object {
-        self.pod(short_lived::pod(Settings::of(self.spec), "rehearsal", template.clone()))
+        self.pod(short_lived::pod(ObjectSettings::of(self.spec), "rehearsal", template.clone()))
     }
 
     /// Refusals quote the name, so one name lets equal refusals be told once.

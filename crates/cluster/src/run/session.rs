@@ -5,7 +5,7 @@ use super::namespace;
 use super::turns::{Turn, Turns};
 use super::undo_log::UndoLog;
 use crate::model::{Component, Fault, Node, Options, Policy, Result, Seed};
-use crate::pods::Settings;
+use crate::pods::ObjectSettings;
 use crate::survey::Doing;
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::Pod;
@@ -54,12 +54,12 @@ pub struct Session {
 
 impl Session {
     pub fn new(api: &Api, options: &Options, events: &Events, interrupt: &Interrupt) -> Self {
-        let (seed, policy) = (options.seed.clone(), options.request.policy.clone());
+        let (seed, policy) = (options.seed.clone(), options.settings.policy.clone());
         let api = &api.with_patience(options.timeout);
         let lock = Arc::new(Lock::new(
             api,
             &seed,
-            Settings::without_pods(&seed, &policy).lease(Component::Lock),
+            ObjectSettings::without_pods(&seed, &policy).lease(Component::Lock),
             options.timeout,
         ));
         Self {
@@ -90,7 +90,7 @@ impl Session {
         loop {
             if lacks_namespace {
                 self.makes_namespace.store(true, Relaxed);
-                let namespace = Settings::without_pods(&self.seed, policy).namespace();
+                let namespace = ObjectSettings::without_pods(&self.seed, policy).namespace();
                 namespace::create(&self.api, &namespace, self.timeout, &self.events).await?;
             }
             match self.lock().await {

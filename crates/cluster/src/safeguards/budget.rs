@@ -1,7 +1,7 @@
 //! The PodDisruptionBudget, by which a drain waits for the last full replica. No I/O.
 
 use crate::model::{Component, Facts, SeedSpec};
-use crate::pods::{Settings, selecting};
+use crate::pods::{ObjectSettings, selecting};
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use ociseed_kube::Object;
@@ -30,6 +30,6 @@ pub fn budget(spec: &SeedSpec) -> Option<Object> {
         unhealthy_pod_eviction_policy: (!spec.has_plain_budget).then(|| "AlwaysAllow".into()),
         max_unavailable: None,
     };
-    let metadata = Settings::of(spec).metadata("", Component::Registry);
+    let metadata = ObjectSettings::of(spec).metadata("", Component::Registry);
     Some(Object::from(&PodDisruptionBudget { metadata, spec: Some(budget), status: None }))
 }

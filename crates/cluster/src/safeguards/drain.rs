@@ -6,7 +6,7 @@
 use super::budget::needs_budget;
 use crate::model::{Component, Folders, Inputs, NAMESPACE, Safeguard, SeedSpec};
 use crate::placement::UNFIT;
-use crate::pods::Settings;
+use crate::pods::ObjectSettings;
 use crate::storage::{self, Slot};
 use ociseed_kube::selector::{Operator, Requirement};
 use ociseed_kube::{Kind, Object};
@@ -51,7 +51,7 @@ pub fn hold(spec: &SeedSpec) -> Vec<Object> {
         return Vec::new();
     }
     let seed = &spec.seed;
-    let mut metadata = Settings::of(spec).metadata("", Component::Safeguard);
+    let mut metadata = ObjectSettings::of(spec).metadata("", Component::Safeguard);
     metadata.name = Some(name(spec));
     metadata.namespace = None;
     metadata.labels.get_or_insert_default().insert(NAMESPACE.into(), seed.namespace.clone());
@@ -89,8 +89,8 @@ pub fn hold(spec: &SeedSpec) -> Vec<Object> {
 /// Selects the nodes whose labels let them have a replica.
 fn fitting_labels(spec: &SeedSpec) -> Value {
     let one_of = |key: &str, values: Vec<String>| Requirement { key: key.into(), operator: Operator::In, values };
-    let arches = spec.injectors.keys().filter(|arch| spec.request.arch.is_none_or(|asked| asked == **arch));
-    let mut requirements = spec.request.nodes.labels.0.clone();
+    let arches = spec.injectors.keys().filter(|arch| spec.settings.arch.is_none_or(|asked| asked == **arch));
+    let mut requirements = spec.settings.nodes.labels.0.clone();
     requirements.push(one_of("kubernetes.io/os", vec!["linux".into()]));
     requirements.push(one_of("kubernetes.io/arch", arches.map(ToString::to_string).collect()));
     json!({"matchExpressions": requirements})
@@ -106,8 +106,8 @@ fn cannot_take_a_copy(spec: &SeedSpec) -> String {
         "!has(params.status.conditions)".into(),
         r#"!params.status.conditions.exists(state, state.type == "Ready" && state.status == "True")"#.into(),
     ];
-    if !spec.request.nodes.names.is_empty() {
-        reasons.push(format!("!(params.metadata.name in {})", json!(spec.request.nodes.names)));
+    if !spec.settings.nodes.names.is_empty() {
+        reasons.push(format!("!(params.metadata.name in {})", json!(spec.settings.nodes.names)));
     }
     reasons.join(" || ")
 }

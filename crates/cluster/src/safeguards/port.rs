@@ -5,7 +5,7 @@ use crate::access::holding_node_port;
 use crate::model::{
     Command, Component, Exposure, Failure, Fault, Inputs, Probe, Result, Running, Safeguard, Seed, SeedSpec, node_port,
 };
-use crate::pods::Settings;
+use crate::pods::ObjectSettings;
 use crate::run::Session;
 use k8s_openapi::api::core::v1::Service;
 use ociseed_kube::{Key, Kind, Object, Refusal};
@@ -27,7 +27,7 @@ pub fn reservation(spec: &SeedSpec) -> Option<Object> {
     if !spec.port_reservation.is_held() {
         return None;
     }
-    let mut metadata = Settings::of(spec).metadata(SUFFIX, Component::Safeguard);
+    let mut metadata = ObjectSettings::of(spec).metadata(SUFFIX, Component::Safeguard);
     metadata.labels.get_or_insert_default().insert(OTHER_PROXY.into(), "ociseed".into());
     Some(Object::from(&Service { metadata, spec: Some(holding_node_port(spec.port)), status: None }))
 }

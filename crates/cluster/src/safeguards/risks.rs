@@ -46,15 +46,15 @@ pub fn risks(spec: &SeedSpec, nodes: &[Node]) -> Vec<Risk> {
         risks.push(Risk { kind: "drain", message });
     }
     let usual = if spec.via == Via::Stream { USUAL_FOR_A_STREAM } else { 1 };
-    let wanted = spec.request.replicas.unwrap_or(usual);
-    let usable = nodes.iter().filter(|node| node.is_alive_linux() && spec.request.nodes.includes(node)).count();
+    let wanted = spec.settings.replicas.unwrap_or(usual);
+    let usable = nodes.iter().filter(|node| node.is_alive_linux() && spec.settings.nodes.includes(node)).count();
     if spec.replicas < wanted && usable > spec.replicas as usize {
         let has = count(spec.replicas as usize, "replica");
         let message =
             format!("it has {has} and not {wanted}, although there are more nodes; `repair` tries to add one");
         risks.push(Risk { kind: "replicas", message });
     }
-    if spec.request.has_unknown_keys {
+    if spec.settings.has_unknown_keys {
         let message =
             "its keys were lost with its record, so `add` refuses until it is told them, or `--no-keys`".into();
         risks.push(Risk { kind: "keys", message });

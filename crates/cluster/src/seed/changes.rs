@@ -1,6 +1,6 @@
 //! What a run changes of a seed: its names and its settings.
 
-use crate::model::{Inputs, Ledger, MirrorConfig, Request, SeedSpec};
+use crate::model::{Inputs, Ledger, MirrorConfig, SeedSpec, Settings};
 use crate::pods::short_hash;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -72,8 +72,8 @@ pub fn changes(inputs: &Inputs, spec: &SeedSpec) -> Changes {
 
 /// By the flag that sets each.
 pub fn settings(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, String> {
-    let Request { nodes, policy, mirror, carrier, arch, pull_secrets, verify_keys, signed_by, .. } =
-        spec.request.clone();
+    let Settings { nodes, policy, mirror, carrier, arch, pull_secrets, verify_keys, signed_by, .. } =
+        spec.settings.clone();
     let word = |value: serde_json::Value| value.as_str().map(String::from);
     let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(","));
     let hosts = ledger.map(|ledger| &ledger.hosts).or(spec.mirror.as_ref().map(|mirror| &mirror.hosts));
@@ -86,7 +86,7 @@ pub fn settings(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, St
         ("--expose", word(serde_json::json!(spec.exposure.flag()))),
         ("--port", Some(spec.port.to_string())),
         ("--replicas", Some(spec.replicas.to_string())),
-        ("--allow-from", list(spec.request.allowed().to_vec())),
+        ("--allow-from", list(spec.settings.allowed().to_vec())),
         ("--carrier", carrier),
         ("--arch", arch.map(|arch| arch.to_string())),
         ("--node", list(nodes.names)),

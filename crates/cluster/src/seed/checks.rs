@@ -64,14 +64,14 @@ pub fn warnings(inputs: &Inputs) -> Vec<String> {
         let lacking = list(platforms.iter().filter(|platform| !image.runs_on(platform)));
         warnings.extend((!lacking.is_empty()).then(|| format!("{} has nothing for the {lacking} nodes", image.name)));
     }
-    if options.request.storage_size.is_some()
+    if options.settings.storage_size.is_some()
         && !matches!(storage::choose(inputs, &Tried::default()), Ok(Choice::Class(_)))
     {
         warnings.push("--storage-size applies only to the claims of a StorageClass, and the seed has none".into());
     }
-    warnings.extend(plain_http_advice(nodes, resolve::port(inputs)).filter(|_| options.request.mirror.is_none()));
+    warnings.extend(plain_http_advice(nodes, resolve::port(inputs)).filter(|_| options.settings.mirror.is_none()));
     if let (Some(level), NamespaceState::Present(existing)) =
-        (&options.request.policy.pod_security, &inputs.facts.namespace)
+        (&options.settings.policy.pod_security, &inputs.facts.namespace)
         && existing.label(POD_SECURITY) != Some(level)
     {
         warnings.push(format!("the namespace {} exists, so --pod-security is not applied to it", existing.name()));

@@ -5,7 +5,7 @@
 use super::checks;
 use crate::mirror;
 use crate::model::{Component, Failure, Fault, Result, SeedSpec};
-use crate::pods::Settings;
+use crate::pods::ObjectSettings;
 use crate::run::Session;
 use crate::survey::{self, Doing};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -20,7 +20,7 @@ pub async fn claim(session: &Session, spec: &SeedSpec) -> Result<Option<Problem>
     let (api, seed) = (&session.api, &session.seed);
     let mut wanted = vec![format!("port {}", spec.port)];
     wanted.extend(spec.mirror.iter().flat_map(|mirror| [format!("port {}", mirror.port), "the mirror".into()]));
-    let mut lease = Settings::of(spec).lease(Component::Claim);
+    let mut lease = ObjectSettings::of(spec).lease(Component::Claim);
     lease.metadata.annotate(CLAIMS, wanted.join(","));
     match session.log.apply(&Object::from(&lease)).await {
         // Without a Lease of our own, we give way to every other.

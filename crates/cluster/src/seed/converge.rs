@@ -10,7 +10,7 @@ use crate::gate::Confirmed;
 use crate::model::{
     Exposure, Failure, Fault, GROUP, Inputs, Ledger, REVISION, Record, Result, Safeguard, SeedSpec, Via, index_copy,
 };
-use crate::pods::{File, Settings};
+use crate::pods::{File, ObjectSettings};
 use crate::run::{self, Session, wait};
 use crate::safeguards::{self, drain, port};
 use crate::survey::Doing;
@@ -56,7 +56,8 @@ impl<'a> Converge<'a> {
         if let Some(policy) = &objects.network_policy {
             log.apply(policy).await.map_err(Failure::of_exposure)?;
         }
-        run::upload_injectors(session, &payload.injectors, Settings::of(spec), objects::replica_arches(spec)).await?;
+        run::upload_injectors(session, &payload.injectors, ObjectSettings::of(spec), objects::replica_arches(spec))
+            .await?;
         chunks::upload(session, payload, &objects.payload).await?;
 
         if spec.has_volumes() && old.is_some_and(|old| old.revision == objects.revision) {
@@ -265,7 +266,7 @@ impl<'a> Converge<'a> {
         );
         self.session.events.step(format!("Spreading the seed over {all} nodes"));
         let objects = objects(&near);
-        run::upload_injectors(self.session, &self.payload.injectors, Settings::of(&near), [near.placement.arch])
+        run::upload_injectors(self.session, &self.payload.injectors, ObjectSettings::of(&near), [near.placement.arch])
             .await?;
         for object in objects.service.iter().chain(&objects.spread) {
             self.session.log.apply(object).await?;

@@ -4,7 +4,7 @@ use super::health::{Findings, NodeCheck, Replica, Trouble};
 use super::missing::Missing;
 use crate::mirror::{Instructions, manual};
 use crate::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedSpec, Via};
-use crate::pods::Settings;
+use crate::pods::ObjectSettings;
 use crate::recovery::running;
 use crate::safeguards::{Risk, risks};
 use crate::storage::Folder;
@@ -90,7 +90,7 @@ pub async fn status(api: &Api, seed: &Seed) -> Result<Status> {
         true => unless_forbidden(api.list::<Event>(&Filter::fields("type=Warning")).await).doing("list the events")?,
         false => None,
     };
-    let (nodes, isolation) = tokio::try_join!(nodes(api), isolation(api, Settings::of(spec)))?;
+    let (nodes, isolation) = tokio::try_join!(nodes(api), isolation(api, ObjectSettings::of(spec)))?;
     let findings = Findings {
         record,
         running: &running,

@@ -3,7 +3,7 @@
 use super::workloads;
 use crate::access::{self, Relay};
 use crate::model::{CREATED, Component, Ledger, OCISEED, REVISION, Record, SeedSpec, StoredSettings, Via, record};
-use crate::pods::{self, File, Settings, Source};
+use crate::pods::{self, File, ObjectSettings, Source};
 use crate::{chunks, keep, mirror, safeguards, storage};
 use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
 use ociseed_kube::{Key, Metadata, Object};
@@ -44,7 +44,7 @@ pub struct Objects {
 }
 
 pub fn objects(spec: &SeedSpec) -> Objects {
-    let (settings, revision) = (Settings::of(spec), workloads::revision(spec));
+    let (settings, revision) = (ObjectSettings::of(spec), workloads::revision(spec));
     let of_relays = spec.relays.iter().flat_map(|relays| &relays.groups).map(|group| group.arch);
     let of_keepers = spec.keep.iter().flat_map(|keep| keep.pods.keys().copied());
     let arches = BTreeSet::from_iter(of_relays.chain(of_keepers).chain(replica_arches(spec)));
@@ -141,13 +141,13 @@ fn record_map(record: &Record, wanted: Wanted) -> Object {
     if record.spec.via == Via::Stream {
         data.insert(SETTINGS_FILE.into(), StoredSettings::of(&record.spec).encode());
     }
-    let metadata = Settings::of(&record.spec).metadata(record::SUFFIX, Component::Record);
+    let metadata = ObjectSettings::of(&record.spec).metadata(record::SUFFIX, Component::Record);
     Object::from(&ConfigMap { metadata, data: Some(data), ..Default::default() })
 }
 
 /// A whole seed, for somebody else to apply.
 pub fn rendered(spec: &SeedSpec, with_namespace: bool, password: String) -> Vec<(Object, Option<Source>)> {
-    let mut namespace = Settings::of(spec).namespace();
+    let mut namespace = ObjectSettings::of(spec).namespace();
     // It may exist already, so `down` may delete only the one that bears our name.
     if spec.seed.namespace != OCISEED {
         namespace.metadata.annotations.get_or_insert_default().remove(CREATED);

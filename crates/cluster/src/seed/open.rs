@@ -4,7 +4,7 @@ use super::{checks, converge, drift, inspect, resolve};
 use crate::chunks::Payload;
 use crate::model::{Failure, Fault, Health, Inputs, Options, OwnPod, Result, Running, Via};
 use crate::placement::Tried;
-use crate::pods::{self, Settings, Target, diagnose, short_lived};
+use crate::pods::{self, ObjectSettings, Target, diagnose, short_lived};
 use crate::recovery;
 use crate::run::{Queue, Session, pull};
 use crate::survey::{self, Detail};
@@ -27,12 +27,12 @@ pub async fn survey(
     injectors: Injectors,
 ) -> Result<(Inputs, Payload)> {
     let Session { api, seed, events, .. } = session;
-    let places_pods = options.request.mirror.is_some() || options.is_lasting() || options.has_sources();
+    let places_pods = options.settings.mirror.is_some() || options.is_lasting() || options.has_sources();
     let facts = survey::facts(api, options, if places_pods { Detail::WithPods } else { Detail::NodesOnly });
     let (facts, running, payload) = tokio::try_join!(
         facts,
         recovery::running(api, seed),
-        Payload::new(images, injectors, options.request.chosen_via(), events)
+        Payload::new(images, injectors, options.settings.chosen_via(), events)
     )?;
     events.step("Checking the cluster");
     // Nothing in a namespace that is being deleted will last, but the nodes' folders do.
@@ -88,7 +88,7 @@ pub fn changed_meanwhile() -> Problem {
 
 async fn lock_and_read(session: &Session, inputs: &mut Inputs) -> Result<()> {
     let Session { api, seed, log, .. } = session;
-    session.open(inputs.facts.lacks_namespace(), &inputs.options.request.policy).await?;
+    session.open(inputs.facts.lacks_namespace(), &inputs.options.settings.policy).await?;
     // Another run may have changed the seed until now.
     let surveyed = std::mem::replace(&mut inputs.running, recovery::running(api, seed).await?.readable(seed)?);
     if surveyed.spec() == inputs.running.spec() {
@@ -120,7 +120,7 @@ async fn lock_and_read(session: &Session, inputs: &mut Inputs) -> Result<()> {
         converge::keep_on_old(session, old).await?;
     }
     // One that exists is brought up to date after the commit, since it bears a copy of the record.
-    let account = Object::from(&Settings::without_pods(seed, &inputs.options.request.policy).account());
+    let account = Object::from(&ObjectSettings::without_pods(seed, &inputs.options.settings.policy).account());
     if log.exists(&account.key()) { Ok(()) } else { log.apply(&account).await.map(drop) }
 }
 

@@ -5,7 +5,7 @@ use super::objects::{Objects, objects};
 use crate::access::{self, port_trial};
 use crate::model::{Failure, Fault, Inputs, OwnPod, Probe, Result, SeedSpec, node_port};
 use crate::placement::limits;
-use crate::pods::{FORCED_PULL, Settings, admission, short_lived};
+use crate::pods::{FORCED_PULL, ObjectSettings, admission, short_lived};
 use crate::run::{Rehearsal, Session, Verdict};
 use crate::safeguards::port;
 use crate::storage::Role;
@@ -28,7 +28,7 @@ impl<'a> Preflight<'a> {
 
     /// What is in the way whichever the exposure.
     pub async fn common(&self) -> Result<Vec<Problem>> {
-        let (objects, settings) = (objects(self.spec), Settings::of(self.spec));
+        let (objects, settings) = (objects(self.spec), ObjectSettings::of(self.spec));
         let files = objects.injectors.iter().chain(&objects.payload).map(|file| &file.object);
         let files = Vec::from_iter(files.filter(|file| !self.rehearsal.exists(&file.key())));
         let mut samples = Vec::from_iter(files.iter().take(2).copied().cloned());
@@ -104,7 +104,7 @@ impl<'a> Preflight<'a> {
         // A new namespace will not have its stand-in's LimitRange, and the user's own limit is already checked.
         let is_imposed = self.rehearsal.has_namespace()
             && !self.spec.has_volumes()
-            && !self.spec.request.policy.limits.contains_key(limits::DISK);
+            && !self.spec.settings.policy.limits.contains_key(limits::DISK);
         let limit = pod.limit(limits::DISK).filter(|_| is_imposed);
         let mut problems =
             Vec::from_iter(limit.and_then(|limit| limits::disk_problem(limit, self.inputs.content.blob_sizes.clone())));
@@ -123,7 +123,8 @@ impl<'a> Preflight<'a> {
         {
             return Ok(None);
         }
-        let refusals = self.rehearsal.refusals(vec![Object::from(&port_trial(Settings::of(self.spec), port))]).await?;
+        let refusals =
+            self.rehearsal.refusals(vec![Object::from(&port_trial(ObjectSettings::of(self.spec), port))]).await?;
         let problem =
             Problem::new(format!("port {port} is already allocated to another Service")).hint(checks::OTHER_PORT);
         Ok(refusals.iter().any(|failure| failure.fault == Fault::Refused(Refusal::PortTaken)).then_some(problem))

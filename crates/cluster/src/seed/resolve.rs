@@ -4,8 +4,8 @@ use super::workloads;
 use crate::access::{self, exposure};
 use crate::chunks::transport;
 use crate::model::{
-    DEFAULT_PORT, Exposure, Failure, Fault, Inputs, Keep, Mirror, OwnPod, Placement, Purpose, Record, Request, Result,
-    Safeguard, SeedSpec, Selection, Storage, StoredSettings, Via, cluster_ip,
+    DEFAULT_PORT, Exposure, Failure, Fault, Inputs, Keep, Mirror, OwnPod, Placement, Purpose, Record, Result,
+    Safeguard, SeedSpec, Selection, Settings, Storage, StoredSettings, Via, cluster_ip,
 };
 use crate::placement::{self, Tried, limits, replicas};
 use crate::storage::{self, Choice};
@@ -43,7 +43,7 @@ pub fn resolve(inputs: &Inputs, tried: &Tried) -> Result<SeedSpec, Problem> {
     let spec = SeedSpec {
         seed: options.seed.clone(),
         id: inputs.id().into(),
-        request: inputs.request(),
+        settings: inputs.settings(),
         via,
         has_small_chunks: tried.full_chunks || old.is_some_and(|old| old.has_small_chunks),
         chunks: kept.filter(|_| via != Via::Stream).and_then(|old| old.chunks.clone()),
@@ -108,7 +108,7 @@ fn generation_for_the_settings(spec: &SeedSpec, inputs: &Inputs) -> u64 {
 /// A load from the running seed decides only on its own pods and its mirror.
 fn for_a_load_from(old: &Record, inputs: &Inputs, tried: &Tried, mirror: Option<Mirror>) -> SeedSpec {
     let mut spec = SeedSpec {
-        request: Request { policy: inputs.options.request.policy.clone(), ..old.spec.request.clone() },
+        settings: Settings { policy: inputs.options.settings.policy.clone(), ..old.spec.settings.clone() },
         service_ip: inputs.running.service.as_ref().and_then(cluster_ip),
         relays: mirror.as_ref().map(|_| access::groups(inputs, tried, &old.spec.placement)),
         mirror,
@@ -164,7 +164,7 @@ fn keep(inputs: &Inputs) -> Option<Keep> {
 
 /// Image names contain it, so a running seed keeps its own.
 pub fn port(inputs: &Inputs) -> u16 {
-    inputs.options.request.port.or(inputs.running.spec().map(|old| old.port)).unwrap_or(DEFAULT_PORT)
+    inputs.options.settings.port.or(inputs.running.spec().map(|old| old.port)).unwrap_or(DEFAULT_PORT)
 }
 
 fn expose_and_place(inputs: &Inputs, tried: &Tried, via: Via) -> Result<(Exposure, Placement), Problem> {
@@ -211,7 +211,7 @@ pub(super) fn settled<'a>(inputs: &'a Inputs, tried: &'a Tried) -> Option<&'a Se
 /// Whether the running seed is on a live node, where these options allow it to be.
 fn may_stay(placement: &Placement, inputs: &Inputs, tried: &Tried) -> bool {
     let options = &inputs.options;
-    let (wanted, allowed) = (&options.request.nodes, &placement.allowed);
+    let (wanted, allowed) = (&options.settings.nodes, &placement.allowed);
     let has_only_wanted_names =
         !allowed.names.is_empty() && allowed.names.iter().all(|name| wanted.names.contains(name));
     let is_dead = |name: &str| {
@@ -222,9 +222,9 @@ fn may_stay(placement: &Placement, inputs: &Inputs, tried: &Tried) -> bool {
     !inputs.running.is_unrecorded()
         && inputs.running.pod().is_some_and(|pod| pod.is_running() && !pod.node().is_some_and(is_dead))
         && inputs.injectors.contains_key(&placement.arch)
-        && options.request.carrier.as_ref().is_none_or(|carrier| *carrier == placement.carrier)
-        && options.request.arch.is_none_or(|arch| arch == placement.arch)
-        && (options.request.pull_secrets.is_empty() || options.request.pull_secrets == placement.pull_secrets)
+        && options.settings.carrier.as_ref().is_none_or(|carrier| *carrier == placement.carrier)
+        && options.settings.arch.is_none_or(|arch| arch == placement.arch)
+        && (options.settings.pull_secrets.is_empty() || options.settings.pull_secrets == placement.pull_secrets)
         && (*wanted == Selection::default()
             || (wanted.labels == allowed.labels && (wanted.names.is_empty() || has_only_wanted_names)))
 }

@@ -3,7 +3,7 @@
 use crate::access::secret;
 use crate::chunks;
 use crate::model::{Component, GROUP, Medium, POD_PORT, Record, SeedSpec, Spread, Storage, Via, mutation, record};
-use crate::pods::{self, Draft, Settings, listed, selecting};
+use crate::pods::{self, Draft, ObjectSettings, listed, selecting};
 use crate::storage::{self, Set};
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment};
 use k8s_openapi::api::core::v1 as core;
@@ -57,7 +57,7 @@ pub fn spread(spec: &SeedSpec, revision: &str) -> Option<Object> {
 }
 
 fn deployment(spec: &SeedSpec, suffix: &str, replicas: u32, mut template: PodTemplateSpec) -> Object {
-    let metadata = Settings::of(spec).metadata(suffix, Component::Registry);
+    let metadata = ObjectSettings::of(spec).metadata(suffix, Component::Registry);
     // A selector cannot change, and somebody may apply a rendered seed over the Deployment of an earlier release.
     let mut selected = spec.seed.labels(Component::Registry);
     selected.extend((!suffix.is_empty()).then(|| (GROUP.into(), metadata.name().into())));
@@ -124,7 +124,7 @@ fn template(spec: &SeedSpec, mut pod: Draft, revision: &str) -> PodTemplateSpec 
 
 /// The template does not depend on their number, since a change to it would replace the pods.
 fn may_have_replicas(spec: &SeedSpec) -> bool {
-    spec.via == Via::Stream || spec.request.replicas > Some(1)
+    spec.via == Via::Stream || spec.settings.replicas > Some(1)
 }
 
 /// One that holds its images itself, on a node that the scheduler picks.
@@ -155,7 +155,7 @@ fn pod<'a>(spec: &'a SeedSpec, arch: Arch, carrier: &str) -> Draft<'a> {
     // An empty pod on a shared port would answer pulls that are meant for the full one.
     arguments.extend((spec.via == Via::Stream && spec.is_pinned()).then_some("--hold-back"));
     arguments.extend(address.iter().flat_map(|address| ["--listen", address]));
-    let mut pod = Draft::injector(Settings::of(spec), arch, carrier, &placement.pull_secrets, &arguments);
+    let mut pod = Draft::injector(ObjectSettings::of(spec), arch, carrier, &placement.pull_secrets, &arguments);
     secret::mount(&mut pod, &spec.seed, false);
     if let Some(chunks) = &spec.chunks {
         pod.mount("chunks", "/seed/chunks", true, |volume| volume.projected = Some(chunks::volume(spec, chunks)));
@@ -173,7 +173,7 @@ fn pod<'a>(spec: &'a SeedSpec, arch: Arch, carrier: &str) -> Draft<'a> {
     }
     let needed = format!("{}Mi", spec.memory_mib.max(spec.chunks.as_ref().map_or(0, |chunks| chunks.memory_mib)));
     let limit = pod.resources.limits.entry("memory".into()).or_default();
-    if !spec.request.policy.limits.contains_key("memory") && thousandths(limit) < thousandths(&needed) {
+    if !spec.settings.policy.limits.contains_key("memory") && thousandths(limit) < thousandths(&needed) {
         *limit = needed;
     }
     // It lingers for three seconds, and then gives downloads eight.

@@ -19,7 +19,7 @@ pub enum Choice {
 /// A running seed stays on its lasting storage unless a flag says otherwise. `auto` never chooses temporary storage for
 /// a seed that is to stay.
 pub fn choose(inputs: &Inputs, tried: &Tried) -> Result<Choice, Problem> {
-    let (request, old) = (inputs.request(), inputs.running.finished().map(|old| &old.spec));
+    let (request, old) = (inputs.settings(), inputs.running.finished().map(|old| &old.spec));
     let left_over = inputs.running.volumes.iter().find_map(Folder::of).map(|folder| folder.path);
     let known_path = old.and_then(SeedSpec::folders).map(|own| own.path.clone()).or(left_over.clone());
     let on_nodes = |path: Option<String>| node(inputs, tried, path.or(known_path).unwrap_or(DEFAULT_PATH.into()));

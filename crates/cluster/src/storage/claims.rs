@@ -29,7 +29,7 @@ pub fn class_claims(inputs: &Inputs, tried: &Tried, class: String) -> Claims {
     let needed = inputs.content.blob_sizes.iter().sum::<u64>().saturating_mul(2);
     let ample =
         if old.is_some() && held >= needed { held } else { needed.div_ceil(GIB).saturating_add(1).saturating_mul(GIB) };
-    let size = inputs.request().storage_size.unwrap_or(ample);
+    let size = inputs.settings().storage_size.unwrap_or(ample);
     match old {
         Some(old) if (size == held || (size > held && !tried.cannot_grow)) && !has_lost_one(inputs, &live) => {
             Claims { size, ..old.clone() }

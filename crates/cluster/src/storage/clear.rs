@@ -5,7 +5,7 @@ use super::{bind, objects};
 use crate::gate::Confirmed;
 use crate::model::{Component, Failure, Fault, Node, Result, Running, Seed};
 use crate::placement;
-use crate::pods::{self, Draft, Settings, Target, short_lived};
+use crate::pods::{self, Draft, ObjectSettings, Target, short_lived};
 use crate::run::{self, Session, wait};
 use crate::survey::{self, Doing};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -85,7 +85,7 @@ impl Cleaner<'_> {
             return Err(Problem::new("it does not answer").into());
         }
         let ids = pods::injector_ids(self.injectors);
-        let settings = Settings {
+        let settings = ObjectSettings {
             seed: &session.seed,
             policy: &folder.policy,
             injectors: &ids,

@@ -4,7 +4,7 @@
 //! folder to the pod's group.
 
 use crate::model::{Component, Host, NAMESPACE, Policy, Seed};
-use crate::pods::{Settings, short_hash, with};
+use crate::pods::{ObjectSettings, short_hash, with};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -91,7 +91,7 @@ impl Folder {
 
     /// Only the claim of this name can have it.
     pub fn volume(&self, seed: &Seed, role: Role, claim: &str) -> PersistentVolume {
-        let mut metadata = Settings::without_pods(seed, &self.policy).metadata("", Component::Storage);
+        let mut metadata = ObjectSettings::without_pods(seed, &self.policy).metadata("", Component::Storage);
         (metadata.name, metadata.namespace) = (Some(self.volume_name(seed, role)), None);
         metadata.labels.get_or_insert_default().extend(volume_labels(seed));
         metadata.annotate(ANNOTATION, json!(self).to_string());

@@ -67,7 +67,7 @@ pub fn folders(
 
 /// `None` if the node has gone, or the request now rules it out.
 fn kept_site(inputs: &Inputs, tried: &Tried, set: &FolderSet, host: &Host) -> Option<Site> {
-    let request = &inputs.options.request;
+    let request = &inputs.options.settings;
     let node = inputs
         .facts
         .node(&host.node)
@@ -92,7 +92,7 @@ fn fresh_sites(inputs: &Inputs, tried: &Tried, placement: &Placement, is_pinned:
     let site = |Candidate { node, arch, carrier }| {
         let works =
             |name: &&&String| node.holds(name) && !tried.carriers.contains_key(&(node.name.clone(), name.to_string()));
-        let shared = usual.iter().find(works).filter(|_| inputs.options.request.carrier.is_none());
+        let shared = usual.iter().find(works).filter(|_| inputs.options.settings.carrier.is_none());
         let hostname = node.labels.get("kubernetes.io/hostname")?.clone();
         Some(Site {
             host: Host { node: node.name.clone(), hostname },

@@ -2,7 +2,7 @@
 
 use super::folder::{self, Folder, Role};
 use crate::model::{Claims, Component, FolderSet, GROUP, Host, Seed, SeedSpec, Storage};
-use crate::pods::{self, Draft, Settings, selecting, short_hash, with};
+use crate::pods::{self, Draft, ObjectSettings, selecting, short_hash, with};
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetOrdinals, StatefulSetSpec};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PodTemplateSpec};
@@ -66,7 +66,7 @@ pub fn sets(spec: &SeedSpec) -> Vec<Set> {
             arch: set.arch,
             carrier: set.carrier.clone(),
             pull_secrets: spec.placement.pull_secrets.clone(),
-            policy: spec.request.policy.clone(),
+            policy: spec.settings.policy.clone(),
             on_host_network: spec.is_pinned(),
             leaves_uid_open: spec.leaves_uid_open,
             port: Some(spec.port),
@@ -125,8 +125,10 @@ pub fn claim_spec(seed: &Seed, class: Option<(&str, u64)>) -> core::PersistentVo
 }
 
 pub fn claim(spec: &SeedSpec, slot: &Slot, role: Role) -> PersistentVolumeClaim {
-    let metadata =
-        ObjectMeta { name: Some(slot.claim_name(spec, role)), ..Settings::of(spec).metadata("", Component::Registry) };
+    let metadata = ObjectMeta {
+        name: Some(slot.claim_name(spec, role)),
+        ..ObjectSettings::of(spec).metadata("", Component::Registry)
+    };
     let class = spec.claims().map(|own| (own.class.as_str(), own.size));
     PersistentVolumeClaim { metadata, spec: Some(claim_spec(&spec.seed, class)), status: None }
 }
@@ -160,7 +162,7 @@ pub fn mount(pod: &mut Draft, spec: &SeedSpec) {
 }
 
 pub fn stateful_set(spec: &SeedSpec, set: &Set, mut template: PodTemplateSpec) -> StatefulSet {
-    let metadata = Settings::of(spec).metadata(&set.suffix, Component::Registry);
+    let metadata = ObjectSettings::of(spec).metadata(&set.suffix, Component::Registry);
     let selected =
         with(&pods::of_revision(&spec.seed, &revision(spec).unwrap_or_default()), [(GROUP, metadata.name())]);
     template.metadata.get_or_insert_default().labels.get_or_insert_default().extend(selected.clone());

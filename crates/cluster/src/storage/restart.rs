@@ -3,7 +3,7 @@
 use super::bind;
 use super::objects::{self, Slot};
 use crate::model::{Component, Failure, GROUP, Inputs, OwnPod, Purpose, Result, SeedSpec};
-use crate::pods::{Settings, short_lived};
+use crate::pods::{ObjectSettings, short_lived};
 use crate::run::{Needs, Session, wait};
 use crate::survey::Doing;
 use futures::future::try_join_all;
@@ -74,7 +74,7 @@ fn trial(spec: &SeedSpec, node: &str, mut template: PodTemplateSpec) -> Pod {
         (container.args, container.readiness_probe, container.startup_probe) =
             (Some(vec!["--version".into()]), None, None);
     }
-    short_lived::pod(Settings::of(spec), "helper", template)
+    short_lived::pod(ObjectSettings::of(spec), "helper", template)
 }
 
 /// Returns once no pod of the StatefulSet `name` has an older template, but for those on dead nodes. Its controller alone

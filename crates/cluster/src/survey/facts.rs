@@ -5,7 +5,7 @@ use super::{admission, classes, kubelets, rights, seeds};
 use crate::model::{
     Classes, Distribution, Expose, Facts, NamespaceState, Node, Options, Purpose, Result, Selection, Tenant, combine,
 };
-use crate::pods::Settings;
+use crate::pods::ObjectSettings;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
 use ociseed_kube::{Api, Filter, Kind, Metadata, collection, unless_forbidden};
@@ -30,7 +30,7 @@ pub async fn facts(api: &Api, options: &Options, detail: Detail) -> Result<Facts
     };
     let quotas =
         async { unless_forbidden(api.list::<ResourceQuota>(&Filter::default()).await).doing("list the quotas") };
-    let isolation = super::isolation(api, Settings::without_pods(&options.seed, &options.request.policy));
+    let isolation = super::isolation(api, ObjectSettings::without_pods(&options.seed, &options.settings.policy));
     let version = async { Ok(minor_version(api).await) };
     let (minor_version, quotas, isolation, namespace, nodes, tenants, openshift, other_seeds, rights, classes) = tokio::try_join!(
         version,
@@ -56,7 +56,8 @@ pub async fn facts(api: &Api, options: &Options, detail: Detail) -> Result<Facts
     // A real run makes the namespace first.
     let stand_in = match namespace {
         NamespaceState::Absent if options.dry_run => {
-            let labels = Settings::without_pods(&options.seed, &options.request.policy).namespace().metadata.labels;
+            let labels =
+                ObjectSettings::without_pods(&options.seed, &options.settings.policy).namespace().metadata.labels;
             admission::stand_in(api, labels.unwrap_or_default()).await?
         }
         _ => Default::default(),
@@ -107,8 +108,8 @@ async fn list_nodes(api: &Api, filter: &Filter) -> Result<Option<Vec<Node>>> {
 
 /// The pods that take room on the nodes where one of ours may have to be placed.
 async fn tenants(api: &Api, options: &Options) -> Result<Vec<Tenant>> {
-    let has_relays = options.request.mirror.is_some() || options.request.expose == Expose::HostNetwork;
-    let places = match &options.request.nodes.names[..] {
+    let has_relays = options.settings.mirror.is_some() || options.settings.expose == Expose::HostNetwork;
+    let places = match &options.settings.nodes.names[..] {
         names @ [_, ..] if !has_relays => BTreeSet::from_iter(names.iter().map(|name| format!("={name}"))),
         _ => ["!=".into()].into(),
     };

@@ -2,12 +2,12 @@
 
 use super::Doing;
 use crate::model::{Component, Isolation, Result};
-use crate::pods::Settings;
+use crate::pods::ObjectSettings;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use ociseed_kube::selector::Selector;
 use ociseed_kube::{Api, Filter, unless_forbidden};
 
-pub async fn isolation(api: &Api, settings: Settings<'_>) -> Result<Isolation> {
+pub async fn isolation(api: &Api, settings: ObjectSettings<'_>) -> Result<Isolation> {
     let all =
         unless_forbidden(api.list::<NetworkPolicy>(&Filter::default()).await).doing("list the NetworkPolicies")?;
     let theirs = all.into_iter().flatten().filter(|own| !settings.seed.owns(&own.metadata)).filter_map(|own| own.spec);

@@ -95,7 +95,7 @@ fn rm_takes_a_name_as_a_pod_writes_it_and_knows_each_way_to_pull_it() {
 #[test]
 fn add_keeps_each_setting_that_no_flag_changes() {
     let mut inputs = two_nodes();
-    let flags = &mut inputs.options.request;
+    let flags = &mut inputs.options.settings;
     (flags.via, flags.port, flags.replicas) = (Some(Via::Secret), Some(30060), Some(2));
     flags.mirror = Some(MirrorOptions { config: None, port: Some(5060), folder: Some("/a/b".into()) });
     (flags.policy.labels, flags.policy.priority_class) = ([("a".into(), "b".into())].into(), Some("high".into()));
@@ -103,9 +103,9 @@ fn add_keeps_each_setting_that_no_flag_changes() {
     inputs.running = running(&old);
 
     let mut given = Options::new(seed());
-    (given.request.mirror, given.request.policy.labels) =
+    (given.settings.mirror, given.settings.policy.labels) =
         (Some(MirrorOptions::default()), [("c".into(), "d".into())].into());
-    inputs.options = given.continuing(&old.request);
+    inputs.options = given.continuing(&old.settings);
     assert_eq!(
         Vec::from_iter(changes(&inputs, &spec(&inputs)).settings.into_iter().map(|own| own.name)),
         ["--label c"]

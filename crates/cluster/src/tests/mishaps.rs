@@ -224,7 +224,7 @@ fn a_stream_to_a_new_pod_survives_every_mishap() {
 fn a_move_from_temporary_storage_to_the_nodes_survives_every_mishap() {
     survives_every_mishap(
         seeded(TEMPORARY),
-        Job::Up(|options| options.request.storage = Some(crate::model::StorageChoice::Auto)),
+        Job::Up(|options| options.settings.storage = Some(crate::model::StorageChoice::Auto)),
     );
 }
 

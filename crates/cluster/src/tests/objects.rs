@@ -11,7 +11,7 @@ type Change = fn(&mut Inputs);
 
 fn changed(change: Change) -> SeedSpec {
     let mut inputs = two_nodes();
-    inputs.options.request.expose = Expose::NodePort;
+    inputs.options.settings.expose = Expose::NodePort;
     change(&mut inputs);
     spec(&inputs)
 }
@@ -36,11 +36,11 @@ fn each_kind_of_seed_has_its_objects() {
             ],
         ),
         (
-            |inputs| inputs.options.request.via = Some(Via::Secret),
+            |inputs| inputs.options.settings.via = Some(Via::Secret),
             &["Service seed", "Deployment seed", "Secret seed-chunk-1", "Secret seed-chunk-2", "Secret seed-payload-3"],
         ),
         (
-            |inputs| (inputs.content.is_small, inputs.options.request.expose) = (false, Expose::HostNetwork),
+            |inputs| (inputs.content.is_small, inputs.options.settings.expose) = (false, Expose::HostNetwork),
             &[
                 "DaemonSet seed-relay-amd64-6f731803",
                 "Service seed",
@@ -51,7 +51,7 @@ fn each_kind_of_seed_has_its_objects() {
         ),
         (
             |inputs| {
-                (inputs.content.is_small, inputs.options.request.expose) = (false, Expose::Auto);
+                (inputs.content.is_small, inputs.options.settings.expose) = (false, Expose::Auto);
                 inputs.facts.nodes = Some(vec![node("a", |node| node.health = Health::NoPodNetwork)]);
             },
             &[
@@ -63,7 +63,9 @@ fn each_kind_of_seed_has_its_objects() {
             ],
         ),
         (
-            |inputs| (inputs.content.is_small, inputs.options.request.mirror) = (false, Some(MirrorOptions::default())),
+            |inputs| {
+                (inputs.content.is_small, inputs.options.settings.mirror) = (false, Some(MirrorOptions::default()))
+            },
             &[
                 "DaemonSet seed-mirror-5051-amd64-6f731803",
                 "Service seed",
@@ -94,10 +96,10 @@ fn only_what_the_pod_depends_on_changes_its_revision() {
         (|spec| spec.exposure = crate::model::Exposure::Relayed, true),
         (|spec| spec.service_ip = Some([10, 0, 0, 1].into()), true),
         (|spec| spec.exposure = crate::model::Exposure::Pinned, false),
-        (|spec| spec.request.policy.labels = [("x".into(), "y".into())].into(), false),
+        (|spec| spec.settings.policy.labels = [("x".into(), "y".into())].into(), false),
         (|spec| spec.seed.namespace = "other".into(), false),
     ];
-    let old = changed(|inputs| inputs.options.request.storage = Some(StorageChoice::Temporary));
+    let old = changed(|inputs| inputs.options.settings.storage = Some(StorageChoice::Temporary));
     for (number, (edit, is_same)) in table.into_iter().enumerate() {
         let mut new = old.clone();
         edit(&mut new);
@@ -116,12 +118,12 @@ fn the_seeds_pod_follows_the_spec() {
             json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}),
         ),
         (
-            |inputs| inputs.options.request.pull_secrets = vec!["key".into()],
+            |inputs| inputs.options.settings.pull_secrets = vec!["key".into()],
             "/spec/imagePullSecrets",
             json!([{"name": "key"}]),
         ),
         (
-            |inputs| inputs.options.request.nodes.labels = Selector::parse("pool!=x").unwrap(),
+            |inputs| inputs.options.settings.nodes.labels = Selector::parse("pool!=x").unwrap(),
             required,
             json!([{"matchExpressions": [{"key": "pool", "operator": "NotIn", "values": ["x"]}]}]),
         ),
@@ -171,7 +173,7 @@ fn each_node_of_a_mixed_cluster_gets_one_relay_with_its_own_injector() {
         node("e", |node| node.os = "windows".into()),
         node("f", |node| node.images.clear()),
     ]);
-    inputs.options.request.expose = Expose::HostNetwork;
+    inputs.options.settings.expose = Expose::HostNetwork;
     let spec = spec(&inputs);
     assert_eq!(spec.relays.as_ref().unwrap().uncovered, [("f".into(), "reports no images".into())].into());
     let expected = [("amd64", "In c"), ("amd64", "NotIn c NotIn f"), ("arm64", "NotIn f")];

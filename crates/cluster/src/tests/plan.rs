@@ -39,9 +39,9 @@ fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
         (|_| {}, "ConfigMap Relayed 30050 a"),
         (|inputs| inputs.content.is_small = false, "Stream Relayed 30050 a"),
         (|inputs| (inputs.content.is_small, ()) = (false, forbid_exec(inputs)), "ConfigMap Relayed 30050 a"),
-        (|inputs| (inputs.options.request.via, ()) = (Some(Via::Stream), forbid_exec(inputs)), "cannot be streamed"),
+        (|inputs| (inputs.options.settings.via, ()) = (Some(Via::Stream), forbid_exec(inputs)), "cannot be streamed"),
         (
-            |inputs| (inputs.options.request.expose, inputs.options.request.port) = (Expose::HostNetwork, Some(5000)),
+            |inputs| (inputs.options.settings.expose, inputs.options.settings.port) = (Expose::HostNetwork, Some(5000)),
             "ConfigMap Relayed 5000 a",
         ),
         (
@@ -51,16 +51,16 @@ fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
         (|inputs| each_node(inputs, |node| node.health = Health::NoPodNetwork), "ConfigMap Pinned 30050 a"),
         (
             |inputs| {
-                (inputs.options.request.expose, ()) =
+                (inputs.options.settings.expose, ()) =
                     (Expose::NodePort, each_node(inputs, |node| node.health = Health::NoPodNetwork))
             },
             "try --expose host-network",
         ),
-        (|inputs| inputs.options.request.allow_from = Some(vec!["10.0.0.0/8".into()]), "ConfigMap NodePort 30050 a"),
+        (|inputs| inputs.options.settings.allow_from = Some(vec!["10.0.0.0/8".into()]), "ConfigMap NodePort 30050 a"),
         (|inputs| inputs.facts.nodes.as_mut().unwrap()[1].arch = "s390x".into(), "ConfigMap NodePort 30050 a"),
         (|inputs| inputs.facts.nodes = None, "no carrier can be chosen"),
         (
-            |inputs| (inputs.facts.nodes, inputs.options.request.carrier) = (None, Some("a.io/c:1".into())),
+            |inputs| (inputs.facts.nodes, inputs.options.settings.carrier) = (None, Some("a.io/c:1".into())),
             "ConfigMap Relayed 30050 anywhere in a.io/c:1",
         ),
     ];
@@ -77,30 +77,30 @@ fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
 #[test]
 fn resolve_keeps_what_the_running_seed_has_unless_it_is_asked_otherwise() {
     let table: [(Change, Change, &str); 9] = [
-        (|first| first.options.request.via = Some(Via::Stream), |_| {}, "Stream Relayed 30050 a"),
+        (|first| first.options.settings.via = Some(Via::Stream), |_| {}, "Stream Relayed 30050 a"),
         (
-            |first| first.options.request.via = Some(Via::Secret),
+            |first| first.options.settings.via = Some(Via::Secret),
             |then| then.content.is_small = false,
             "Secret Relayed 30050 a",
         ),
         (
-            |first| first.options.request.via = Some(Via::ConfigMap),
+            |first| first.options.settings.via = Some(Via::ConfigMap),
             |then| then.content.is_small = false,
             "ConfigMap Relayed 30050 a",
         ),
         (
-            |first| first.options.request.via = Some(Via::Stream),
-            |then| then.options.request.via = Some(Via::Secret),
+            |first| first.options.settings.via = Some(Via::Stream),
+            |then| then.options.settings.via = Some(Via::Secret),
             "Secret Relayed 30050 a",
         ),
         (|first| first.content.is_small = false, |_| {}, "ConfigMap Relayed 30050 a"),
         (
-            |first| (first.options.request.expose, first.options.request.port) = (Expose::HostNetwork, Some(5000)),
+            |first| (first.options.settings.expose, first.options.settings.port) = (Expose::HostNetwork, Some(5000)),
             |_| {},
             "ConfigMap Relayed 5000 a",
         ),
-        (|first| first.options.request.nodes.names = vec!["b".into()], |_| {}, "ConfigMap Relayed 30050 b"),
-        (|_| {}, |then| then.options.request.nodes.names = vec!["b".into()], "ConfigMap Relayed 30050 b"),
+        (|first| first.options.settings.nodes.names = vec!["b".into()], |_| {}, "ConfigMap Relayed 30050 b"),
+        (|_| {}, |then| then.options.settings.nodes.names = vec!["b".into()], "ConfigMap Relayed 30050 b"),
         (
             |_| {},
             |then| then.facts.nodes.as_mut().unwrap()[0].health = Health::Down("silent".into()),
@@ -236,7 +236,7 @@ fn the_ranking_does_not_depend_on_the_order_of_nodes() {
     for (best, carrier) in expected.into_iter().enumerate() {
         for nodes in [ranked[best..].to_vec(), ranked[best..].iter().rev().cloned().collect()] {
             let mut inputs = inputs(nodes);
-            inputs.options.request.pull_secrets = vec!["key".into()];
+            inputs.options.settings.pull_secrets = vec!["key".into()];
             let placement = spec(&inputs).placement;
             assert_eq!((placement.preferred.as_ref(), placement.carrier.as_str()), (Some(&ranked[best].name), carrier));
         }
@@ -254,9 +254,9 @@ fn taints_are_tolerated_only_where_every_node_has_some() {
 #[test]
 fn nodes_are_chosen_by_name_and_label() {
     let mut inputs = inputs([node("a", |_| {}), node("b", |node| node.labels = [("pool".into(), "x".into())].into())]);
-    inputs.options.request.nodes.labels = Selector::parse("pool=x").unwrap();
+    inputs.options.settings.nodes.labels = Selector::parse("pool=x").unwrap();
     assert_eq!(spec(&inputs).placement.preferred.as_deref(), Some("b"));
-    inputs.options.request.nodes.names = vec!["b".into(), "typo".into()];
+    inputs.options.settings.nodes.names = vec!["b".into(), "typo".into()];
     assert_eq!(resolve(&inputs, &Tried::default()).unwrap_err().details, ["typo: there is no such node"]);
 }
 

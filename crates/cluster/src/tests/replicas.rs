@@ -33,11 +33,11 @@ fn the_number_follows_the_flag_the_transport_and_the_nodes() {
         (1, |_| {}, 1, 1),
         (5, |_| {}, 2, 2),
         (5, |inputs| inputs.content.is_small = true, 1, 1),
-        (5, |inputs| (inputs.content.is_small, inputs.options.request.replicas) = (true, Some(3)), 3, 3),
-        (3, |inputs| inputs.options.request.replicas = Some(9), 3, 3),
+        (5, |inputs| (inputs.content.is_small, inputs.options.settings.replicas) = (true, Some(3)), 3, 3),
+        (3, |inputs| inputs.options.settings.replicas = Some(9), 3, 3),
         (2, |inputs| second(inputs).taints = vec![taint("a")], 1, 1),
         (2, |inputs| second(inputs).images.clear(), 1, 1),
-        (2, |inputs| inputs.options.request.nodes.names = vec!["n1".into()], 1, 1),
+        (2, |inputs| inputs.options.settings.nodes.names = vec!["n1".into()], 1, 1),
         (2, |inputs| (inputs.running, second(inputs).is_cordoned) = (running(&spec(inputs)), true), 2, 2),
         (3, |inputs| inputs.facts.nodes.iter_mut().flatten().for_each(|node| node.health = Health::NoPodNetwork), 2, 2),
         (3, load, 1, 1),
@@ -55,7 +55,7 @@ fn the_number_follows_the_flag_the_transport_and_the_nodes() {
 fn only_a_pod_with_nothing_to_lose_leaves_a_silent_node() {
     for (via, seconds) in [(Via::Stream, json!(null)), (Via::ConfigMap, json!(10))] {
         let mut inputs = streamed(2, |_| {});
-        inputs.options.request.via = Some(via);
+        inputs.options.settings.via = Some(via);
         let tolerations = json!(objects(&spec(&inputs)).template())["spec"]["tolerations"].take();
         for (own, key) in tolerations.as_array().unwrap().iter().zip(["unreachable", "not-ready"]) {
             assert_eq!(

@@ -112,13 +112,14 @@ impl Run {
 pub type Flags = fn(&mut Options);
 
 pub const PLAIN: Flags = |_| {};
-pub const STREAM: Flags = |options| options.request.via = Some(Via::Stream);
-pub const LONE_STREAM: Flags = |options| (options.request.via, options.request.replicas) = (Some(Via::Stream), Some(1));
-pub const TEMPORARY: Flags = |options| options.request.storage = Some(StorageChoice::Temporary);
-pub const LABELLED: Flags = |options| options.request.policy.labels = [("x".into(), "y".into())].into();
-pub const NODE_PORT: Flags = |options| options.request.expose = Expose::NodePort;
-pub const RELAYED: Flags = |options| options.request.expose = Expose::HostNetwork;
-pub const MIRRORED: Flags = |options| options.request.mirror = Some(MirrorOptions::default());
+pub const STREAM: Flags = |options| options.settings.via = Some(Via::Stream);
+pub const LONE_STREAM: Flags =
+    |options| (options.settings.via, options.settings.replicas) = (Some(Via::Stream), Some(1));
+pub const TEMPORARY: Flags = |options| options.settings.storage = Some(StorageChoice::Temporary);
+pub const LABELLED: Flags = |options| options.settings.policy.labels = [("x".into(), "y".into())].into();
+pub const NODE_PORT: Flags = |options| options.settings.expose = Expose::NodePort;
+pub const RELAYED: Flags = |options| options.settings.expose = Expose::HostNetwork;
+pub const MIRRORED: Flags = |options| options.settings.mirror = Some(MirrorOptions::default());
 
 pub async fn seeded(flags: Flags) -> Cluster {
     let cluster = Cluster::start();

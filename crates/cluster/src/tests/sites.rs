@@ -24,7 +24,7 @@ fn each_distributions_settings_parse_and_lead_to_the_mirror() {
         (K0s, "containerd", true, "/host/http:~1~1127.0.0.1:5051/capabilities/0", "pull"),
     ] {
         let mut inputs = inputs([node("a", |own| (own.distribution, own.runtime) = (distribution, runtime.into()))]);
-        inputs.options.request.mirror =
+        inputs.options.settings.mirror =
             Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
         let spec = spec(&inputs);
         let (ledger, _) = mirror::ledger(&spec, spec.mirror.as_ref().unwrap(), &inputs, |_| true);
@@ -47,7 +47,7 @@ fn the_settings_name_what_applying_them_does() {
         (OpenShift, "cri-o", 1, "drains every node"),
     ] {
         let mut inputs = inputs([node("a", |own| (own.distribution, own.runtime) = (distribution, runtime.into()))]);
-        inputs.options.request.mirror =
+        inputs.options.settings.mirror =
             Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
         let spec = spec(&inputs);
         let (mut ledger, _) = mirror::ledger(&spec, spec.mirror.as_ref().unwrap(), &inputs, |_| true);

@@ -19,7 +19,7 @@ fn auto_chooses_what_lasts_or_stops() {
     let cloud: Change = |inputs| nodes(inputs)[0].gets_replaced = true;
     let no_volumes: Change =
         |inputs| inputs.facts.rights.gaps.push((Purpose::Volumes, "create persistentvolumes".into()));
-    let stream: Change = |inputs| inputs.options.request.via = Some(Via::Stream);
+    let stream: Change = |inputs| inputs.options.settings.via = Some(Via::Stream);
     let table: [(&[Change], Option<Medium>); 9] = [
         (&[], Some(Medium::Node)),
         (&[class], Some(Medium::Node)),
@@ -50,11 +50,11 @@ fn a_replica_keeps_its_pod_and_waits_for_its_node_until_a_repair() {
         (&[down], Command::Repair, "seed-0 c, seed-1 b"),
         (&[gone], Command::Change(model::Change::Add), "seed-0 c, seed-1 b"),
         (&[gone, other_carrier], Command::Repair, "seed-1 b, seed-*-0 c"),
-        (&[|inputs| inputs.options.request.nodes.names = vec!["b".into()]], Command::Up, "seed-1 b"),
+        (&[|inputs| inputs.options.settings.nodes.names = vec!["b".into()]], Command::Up, "seed-1 b"),
     ];
     for (changes, command, expected) in table {
         let mut inputs = inputs(["a", "b", "c"].map(|name| node(name, |_| {})));
-        inputs.options.request.via = Some(Via::Stream);
+        inputs.options.settings.via = Some(Via::Stream);
         (inputs.running, inputs.options.command) = (running(&spec(&inputs)), command);
         changes.iter().for_each(|change| change(&mut inputs));
         let slot = |own: &storage::Slot| {
@@ -68,7 +68,7 @@ fn a_replica_keeps_its_pod_and_waits_for_its_node_until_a_repair() {
 fn claims_hold_two_payloads_and_grow_where_they_can() {
     for (gibibytes, cannot_grow, expected) in [(1, false, (3, 0)), (2, false, (5, 0)), (2, true, (5, 1))] {
         let mut inputs = two_nodes();
-        (inputs.options.request.storage, inputs.content.blob_sizes) =
+        (inputs.options.settings.storage, inputs.content.blob_sizes) =
             (Some(StorageChoice::Class("usual".into())), vec![1 << 30]);
         (inputs.running, inputs.content.blob_sizes) = (running(&spec(&inputs)), vec![gibibytes << 30]);
         let claims = storage::class_claims(&inputs, &Tried { cannot_grow, ..Default::default() }, "usual".into());
@@ -98,7 +98,7 @@ fn only_a_pod_with_images_to_lose_holds_up_a_node() {
         (2, Some(class), (json!(null), json!(null), false)),
     ] {
         let mut inputs = inputs(Vec::from_iter(["a", "b"][..count].iter().map(|name| node(name, |_| {}))));
-        (inputs.options.request.storage, inputs.options.request.replicas) = (storage, Some(1));
+        (inputs.options.settings.storage, inputs.options.settings.replicas) = (storage, Some(1));
         let objects = objects(&spec(&inputs));
         let mut notes = json!(objects.template())["metadata"]["annotations"].take();
         let (evictable, held) = (

@@ -5,7 +5,7 @@ use crate::mirror::writer;
 use crate::model::{
     Exposure, Ledger, MirrorOptions, Record, Running, StorageChoice, Unreadable, Via, earlier_records, record,
 };
-use crate::pods::{Settings, Target};
+use crate::pods::{ObjectSettings, Target};
 use crate::recovery::reconstruct;
 use crate::seed::objects;
 use serde_json::{Value, from_value, json};
@@ -33,7 +33,7 @@ fn the_first_releases_record_reads_as_a_spec() {
             r#"{{"via":"{via}","route":"pinned","port":30050,"placement":{PLACEMENT},"index":{index},"names":["a.io/b:1"],"hasSmallChunks":true,"holdsBack":false}}"#
         );
         let Record { spec, is_finished, version, .. } = on_deployment(&text);
-        assert_eq!((spec.via, spec.request.via.is_some(), is_finished), expected);
+        assert_eq!((spec.via, spec.settings.via.is_some(), is_finished), expected);
         assert_eq!((version, spec.exposure, spec.has_small_chunks), (1, Exposure::Pinned, true));
         assert_eq!(json!(spec.placement), PLACEMENT.parse::<Value>().unwrap());
     }
@@ -42,8 +42,8 @@ fn the_first_releases_record_reads_as_a_spec() {
 #[test]
 fn a_spec_is_read_as_it_was_stored_and_gives_the_same_objects() {
     let mut inputs = two_nodes();
-    inputs.options.request.mirror = Some(MirrorOptions::default());
-    inputs.options.request.policy.annotations = [("note".into(), "\"ä\"\n".into())].into();
+    inputs.options.settings.mirror = Some(MirrorOptions::default());
+    inputs.options.settings.policy.annotations = [("note".into(), "\"ä\"\n".into())].into();
     inputs.content.is_small = false;
     let stored = spec(&inputs);
     let read = Record::parse(&seed(), &objects(&stored).record.typed().unwrap()).unwrap().spec;
@@ -70,7 +70,7 @@ fn the_first_releases_ledger_gives_a_writer_for_only_crios_drop_ins() {
     let (ledger, spec): (Ledger, _) = (serde_json::from_str(CRIO_LEDGER).unwrap(), spec(&two_nodes()));
     assert_eq!(json!(ledger), CRIO_LEDGER.parse::<Value>().unwrap());
     let container = |writes| {
-        json!(writer(Settings::of(&spec), &ledger, &ledger.nodes["n"], Target::among(&[], "n"), writes))["spec"]["containers"][0].take()
+        json!(writer(ObjectSettings::of(&spec), &ledger, &ledger.nodes["n"], Target::among(&[], "n"), writes))["spec"]["containers"][0].take()
     };
     let folder = "/etc/containers/registries.conf.d";
     assert_eq!(container(true)["args"], json!(["mirror", "cri-o", folder, "site/seed", "127.0.0.1:5051", "a.io"]));
@@ -83,7 +83,7 @@ fn the_first_releases_ledger_gives_a_writer_for_only_crios_drop_ins() {
 #[test]
 fn the_stateful_set_and_the_claims_of_a_class_tell_a_lost_record() {
     let mut inputs = two_nodes();
-    inputs.options.request.storage = Some(StorageChoice::Class("fast".into()));
+    inputs.options.settings.storage = Some(StorageChoice::Class("fast".into()));
     let stored = spec(&inputs);
     let made = objects(&stored);
     let mut running = Running::default();

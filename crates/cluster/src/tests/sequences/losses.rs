@@ -113,8 +113,8 @@ async fn perform(cluster: &Cluster, job: Job) -> bool {
     let run = Run::new(cluster, |options: &mut Options| {
         options.is_confirmed = matches!(job, Job::Prune);
         match job {
-            Job::AddWithReplicas(count) => options.request.replicas = Some(count),
-            Job::Up => options.request.via = Some(Via::Stream),
+            Job::AddWithReplicas(count) => options.settings.replicas = Some(count),
+            Job::Up => options.settings.via = Some(Via::Stream),
             _ => {}
         }
     });

@@ -22,7 +22,7 @@ fn unconfirmed(options: &mut Options) {
 }
 
 fn with_a_key(options: &mut Options) {
-    options.request.verify_keys.insert(KEY.into());
+    options.settings.verify_keys.insert(KEY.into());
 }
 
 async fn status(cluster: &Cluster) -> Status {
@@ -74,7 +74,7 @@ async fn repair_makes_a_record_for_what_the_volumes_hold() {
 
         let after = repair_as_advised(&cluster).await;
         assert_eq!(names(&after), BOTH);
-        assert_eq!(after.spec.request, before.request);
+        assert_eq!(after.spec.settings, before.settings);
         assert_eq!(after.spec.last_add, before.last_add);
     }
 }
@@ -102,7 +102,7 @@ async fn a_first_up_asks_before_it_takes_the_folders_of_a_forgotten_seed() {
 
     let run = Run::new(&cluster, |options| {
         unconfirmed(options);
-        options.request.via = Some(Via::Stream);
+        options.settings.via = Some(Via::Stream);
     });
     assert!(run.up(image(BOTH[1])).await.is_err());
     assert!(run.said().contains("the image a.io/first:1"), "{}", run.said());
@@ -141,7 +141,7 @@ async fn repair_takes_up_what_came_after_the_backup_of_etcd() {
     assert!(run.said().contains("the image a.io/second:1"), "{}", run.said());
     let after = repair_as_advised(&cluster).await;
     assert_eq!(names(&after), BOTH);
-    assert!(after.spec.request.verify_keys.contains(KEY));
+    assert!(after.spec.settings.verify_keys.contains(KEY));
 }
 
 #[tokio::test(start_paused = true)]
@@ -155,7 +155,7 @@ async fn a_key_that_came_after_the_backup_of_etcd_still_holds_up_an_add() {
     let run = Run::new(&cluster, PLAIN);
     assert!(run.add(image(BOTH[1])).await.is_err());
     assert!(run.said().contains("ociseed repair"), "{}", run.said());
-    assert!(Run::new(&cluster, PLAIN).repair().await.unwrap().spec.request.verify_keys.contains(KEY));
+    assert!(Run::new(&cluster, PLAIN).repair().await.unwrap().spec.settings.verify_keys.contains(KEY));
 }
 
 #[tokio::test(start_paused = true)]

@@ -18,7 +18,7 @@ pub const DEFAULT_MIRROR_PORT: u16 = 5051;
 /// Whatever is `None` or empty is left to us, and may be chosen anew.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct Request {
+pub struct Settings {
     pub via: Option<Via>,
     pub storage: Option<StorageChoice>,
     /// Of each claim of a class, in bytes.
@@ -44,7 +44,7 @@ pub struct Request {
     pub has_unknown_keys: bool,
 }
 
-impl Request {
+impl Settings {
     /// For `up`. The port and where the images are kept stay as they were `stored`, unless this request says otherwise.
     pub fn keeping_the_place_of(self, stored: &Self) -> Self {
         let port = self.port.or(stored.port);
