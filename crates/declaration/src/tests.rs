@@ -167,7 +167,7 @@ images: {{'docker.io/library/redis:7.2': {{digest: '{digest}'}}}}"
         assert_eq!(charts.len() + files.len() + images.len(), left, "{glob}");
     }
     for (text, cause) in
-        [("ociseedLock: 2\nnew: 1", "newer ociseed"), ("<<<<<<< HEAD\na: 1", "not a lock"), ("", "not a lock")]
+        [("ociseedLock: 3\nnew: 1", "newer ociseed"), ("<<<<<<< HEAD\na: 1", "not a lock"), ("", "not a lock")]
     {
         assert!(Lock::parse(text).unwrap_err().to_string().contains(cause), "{text}");
     }
