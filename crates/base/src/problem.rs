@@ -40,6 +40,15 @@ impl Problem {
         self
     }
 
+    /// For a heading that is followed by a list, and means nothing without one.
+    pub fn if_it_has_details(self) -> Option<Self> {
+        if self.details.is_empty() { None } else { Some(self) }
+    }
+
+    pub fn fail_if_it_has_details(self) -> Result<(), Self> {
+        if self.details.is_empty() { Ok(()) } else { Err(self) }
+    }
+
     /// Takes `other` in as a detail, with its hints.
     pub fn including(self, other: Self) -> Self {
         other.hints.iter().fold(self.details(other.lines()), Self::hint)

@@ -3,16 +3,14 @@
 use crate::gate::{Confirmed, Gate, Holding};
 use crate::mirror::{self, Failures, Writers};
 use crate::model::{
-    Exposure, Failure, Fault, NamespaceState, Node, Options, OwnPod, Policy, Result, Running, SeedSpec, Unreadable, Via,
+    Command, Failure, Fault, NamespaceState, Node, OwnPod, Policy, Result, Route, Running, Unreadable, Via,
 };
-use crate::pods::{self, ObjectSettings};
-use crate::run::{Session, wait};
-use crate::seed::{finish, inspect};
+use crate::pods::ObjectSettings;
+use crate::run::{Change, Overdue, Session, wait};
 use crate::storage::{self, Cleaner, Erasure, Folder};
-use crate::{recovery, safeguards, survey};
+use crate::{deploy, health, recovery, safeguards, survey};
 use ociseed_base::{Problem, count};
 use ociseed_kube::{Key, Kind, PodState};
-use ociseed_node::Injectors;
 use std::collections::BTreeSet;
 
 #[derive(Default)]
@@ -26,63 +24,79 @@ pub struct Removed {
     pub uncleared: Option<Problem>,
 }
 
-/// What [`down`] would remove.
-pub async fn preview(session: &Session, force: bool) -> Result<Removed> {
-    let preview = async {
-        let mut running = read(session, force).await?;
-        let still_used_by = match holding(session, &mut running).await {
-            Some(seed) => Gate::default().users_of(session, &seed).await,
-            None => Vec::new(),
-        };
-        Ok(Removed { objects: keys(&running), still_used_by, ..Default::default() })
-    };
-    session.guard(Box::pin(preview)).await
+/// With `--force`, nothing that is wrong with the seed or a node keeps the seed in the cluster. A dry run only tells what would go.
+pub async fn down(session: &Session) -> Result<Removed> {
+    if session.request.dry_run {
+        return session.guard(Box::pin(preview(session))).await;
+    }
+    let removed = Box::pin(remove(session)).await;
+    let closed = session.close().await;
+    let removed = removed?;
+    closed?;
+    Ok(removed)
 }
 
-/// With `force`, nothing that is wrong with the seed or a node keeps the seed in the cluster.
-pub async fn down(session: &Session, options: &Options, injectors: Injectors, force: bool) -> Result<Removed> {
-    let outcome = async {
-        let Some((mut running, nodes)) = session.guard(Box::pin(open(session, force))).await? else {
-            return Ok(Removed::default());
-        };
-        let confirmation = session.guard(Box::pin(confirm(session, options, &mut running))).await;
-        if confirmation.is_err() && session.has_made_namespace() {
-            session.delete_namespace().await?;
-        }
-        let (confirmed, still_used_by) = confirmation?;
-        let (ids, policy) = (pods::injector_ids(&injectors), Policy::default());
-        let settings = ObjectSettings { injectors: &ids, ..ObjectSettings::without_pods(&session.seed, &policy) };
-        let writers = Writers { session, injectors: &injectors, settings, nodes: nodes.as_deref() };
-        let unrestored = match session.guard(Box::pin(release_nodes(&writers, &running, force))).await {
-            Err(failure) if failure.fault == Fault::Interrupted => {
-                Box::pin(put_the_mirror_back(&writers, &running)).await;
-                return Err(failure);
-            }
-            outcome => outcome?,
-        };
-        let mut removed = Removed { objects: keys(&running), still_used_by, unrestored, uncleared: None };
-        // An interrupt does not stop this, since half a seed is of no use.
-        let cleaner = Cleaner { session, injectors: &injectors, nodes: nodes.as_deref() };
-        removed.uncleared = Box::pin(clear_folders(cleaner, &running, force, &confirmed)).await?;
-        remove_objects(session, removed.objects.len(), &confirmed).await?;
+fn is_forced(session: &Session) -> bool {
+    matches!(session.request.command, Command::Down { is_forced: true })
+}
+
+async fn preview(session: &Session) -> Result<Removed> {
+    let mut running = read(session).await?;
+    let still_used_by = match holding(session, &mut running).await {
+        Some(seed) => Gate::default().users_of(session, &seed).await,
+        None => Vec::new(),
+    };
+    Ok(Removed { objects: keys(&running), still_used_by, ..Default::default() })
+}
+
+async fn remove(session: &Session) -> Result<Removed> {
+    let Some((mut running, nodes)) = session.guard(Box::pin(open(session))).await? else {
+        return Ok(Removed::default());
+    };
+    let nodes = nodes.as_deref();
+    let confirmation = session.guard(Box::pin(confirm(session, &mut running))).await;
+    if confirmation.is_err() && session.has_made_namespace() {
         session.delete_namespace().await?;
-        let stopped = wait::gone(session, |pod| pod.name().starts_with(&session.seed.name), force);
-        let hint = format!("or delete them by force with {}", session.seed.command("down --force"));
-        session.unless_interrupted(stopped).await.unwrap_or(Ok(())).map_err(|failure| failure.hint(hint))?;
-        if session.log.has_deleted_storage() {
-            session.unless_interrupted(storage::await_removal(session)).await.unwrap_or(Ok(()))?;
-        }
-        Ok(removed)
-    };
-    let (outcome, closed): (Result<Removed>, _) = (outcome.await, session.close().await);
-    outcome.and_then(|removed| closed.map(|()| removed))
+    }
+    let (confirmed, still_used_by) = confirmation?;
+    let unrestored = Box::pin(take_off_the_mirror(session, &running, nodes)).await?;
+
+    // An interrupt does not stop this, since half a seed is of no use.
+    let uncleared = Box::pin(clear_folders(Cleaner { session, nodes }, &running, &confirmed)).await?;
+    let objects = keys(&running);
+    remove_objects(session, objects.len(), &confirmed).await?;
+    session.delete_namespace().await?;
+    session.unless_interrupted(await_the_end(session)).await.unwrap_or(Ok(()))?;
+    Ok(Removed { objects, still_used_by, unrestored, uncleared })
 }
 
-async fn read(session: &Session, force: bool) -> Result<Running> {
+async fn await_the_end(session: &Session) -> Result<()> {
+    let overdue = if is_forced(session) { Overdue::DeleteByForce } else { Overdue::Leave };
+    let stopped = wait::gone_or(session, |pod| pod.name().starts_with(&session.seed.name), overdue).await;
+    stopped.map_err(|failure| {
+        failure.hint(format!("or delete them by force with {}", session.seed.command("down --force")))
+    })?;
+    storage::await_removal(session).await
+}
+
+/// Gives the nodes on which that has failed.
+async fn take_off_the_mirror(session: &Session, running: &Running, nodes: Option<&[Node]>) -> Result<Failures> {
+    let injectors = session.request.injector_ids();
+    let policy = Policy::default();
+    let settings = ObjectSettings { injectors: &injectors, ..ObjectSettings::without_pods(&session.seed, &policy) };
+    let writers = Writers { session, settings, nodes };
+    let outcome = session.guard(Box::pin(release_nodes(&writers, running))).await;
+    if outcome.as_ref().is_err_and(|failure| failure.fault == Fault::Interrupted) {
+        Box::pin(put_the_mirror_back(&writers, running)).await;
+    }
+    outcome
+}
+
+async fn read(session: &Session) -> Result<Running> {
     let running = recovery::running(&session.api, &session.seed).await?;
     match &running.unreadable {
         // It may have objects, or have done things to nodes, that this release does not know.
-        Some(newer @ Unreadable::Newer(_)) if !force => Err(newer.problem(&session.seed).into()),
+        Some(newer @ Unreadable::Newer(_)) if !is_forced(session) => Err(newer.problem(&session.seed).into()),
         _ => Ok(running),
     }
 }
@@ -92,20 +106,20 @@ fn keys(running: &Running) -> Vec<Key> {
 }
 
 /// Takes the lock, and reads the seed and the nodes. Gives `None` if there is neither a namespace nor a volume.
-async fn open(session: &Session, force: bool) -> Result<Option<(Running, Option<Vec<Node>>)>> {
+async fn open(session: &Session) -> Result<Option<(Running, Option<Vec<Node>>)>> {
     let Session { api, seed, .. } = session;
     if matches!(survey::namespace(api).await?, NamespaceState::Absent) {
         // The pods that empty the nodes' folders need a namespace, which then goes again.
         let Some(folder) = survey::volumes(api, seed).await?.iter().find_map(Folder::of) else { return Ok(None) };
-        session.open(true, &folder.policy).await?;
+        session.open(&NamespaceState::Absent, &folder.policy).await?;
     } else {
-        match session.lock().await {
+        match session.lock(&Policy::default()).await {
             // The lock only orders runs. A policy or a full etcd that refuses it must not keep a seed in the cluster.
             Ok(()) | Err(Failure { fault: Fault::Refused(_) | Fault::EtcdFull | Fault::NotFound, .. }) => {}
             Err(failure) => return Err(failure),
         }
     }
-    let (running, nodes) = tokio::try_join!(read(session, force), survey::nodes(api))?;
+    let (running, nodes) = tokio::try_join!(read(session), survey::nodes(api))?;
     let hidden = Vec::from_iter(
         running.inventory.hidden.iter().filter(|kind| may_have(**kind, &running)).map(|kind| kind.resource().plural),
     );
@@ -118,37 +132,33 @@ async fn open(session: &Session, force: bool) -> Result<Option<(Running, Option<
         return Err(Problem::new(message).hint("docs/rbac/ has the least roles for each mode").into());
     }
     session.log.begin(&running.inventory);
-    session.mark_those_down(nodes.as_deref().unwrap_or_default());
-
-    let gone = running
-        .pods
-        .iter()
-        .filter_map(|pod| pod.node())
-        .filter(|name| nodes.as_ref().is_some_and(|all| all.iter().all(|node| node.name != *name)));
-    gone.chain(running.pods.iter().filter(|pod| pod.has_lost_its_node()).filter_map(|pod| pod.node()))
-        .for_each(|node| session.mark_dead(node));
+    session.take_note_of(nodes.as_deref(), &running);
+    for node in running.pods.iter().filter(|pod| pod.has_lost_its_node()).filter_map(|pod| pod.node()) {
+        session.mark_dead(node);
+    }
     Ok(Some((running, nodes)))
 }
 
 async fn holding(session: &Session, running: &mut Running) -> Option<Holding> {
-    inspect::read_images(&session.api, running, None).await;
+    health::read_images(&session.api, running, None).await;
     Holding::of_running(running)
 }
 
 /// Asks first if anything may need the seed. Also gives what is known to.
-async fn confirm(session: &Session, options: &Options, running: &mut Running) -> Result<(Confirmed, Vec<String>)> {
+async fn confirm(session: &Session, running: &mut Running) -> Result<(Confirmed, Vec<String>)> {
     let gate = Gate::default();
     let Some(seed) = holding(session, running).await else {
         // These are the leftovers of a run that never made a seed.
         return Ok((gate.check(&Holding::default(), &Holding::default())?, Vec::new()));
     };
-    let confirmed = gate.confirm(session, options, &seed, None).await?;
+    let confirmed = gate.confirm(session, &seed, None).await?;
     Ok((confirmed, gate.users_of(session, &seed).await))
 }
 
 /// Takes the mirror's blocks off the nodes, and gives those on which that has failed.
-async fn release_nodes(writers: &Writers<'_>, running: &Running, force: bool) -> Result<Failures> {
+async fn release_nodes(writers: &Writers<'_>, running: &Running) -> Result<Failures> {
     let Session { seed, events, .. } = writers.session;
+    let force = is_forced(writers.session);
     let unrestored = match writers.set(None).await {
         Err(failure) if force => Failures::from([("every node".into(), *failure.problem)]),
         outcome => outcome?.unrestored,
@@ -176,7 +186,11 @@ async fn put_the_mirror_back(writers: &Writers<'_>, running: &Running) {
     let mut failures = Vec::new();
     let written = async {
         log.settle().await?;
-        if log.has_node_files() { Ok(writers.set(Some(ledger)).await?.unwritten) } else { Ok(Failures::new()) }
+        if log.has(&Change::WroteNodeFiles) {
+            Ok(writers.set(Some(ledger)).await?.unwritten)
+        } else {
+            Ok(Failures::new())
+        }
     };
     match written.await {
         Ok::<_, Failure>(unwritten) => {
@@ -195,29 +209,25 @@ async fn put_the_mirror_back(writers: &Writers<'_>, running: &Running) {
 }
 
 /// Gives the folders that could not be emptied. Their volumes stay for the next `down`, unless it is by `force`.
-async fn clear_folders(
-    cleaner: Cleaner<'_>,
-    running: &Running,
-    force: bool,
-    confirmed: &Confirmed,
-) -> Result<Option<Problem>> {
-    let (session, folders) = (
-        cleaner.session,
-        Folder::all_of(&running.volumes, running.spec().map(storage::folders_of).unwrap_or_default()),
-    );
+async fn clear_folders(cleaner: Cleaner<'_>, running: &Running, confirmed: &Confirmed) -> Result<Option<Problem>> {
+    let session = cleaner.session;
+    let folders = storage::known_folders(running);
     let seed = &session.seed;
     storage::warn_of_retained(session, running).await;
     if folders.is_empty() {
         return Ok(None);
     }
-    finish::sweep_workloads(session, &BTreeSet::new()).await?;
-    let erasure = if force { Erasure::Forced } else { Erasure::Thorough };
-    let left = storage::uncleared(seed, cleaner.clear(&folders, |_| erasure, confirmed).await?);
-    Ok(left.map(|problem| match force {
-        true => problem.hint("delete them there by hand"),
-        false => problem
-            .hint(format!("run {} again when those nodes are back, or have left the cluster", seed.command("down"))),
-    }))
+    deploy::sweep_workloads(session, &BTreeSet::new()).await?;
+    let (erasure, hint) = if is_forced(session) {
+        (Erasure::Forced, "delete them there by hand".into())
+    } else {
+        (
+            Erasure::Thorough,
+            format!("run {} again when those nodes are back, or have left the cluster", seed.command("down")),
+        )
+    };
+    let uncleared = cleaner.clear(&folders, |_| erasure, confirmed).await?;
+    Ok(storage::uncleared(seed, uncleared).map(|problem| problem.hint(hint)))
 }
 
 async fn remove_objects(session: &Session, objects: usize, _: &Confirmed) -> Result<()> {
@@ -235,18 +245,20 @@ async fn remove_objects(session: &Session, objects: usize, _: &Confirmed) -> Res
 /// A user whose role leaves out a kind cannot have made one, unless the spec says that somebody did.
 fn may_have(kind: Kind, running: &Running) -> bool {
     match kind {
-        Kind::Secret => running.spec().is_some_and(|spec| spec.via == Via::Secret || spec.admission.is_some()),
+        Kind::Secret => running.spec().is_some_and(|spec| spec.via() == Via::Secret || spec.admission.is_some()),
         Kind::DaemonSet => {
             running.ledger.is_some()
-                || running.spec().is_some_and(|spec| spec.exposure != Exposure::NodePort || spec.keep.is_some())
+                || running.spec().is_some_and(|spec| spec.route() != Route::NodePort || spec.keep.is_some())
         }
         Kind::NetworkPolicy => false,
-        _ if kind.is_of_admission() => running.spec().is_some_and(|spec| spec.drain_hold.is_held()),
+        _ if kind.is_of_admission() => running.spec().is_some_and(|spec| spec.safeguards.drain_hold.is_held()),
         Kind::PodDisruptionBudget => {
-            running.spec().is_some_and(|spec| safeguards::needs_budget(spec) && spec.may_have_budget)
+            running.spec().is_some_and(|spec| safeguards::needs_budget(spec) && spec.safeguards.may_have_budget())
         }
-        Kind::StatefulSet | Kind::PersistentVolumeClaim => running.spec().is_some_and(SeedSpec::has_volumes),
-        Kind::PersistentVolume => running.spec().is_some_and(|spec| spec.folders().is_some()),
+        Kind::StatefulSet | Kind::PersistentVolumeClaim => {
+            running.spec().is_some_and(|spec| spec.storage.has_volumes())
+        }
+        Kind::PersistentVolume => running.spec().is_some_and(|spec| spec.storage.folders().is_some()),
         _ => true,
     }
 }

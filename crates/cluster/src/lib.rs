@@ -1,28 +1,59 @@
-//! Everything that knows of Kubernetes. `CONTRIBUTING.md` lists its folders, and `tests/layers.rs` holds the imports to them.
+//! A seed in a Kubernetes cluster: starting it, changing it, checking it, and removing it.
+//!
+//! Three values carry a run. A [`Request`] is what the user has asked for. `Observed` is what the cluster is like. `plan` makes a
+//! [`SeedSpec`] of the two, and `deploy` makes the cluster match that, or leaves it as it was. Each feature has a folder, in which
+//! only the steps do I/O. Start with [`up`], and then read `deploy/rollout.rs`.
 
-pub mod access;
-pub mod change;
-pub mod chunks;
-pub mod down;
-pub mod gate;
-pub mod keep;
-pub mod load;
-pub mod mirror;
-pub mod model;
-pub mod needs;
-pub mod placement;
-pub mod pods;
-pub mod recovery;
-pub mod render;
-pub mod repair;
-pub mod report;
-pub mod run;
-pub mod safeguards;
-pub mod seed;
-pub mod status;
-pub mod storage;
-pub mod stream;
-pub mod survey;
+mod access;
+mod change;
+mod chunks;
+mod deploy;
+mod down;
+mod gate;
+mod health;
+mod keep;
+mod load;
+mod mirror;
+mod model;
+mod needs;
+mod placement;
+mod plan;
+mod pods;
+mod recovery;
+mod render;
+mod repair;
+mod report;
+mod run;
+mod safeguards;
+mod status;
+mod storage;
+mod stream;
+mod survey;
 #[cfg(test)]
 mod tests;
-pub mod up;
+mod up;
+
+pub use access::password::random as random_password;
+pub use access::secret::key as pull_secret;
+pub use change::{Base, Edit, lock_for_an_edit};
+pub use deploy::Outcome;
+pub use down::{Removed, down};
+pub use health::{Listing, NodeCheck, State, Status, Trouble, inspect, listing};
+pub use load::{ImageLoad, ImageOutcome, Loaded, NodeLoad, load};
+pub use mirror::Instructions;
+pub use model::{
+    COMPONENT, Command, DEFAULT_PORT, Distribution, EVERYBODY, Expose, Failure, Fault, INSTANCE, Ledger, Load,
+    MANAGED_BY, MirrorConfig, MirrorOptions, OCISEED, OnFailure, POD_PORT, Policy, Probe, Request, Route, Seed,
+    SeedSpec, Selection, Settings, Storage, StorageChoice, Via, registry_address,
+};
+pub use needs::{Needs, search as search_needs};
+pub use plan::{Changes, Setting, flags_of};
+pub use recovery::{all_seeds, outdated_record};
+pub use render::{Platform, Rendered, render};
+pub use repair::repair;
+pub use report::files as report_files;
+pub use run::Session;
+pub use status::status;
+pub use storage::folder_path;
+pub use survey::platforms;
+pub use up::{Compared, up};

@@ -1,15 +1,15 @@
 //! What only a pull can tell of a seed.
 
+use crate::health::{self, NodeCheck, Status, reach};
 use crate::model::{Failure, Fault, Node, Result};
 use crate::run::Session;
-use crate::seed::{NodeCheck, Status, health, inspect, reach};
 use crate::{mirror, survey};
 use ociseed_base::Problem;
 use std::collections::BTreeSet;
 
 /// Has nodes pull: `every_node`, or only those on which a mirror waits for its first pull.
 pub async fn status(session: &Session, every_node: bool) -> Result<Status> {
-    let read = async || session.guard(Box::pin(inspect::status(&session.api, &session.seed))).await;
+    let read = async || session.guard(Box::pin(health::inspect(&session.api, &session.seed))).await;
     let mut status = read().await?;
     let unproved = status.mirror.as_ref().map(|ledger| ledger.unproved.clone()).unwrap_or_default();
     if !every_node && unproved.is_empty() {

@@ -6,11 +6,12 @@ use super::values::{
     namespace, node_path, replicas, resource, seed_name, storage_size,
 };
 use super::{InjectorFiles, Sources};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 use ociseed_base::WrongCall;
-use ociseed_cluster::model::{
-    Command, Expose, MirrorConfig, MirrorOptions, OCISEED, Options, Policy, Probe, Seed, Selection, Settings,
-    StorageChoice, Via,
+use ociseed_cluster::{
+    Command, Expose, MirrorConfig, MirrorOptions, OCISEED, OnFailure, Policy, Probe, Request, Seed, Selection,
+    Settings, StorageChoice, Via,
 };
 use ociseed_kube::Connection;
 use ociseed_kube::selector::Selector;
@@ -46,8 +47,8 @@ pub struct Access {
 }
 
 impl Access {
-    fn added_to(&self, options: Options) -> Options {
-        Options { seed: Seed { login_flags: self.login.flags(), ..options.seed }, timeout: self.timeout, ..options }
+    fn added_to(&self, request: Request) -> Request {
+        Request { seed: Seed { login_flags: self.login.flags(), ..request.seed }, timeout: self.timeout, ..request }
     }
 }
 
@@ -167,8 +168,9 @@ struct PolicyFlags {
 }
 
 impl Shape {
-    pub fn options(&self) -> Options {
-        let (flags, map) = (&self.policy, |pairs: &[(String, String)]| pairs.iter().cloned().collect());
+    pub fn request(&self, command: Command) -> Result<Request> {
+        let flags = &self.policy;
+        let map = |pairs: &[(String, String)]| pairs.iter().cloned().collect();
         let settings = Settings {
             via: match self.via {
                 ViaFlag::Auto => None,
@@ -194,7 +196,11 @@ impl Shape {
             },
             ..Default::default()
         };
-        Options { settings, ..Options::new(self.identity.seed()) }
+        Ok(Request {
+            flags: settings,
+            injectors: self.injectors.load()?,
+            ..Request::new(self.identity.seed(), command)
+        })
     }
 }
 
@@ -291,7 +297,7 @@ pub struct Run {
 }
 
 impl Up {
-    pub fn options(&self) -> Result<Options, WrongCall> {
+    pub fn request(&self, command: Command) -> Result<Request> {
         let probe = if self.run.no_probe { Probe::None } else { self.run.probe };
         let Mirror { files, mirror_port: port, mirror_config: config } = &self.mirror;
         let mirror = (files.mirror || config.is_some()).then(|| MirrorOptions {
@@ -300,17 +306,10 @@ impl Up {
             folder: files.mirror_dir.clone(),
         });
         let Run { keep_on_failure, dry_run, any_platform, yes: is_confirmed, .. } = self.run;
-        let options = self.shape.options();
-        let settings = self.storage.added_to(Settings { mirror, ..options.settings })?;
-        Ok(self.access.added_to(Options {
-            settings,
-            probe,
-            keep_on_failure,
-            dry_run,
-            any_platform,
-            is_confirmed,
-            ..options
-        }))
+        let on_failure = if keep_on_failure { OnFailure::Keep } else { OnFailure::Undo };
+        let request = self.shape.request(command)?;
+        let flags = self.storage.added_to(Settings { mirror, ..request.flags })?;
+        Ok(self.access.added_to(Request { flags, probe, on_failure, dry_run, any_platform, is_confirmed, ..request }))
     }
 }
 
@@ -358,6 +357,21 @@ pub struct Load {
     pub force: bool,
     #[command(flatten)]
     pub up: Up,
+}
+
+impl Load {
+    pub fn request(&self) -> Result<Request> {
+        let mut request = self.up.request(Command::Up)?;
+        request.command = Command::Load(ociseed_cluster::Load {
+            // Here they say which nodes get the images. The seed may run on any.
+            nodes: std::mem::take(&mut request.flags.nodes),
+            parallel: self.parallel.into(),
+            has_sources: self.up.sources.has_any(),
+            keeps: self.keep,
+            is_forced: self.force,
+        });
+        Ok(request)
+    }
 }
 
 #[derive(Args)]
@@ -412,14 +426,13 @@ pub struct Repair {
 }
 
 impl Repair {
-    pub fn options(&self) -> Result<Options, WrongCall> {
-        let settings = self.storage.added_to(Settings { replicas: self.replicas, ..Default::default() })?;
-        Ok(Options {
-            command: Command::Repair,
-            settings,
+    pub fn request(&self) -> Result<Request> {
+        Ok(Request {
+            flags: self.storage.added_to(Settings { replicas: self.replicas, ..Default::default() })?,
+            injectors: self.injectors.load()?,
             probe: self.probe,
             dry_run: self.dry_run,
-            ..self.existing.options()
+            ..self.existing.request(Command::Repair)
         })
     }
 }
@@ -470,9 +483,14 @@ pub struct Removal {
 }
 
 impl Removal {
-    pub fn options(&self) -> Options {
+    pub fn request(&self, command: Command) -> Result<Request> {
         let probe = if self.no_probe { Probe::None } else { self.probe };
-        Options { probe, dry_run: self.dry_run, ..self.existing.options() }
+        Ok(Request {
+            probe,
+            dry_run: self.dry_run,
+            injectors: self.injectors.load()?,
+            ..self.existing.request(command)
+        })
     }
 }
 
@@ -494,8 +512,8 @@ pub struct Existing {
 }
 
 impl Existing {
-    pub fn options(&self) -> Options {
-        self.access.added_to(Options::new(self.identity.seed()))
+    pub fn request(&self, command: Command) -> Request {
+        self.access.added_to(Request::new(self.identity.seed(), command))
     }
 }
 

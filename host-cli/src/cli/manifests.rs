@@ -4,7 +4,7 @@ use super::Login;
 use super::shared::{ChartValues, Patterns, RegistryAccess};
 use clap::Args;
 use glob::Pattern;
-use ociseed_cluster::model::{DEFAULT_PORT, POD_PORT};
+use ociseed_cluster::{DEFAULT_PORT, POD_PORT};
 use ociseed_manifests::{Address, ChartRegistry};
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -8,7 +8,7 @@ mod shared;
 mod values;
 
 pub use bootstrap::Bootstrap;
-pub use cluster::{Add, Down, Load, Login, Prune, Removal, Render, Repair, Rm, Status, Up, seed_source};
+pub use cluster::{Add, Down, Load, Login, Prune, Render, Repair, Rm, Status, Up, seed_source};
 pub use manifests::{HelmPlugin, ImagesOf, Rewrite};
 pub use shared::{InjectorFiles, Output, OutputFormat, RegistryAccess, Sources, Waiver, paths_in};
 

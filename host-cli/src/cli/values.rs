@@ -1,8 +1,9 @@
 //! Parsers of single values. Each error says what was expected.
 
+use anyhow::Result;
 use clap::ValueEnum;
 use ipnet::IpNet;
-use ociseed_cluster::model::{COMPONENT, EVERYBODY, INSTANCE, MANAGED_BY};
+use ociseed_cluster::{COMPONENT, EVERYBODY, INSTANCE, MANAGED_BY};
 use ociseed_images::pack::MAX_CHUNK_MIB;
 use ociseed_kube::selector;
 use ociseed_node::Arch;

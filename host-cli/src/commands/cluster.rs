@@ -5,10 +5,7 @@ use crate::cli;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use ociseed_base::Interrupted;
-use ociseed_cluster::access::secret;
-use ociseed_cluster::mirror::Instructions;
-use ociseed_cluster::model::{Exposure, Failure, Fault, Ledger, Seed, SeedSpec, Storage};
-use ociseed_cluster::storage;
+use ociseed_cluster::{Failure, Fault, Instructions, Ledger, Request, Route, Seed, SeedSpec, Session, Storage};
 use ociseed_images::Summary;
 use ociseed_kube::Api;
 use serde_json::{Value, json};
@@ -18,35 +15,39 @@ impl Context<'_> {
         let announce = |text| *self.announced.get_or_init(|| self.events.note(text));
         self.interrupt.unless(ociseed_kube::connect(&login.connection(), namespace, &self.events, announce)).await
     }
+
+    pub(super) fn session(&self, api: &Api, request: Request) -> Session {
+        Session::new(api, request, &self.events, &self.interrupt)
+    }
 }
 
-/// Words a failure for the user.
-pub(super) fn told(seed: &Seed) -> impl Fn(Failure) -> anyhow::Error {
+/// Turns a failure of the cluster crate into the error that the user sees.
+pub(super) fn explain_failure(seed: &Seed) -> impl Fn(Failure) -> anyhow::Error {
     |Failure { fault, problem, .. }| match fault {
         Fault::Interrupted => Interrupted::ByUser.into(),
-        Fault::EtcdFull => problem
-            .hint("etcd is full, and refuses every write until you run `etcdctl compact`, `defrag` and `alarm disarm`")
-            .hint(format!(
-                "then seed with --via stream, which passes etcd by; {} moves a running seed",
-                seed.command("add --via stream")
-            ))
-            .into(),
+        Fault::EtcdFull => {
+            let add = seed.command("add --via stream");
+            problem
+                .hint("etcd is full, and refuses every write until you run `etcdctl compact`, `defrag` and `alarm disarm`")
+                .hint(format!("then seed with --via stream, which passes etcd by; {add} moves a running seed"))
+                .into()
+        }
         _ => (*problem).into(),
     }
 }
 
 pub(super) fn who_can_pull(spec: &SeedSpec) -> String {
-    let (ranges, secret) = (spec.settings.allowed().join(", "), secret::key(&spec.seed).name);
-    match spec.exposure {
-        _ if spec.admission.is_none() || spec.settings.is_open() => {
-            "Whoever reaches the seed can pull, without a password.".into()
-        }
-        exposure => {
-            let pods = if exposure == Exposure::NodePort { ", and pods through the NodePort" } else { "" };
-            let ranges = if ranges.is_empty() { ranges } else { format!(", and {ranges}") };
-            format!("Nodes can pull{pods}{ranges}. Anybody else needs the password in the Secret {secret}.")
-        }
+    if spec.admission.is_none() || spec.settings.is_open() {
+        return "Whoever reaches the seed can pull, without a password.".into();
     }
+    let mut text = "Nodes can pull".to_owned();
+    if spec.route() == Route::NodePort {
+        text += ", and pods through the NodePort";
+    }
+    if !spec.settings.allowed().is_empty() {
+        text += &format!(", and {}", spec.settings.allowed().join(", "));
+    }
+    format!("{text}. Anybody else needs the password in the Secret {}.", ociseed_cluster::pull_secret(&spec.seed).name)
 }
 
 pub(super) fn host_list(mirror: &Ledger) -> String {
@@ -65,11 +66,11 @@ pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summ
         "namespace": spec.seed.namespace,
         "name": spec.seed.name,
         "registry": spec.registry(),
-        "via": spec.via,
-        "storage": spec.medium(),
-        "expose": spec.exposure.flag(),
+        "via": spec.via(),
+        "storage": spec.storage.medium(),
+        "expose": spec.route().flag(),
         "service": spec.service_address(),
-        "pullSecret": spec.admission.as_ref().map(|_| secret::key(&spec.seed).name),
+        "pullSecret": spec.admission.as_ref().map(|_| ociseed_cluster::pull_secret(&spec.seed).name),
         "allowFrom": spec.settings.allowed(),
         "carrier": spec.placement.carrier,
         "images": images,
@@ -80,14 +81,15 @@ pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summ
 
 /// Where a stream's images are.
 pub(super) fn storage_text(spec: &SeedSpec) -> Option<String> {
-    Some(match spec.storage.as_ref()? {
-        Storage::Node(folders) => format!(
-            "{} on each replica's node",
-            storage::folders_of(spec).first().map_or(folders.path.clone(), |own| own.full_path(&spec.seed))
-        ),
-        Storage::Class(claims) => {
-            format!("a claim of {} of the class {} for each replica", HumanBytes(claims.size), claims.class)
+    match &spec.storage {
+        Storage::Etcd(_) => None,
+        Storage::Node(folders) => {
+            let path = ociseed_cluster::folder_path(spec).unwrap_or(folders.path.clone());
+            Some(format!("{path} on each replica's node"))
         }
-        Storage::Temporary => "each replica's pod, and lost with the last of them".into(),
-    })
+        Storage::Class(claims) => {
+            Some(format!("a claim of {} of the class {} for each replica", HumanBytes(claims.size), claims.class))
+        }
+        Storage::Temporary => Some("each replica's pod, and lost with the last of them".into()),
+    }
 }

@@ -21,6 +21,7 @@ mod report;
 mod rewrite;
 mod sites;
 mod status;
+mod status_output;
 mod trust;
 
 pub use output::Terminal;

@@ -1,16 +1,15 @@
 //! Turns a command's SOURCE arguments into images.
 
 use super::Context;
-use super::cluster::told;
+use super::cluster::explain_failure;
 use super::declared::Declared;
 use super::trust::{Origins, Trust};
 use crate::cli::{self, Login, RegistryAccess, Sources};
 use anyhow::{Result, bail};
 use ociseed_base::{Events, Interrupted, Problem, WrongCall};
-use ociseed_cluster::change::Base;
-use ociseed_cluster::model::Seed;
-use ociseed_cluster::recovery::outdated_record;
-use ociseed_cluster::seed::{self, Listing};
+use ociseed_cluster::Base;
+use ociseed_cluster::Listing;
+use ociseed_cluster::Seed;
 use ociseed_images::remote::Registries;
 use ociseed_images::sources::checksums::{self, Verdict};
 use ociseed_images::sources::{self, Location, OpenSeed, Request, Source};
@@ -142,9 +141,9 @@ async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Res
             let api = context.connect(login, &seed.namespace).await?;
             let export = export(&api, &seed, context).await?;
             if export.is_newer_than_the_record() {
-                context.events.warning(outdated_record(&seed).to_string());
+                context.events.warning(ociseed_cluster::outdated_record(&seed).to_string());
             }
-            let mut settings = seed::settings(&export.spec, None);
+            let mut settings = ociseed_cluster::flags_of(&export.spec, None);
             if !export.spec.id.is_empty() {
                 settings.insert(pack::SEED_ID.into(), export.spec.id.clone());
             }
@@ -164,7 +163,7 @@ pub async fn base(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Base>
     let export = export(api, seed, context).await?.of_the_record()?;
     let (spec, mut damaged) = (export.spec.clone(), damaged(&export)?);
     let named = Summary::from_index(&export.index)?;
-    let last_added = spec.last_add.names(&named);
+    let last_added = spec.catalog.last_add.names(&named);
     let attachments = attachments_in(&export.index);
     for digest in export.damaged.iter().filter(|digest| named.iter().all(|image| image.digest != **digest)) {
         context
@@ -204,7 +203,10 @@ fn damaged(export: &Listing) -> Result<Vec<Image>> {
 }
 
 async fn export(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Listing> {
-    context.interrupt.unless(async { seed::listing(api, seed, &context.events).await.map_err(told(seed)) }).await
+    context
+        .interrupt
+        .unless(async { ociseed_cluster::listing(api, seed, &context.events).await.map_err(explain_failure(seed)) })
+        .await
 }
 
 async fn as_source(listing: Listing, api: &Api, context: &Context<'_>) -> Result<OpenSeed> {

@@ -4,7 +4,7 @@ use super::{Context, open};
 use crate::cli;
 use anyhow::Result;
 use ociseed_base::{Events, Problem};
-use ociseed_cluster::model::{DEFAULT_PORT, registry_address};
+use ociseed_cluster::{DEFAULT_PORT, registry_address};
 use ociseed_images::artifacts::LeftOut;
 use ociseed_images::remote::push::Naming;
 use ociseed_images::sources::Choice;

@@ -3,7 +3,7 @@
 use super::Context;
 use crate::cli::Sources;
 use anyhow::{Context as _, Result};
-use ociseed_cluster::model::Settings;
+use ociseed_cluster::Settings;
 use ociseed_images::signatures::{self, Carrier, Demand, Key};
 use ociseed_images::{Image, Images};
 use ociseed_registry::digest::Digest;

@@ -1,20 +1,20 @@
 //! How nodes reach a seed: the Service, the relays, the password, and the proof that a pull works.
 
 pub mod admission;
-pub mod exposure;
 mod groups;
 pub mod learn;
 mod objects;
 pub mod password;
-pub mod prove;
+mod prove;
 pub mod relays;
-pub mod route;
+pub mod routes;
 pub mod secret;
+pub mod service;
 
-pub use exposure::{how_to_allow_the_host, new_namespace_refusal};
 pub use groups::groups;
 pub use objects::{
-    Relay, cover, group_id, holding_node_port, network_policy, own_relays, port_trial, relay_prefix, relays_on, service,
+    Coverage, Relay, group_id, holding_node_port, network_policy, own_relays, port_trial, relays_on, service_object,
 };
-pub use prove::{NODES_AT_ONCE, PULL_PATIENCE, until_routed};
+pub use prove::{Diversion, NODES_AT_ONCE, PULL_PATIENCE, Prover, until_routed};
 pub use relays::RelaySets;
+pub use routes::{Routes, how_to_allow_the_host};

@@ -3,18 +3,18 @@
 
 use super::secret;
 use crate::model::{
-    Component, Exposure, POD_PORT, RelayGroup, Relays, Seed, SeedSpec, Selection, Via, registry_address,
+    Admission, Component, POD_PORT, RelayGroup, Relays, Route, Seed, SeedSpec, Selection, registry_address,
 };
-use crate::pods::{Draft, ObjectSettings, daemon_set, listed, of_revision, selecting, short_hash};
+use crate::pods::{Draft, ObjectSettings, daemon_set, of_revision, selecting, short_hash};
 use ipnet::IpNet;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::api::core::v1::{Probe, TCPSocketAction};
+use k8s_openapi::api::core::v1::{Probe, Service, TCPSocketAction};
 use k8s_openapi::api::networking::v1::{
     IPBlock, NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort,
     NetworkPolicySpec,
 };
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::{self, Int};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::Int;
 
 pub struct Relay {
     pub daemon_set: DaemonSet,
@@ -24,6 +24,41 @@ pub struct Relay {
     pub revision: String,
 }
 
+/// The nodes of one DaemonSet on the host network.
+pub struct Coverage {
+    allowed: Selection,
+    avoided: Vec<String>,
+}
+
+impl Coverage {
+    /// Each of the group's nodes that is `meant`, `except` some. `None` if that leaves none.
+    pub fn of(relays: &Relays, group: &RelayGroup, meant: &Selection, except: &[String]) -> Option<Self> {
+        let mut avoided = Vec::new();
+        let mut names = match &group.nodes {
+            Some(names) => names.clone(),
+            None => {
+                let of_this_arch = relays.groups.iter().filter(|other| other.arch == group.arch);
+                avoided.extend(of_this_arch.flat_map(|other| other.nodes.iter().flatten()).cloned());
+                avoided.extend(relays.uncovered.keys().cloned());
+                meant.names.clone()
+            }
+        };
+        avoided.extend_from_slice(except);
+        let is_by_name = !names.is_empty();
+        names.retain(|name| !avoided.contains(name) && (meant.names.is_empty() || meant.names.contains(name)));
+        if is_by_name && names.is_empty() {
+            return None;
+        }
+        Some(Self { allowed: Selection { names, labels: meant.labels.clone() }, avoided })
+    }
+
+    pub fn place(&self, pod: &mut Draft) {
+        pod.spec.host_network = Some(true);
+        pod.tolerate_everything();
+        pod.choose_nodes(&self.allowed, &self.avoided, None);
+    }
+}
+
 /// How the names of the DaemonSets on the seed's own port begin.
 pub fn relay_prefix(seed: &Seed) -> String {
     format!("{}-relay-", seed.name)
@@ -31,86 +66,74 @@ pub fn relay_prefix(seed: &Seed) -> String {
 
 /// Those on the seed's own port.
 pub fn own_relays(spec: &SeedSpec) -> Vec<Relay> {
-    match spec.exposure {
-        Exposure::NodePort => Vec::new(),
-        _ => relays_on(spec, Component::Relay, spec.port, &relay_prefix(&spec.seed), &Selection::default()),
+    if spec.route() == Route::NodePort {
+        return Vec::new();
     }
+    relays_on(spec, Component::Relay, spec.port, &relay_prefix(&spec.seed), &Selection::default())
 }
 
 /// `prefix` is how the names of their DaemonSets begin.
 pub fn relays_on(spec: &SeedSpec, component: Component, port: u16, prefix: &str, nodes: &Selection) -> Vec<Relay> {
-    let groups = spec.relays.iter().flat_map(|relays| &relays.groups);
-    groups.filter_map(|group| relay(spec, group, component, port, prefix, nodes)).collect()
+    let mut all = Vec::new();
+    let Some(relays) = &spec.relays else { return all };
+    let after_the_seeds_name = &prefix[spec.seed.name.len() + 1..];
+    for group in &relays.groups {
+        let Some(coverage) = Coverage::of(relays, group, nodes, &[]) else { continue };
+        let mut pod = relay_pod(spec, group, port);
+        coverage.place(&mut pod);
+        let revision = pod.revision(component);
+        let template = pod.template(component, &revision);
+        let daemon_set =
+            daemon_set(ObjectSettings::of(spec), component, &group_id(after_the_seeds_name, group), template);
+        all.push(Relay { daemon_set, group: group.clone(), nodes: nodes.clone(), revision });
+    }
+    all
 }
 
-fn relay(
-    spec: &SeedSpec,
-    group: &RelayGroup,
-    component: Component,
-    port: u16,
-    prefix: &str,
-    nodes: &Selection,
-) -> Option<Relay> {
-    let (seed, settings, upstreams) = (&spec.seed, ObjectSettings::of(spec), spec.upstreams());
-    let hosts = match Vec::from_iter(upstreams.iter().map(|address| address.ip().to_string())).join(",") {
+fn relay_pod<'a>(spec: &'a SeedSpec, group: &RelayGroup, port: u16) -> Draft<'a> {
+    let addresses: Vec<String> = spec.exposure.addresses().iter().map(ToString::to_string).collect();
+    let hosts = if addresses.is_empty() {
         // Where the Service does not exist yet, as for `render`, the kubelet supplies its address.
-        none if none.is_empty() => format!("$({}_SERVICE_HOST)", seed.name.to_uppercase().replace('-', "_")),
-        hosts => hosts,
+        format!("$({}_SERVICE_HOST)", spec.seed.name.to_uppercase().replace('-', "_"))
+    } else {
+        addresses.join(",")
     };
     let arguments = ["relay", &registry_address(port), &hosts, &spec.pod_port().to_string()];
-    let mut pod = Draft::injector(settings, group.arch, &group.carrier, &spec.placement.pull_secrets, &arguments);
-    secret::mount(&mut pod, seed, spec.admission.is_none());
-    pod.spec.enable_service_links = Some(upstreams.is_empty());
-    cover(&mut pod, spec.relays.as_ref()?, group, nodes, &[])?;
-    let tcp_socket = Some(TCPSocketAction { host: Some("127.0.0.1".into()), port: IntOrString::Int(port.into()) });
+    let mut pod =
+        Draft::injector(ObjectSettings::of(spec), group.arch, &group.carrier, &spec.placement.pull_secrets, &arguments);
+    secret::mount(&mut pod, spec);
+    pod.spec.enable_service_links = Some(addresses.is_empty());
+    let tcp_socket = Some(TCPSocketAction { host: Some("127.0.0.1".into()), port: Int(port.into()) });
     pod.container.startup_probe =
         Some(Probe { tcp_socket, period_seconds: Some(1), failure_threshold: Some(60), ..Default::default() });
-
-    let revision = pod.revision(component);
-    let template = pod.template(component, &revision);
-    let daemon_set = daemon_set(settings, component, &group_id(&prefix[seed.name.len() + 1..], group), template);
-    Some(Relay { daemon_set, group: group.clone(), nodes: nodes.clone(), revision })
+    pod
 }
 
 pub fn group_id(prefix: &str, group: &RelayGroup) -> String {
     format!("{prefix}{}-{}", group.arch, &short_hash(&group.carrier)[..8])
 }
 
-/// Puts the pod on the host network of each of the group's nodes that is `meant`, `except` some. `None` if that leaves none.
-pub fn cover(pod: &mut Draft, relays: &Relays, group: &RelayGroup, meant: &Selection, except: &[String]) -> Option<()> {
-    pod.spec.host_network = Some(true);
-    pod.tolerate_everything();
-    let named =
-        relays.groups.iter().filter(|other| other.arch == group.arch).flat_map(|other| other.nodes.iter().flatten());
-    let (mut names, avoided) = match &group.nodes {
-        Some(names) => (names.clone(), except.to_vec()),
-        None => (meant.names.clone(), named.chain(relays.uncovered.keys()).chain(except).cloned().collect()),
-    };
-    let is_by_name = !names.is_empty();
-    names.retain(|name| !avoided.contains(name) && (meant.names.is_empty() || meant.names.contains(name)));
-    (!is_by_name || !names.is_empty())
-        .then(|| pod.choose_nodes(&Selection { names, labels: meant.labels.clone() }, &avoided, None))
-}
-
-/// Leads only to the pod of `revision`, so that a run decides when pulls move from the old pod to the new.
-pub fn service(spec: &SeedSpec, revision: &str) -> Option<core::Service> {
+/// Leads only to the pods of `revision`, so that a run decides when pulls move from the old pods to the new.
+pub fn service_object(spec: &SeedSpec, revision: &str) -> Option<Service> {
+    let state = spec.exposure.service()?;
+    let node_port = (spec.route() == Route::NodePort).then_some(spec.port);
     let service_spec = core::ServiceSpec {
         // Nodes pull from 127.0.0.1, so a cluster that prefers IPv6 must route IPv4 too.
         ip_family_policy: Some("PreferDualStack".into()),
         // Otherwise kube-proxy would give an outsider's connection the address of a node.
         external_traffic_policy: spec.admits_nodes_by_address().then(|| "Local".into()),
         selector: Some(of_revision(&spec.seed, revision)),
-        traffic_distribution: spec.prefers_own_node.then(|| "PreferSameNode".into()),
-        ..listening((spec.exposure == Exposure::NodePort).then_some(spec.port))
+        traffic_distribution: state.prefers_own_node.then(|| "PreferSameNode".into()),
+        ..listening(node_port)
     };
     let metadata = ObjectSettings::of(spec).metadata("", Component::Registry);
-    (!spec.is_pinned()).then_some(core::Service { metadata, spec: Some(service_spec), status: None })
+    Some(Service { metadata, spec: Some(service_spec), status: None })
 }
 
 /// Asks for `node_port`, and leads nowhere.
-pub fn port_trial(settings: ObjectSettings, node_port: u16) -> core::Service {
+pub fn port_trial(settings: ObjectSettings, node_port: u16) -> Service {
     let metadata = settings.metadata("-port-trial", Component::Registry);
-    core::Service { metadata, spec: Some(holding_node_port(node_port)), status: None }
+    Service { metadata, spec: Some(holding_node_port(node_port)), status: None }
 }
 
 pub fn holding_node_port(node_port: u16) -> core::ServiceSpec {
@@ -132,27 +155,43 @@ fn listening(node_port: Option<u16>) -> core::ServiceSpec {
 /// Policies add up. So this one exists only where the site's own isolate the seed, and lets in only nodes, replicas and the
 /// ranges that were asked for.
 pub fn network_policy(spec: &SeedSpec) -> Option<NetworkPolicy> {
-    let admission = spec.admission.as_ref().filter(|_| !spec.is_pinned() && spec.may_have_network_policy)?;
+    let admission = spec.admission.as_ref()?;
+    if spec.is_pinned() || !admission.may_have_network_policy {
+        return None;
+    }
     let ports = Some(vec![NetworkPolicyPort {
         port: Some(Int(POD_PORT.into())),
         protocol: Some("TCP".into()),
         end_port: None,
     }]);
-    let replicas = selecting(spec.seed.labels(Component::Registry));
-    let block = |cidr| NetworkPolicyPeer { ip_block: Some(IPBlock { cidr, except: None }), ..Default::default() };
-    let nodes = admission.nodes.values().flatten().map(|address| IpNet::from(*address).to_string());
-    let others = nodes.chain(spec.settings.allowed().iter().cloned()).map(block);
-    let from = listed(
-        [NetworkPolicyPeer { pod_selector: Some(replicas.clone()), ..Default::default() }].into_iter().chain(others),
-    );
-    let ingress = admission.isolation.ingress.then(|| {
-        vec![NetworkPolicyIngressRule { ports: ports.clone(), from: from.filter(|_| !spec.settings.is_open()) }]
-    });
+    let mut policy = NetworkPolicySpec {
+        pod_selector: selecting(spec.seed.labels(Component::Registry)).into(),
+        ..Default::default()
+    };
+    let mut types = Vec::new();
+    if admission.isolation.ingress {
+        let from = if spec.settings.is_open() { None } else { Some(admitted_peers(spec, admission)) };
+        policy.ingress = Some(vec![NetworkPolicyIngressRule { ports: ports.clone(), from }]);
+        types.push("Ingress".into());
+    }
     // Replicas copy from each other, by way of the Service's address.
-    let egress = (admission.isolation.egress && spec.via == Via::Stream)
-        .then(|| vec![NetworkPolicyEgressRule { ports, to: None }]);
-    let policy_types =
-        Some(listed(ingress.iter().map(|_| "Ingress".into()).chain(egress.iter().map(|_| "Egress".into())))?);
-    let policy = NetworkPolicySpec { pod_selector: replicas.into(), policy_types, ingress, egress };
+    if admission.isolation.egress && spec.is_stream() {
+        policy.egress = Some(vec![NetworkPolicyEgressRule { ports, to: None }]);
+        types.push("Egress".into());
+    }
+    if types.is_empty() {
+        return None;
+    }
+    policy.policy_types = Some(types);
     Some(NetworkPolicy { metadata: ObjectSettings::of(spec).metadata("", Component::Registry), spec: Some(policy) })
+}
+
+fn admitted_peers(spec: &SeedSpec, admission: &Admission) -> Vec<NetworkPolicyPeer> {
+    let replicas = selecting(spec.seed.labels(Component::Registry));
+    let mut peers = vec![NetworkPolicyPeer { pod_selector: Some(replicas), ..Default::default() }];
+    let of_nodes = admission.nodes.values().flatten().map(|address| IpNet::from(*address).to_string());
+    for cidr in of_nodes.chain(spec.settings.allowed().iter().cloned()) {
+        peers.push(NetworkPolicyPeer { ip_block: Some(IPBlock { cidr, except: None }), ..Default::default() });
+    }
+    peers
 }

@@ -1,16 +1,17 @@
 //! Proves a seed the only way there is: a node pulls the probe image from it.
 
-use super::exposure;
-use crate::model::{Exposure, Failure, Fault, Inputs, Probe, Result, SeedSpec};
+use super::routes::Routes;
+use crate::model::{Failure, Fault, Health, Node, Observed, Probe, Result, Route, SeedSpec};
 use crate::placement::Tried;
 use crate::pods::{Obstacle, Pull, PullError, Target, pulls, short_lived};
 use crate::run::{Queue, ROUTING_PATIENCE, Session, pull};
 use futures::{StreamExt, TryStreamExt, stream};
 use ociseed_base::{Problem, count};
+use std::collections::VecDeque;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// For an exposure that has worked before, or that has no other after it.
+/// For a route that has worked before, or that has no other after it.
 const LONG_ROUTING_PATIENCE: Duration = Duration::from_secs(20);
 /// For a pull that went to another registry, which a site's mirror also makes of a route that is not there yet.
 const DIVERTED_PATIENCE: Duration = Duration::from_secs(3);
@@ -20,114 +21,181 @@ pub const PULL_PATIENCE: Duration = Duration::from_secs(20);
 const MAX_WITNESSES: usize = 3;
 pub const NODES_AT_ONCE: usize = 32;
 
-/// Only the pod of `revision` has the probe image under that tag. Gives the nodes that pulled. If the caller `may_mend`
-/// the runtime's settings, it hears of any suspicion of them.
-pub async fn prove(
-    session: &Session,
-    spec: &SeedSpec,
-    inputs: &Inputs,
-    tried: &Tried,
-    revision: &str,
-    seed_node: Option<&str>,
-    may_mend: bool,
-) -> Result<Vec<String>> {
-    let (events, nodes, probe) = (&session.events, inputs.facts.known_nodes(), inputs.options.probe);
-    let witnesses =
-        exposure::witnesses(spec, inputs, |node| session.is_dead(node) || tried.nodes.contains_key(node), seed_node);
-    let has_worked = inputs.running.finished().is_some_and(|old| old.spec.exposure == spec.exposure);
-    let is_last = exposure::is_last_exposure(spec.exposure, inputs, tried);
-    let patience = if has_worked || is_last { LONG_ROUTING_PATIENCE } else { ROUTING_PATIENCE }.min(session.timeout);
-    // While pulls move from an old pod to a new one, the old one answers as another registry would.
-    let is_first = inputs.running.finished().is_none();
-    let patience_with = |error: &PullError| match error.obstacle {
-        Some(Obstacle::WantsTls) => Duration::ZERO,
-        Some(Obstacle::Unauthorized) if spec.admits_nodes_by_address() => patience.min(DIVERTED_PATIENCE),
-        Some(Obstacle::Diverted) if is_first => patience.min(DIVERTED_PATIENCE),
-        _ => patience,
-    };
-    let pull_by = async |name: Option<&str>, queue| {
-        let pod = || short_lived::probe(spec, revision, name.map(|name| Target::among(nodes, name)));
-        until_routed(patience_with, async || {
-            pull::run(session, &pod(), PULL_PATIENCE.min(session.timeout), queue).await
-        })
-        .await
-    };
+/// How one node's pull went, and the node's name.
+type NodePull = (Pull, String);
 
-    let mut pulls = Vec::new();
-    if probe == Probe::All && inputs.facts.nodes.is_some() {
-        events.step(format!("Proving {} with a pull by {}", spec.exposure, count(witnesses.len(), "node")));
-        pulls = stream::iter(witnesses.iter().map(|node| pull_by(Some(&node.name), Queue::Wait)))
-            .buffered(NODES_AT_ONCE)
-            .try_collect()
-            .await?;
-        for node in nodes.iter().filter(|node| witnesses.iter().all(|witness| witness.name != node.name)) {
-            if node.can_run_the_probe() {
-                pulls.push((Pull::Failed(PullError::of("it has no pod network")), node.name.clone()));
-            } else {
-                events.warning(format!("{} is not proved: it is down, or not Linux on amd64 or arm64", node.name));
-            }
-        }
-    } else if probe != Probe::None {
-        let mut names = Vec::from_iter(witnesses.iter().take(MAX_WITNESSES).map(|node| Some(node.name.as_str())));
-        // Where nodes cannot be listed, the scheduler finds another one, or else the seed's own will do.
-        names.extend(names.is_empty().then_some([None, seed_node]).into_iter().flatten());
-        for (number, name) in names.iter().copied().enumerate() {
-            events.step(format!("Proving {} with a pull by {}", spec.exposure, name.unwrap_or("a node")));
-            pulls = vec![pull_by(name, if number + 1 < names.len() { Queue::Leave } else { Queue::Wait }).await?];
-            let [(Pull::NotTried(why), node)] = &pulls[..] else { break };
-            events.failed();
-            events.note(format!("{node} cannot tell: {why}"));
-        }
-        if probe == Probe::All {
-            events.warning("you may not list nodes, so only one is proved");
-        }
-    }
-    // containerd also reports a site's broken mirror where it is the route that fails. The other exposure settles that.
-    let is_open = |(other, obstacle): &(Exposure, Option<Failure>)| {
-        ![spec.exposure, Exposure::Pinned].contains(other) && obstacle.is_none()
-    };
-    let awaits_another = exposure::candidates(inputs, tried).iter().any(is_open) && !may_mend;
-    verdict(pulls, spec, inputs, awaits_another)
+/// containerd gives the same error for a site's broken mirror as for a route that fails. This says how to read it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Diversion {
+    /// The caller can put the runtime's settings right, so it wants to hear of any suspicion of them.
+    BlameTheRuntime,
+    /// Another route settles it, if there is one.
+    TryAnotherRoute,
 }
 
-fn verdict(pulls: Vec<(Pull, String)>, spec: &SeedSpec, inputs: &Inputs, awaits_another: bool) -> Result<Vec<String>> {
-    let mut problems = pulls.iter().filter_map(|(pull, node)| {
-        let why = match pull {
-            Pull::Done(_) => return None,
-            Pull::Failed(error) => {
-                pulls::explain(error, Target::among(inputs.facts.known_nodes(), node).node, spec.port)
+pub struct Prover<'a> {
+    pub session: &'a Session,
+    pub spec: &'a SeedSpec,
+    pub observed: &'a Observed,
+    pub tried: &'a Tried,
+    /// Only the pods of this revision have the probe image under that tag.
+    pub revision: &'a str,
+    /// The node of one replica. A pull from another proves more.
+    pub seed_node: Option<&'a str>,
+}
+
+impl Prover<'_> {
+    /// Gives the nodes that pulled.
+    pub async fn prove(&self, diversion: Diversion) -> Result<Vec<String>> {
+        let pulls = match self.session.request.probe {
+            Probe::None => Vec::new(),
+            Probe::One => vec![self.pull_on_one_node().await?],
+            Probe::All if self.observed.nodes.is_some() => self.pull_on_every_node().await?,
+            Probe::All => {
+                let pull = self.pull_on_one_node().await?;
+                self.session.events.warning("you may not list nodes, so only one is proved");
+                vec![pull]
             }
-            Pull::NotTried(why) => Problem::new(why),
         };
-        Some(Problem { message: format!("{node} cannot pull from {}: {}", spec.registry(), why.message), ..why })
-    });
-    let Some(first) = problems.next() else { return Ok(pulls.into_iter().map(|(_, node)| node).collect()) };
-    let problem = problems.fold(first, Problem::including);
-    let is_of_runtime = |error: &PullError| match error.obstacle {
-        Some(Obstacle::WantsTls) => true,
-        Some(Obstacle::Diverted) => !awaits_another,
-        _ => false,
-    };
-    let errors = pulls.iter().filter_map(|(pull, _)| if let Pull::Failed(error) = pull { Some(error) } else { None });
-    let is_unadmitted =
-        spec.admits_nodes_by_address() && errors.clone().any(|own| own.obstacle == Some(Obstacle::Unauthorized));
-    Err(match errors.map(is_of_runtime).max() {
-        _ if is_unadmitted => Failure::new(Fault::Unadmitted, problem),
-        Some(true) => Failure::new(Fault::Runtime, problem),
-        Some(false) => Failure::new(Fault::Exposure(None), problem),
-        None => problem.hint("mend those nodes, or skip the proof with --no-probe").into(),
-    })
+        match self.explain_failures(&pulls) {
+            Some(problem) => Err(self.classify(problem, &pulls, diversion)),
+            None => Ok(pulls.into_iter().map(|(_, node)| node).collect()),
+        }
+    }
+
+    async fn pull_on_every_node(&self) -> Result<Vec<NodePull>> {
+        let events = &self.session.events;
+        let witnesses = self.witnesses();
+        events.step(format!("Proving {} with a pull by {}", self.spec.route(), count(witnesses.len(), "node")));
+        let pulls = witnesses.iter().map(|node| self.pull_on(Some(&node.name), Queue::Wait));
+        let mut pulls: Vec<NodePull> = stream::iter(pulls).buffered(NODES_AT_ONCE).try_collect().await?;
+        for node in self.observed.known_nodes() {
+            if !node.can_run_the_probe() {
+                events.warning(format!("{} is not proved: it is down, or not Linux on amd64 or arm64", node.name));
+            } else if !self.can_pull(node) {
+                pulls.push((Pull::Failed(PullError::of("it has no pod network")), node.name.clone()));
+            }
+        }
+        Ok(pulls)
+    }
+
+    /// Asks one node after another, until one gets as far as pulling.
+    async fn pull_on_one_node(&self) -> Result<NodePull> {
+        let events = &self.session.events;
+        let mut names: VecDeque<Option<&str>> =
+            self.witnesses().iter().take(MAX_WITNESSES).map(|node| Some(node.name.as_str())).collect();
+        // Where nodes cannot be listed, the scheduler finds another one, or else the seed's own will do.
+        if names.is_empty() {
+            names.extend([None, self.seed_node]);
+        }
+        loop {
+            let name = names.pop_front().flatten();
+            events.step(format!("Proving {} with a pull by {}", self.spec.route(), name.unwrap_or("a node")));
+            let queue = if names.is_empty() { Queue::Wait } else { Queue::Leave };
+            let (pull, node) = self.pull_on(name, queue).await?;
+            let Pull::NotTried(why) = &pull else { return Ok((pull, node)) };
+            events.failed();
+            events.note(format!("{node} cannot tell: {why}"));
+            if names.is_empty() {
+                return Ok((pull, node));
+            }
+        }
+    }
+
+    async fn pull_on(&self, node: Option<&str>, queue: Queue) -> Result<NodePull> {
+        let target = node.map(|name| Target::among(self.observed.known_nodes(), name));
+        let pull_once = async || {
+            let pod = short_lived::probe(self.spec, self.revision, target);
+            pull::run(self.session, &pod, PULL_PATIENCE.min(self.session.timeout), queue).await
+        };
+        until_routed(|error| self.patience_with(error), pull_once).await
+    }
+
+    /// For how long pulls may fail with `error` before the route is given up.
+    fn patience_with(&self, error: &PullError) -> Duration {
+        let old = self.observed.running.finished_spec();
+        let has_worked = old.is_some_and(|old| old.route() == self.spec.route());
+        let usual = if has_worked || self.other_routes().is_empty() { LONG_ROUTING_PATIENCE } else { ROUTING_PATIENCE };
+        let patience = match error.obstacle {
+            Some(Obstacle::WantsTls) => Duration::ZERO,
+            Some(Obstacle::Unauthorized) if self.spec.admits_nodes_by_address() => DIVERTED_PATIENCE,
+            // While pulls move from an old pod to a new one, the old one answers as another registry would.
+            Some(Obstacle::Diverted) if old.is_none() => DIVERTED_PATIENCE,
+            _ => usual,
+        };
+        patience.min(self.session.timeout)
+    }
+
+    fn other_routes(&self) -> Vec<Route> {
+        let mut routes = Routes::new(&self.session.request, &self.spec.settings, self.observed, self.tried).open();
+        routes.retain(|route| *route != self.spec.route());
+        routes
+    }
+
+    fn can_pull(&self, node: &Node) -> bool {
+        node.can_run_the_probe() && (self.spec.is_pinned() || node.health == Health::Ready)
+    }
+
+    /// The nodes that can prove the seed, the best first.
+    fn witnesses(&self) -> Vec<&Node> {
+        let mut nodes: Vec<&Node> = self.observed.known_nodes().iter().filter(|node| self.can_pull(node)).collect();
+        nodes.sort_by_key(|node| {
+            let is_doubtful = self.session.is_dead(&node.name) || self.tried.nodes.contains_key(&node.name);
+            let has_the_seed = self.seed_node == Some(&node.name);
+            (is_doubtful, !self.session.request.command.is_for(node), has_the_seed, node.is_cordoned)
+        });
+        nodes
+    }
+
+    /// `None` if every node has pulled.
+    fn explain_failures(&self, pulls: &[NodePull]) -> Option<Problem> {
+        let mut problems = Vec::new();
+        for (pull, node) in pulls {
+            let why = match pull {
+                Pull::Done(_) => continue,
+                Pull::Failed(error) => pulls::explain(error, self.observed.node(node), self.spec.port),
+                Pull::NotTried(why) => Problem::new(why),
+            };
+            let message = format!("{node} cannot pull from {}: {}", self.spec.registry(), why.message);
+            problems.push(Problem { message, ..why });
+        }
+        problems.into_iter().reduce(Problem::including)
+    }
+
+    fn classify(&self, problem: Problem, pulls: &[NodePull], diversion: Diversion) -> Failure {
+        let mut obstacles = Vec::new();
+        for (pull, _) in pulls {
+            if let Pull::Failed(error) = pull {
+                obstacles.push(error.obstacle);
+            }
+        }
+        if obstacles.is_empty() {
+            return problem.hint("mend those nodes, or skip the proof with --no-probe").into();
+        }
+        if self.spec.admits_nodes_by_address() && obstacles.contains(&Some(Obstacle::Unauthorized)) {
+            return Failure::new(Fault::Unadmitted, problem);
+        }
+        let has_another_route = self.other_routes().iter().any(|route| *route != Route::Pinned);
+        let blames_the_runtime = diversion == Diversion::BlameTheRuntime || !has_another_route;
+        if obstacles.contains(&Some(Obstacle::WantsTls))
+            || (blames_the_runtime && obstacles.contains(&Some(Obstacle::Diverted)))
+        {
+            return Failure::new(Fault::Runtime, problem);
+        }
+        Failure::new(Fault::Exposure(None), problem)
+    }
 }
 
 /// Repeats the pull of one image while it fails. Each try is a new pod, because the kubelet's own back-off starts at
 /// ten seconds.
 pub async fn until_routed(
     patience: impl Fn(&PullError) -> Duration,
-    pull: impl AsyncFn() -> Result<(Vec<Pull>, Option<String>)>,
-) -> Result<(Pull, String)> {
-    let (started, mut has_stalled) = (Instant::now(), false);
+    pull_once: impl AsyncFn() -> Result<(Vec<Pull>, Option<String>)>,
+) -> Result<NodePull> {
+    let started = Instant::now();
+    let mut has_stalled = false;
     loop {
-        let (mut pulls, node) = pull().await.map_err(|failure| match failure.fault {
+        let (mut pulls, node) = pull_once().await.map_err(|failure| match failure.fault {
             Fault::Refused(_) => failure.hint("or skip the proof with --no-probe"),
             _ => failure,
         })?;

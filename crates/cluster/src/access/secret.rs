@@ -1,7 +1,7 @@
 //! The pull secret. It has the password for pods, and the rules that replicas and relays mount.
 
 use crate::model::{Component, POD_PORT, Seed, SeedSpec};
-use crate::pods::{Draft, ObjectSettings, short_hash};
+use crate::pods::{Draft, Mount, ObjectSettings, short_hash};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ipnet::IpNet;
@@ -19,16 +19,16 @@ pub fn key(seed: &Seed) -> Key {
     Key::new(Kind::Secret, format!("{}{SUFFIX}", seed.name))
 }
 
-/// A relay may be started for an earlier release's seed, so it `is_optional` there.
-pub fn mount(pod: &mut Draft, seed: &Seed, is_optional: bool) {
+/// A relay may be started for a seed that has no password, so the Secret is optional there.
+pub fn mount(pod: &mut Draft, spec: &SeedSpec) {
     let items = Some(vec![KeyToPath { key: RULES_FILE.into(), path: RULES_FILE.into(), mode: None }]);
     let source = SecretVolumeSource {
-        secret_name: Some(key(seed).name),
+        secret_name: Some(key(&spec.seed).name),
         items,
-        optional: is_optional.then_some(true),
+        optional: spec.admission.is_none().then_some(true),
         default_mode: None,
     };
-    pod.mount("access", FOLDER, true, |volume| volume.secret = Some(source));
+    pod.mount("access", FOLDER, Mount::ReadOnly, |volume| volume.secret = Some(source));
     pod.container.args.get_or_insert_default().push(format!("--access={FOLDER}/{RULES_FILE}"));
 }
 

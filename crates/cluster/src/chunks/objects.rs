@@ -22,10 +22,10 @@ fn parts(chunks: &Chunks) -> impl Iterator<Item = (Source, String, String)> {
 /// Each once, however often its content occurs.
 pub fn files(spec: &SeedSpec) -> Vec<File> {
     let distinct: BTreeMap<_, _> =
-        spec.chunks.iter().flat_map(parts).map(|(source, suffix, _)| (suffix, source)).collect();
+        spec.storage.chunks().into_iter().flat_map(parts).map(|(source, suffix, _)| (suffix, source)).collect();
     let file = |(suffix, source): (String, Source)| {
         let (metadata, immutable) = (ObjectSettings::of(spec).metadata(&suffix, Component::Payload), Some(true));
-        let object = match spec.via {
+        let object = match spec.via() {
             Via::Secret => Object::from(&Secret { metadata, immutable, ..Default::default() }),
             _ => Object::from(&ConfigMap { metadata, immutable, ..Default::default() }),
         };
@@ -39,7 +39,7 @@ pub fn volume(spec: &SeedSpec, chunks: &Chunks) -> ProjectedVolumeSource {
     let project = |(source, suffix, path): (Source, String, String)| {
         let name = format!("{}{suffix}", spec.seed.name);
         let items = Some(vec![KeyToPath { key: source.key().into(), path, mode: None }]);
-        match spec.via {
+        match spec.via() {
             Via::Secret => VolumeProjection {
                 secret: Some(SecretProjection { name, items, optional: None }),
                 ..Default::default()

@@ -39,7 +39,7 @@ fn window(sent: u64, elapsed: Duration) -> usize {
 }
 
 async fn send(session: &Session, payload: &Payload, file: &File) -> Result<u64> {
-    run::upload_file(session, &payload.fill(file.object.clone(), file.source)?).await?;
+    run::upload_file(session, &payload.fill(file.object.clone(), file.source, &session.request.injectors)?).await?;
     Ok(payload.size_of(file.source))
 }
 

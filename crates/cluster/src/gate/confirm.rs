@@ -3,7 +3,7 @@
 use super::holding::Holding;
 use super::judge::{Verdict, judge, listing};
 use super::losses::{Loss, Lost, losses};
-use crate::model::{Command, Options, Result};
+use crate::model::{Command, Result};
 use crate::needs::{self, Needs};
 use crate::run::Session;
 use ociseed_base::Problem;
@@ -40,25 +40,20 @@ impl Gate {
     }
 
     /// Returns once the user has agreed to all that `old` would lose by becoming `new`. Nothing is asked twice.
-    pub async fn confirm(
-        &self,
-        session: &Session,
-        options: &Options,
-        old: &Holding,
-        new: Option<&Holding>,
-    ) -> Result<Confirmed> {
+    pub async fn confirm(&self, session: &Session, old: &Holding, new: Option<&Holding>) -> Result<Confirmed> {
+        let request = &session.request;
         let unsearched = Needs::default();
         let loses_content = self.unconfirmed(old, new, &unsearched).iter().any(|loss| loss.what.is_content());
         // The search takes a while in a large cluster, and `up --yes` goes on whatever it finds.
-        let is_decided = options.is_confirmed && new.is_some() && matches!(options.command, Command::Up);
+        let is_decided = request.is_confirmed && new.is_some() && matches!(request.command, Command::Up);
         let needs = if loses_content && !is_decided { self.needs(session).await } else { &unsearched };
 
         let losses = self.unconfirmed(old, new, needs);
-        for verdict in judge(&losses, &needs.unknown, options) {
+        for verdict in judge(&losses, &needs.unknown, request) {
             match verdict {
                 Verdict::Warn(problem) => session.events.warning(problem.to_string()),
                 Verdict::Ask(problem) => {
-                    session.events.confirm(problem, options.is_confirmed || options.dry_run).await?
+                    session.events.confirm(problem, request.is_confirmed || request.dry_run).await?
                 }
                 Verdict::Refuse(problem) => return Err(problem.into()),
             }

@@ -1,6 +1,6 @@
 //! All that a seed has, or is about to have, and that a run could take from it.
 
-use crate::model::{Component, DEFAULT_PORT, Inputs, Medium, Running, SeedSpec, Settings, Via};
+use crate::model::{Component, Content, DEFAULT_PORT, Medium, Observed, Request, Running, SeedSpec, Settings};
 use crate::pods::short_hash;
 use ociseed_images::{Summary, attachments_in};
 use ociseed_kube::Kind;
@@ -53,7 +53,7 @@ impl Holding {
         let Some(spec) = running.finished().map(|record| &record.spec) else {
             return Self::without_a_record(running);
         };
-        let (images, knowledge) = match (&running.images, &spec.names) {
+        let (images, knowledge) = match (&running.images, &spec.catalog.names) {
             (Some(images), _) => (images.clone(), Knowledge::Digests),
             (None, Some(names)) => (names.iter().map(|name| Summary::of_name(name)).collect(), Knowledge::Names),
             (None, None) => (Vec::new(), Knowledge::Nothing),
@@ -67,7 +67,7 @@ impl Holding {
             copies: None,
             mirror: mirrored_hosts.or(spec.mirror.as_ref().map(|mirror| &mirror.hosts)).cloned(),
             keys: keys_of(&spec.settings),
-            has_lasting_storage: spec.medium() != Medium::Temporary,
+            has_lasting_storage: spec.storage.medium() != Medium::Temporary,
             has_unknown_keys: spec.settings.has_unknown_keys,
             is_unrecorded: running.is_unrecorded(),
         })
@@ -88,36 +88,43 @@ impl Holding {
     }
 
     /// The running seed, and what `spec` would make of it.
-    pub fn before_and_after(inputs: &Inputs, spec: &SeedSpec) -> (Self, Self) {
-        let old_spec = inputs.running.finished().map(|record| &record.spec);
-        let mut before = Self::of_running(&inputs.running).unwrap_or_default();
+    pub fn before_and_after(
+        spec: &SeedSpec,
+        content: &Content,
+        request: &Request,
+        observed: &Observed,
+    ) -> (Self, Self) {
+        let running = &observed.running;
+        let old_spec = running.finished_spec();
+        let mut before = Self::of_running(running).unwrap_or_default();
         // A ledger that a killed run has left is no mirror that the seed has.
         if old_spec.is_none_or(|old| old.settings.mirror.is_none()) {
             before.mirror = None;
         }
-        before.copies = Some(inputs.running_copies());
+        before.copies = Some(observed.running_copies());
 
-        let counts_copies = spec.via == Via::Stream || old_spec.is_some_and(|old| old.settings.replicas.is_some());
+        let counts_copies = spec.is_stream() || old_spec.is_some_and(|old| old.settings.replicas.is_some());
         let mut after = Self {
             port: spec.port,
             copies: counts_copies.then_some(spec.replicas),
             mirror: spec.mirror.as_ref().map(|mirror| mirror.hosts.clone()),
             keys: keys_of(&spec.settings),
             has_unknown_keys: spec.settings.has_unknown_keys,
-            has_lasting_storage: spec.medium() != Medium::Temporary,
+            has_lasting_storage: spec.storage.medium() != Medium::Temporary,
             ..Self::default()
         };
         // With no sources, or with the same index, the images stay. Only replicas that are ahead of the record say otherwise.
-        let is_same_index = old_spec.is_some_and(|old| old.index == spec.index) && inputs.running.images.is_none();
-        let will_be_told = will_be_told_by_the_replicas(inputs, spec);
+        let is_same_index =
+            old_spec.is_some_and(|old| old.catalog.index == spec.catalog.index) && running.images.is_none();
+        let will_be_told = !request.dry_run && will_be_told_by_the_replicas(running, spec);
         if will_be_told {
             before.has_unknown_keys = false;
         }
-        if is_same_index || will_be_told || !inputs.options.has_sources() {
+        if is_same_index || will_be_told || !request.command.has_sources() {
             before = Self { images: Vec::new(), knowledge: Knowledge::Digests, attachments: BTreeSet::new(), ..before };
         } else {
-            after.images = inputs.content.images.clone();
-            after.attachments = attachments_in(&inputs.content.index_bytes);
+            after.images = content.images.clone();
+            after.attachments = attachments_in(&content.index_bytes);
         }
         (before, after)
     }
@@ -125,10 +132,10 @@ impl Holding {
 
 /// Whether the seed has lost its record, and the run starts replicas on its very volumes. Those say what they have before
 /// anything there is changed, and the gate then sees that.
-fn will_be_told_by_the_replicas(inputs: &Inputs, spec: &SeedSpec) -> bool {
-    let running = &inputs.running;
-    let is_on_the_same_volumes = running.spec().is_some_and(|old| old.id == spec.id && old.has_the_volumes_of(spec));
-    running.is_unrecorded() && !running.has_asked_replicas && is_on_the_same_volumes && !inputs.options.dry_run
+fn will_be_told_by_the_replicas(running: &Running, spec: &SeedSpec) -> bool {
+    let is_on_the_same_volumes =
+        running.spec().is_some_and(|old| old.id == spec.id && old.storage.has_the_volumes_of(&spec.storage));
+    running.is_unrecorded() && !running.has_asked_replicas && is_on_the_same_volumes
 }
 
 fn keys_of(settings: &Settings) -> BTreeSet<TrustedKey> {

@@ -1,7 +1,7 @@
 //! Which losses a command line has asked for already, which ones need a question, and which ones are refused.
 
 use super::losses::{Loss, Lost};
-use crate::model::{Change, Command, Options, Seed, StorageChoice};
+use crate::model::{Command, Request, Seed, StorageChoice};
 use ociseed_base::{Problem, count};
 use std::collections::BTreeSet;
 
@@ -18,43 +18,43 @@ pub enum Verdict {
 }
 
 /// `unsearched` are the kinds that could not be searched for users. What cannot be known counts as needed.
-pub fn judge(losses: &[Loss], unsearched: &[String], options: &Options) -> Vec<Verdict> {
-    let seed = &options.seed;
+pub fn judge(losses: &[Loss], unsearched: &[String], request: &Request) -> Vec<Verdict> {
+    let seed = &request.seed;
     if losses.iter().any(|loss| loss.what == Lost::Seed) {
         return of_down(losses, unsearched, seed).into_iter().collect();
     }
-    let (asked_for, unasked): (Vec<&Loss>, Vec<&Loss>) = losses.iter().partition(|loss| is_asked_for(loss, options));
+    let (asked_for, unasked): (Vec<&Loss>, Vec<&Loss>) = losses.iter().partition(|loss| is_asked_for(loss, request));
     let (content, others): (Vec<&Loss>, Vec<&Loss>) = unasked.iter().partition(|loss| loss.what.is_content());
 
     let mut verdicts = Vec::new();
-    match options.command {
+    match request.command {
         Command::Up => {
             let problem = listing("`up` seeds exactly what it is given, so the running seed would lose:", &unasked);
             verdicts.push(Verdict::Ask(problem.hint(format!("{} keeps all that", seed.command("add SOURCE…")))));
         }
-        Command::Change(Change::Add) | Command::Load(_) => {
+        Command::Add { .. } | Command::Load(_) => {
             verdicts.push(Verdict::Ask(listing("the running seed would lose:", &unasked)));
         }
-        Command::Change(Change::Remove) => {
+        Command::Remove { .. } => {
             verdicts.push(of_the_unasked(&others, seed));
             if !content.is_empty() {
                 let heading = "these name an image that is to go, and cannot pull it afterwards:";
-                verdicts.push(unless_forced(objection(heading, &content, unsearched), options));
+                verdicts.push(unless_forced(objection(heading, &content, unsearched), request));
             }
         }
-        Command::Change(Change::Prune) => {
+        Command::Prune { .. } => {
             verdicts.push(of_the_unasked(&others, seed));
             if !content.is_empty() {
                 verdicts.push(unless_forced(
                     objection("it is not known what needs the images:", &content, unsearched),
-                    options,
+                    request,
                 ));
                 let heading =
                     format!("nothing in the cluster needs {}, which would go:", count(content.len(), "image"));
                 verdicts.push(Verdict::Ask(listing(&heading, &content)));
             }
         }
-        Command::Repair => verdicts.push(of_the_unasked(&unasked, seed)),
+        Command::Repair | Command::Status | Command::Down { .. } => verdicts.push(of_the_unasked(&unasked, seed)),
     }
     verdicts.push(Verdict::Warn(listing("as asked, the seed gives up:", &asked_for)));
     verdicts.retain(|(Verdict::Warn(problem) | Verdict::Ask(problem) | Verdict::Refuse(problem))| {
@@ -64,11 +64,14 @@ pub fn judge(losses: &[Loss], unsearched: &[String], options: &Options) -> Vec<V
 }
 
 /// A flag that changes a running seed's setting says outright what is to go. `up` has no such flags.
-fn is_asked_for(loss: &Loss, options: &Options) -> bool {
+fn is_asked_for(loss: &Loss, request: &Request) -> bool {
+    if !request.command.keeps_settings() {
+        return false;
+    }
     match loss.what {
-        Lost::Copies { after, .. } => options.flags.replicas.is_some_and(|asked| asked <= after),
-        Lost::UnknownKeys => options.says_no_keys,
-        Lost::LastingStorage => options.flags.storage == Some(StorageChoice::Temporary),
+        Lost::Copies { after, .. } => request.flags.replicas.is_some_and(|asked| asked <= after),
+        Lost::UnknownKeys => matches!(request.command, Command::Add { says_no_keys: true, .. }),
+        Lost::LastingStorage => request.flags.storage == Some(StorageChoice::Temporary),
         _ => false,
     }
 }
@@ -99,8 +102,8 @@ fn of_the_unasked(losses: &[&Loss], seed: &Seed) -> Verdict {
     Verdict::Refuse(problem)
 }
 
-fn unless_forced(objection: Problem, options: &Options) -> Verdict {
-    if options.is_forced {
+fn unless_forced(objection: Problem, request: &Request) -> Verdict {
+    if matches!(request.command, Command::Remove { is_forced: true } | Command::Prune { is_forced: true }) {
         Verdict::Warn(objection)
     } else {
         Verdict::Refuse(objection.hint("--force goes on all the same"))

@@ -1,72 +1,64 @@
 //! Starts the pods that hold the images on each node.
 
-use super::objects;
+use super::objects::{self, Priority};
 use crate::mirror;
-use crate::model::{Inputs, REVISION, Result, SeedSpec};
+use crate::model::{Node, REVISION, Result, SeedSpec};
 use crate::pods::{ObjectSettings, short_lived};
-use crate::run::{self, Needs, Session, wait};
+use crate::run::{self, Session, wait};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use ociseed_base::count;
 use ociseed_images::Summary;
-use ociseed_kube::{Cause, Metadata, Object, PodState};
-use ociseed_node::Injectors;
+use ociseed_kube::{ApiError, Cause, Metadata, Object, PodState};
 use serde::de::IgnoredAny;
 
 /// Does nothing for a spec that keeps nothing. Returns once every live node that is meant holds every image.
-pub async fn start(
-    session: &Session,
-    injectors: &Injectors,
-    spec: &SeedSpec,
-    inputs: &Inputs,
-    images: &[Summary],
-) -> Result<()> {
+/// `nodes` is `None` if we may not list them.
+pub async fn start(session: &Session, spec: &SeedSpec, nodes: Option<&[Node]>, images: &[Summary]) -> Result<()> {
     let Some(keep) = &spec.keep else { return Ok(()) };
     let images = mirror::with_pull_names(images, spec);
-    run::upload_injectors(session, injectors, ObjectSettings::of(spec), keep.pods.keys().copied()).await?;
-    let mut all = objects::keepers(spec, keep, &images, true);
-    if let Some((_, sample)) = all.first()
-        && let Err(refusal) = session
-            .api
-            .dry_run::<IgnoredAny>(Object::from(&short_lived::pod(
-                ObjectSettings::of(spec),
-                "rehearsal",
-                template(sample),
-            )))
-            .await
-        && matches!(refusal.cause, Cause::Refused(_))
+    run::upload_injectors(session, ObjectSettings::of(spec), keep.pods.keys().copied()).await?;
+    let mut keepers = objects::keepers(spec, keep, &images, Priority::Critical);
+    if let Some((_, sample)) = keepers.first()
         && spec.settings.policy.priority_class.is_none()
+        && let Some(refusal) = refusal_of(session, spec, sample).await
     {
-        session.events.warning(format!(
-            "the pods that keep the images cannot be critical, so a kubelet may evict them: {refusal}"
-        ));
-        all = objects::keepers(spec, keep, &images, false);
+        let warning =
+            format!("the pods that keep the images cannot be critical, so a kubelet may evict them: {refusal}");
+        session.events.warning(warning);
+        keepers = objects::keepers(spec, keep, &images, Priority::Usual);
     }
-    for (_, daemon_set) in &all {
+    for (_, daemon_set) in &keepers {
         session.log.apply(&Object::from(daemon_set)).await?;
     }
 
-    let is_meant = |name: &str| !session.is_dead(name);
-    let nodes = inputs
-        .facts
-        .known_nodes()
-        .iter()
-        .filter(|node| node.is_alive_linux() && keep.nodes.includes(node) && is_meant(&node.name));
     session.events.step(format!("Keeping {} on the nodes", count(images.len(), "image")));
-    for (arch, daemon_set) in &all {
-        let needed = match &inputs.facts.nodes {
-            Some(_) => nodes.clone().filter(|node| node.arch == arch.name()).count(),
-            None => keep.nodes.names.len() * usize::from(*arch == spec.placement.arch),
+    for (arch, daemon_set) in &keepers {
+        let is_expected = |node: &&Node| {
+            node.arch == arch.name()
+                && node.is_alive_linux()
+                && keep.nodes.includes(node)
+                && !session.is_dead(&node.name)
         };
-        let (metadata, makers) =
-            (template(daemon_set).metadata.unwrap_or_default(), [daemon_set.metadata.name().into()]);
-        let is_done = |pods: &[&Pod]| (pods.iter().filter(|pod| pod.is_ready()).count() >= needed).then_some(());
-        let matters = |pod: &Pod| pod.node().is_none_or(is_meant);
-        let held =
-            wait::pods(session, &makers, metadata.label(REVISION).unwrap_or_default(), matters, Needs::All, is_done);
-        held.await.map_err(|failure| failure.about("the images cannot be kept"))?;
+        let needed = match nodes {
+            Some(nodes) => nodes.iter().filter(is_expected).count(),
+            None if *arch == spec.placement.arch => keep.nodes.names.len(),
+            None => 0,
+        };
+        let metadata = template(daemon_set).metadata.unwrap_or_default();
+        let revision = metadata.label(REVISION).unwrap_or_default();
+        let matters = |pod: &Pod| pod.node().is_none_or(|node| !session.is_dead(node));
+        let outcome = wait::until_ready(session, &[daemon_set.metadata.name().into()], revision, matters, needed).await;
+        outcome.map_err(|failure| failure.about("the images cannot be kept"))?;
     }
     Ok(())
+}
+
+/// What admission has against a pod of `daemon_set`.
+async fn refusal_of(session: &Session, spec: &SeedSpec, daemon_set: &DaemonSet) -> Option<ApiError> {
+    let pod = short_lived::pod(ObjectSettings::of(spec), "rehearsal", template(daemon_set));
+    let error = session.api.dry_run::<IgnoredAny>(Object::from(&pod)).await.err()?;
+    matches!(error.cause, Cause::Refused(_)).then_some(error)
 }
 
 fn template(daemon_set: &DaemonSet) -> PodTemplateSpec {

@@ -1,12 +1,12 @@
 //! Holds images on the nodes against the kubelet's garbage collection, for `load --keep`.
 
-mod health;
 mod hold;
 mod objects;
+mod plan;
 
-pub use health::{lack_of_room, stale};
 pub use hold::start;
-pub use objects::{keys, shares};
+pub use objects::keys;
+pub use plan::{lack_of_room, plan, stale};
 
 #[cfg(test)]
-pub use objects::keepers;
+pub use objects::{Priority, keepers};

@@ -4,7 +4,7 @@
 use crate::model::{Component, Keep, SeedSpec};
 use crate::pods::{Draft, ObjectSettings, daemon_set, short_hash};
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::Container;
+use k8s_openapi::api::core::v1::{Container, PodTemplateSpec};
 use ociseed_images::Summary;
 use ociseed_kube::{Key, Kind, Metadata};
 use ociseed_node::Arch;
@@ -14,13 +14,20 @@ use ociseed_registry::manifest::Platform;
 pub const IMAGES_IN_A_POD: usize = 30;
 /// An annotation of each DaemonSet: the index whose images it keeps.
 pub const INDEX: &str = "ociseed/index";
-/// The kubelet never evicts such a pod. It would evict any other just when the disk runs low.
-const CRITICAL: &str = "system-node-critical";
+
+/// For where the user has named no priority class.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    /// The kubelet never evicts such a pod. It would evict any other just when the disk runs low.
+    Critical,
+    Usual,
+}
 
 /// The images of each pod on a node of `arch`.
 pub fn shares(images: &[Summary], arch: Arch) -> Vec<Vec<&Summary>> {
     let platform = Platform { os: "linux".into(), architecture: arch.name().into(), variant: None };
-    let runnable = Vec::from_iter(images.iter().filter(|image| image.runs_on(&platform) && !image.is_superseded()));
+    let runnable: Vec<&Summary> =
+        images.iter().filter(|image| image.runs_on(&platform) && !image.is_superseded()).collect();
     runnable.chunks(IMAGES_IN_A_POD).map(Vec::from).collect()
 }
 
@@ -29,41 +36,62 @@ fn id(arch: Arch, number: usize) -> String {
 }
 
 pub fn keys(spec: &SeedSpec) -> Vec<Key> {
-    let pods = spec.keep.iter().flat_map(|keep| &keep.pods);
-    let ids = pods.flat_map(|(arch, count)| (0..*count).map(|number| id(*arch, number)));
-    ids.map(|id| Key::new(Kind::DaemonSet, format!("{}-{id}", spec.seed.name))).collect()
+    let mut keys = Vec::new();
+    let Some(keep) = &spec.keep else { return keys };
+    for (arch, pods) in &keep.pods {
+        for number in 0..*pods {
+            keys.push(Key::new(Kind::DaemonSet, format!("{}-{}", spec.seed.name, id(*arch, number))));
+        }
+    }
+    keys
 }
 
-/// Each of `images` has its `pull` name. `is_critical` yields to the user's own priority class.
-pub fn keepers(spec: &SeedSpec, keep: &Keep, images: &[Summary], is_critical: bool) -> Vec<(Arch, DaemonSet)> {
-    let numbered = |arch: &Arch| {
-        (0..).zip(shares(images, *arch)).map(|(number, share)| (*arch, number, share)).collect::<Vec<_>>()
-    };
-    let keeper = |(arch, number, share): (Arch, usize, Vec<&Summary>)| {
-        let (settings, names) =
-            (ObjectSettings::of(spec), Vec::from_iter(share.iter().filter_map(|image| image.pull.clone())));
-        let mut pod = Draft::injector(settings, arch, names.first()?, &[], &["sleep"]);
-        pod.container.image_pull_policy = Some("IfNotPresent".into());
-        pod.spec.host_network = spec.is_pinned().then_some(true);
-        pod.spec.priority_class_name = pod.spec.priority_class_name.or(is_critical.then(|| CRITICAL.into()));
-        pod.tolerate_everything();
-        pod.choose_nodes(&keep.nodes, &[], None);
-        let holder = |(number, name): (usize, &String)| Container {
+/// Each of `images` has its `pull` name.
+pub fn keepers(spec: &SeedSpec, keep: &Keep, images: &[Summary], priority: Priority) -> Vec<(Arch, DaemonSet)> {
+    let mut keepers = Vec::new();
+    let Some(index) = &spec.catalog.index else { return keepers };
+    for arch in keep.pods.keys().copied() {
+        for (number, share) in shares(images, arch).iter().enumerate() {
+            let Some(template) = template(spec, keep, arch, share, priority) else { continue };
+            let mut keeper = daemon_set(ObjectSettings::of(spec), Component::Keeper, &id(arch, number), template);
+            keeper.metadata.annotate(INDEX, index.as_str());
+            keepers.push((arch, keeper));
+        }
+    }
+    keepers
+}
+
+fn template(
+    spec: &SeedSpec,
+    keep: &Keep,
+    arch: Arch,
+    images: &[&Summary],
+    priority: Priority,
+) -> Option<PodTemplateSpec> {
+    let names: Vec<&String> = images.iter().filter_map(|image| image.pull.as_ref()).collect();
+    let mut pod = Draft::injector(ObjectSettings::of(spec), arch, names.first()?, &[], &["sleep"]);
+    pod.container.image_pull_policy = Some("IfNotPresent".into());
+    pod.spec.host_network = spec.is_pinned().then_some(true);
+    if priority == Priority::Critical && pod.spec.priority_class_name.is_none() {
+        pod.spec.priority_class_name = Some("system-node-critical".into());
+    }
+    pod.tolerate_everything();
+    pod.choose_nodes(&keep.nodes, &[], None);
+
+    let mut holders = Vec::new();
+    for (number, name) in names.into_iter().enumerate() {
+        holders.push(Container {
             name: format!("image-{number}"),
             image: Some(name.clone()),
             // The node may have an older image under that name.
             image_pull_policy: Some("Always".into()),
             args: Some(vec!["--version".into()]),
             ..pod.finished_container()
-        };
-        pod.spec.init_containers = Some(names.iter().enumerate().map(holder).collect());
-        // A tag that has moved needs a new pod too.
-        let digests = String::from_iter(share.iter().map(|image| image.digest.as_str()));
-        let revision = short_hash(&(pod.revision(Component::Keeper) + &digests));
-        let template = pod.template(Component::Keeper, &revision);
-        let mut own = daemon_set(settings, Component::Keeper, &id(arch, number), template);
-        own.metadata.annotate(INDEX, spec.index.as_ref()?.as_str());
-        Some((arch, own))
-    };
-    keep.pods.keys().flat_map(numbered).filter_map(keeper).collect()
+        });
+    }
+    pod.spec.init_containers = Some(holders);
+    // A tag that has moved needs a new pod too.
+    let digests: String = images.iter().map(|image| image.digest.as_str()).collect();
+    let revision = short_hash(&(pod.revision(Component::Keeper) + &digests));
+    Some(pod.template(Component::Keeper, &revision))
 }

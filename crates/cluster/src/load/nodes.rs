@@ -1,9 +1,8 @@
 //! Has each node pull each image, and checks what it got.
 
 use super::plan::{ImageLoad, NodeLoad, Outcome};
-use crate::chunks::Payload;
 use crate::mirror::explain_pull;
-use crate::model::{Inputs, Ledger, Result, SeedSpec};
+use crate::model::{Ledger, Node, Result, SeedSpec};
 use crate::pods::{ObjectSettings, Obstacle, Pull, Target, short_lived};
 use crate::run::{self, Queue, ROUTING_PATIENCE, Session, pull};
 use futures::{StreamExt, stream};
@@ -20,25 +19,22 @@ const SLOWEST_BYTES_A_SECOND: u64 = 2 << 20;
 /// Gives each planned image its outcome.
 pub async fn load(
     session: &Session,
-    payload: &Payload,
     spec: &SeedSpec,
-    inputs: &Inputs,
+    known: &[Node],
     mirror: Option<&Ledger>,
     loads: &mut [NodeLoad],
 ) -> Result<()> {
-    let known = inputs.facts.known_nodes();
     let arches = loads.iter().filter_map(|load| Arch::from_name(&Target::among(known, &load.name).node?.arch));
     run::upload_injectors(
         session,
-        &payload.injectors,
         ObjectSettings::of(spec),
-        arches.filter(|arch| spec.injectors.contains_key(arch)),
+        arches.filter(|arch| spec.pods.injectors.contains_key(arch)),
     )
     .await?;
 
     let planned = loads.iter().flat_map(|load| &load.images).filter(|image| image.outcome == Outcome::Planned);
     session.events.transfer(format!("Loading {}", count(loads.len(), "node")), planned.map(|image| image.size).sum());
-    let parallel = inputs.options.load().map(|load| load.parallel);
+    let parallel = session.request.command.load().map(|load| load.parallel);
     let each = stream::iter(loads).for_each_concurrent(parallel, |load| async move {
         if let Err(failure) = node(session, spec, Target::among(known, &load.name), mirror, &mut load.images).await {
             let Problem { message, hints, .. } = *failure.problem;
@@ -85,7 +81,7 @@ async fn node(
                 }
                 Pull::NotTried(why) => return Err(Problem::new(why).into()),
                 Pull::Failed(_) if Instant::now() < routed_by => continue,
-                Pull::Failed(why) => image.fail(&explain_pull(&why, target.name, target.node, spec, mirror).message),
+                Pull::Failed(why) => image.fail(&explain_pull(&why, target, spec, mirror).message),
                 Pull::Done(None) => {
                     image.fail("it was pulled, but no container of it can be created, so its digest is unchecked")
                 }

@@ -3,25 +3,23 @@
 
 use super::plan::{Failures, REMOVE_SETTINGS};
 use super::writers::Writers;
-use crate::model::{Component, Failure, Inputs, Ledger, Result, SeedSpec};
+use crate::model::{Component, Ledger, Node, Observed, Policy, Result, SeedSpec};
 use crate::pods::ObjectSettings;
 use crate::run::Session;
 use ociseed_base::Problem;
 use ociseed_kube::{Key, Kind, Object};
-use ociseed_node::Injectors;
 
 /// After the commit, it takes out the old seed's mirror if the new seed has none. `unrestored` are the nodes that may still
 /// point at an older port. Gives the objects that must stay for the sake of such nodes.
 pub async fn retire_the_old(
     session: &Session,
-    injectors: &Injectors,
     spec: &SeedSpec,
-    inputs: &Inputs,
+    observed: &Observed,
     mut unrestored: Failures,
 ) -> Vec<Key> {
-    let Some(old) = &inputs.running.ledger else { return Vec::new() };
+    let Some(old) = &observed.running.ledger else { return Vec::new() };
     if spec.mirror.is_none() {
-        unrestored = set_node_files(session, injectors, inputs, None).await;
+        unrestored = set_node_files(session, observed.nodes.as_deref(), &spec.settings.policy, None).await;
         session.events.warning("without --mirror, the original names no longer lead to the seed");
     }
     if old.is_manual && Some(old.port) != spec.mirror.as_ref().map(|mirror| mirror.port) {
@@ -32,54 +30,46 @@ pub async fn retire_the_old(
     }
     let problem = Problem::new("these nodes keep their old registry files, so the old mirror's relays stay");
     session.events.warning(problem.including_each(unrestored).to_string());
-    let is_needed = |own: &&Object| {
-        [Component::Mirror, Component::Injector].iter().any(|component| component.includes(&own.metadata))
+    let is_needed = |object: &&Object| {
+        Component::Mirror.includes(&object.metadata) || Component::Injector.includes(&object.metadata)
     };
-    inputs.running.inventory.objects.values().filter(is_needed).map(Object::key).collect()
+    observed.running.inventory.objects.values().filter(is_needed).map(Object::key).collect()
 }
 
 /// For an undo: makes the nodes' files as `ledger` says. The error has why not, and the objects that must then stay.
 pub async fn go_back(
     session: &Session,
-    injectors: &Injectors,
-    inputs: &Inputs,
+    nodes: Option<&[Node]>,
+    policy: &Policy,
     ledger: Option<&Ledger>,
 ) -> Result<(), (Problem, Vec<Key>)> {
-    let unrestored = set_node_files(session, injectors, inputs, ledger).await;
+    let unrestored = set_node_files(session, nodes, policy, ledger).await;
     if unrestored.is_empty() {
         return Ok(());
     }
-    let all = [Kind::DaemonSet, Kind::ConfigMap, Kind::ServiceAccount]
-        .into_iter()
-        .flat_map(|kind| session.log.existing(kind));
-    let is_needed = |key: &Key| {
-        key.kind == Kind::ServiceAccount
-            || ["-mirror", "-injector-"].iter().any(|infix| key.name[session.seed.name.len()..].starts_with(infix))
-    };
-    Err((
-        Problem::new("the registry files were not restored").including_each(unrestored),
-        all.filter(is_needed).collect(),
-    ))
+    let mut needed = session.log.existing(Kind::ServiceAccount);
+    for kind in [Kind::DaemonSet, Kind::ConfigMap] {
+        let keys = session.log.existing(kind).into_iter();
+        needed.extend(keys.filter(|key| session.seed.has_suffix(key, &["-mirror", "-injector-"])));
+    }
+    Err((Problem::new("the registry files were not restored").including_each(unrestored), needed))
 }
 
 /// Gives the nodes whose files are not as `ledger` says.
 async fn set_node_files(
     session: &Session,
-    injectors: &Injectors,
-    inputs: &Inputs,
+    nodes: Option<&[Node]>,
+    policy: &Policy,
     ledger: Option<&Ledger>,
 ) -> Failures {
-    let settings = ObjectSettings {
-        injectors: &inputs.injectors,
-        ..ObjectSettings::without_pods(&session.seed, &inputs.options.settings.policy)
-    };
-    let writers = Writers { session, injectors, settings, nodes: inputs.facts.nodes.as_deref() };
-    match Box::pin(writers.set(ledger)).await {
-        Ok(outcome) => outcome
-            .unrestored
-            .into_iter()
-            .chain(outcome.unwritten.into_iter().filter(|(node, _)| !session.is_dead(node)))
-            .collect(),
-        Err(Failure { problem, .. }) => [("every node".into(), *problem)].into(),
+    let injectors = session.request.injector_ids();
+    let settings = ObjectSettings { injectors: &injectors, ..ObjectSettings::without_pods(&session.seed, policy) };
+    match Box::pin(Writers { session, settings, nodes }.set(ledger)).await {
+        Ok(outcome) => {
+            let mut failures = outcome.unrestored;
+            failures.extend(outcome.unwritten.into_iter().filter(|(node, _)| !session.is_dead(node)));
+            failures
+        }
+        Err(failure) => Failures::from([("every node".into(), *failure.problem)]),
     }
 }

@@ -3,7 +3,7 @@
 use super::manual;
 use super::plan::{APPLY_SETTINGS, RELOAD_CRIO};
 use crate::model::{Distribution, Entry, Failure, Fault, Ledger, Node, SeedSpec};
-use crate::pods::{Obstacle, PullError};
+use crate::pods::{Obstacle, PullError, Target};
 use ociseed_base::Problem;
 use ociseed_node::runtime::Runtime;
 
@@ -21,14 +21,10 @@ pub fn writers_failure(words: String) -> Failure {
 }
 
 /// A runtime reports the first host that it tried, so a failure that names none of ours never asked the mirror.
-pub fn explain_pull(
-    error: &PullError,
-    name: &str,
-    node: Option<&Node>,
-    spec: &SeedSpec,
-    ledger: Option<&Ledger>,
-) -> Problem {
-    let (cause, Some(ledger)) = (&error.cause, ledger) else { return Problem::new(&error.cause) };
+pub fn explain_pull(error: &PullError, target: Target, spec: &SeedSpec, ledger: Option<&Ledger>) -> Problem {
+    let Target { name, node } = target;
+    let cause = &error.cause;
+    let Some(ledger) = ledger else { return Problem::new(cause) };
     let names_none_of_ours = |ports: &Vec<u16>| !ports.contains(&ledger.port) && !ports.contains(&spec.port);
     let never_asked =
         error.loopback_ports.as_ref().is_some_and(names_none_of_ours) || error.obstacle == Some(Obstacle::WantsTls);

@@ -1,9 +1,9 @@
-//! Which nodes get a mirror's block.
+//! Which nodes get a mirror's block. No I/O.
 
 use super::manual;
 use crate::model::{
-    DEFAULT_MIRROR_PORT, Entry, Inputs, Ledger, Mirror, MirrorConfig, Node, Purpose, Record, RelayGroup, Result,
-    SeedSpec, Selection,
+    Command, DEFAULT_MIRROR_PORT, Entry, Ledger, Mirror, MirrorConfig, MirrorOptions, Node, Observed, Purpose, Result,
+    Running, SeedSpec, Selection,
 };
 use ociseed_base::Problem;
 use ociseed_images::Summary;
@@ -13,7 +13,6 @@ use std::collections::BTreeMap;
 pub const OTHER_PORT: &str = "choose another with --mirror-port";
 pub const RELOAD_CRIO: &str = "CRI-O reads its registry files only when it is reloaded, which ociseed leaves to you: \
                                run `systemctl reload crio` on each node after `up --mirror`, and again after `down`";
-
 pub const APPLY_SETTINGS: &str = "apply the settings that `up --mirror-config manual` and `status` print";
 pub const REMOVE_SETTINGS: &str =
     "take the mirror out of the nodes' settings yourself: whoever takes its port next can serve them images";
@@ -21,54 +20,59 @@ pub const REMOVE_SETTINGS: &str =
 /// By node.
 pub type Failures = BTreeMap<String, Problem>;
 
-/// A mirror must be asked for each time, and keeps its port.
-pub fn asked(inputs: &Inputs) -> Option<Mirror> {
-    let asked = inputs.options.settings.mirror.as_ref()?;
-    let old = inputs.running.spec().and_then(|old| old.mirror.as_ref());
-    let port = asked
-        .port
-        .or(inputs.running.ledger.as_ref().map(|old| old.port))
-        .or(old.map(|old| old.port))
-        .unwrap_or(DEFAULT_MIRROR_PORT);
-    let stored = old.map(|old| &old.hosts).filter(|hosts| !hosts.is_empty());
-    let hosts = match stored.or(inputs.running.ledger.as_ref().map(|old| &old.hosts)) {
-        Some(hosts) if !inputs.options.has_sources() && inputs.options.is_lasting() => hosts.clone(),
-        _ => runtime::hosts_of(&inputs.content.images),
+/// The mirror for a seed with these `images`. One that the running seed has keeps its port.
+pub fn plan(asked: &MirrorOptions, command: &Command, images: &[Summary], observed: &Observed) -> Mirror {
+    let old = observed.running.spec().and_then(|old| old.mirror.as_ref());
+    let ledger = observed.running.ledger.as_ref();
+    let old_port = ledger.map(|ledger| ledger.port).or(old.map(|old| old.port));
+    let recorded_hosts = old.map(|old| &old.hosts).filter(|hosts| !hosts.is_empty());
+    let hosts = match recorded_hosts.or(ledger.map(|ledger| &ledger.hosts)) {
+        Some(hosts) if command.restores() => hosts.clone(),
+        _ => runtime::hosts_of(images),
     };
-    Some(Mirror {
-        port,
+    Mirror {
+        port: asked.port.or(old_port).unwrap_or(DEFAULT_MIRROR_PORT),
         folder: asked.folder.clone(),
         hosts,
         is_manual: asked.config == Some(MirrorConfig::Manual),
-        nodes: meant_nodes(inputs),
-    })
+        nodes: meant_nodes(command, observed),
+    }
 }
 
 /// A `load` adds its own nodes to those that have the mirror, and no others.
-fn meant_nodes(inputs: &Inputs) -> Selection {
-    let (running, everywhere) = (&inputs.running, Selection::default());
-    let had_one = |old: &Record| {
-        old.spec.mirror.as_ref().map(|own| own.nodes.clone()).or(running.ledger.as_ref().map(|_| everywhere.clone()))
+fn meant_nodes(command: &Command, observed: &Observed) -> Selection {
+    let everywhere = Selection::default();
+    let old = match observed.running.finished_spec() {
+        Some(SeedSpec { mirror: Some(mirror), .. }) => Some(mirror.nodes.clone()),
+        Some(_) if observed.running.ledger.is_some() => Some(everywhere.clone()),
+        _ => None,
     };
-    match (inputs.options.load().map(|load| &load.nodes), running.finished().and_then(had_one)) {
+    match (command.load().map(|load| &load.nodes), old) {
         (Some(new), None) => new.clone(),
         (Some(new), Some(old)) if *new == old => old,
         (Some(new), Some(old)) if *new != everywhere && old != everywhere => {
-            let either = inputs.facts.known_nodes().iter().filter(|node| new.includes(node) || old.includes(node));
+            let either = observed.known_nodes().iter().filter(|node| new.includes(node) || old.includes(node));
             Selection { names: either.map(|node| node.name.clone()).collect(), ..everywhere }
         }
-        (None, Some(old)) if inputs.options.continues() => old,
+        (None, Some(old)) if command.continues() => old,
         _ => everywhere,
     }
 }
 
-/// The nodes that are to have the block, and why each other target is not.
-pub fn ledger(
-    spec: &SeedSpec,
-    mirror: &Mirror,
-    inputs: &Inputs,
-    has_relay: impl Fn(&Node) -> bool,
-) -> (Ledger, Failures) {
+/// The nodes that this run is to give the mirror.
+pub fn targets<'a>(mirror: &Mirror, command: &Command, observed: &'a Observed) -> Vec<&'a Node> {
+    let nodes = observed.known_nodes().iter();
+    nodes.filter(|node| node.os == "linux" && command.is_for(node) && mirror.nodes.includes(node)).collect()
+}
+
+/// The ledger that a run will store if every relay starts. `None` without a mirror.
+pub fn planned_ledger(spec: &SeedSpec, command: &Command, observed: &Observed) -> Option<Ledger> {
+    let mirror = spec.mirror.as_ref()?;
+    Some(ledger(spec, mirror, &targets(mirror, command, observed), &observed.running).0)
+}
+
+/// Those of `targets` that are to have the block, and why each other one is not.
+pub fn ledger(spec: &SeedSpec, mirror: &Mirror, targets: &[&Node], running: &Running) -> (Ledger, Failures) {
     let mut ledger = Ledger {
         port: mirror.port,
         hosts: mirror.hosts.clone(),
@@ -80,64 +84,60 @@ pub fn ledger(
         ..Default::default()
     };
     let mut left_out = Failures::new();
-    for node in targets(inputs) {
-        // A file must never point at a port that our relay does not hold.
-        let group = spec.relays.as_ref().and_then(|relays| relays.group_of(node)).filter(|_| has_relay(node));
-        let outcome = match (group, Runtime::of(&node.runtime)) {
-            (Some(_), Some(_)) if mirror.is_manual => Ok(None),
-            (Some(group), Some(runtime)) => entry(node, runtime, group, mirror, inputs).map(Some),
-            (Some(_), None) => Err(Problem::new(format!("{} cannot be given a mirror", node.runtime))),
-            (None, _) => Err(Problem::new("the mirror's relay does not run there")),
-        };
-        match outcome {
+    for node in targets {
+        match entry(node, spec, mirror, running) {
             Ok(entry) => {
                 let awaits_operator = entry.as_ref().is_none_or(|entry| entry.runtime == Runtime::Crio);
-                ledger.nodes.extend(entry.map(|entry| (node.name.clone(), entry)));
-                if awaits_operator && !was_proved(&node.name, &ledger, inputs) {
+                if awaits_operator && !was_proved(&node.name, &ledger, running) {
                     ledger.unproved.insert(node.name.clone());
                 }
+                if let Some(entry) = entry {
+                    ledger.nodes.insert(node.name.clone(), entry);
+                }
             }
-            Err(why) => drop(left_out.insert(node.name.clone(), why)),
+            Err(reason) => {
+                left_out.insert(node.name.clone(), reason.explain(node));
+            }
         }
     }
     (ledger, left_out)
 }
 
-fn targets(inputs: &Inputs) -> impl Iterator<Item = &Node> {
-    let meant = meant_nodes(inputs);
-    inputs
-        .facts
-        .known_nodes()
-        .iter()
-        .filter(move |node| node.os == "linux" && inputs.options.is_target(node) && meant.includes(node))
+/// Why a node cannot be given the mirror.
+#[derive(PartialEq)]
+pub enum Unfit {
+    NoRelay,
+    UnknownRuntime,
+    ReadOnly,
 }
 
-/// Whether the running seed has given `node` the same settings, and has seen them work.
-fn was_proved(node: &str, ledger: &Ledger, inputs: &Inputs) -> bool {
-    inputs.running.ledger.as_ref().is_some_and(|old| {
-        (old.port, old.seed_port, &old.hosts, old.is_manual)
-            == (ledger.port, ledger.seed_port, &ledger.hosts, ledger.is_manual)
-            && (old.is_manual || old.nodes.contains_key(node))
-            && !old.unproved.contains(node)
-    })
+impl Unfit {
+    pub fn explain(&self, node: &Node) -> Problem {
+        match self {
+            Self::NoRelay => Problem::new("the mirror's relay does not run there"),
+            Self::UnknownRuntime => Problem::new(format!("{} cannot be given a mirror", node.runtime)),
+            Self::ReadOnly => {
+                Problem::new(format!("it runs {:?}, whose registry files are read-only", node.distribution))
+                    .hint(manual::HINT)
+            }
+        }
+    }
 }
 
-fn entry(
-    node: &Node,
-    runtime: Runtime,
-    group: &RelayGroup,
-    mirror: &Mirror,
-    inputs: &Inputs,
-) -> Result<Entry, Problem> {
+/// `None` for a manual mirror, which writes no files.
+fn entry(node: &Node, spec: &SeedSpec, mirror: &Mirror, running: &Running) -> Result<Option<Entry>, Unfit> {
+    let group = spec.relays.as_ref().and_then(|relays| relays.group_of(node)).ok_or(Unfit::NoRelay)?;
+    let runtime = Runtime::of(&node.runtime).ok_or(Unfit::UnknownRuntime)?;
+    if mirror.is_manual {
+        return Ok(None);
+    }
     let usual = runtime.usual_folder();
-    // A node that has turned out to use the usual folder keeps that.
-    let had_no_flag =
-        inputs.running.spec().is_some_and(|old| old.mirror.as_ref().is_none_or(|own| own.folder.is_none()));
-    let old = inputs.running.ledger.as_ref().and_then(|old| old.nodes.get(&node.name));
-    let kept = old.filter(|old| had_no_flag && old.folder == usual).map(|_| usual);
-    let folder =
-        mirror.folder.as_deref().or(kept).or(node.distribution.folder(runtime)).ok_or_else(|| read_only(node))?;
-    Ok(Entry {
+    let folder = match &mirror.folder {
+        Some(named) => named,
+        None if has_turned_out_to_use(usual, node, running) => usual,
+        None => node.distribution.folder(runtime).ok_or(Unfit::ReadOnly)?,
+    };
+    Ok(Some(Entry {
         runtime,
         folder: folder.into(),
         makes_folder: false,
@@ -145,42 +145,66 @@ fn entry(
         carrier: group.carrier.clone(),
         is_distributions: mirror.folder.is_none() && folder != usual,
         needs_capabilities: false,
-    })
+    }))
 }
 
-fn read_only(node: &Node) -> Problem {
-    Problem::new(format!("it runs {:?}, whose registry files are read-only", node.distribution)).hint(manual::HINT)
+/// Whether an earlier run has found the registry files of `node` in `folder` without being told.
+fn has_turned_out_to_use(folder: &str, node: &Node, running: &Running) -> bool {
+    let had_no_flag =
+        running.spec().is_some_and(|old| old.mirror.as_ref().is_none_or(|mirror| mirror.folder.is_none()));
+    let old = running.ledger.as_ref().and_then(|ledger| ledger.nodes.get(&node.name));
+    had_no_flag && old.is_some_and(|old| old.folder == folder)
 }
 
-/// What the facts alone hold against a mirror with this `ledger`.
-pub fn problems(spec: &SeedSpec, ledger: &Ledger, left_out: &Failures, inputs: &Inputs) -> Vec<Problem> {
-    let (facts, port) = (&inputs.facts, ledger.port);
-    let is_a_seeds = port == spec.port || facts.other_seeds.iter().any(|other| other.port == port);
-    let no_node = match facts.nodes {
-        None => "--mirror needs the permission to list nodes",
-        Some(_) => "--mirror works with containerd and CRI-O, and no node runs either",
-    };
-    let unwritable = targets(inputs).filter(|node| left_out.get(&node.name) == Some(&read_only(node)));
-    let unwritable = Problem::new("--mirror cannot write to these nodes")
-        .including_each(unwritable.map(|node| (&node.name, read_only(node))));
-    let has_nodes = targets(inputs).any(|node| !left_out.contains_key(&node.name));
-    let all = [
-        facts.rights.problem(&[Purpose::Relays, Purpose::Probe, Purpose::Mirror], &spec.seed.namespace),
-        is_a_seeds.then(|| Problem::new(format!("the mirror's port {port} is a seed's")).hint(OTHER_PORT)),
-        // A load goes on without the nodes that cannot have the mirror.
-        match unwritable.details.is_empty() {
-            true => (!has_nodes).then(|| Problem::new(no_node)),
-            false => (!has_nodes || inputs.options.load().is_none()).then_some(unwritable),
-        },
-    ];
-    all.into_iter().flatten().collect()
+/// Whether the running seed has given `node` the same settings, and has seen them work.
+fn was_proved(node: &str, ledger: &Ledger, running: &Running) -> bool {
+    let Some(old) = &running.ledger else { return false };
+    let is_same = old.port == ledger.port
+        && old.seed_port == ledger.seed_port
+        && old.hosts == ledger.hosts
+        && old.is_manual == ledger.is_manual;
+    is_same && (old.is_manual || old.nodes.contains_key(node)) && !old.unproved.contains(node)
+}
+
+/// What the survey alone holds against `mirror`.
+pub fn problems(spec: &SeedSpec, mirror: &Mirror, command: &Command, observed: &Observed) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    problems.extend(observed.rights.problem(&[Purpose::Relays, Purpose::Probe, Purpose::Mirror], &spec.seed.namespace));
+    let port = mirror.port;
+    if port == spec.port || observed.other_seeds.iter().any(|other| other.port == port) {
+        problems.push(Problem::new(format!("the mirror's port {port} is a seed's")).hint(OTHER_PORT));
+    }
+
+    let mut has_a_fit_node = false;
+    let mut read_only = Vec::new();
+    for node in targets(mirror, command, observed) {
+        match entry(node, spec, mirror, &observed.running) {
+            Ok(_) => has_a_fit_node = true,
+            Err(Unfit::ReadOnly) => read_only.push((&node.name, Unfit::ReadOnly.explain(node))),
+            Err(Unfit::NoRelay | Unfit::UnknownRuntime) => {}
+        }
+    }
+    // A load goes on without the nodes that cannot have the mirror.
+    if has_a_fit_node && (read_only.is_empty() || command.load().is_some()) {
+        return problems;
+    }
+    problems.push(if !read_only.is_empty() {
+        Problem::new("--mirror cannot write to these nodes").including_each(read_only)
+    } else if observed.nodes.is_none() {
+        Problem::new("--mirror needs the permission to list nodes")
+    } else {
+        Problem::new("--mirror works with containerd and CRI-O, and no node runs either")
+    });
+    problems
 }
 
 /// Under a mirror, nodes get the original names.
 pub fn with_pull_names(images: &[Summary], spec: &SeedSpec) -> Vec<Summary> {
-    let named = |image: &Summary| match runtime::host_of(image).and(spec.mirror.as_ref()) {
-        Some(_) => Summary { pull: Some(image.name.clone()), ..image.clone() },
-        None => image.clone().pulled_from(&spec.registry()),
+    let with_name = |image: &Summary| {
+        if spec.mirror.is_some() && runtime::host_of(image).is_some() {
+            return Summary { pull: Some(image.name.clone()), ..image.clone() };
+        }
+        image.clone().pulled_from(&spec.registry())
     };
-    images.iter().map(named).collect()
+    images.iter().map(with_name).collect()
 }

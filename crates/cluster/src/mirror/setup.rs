@@ -2,16 +2,15 @@
 
 use super::faults::explain_pull;
 use super::objects::{self, mirror_prefix};
-use super::plan::{self, Failures, OTHER_PORT, RELOAD_CRIO};
-use super::writers::Writers;
-use crate::access::{NODES_AT_ONCE, PULL_PATIENCE, RelaySets, port_trial, relays, until_routed};
-use crate::model::{Failure, Fault, Inputs, Ledger, Node, Probe, Result, SeedSpec};
+use super::plan::{self, Failures, RELOAD_CRIO, Unfit};
+use super::writers::{Outcome, Writers};
+use crate::access::{NODES_AT_ONCE, PULL_PATIENCE, RelaySets, relays, until_routed};
+use crate::model::{Failure, Ledger, Node, Observed, Probe, Result, SeedSpec};
 use crate::pods::{ObjectSettings, Pull, Target};
 use crate::run::{ROUTING_PATIENCE, Session, pull};
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::ConfigMap;
 use ociseed_base::Problem;
-use ociseed_kube::{Key, Object, Refusal};
-use ociseed_node::Injectors;
 use serde_json::json;
 use std::collections::BTreeSet;
 
@@ -25,113 +24,113 @@ pub struct Mirrored {
     pub unrestored: Failures,
 }
 
-/// A cluster may have widened its NodePort range. The API does not tell it, and a dry run does not check it.
-pub async fn refuse_a_node_port(session: &Session, spec: &SeedSpec, old: Option<&Ledger>) -> Result<()> {
-    let Some(port) = spec.mirror.as_ref().map(|own| own.port).filter(|port| old.is_none_or(|old| old.port != *port))
-    else {
-        return Ok(());
-    };
-    let trial = port_trial(ObjectSettings::of(spec), port);
-    match session.log.apply(&Object::from(&trial)).await {
-        Ok(_) => session.log.remove(&Key::of(&trial)).await?,
-        Err(Failure { fault: Fault::Refused(Refusal::PortTaken), .. }) => {}
-        Err(Failure { fault: Fault::Refused(_), .. }) => return Ok(()),
-        Err(failure) => return Err(failure),
-    }
-    let message =
-        format!("port {port} lies in this cluster's NodePort range, where any tenant could take the mirror over");
-    Err(Problem::new(message).hint(OTHER_PORT).into())
-}
-
 /// Gives the nodes on which one listens.
-pub async fn start_relays(
-    session: &Session,
-    injectors: &Injectors,
-    spec: &SeedSpec,
-    nodes: Option<&[Node]>,
-) -> Result<BTreeSet<String>> {
-    let Some(asked) = &spec.mirror else { return Ok(BTreeSet::new()) };
-    let wanted = RelaySets {
-        relays: &objects::relays(spec),
-        prefix: mirror_prefix(&spec.seed, asked.port),
-        title: "the mirror's relays",
-    };
-    relays::start(session, injectors, spec, nodes, wanted).await.map_err(Failure::for_any_exposure)
+pub async fn start_relays(session: &Session, spec: &SeedSpec, nodes: Option<&[Node]>) -> Result<BTreeSet<String>> {
+    let Some(mirror) = &spec.mirror else { return Ok(BTreeSet::new()) };
+    let prefix = mirror_prefix(&spec.seed, mirror.port);
+    let wanted = RelaySets { relays: objects::relays(spec), prefix, title: "the mirror's relays" };
+    relays::start(session, spec, nodes, &wanted).await.map_err(Failure::for_any_exposure)
 }
 
 /// Does nothing for a spec without a mirror.
-pub async fn start(session: &Session, injectors: &Injectors, spec: &SeedSpec, inputs: &Inputs) -> Result<Mirrored> {
-    let Some(asked) = &spec.mirror else { return Ok(Mirrored::default()) };
-    let (nodes, is_load) = (inputs.facts.nodes.as_deref(), inputs.options.load().is_some());
-    let relayed = start_relays(session, injectors, spec, nodes).await?;
+pub async fn start(session: &Session, spec: &SeedSpec, observed: &Observed) -> Result<Mirrored> {
+    let Some(mirror) = &spec.mirror else { return Ok(Mirrored::default()) };
+    let command = &session.request.command;
+    let is_load = command.load().is_some();
+    let nodes = observed.nodes.as_deref();
 
-    let (mut ledger, mut left_out) = plan::ledger(spec, asked, inputs, |node| relayed.contains(&node.name));
-    let mut written = Vec::from_iter(ledger.nodes.keys().cloned());
+    // A file must never point at a port that our relay does not hold.
+    let listening = start_relays(session, spec, nodes).await?;
+    let targets = plan::targets(mirror, command, observed);
+    let (with_relay, without_relay): (Vec<&Node>, Vec<&Node>) =
+        targets.iter().partition(|node| listening.contains(&node.name));
+    let (mut ledger, mut left_out) = plan::ledger(spec, mirror, &with_relay, &observed.running);
+    left_out.extend(without_relay.iter().map(|node| (node.name.clone(), Unfit::NoRelay.explain(node))));
+
+    let mut written: Vec<String> = ledger.nodes.keys().cloned().collect();
     // A load leaves a running seed's mirror on the other nodes as it is.
-    for (node, entry) in inputs.running.ledger.iter().flat_map(|old| &old.nodes).filter(|_| is_load) {
-        ledger.nodes.entry(node.clone()).or_insert(entry.clone());
+    if is_load && let Some(old) = &observed.running.ledger {
+        for (node, entry) in &old.nodes {
+            ledger.nodes.entry(node.clone()).or_insert(entry.clone());
+        }
     }
-    let outcome = Writers { session, injectors, settings: ObjectSettings::of(spec), nodes }.set(Some(&ledger)).await?;
-    let ledger = outcome.ledger.unwrap_or(ledger);
-    written.retain(|node| !outcome.unwritten.contains_key(node) && !outcome.unrestored.contains_key(node));
-    let is_fatal = (written.is_empty() && !asked.is_manual) || (!is_load && !outcome.unwritten.is_empty());
-    left_out.extend(outcome.unwritten);
-    if is_fatal {
-        let why = left_out.into_iter().chain(outcome.unrestored);
-        return Err(Problem::new("the registry files could not be written").including_each(why).into());
+    let writers = Writers { session, settings: ObjectSettings::of(spec), nodes };
+    let Outcome { ledger: stored, unwritten, unrestored } = writers.set(Some(&ledger)).await?;
+    let ledger = stored.unwrap_or(ledger);
+    written.retain(|node| !unwritten.contains_key(node) && !unrestored.contains_key(node));
+
+    let has_failed = (written.is_empty() && !mirror.is_manual) || (!is_load && !unwritten.is_empty());
+    left_out.extend(unwritten);
+    if has_failed {
+        let reasons = left_out.into_iter().chain(unrestored);
+        return Err(Problem::new("the registry files could not be written").including_each(reasons).into());
     }
     if !is_load && !left_out.is_empty() {
         let problem = Problem::new("the original names do not work on these nodes").including_each(left_out.clone());
         session.events.warning(problem.to_string());
     }
-    prove(session, spec, inputs, &ledger, written).await?;
-    Ok(Mirrored { ledger: Some(ledger), left_out, unrestored: outcome.unrestored })
+    prove(session, spec, observed.known_nodes(), &ledger, written).await?;
+    Ok(Mirrored { ledger: Some(ledger), left_out, unrestored })
 }
 
 async fn prove(
     session: &Session,
     spec: &SeedSpec,
-    inputs: &Inputs,
+    nodes: &[Node],
     ledger: &Ledger,
-    mut nodes: Vec<String>,
+    mut written: Vec<String>,
 ) -> Result<()> {
-    nodes.retain(|node| !ledger.unproved.contains(node));
     if !ledger.unproved.is_empty() && !ledger.is_manual {
         session.events.warning(RELOAD_CRIO);
     }
-    nodes.sort_by_key(|node| spec.placement.preferred.as_ref() == Some(node));
-    nodes.truncate(match inputs.options.probe {
-        Probe::None => 0,
-        Probe::One => 1,
-        Probe::All => usize::MAX,
-    });
-    let Some(host) = ledger.hosts.first().filter(|_| !nodes.is_empty()) else { return Ok(()) };
-    let image = &format!("{host}/{}", ociseed_registry::probe::IMAGE);
+    written.retain(|node| !ledger.unproved.contains(node));
+    written.sort_by_key(|node| spec.placement.preferred.as_ref() == Some(node));
+    match session.request.probe {
+        Probe::None => written.clear(),
+        Probe::One => written.truncate(1),
+        Probe::All => {}
+    }
+    let Some(host) = ledger.hosts.first() else { return Ok(()) };
+    if written.is_empty() {
+        return Ok(());
+    }
     session.events.step(format!("Proving the mirror with a pull from {host}"));
-    let proofs = nodes.iter().map(|node| async move {
-        // Where the mirror is not read, the real host answers, so nothing of the image may run.
-        let target = Target::among(inputs.facts.known_nodes(), node);
-        let pull = async || Ok((pull::images(session, spec, target, &[image], PULL_PATIENCE).await?, None));
-        Ok::<_, Failure>(match until_routed(|_| ROUTING_PATIENCE, pull).await?.0 {
-            Pull::Done(_) => None,
-            Pull::Failed(why) => Some((node, explain_pull(&why, node, target.node, spec, Some(ledger)))),
-            Pull::NotTried(why) => Some((node, Problem::new(why))),
-        })
-    });
-    let failures: Vec<_> = stream::iter(proofs).buffered(NODES_AT_ONCE).try_collect().await?;
+    let image = format!("{host}/{}", ociseed_registry::probe::IMAGE);
+    let pulls = written.iter().map(|node| pull_through(session, spec, ledger, Target::among(nodes, node), &image));
+    let failures: Vec<Option<(String, Problem)>> = stream::iter(pulls).buffered(NODES_AT_ONCE).try_collect().await?;
     let problem = Problem::new("the mirror does not work").including_each(failures.into_iter().flatten());
-    if problem.details.is_empty() { Ok(()) } else { Err(problem.into()) }
+    Ok(problem.fail_if_it_has_details()?)
+}
+
+/// Gives the node and the reason if it fails. Where the mirror is not read, the real host answers, so nothing of the image may run.
+async fn pull_through(
+    session: &Session,
+    spec: &SeedSpec,
+    ledger: &Ledger,
+    target: Target<'_>,
+    image: &str,
+) -> Result<Option<(String, Problem)>> {
+    let pull_once = async || Ok((pull::images(session, spec, target, &[image], PULL_PATIENCE).await?, None));
+    let (pull, _) = until_routed(|_| ROUTING_PATIENCE, pull_once).await?;
+    let reason = match pull {
+        Pull::Done(_) => return Ok(None),
+        Pull::Failed(error) => explain_pull(&error, target, spec, Some(ledger)),
+        Pull::NotTried(why) => Problem::new(why),
+    };
+    Ok(Some((target.name.into(), reason)))
 }
 
 /// It takes no lock: the write fails if a run has changed the ledger meanwhile. The next `status` then pulls again.
-pub async fn note_proved(session: &Session, seen: &Ledger, proved: &BTreeSet<String>) -> Option<()> {
+pub async fn note_proved(session: &Session, seen: &Ledger, proved: &BTreeSet<String>) {
     let Session { api, seed, .. } = session;
-    let live = api.get_object(&Ledger::key(seed)).await.ok()??;
-    let mut ledger = Ledger::parse(seed, live.typed()?).ok()??;
+    let Ok(Some(live)) = api.get::<ConfigMap>(&Ledger::key(seed).name).await else { return };
+    let version = live.metadata.resource_version.clone();
+    let Ok(Some(mut ledger)) = Ledger::parse(seed, live) else { return };
+    if ledger.port != seen.port || ledger.hosts != seen.hosts {
+        return;
+    }
     ledger.unproved.retain(|node| !proved.contains(node));
     let object = objects::ledger_map(ObjectSettings::without_pods(seed, &ledger.policy), &ledger);
-    let is_same_mirror = (ledger.port, &ledger.hosts) == (seen.port, &seen.hosts);
-    let patch =
-        json!({"metadata": {"resourceVersion": live.metadata.resource_version}, "data": object.to_json()["data"]});
-    api.merge(&live.key(), is_same_mirror.then_some(patch)?).await.ok().map(drop)
+    let patch = json!({"metadata": {"resourceVersion": version}, "data": object.to_json()["data"]});
+    let _ = api.merge(&object.key(), patch).await;
 }

@@ -1,5 +1,7 @@
 //! Who gets into a seed without its password. This is part of the spec, and so of the record.
 
+use super::exposure::Route;
+use super::settings::Settings;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -17,6 +19,23 @@ pub struct Admission {
     pub isolation: Isolation,
     /// The password has been changed, and the one before it works until the next run.
     pub has_old_password: bool,
+    /// The user may manage NetworkPolicies. The record stores this beside the admission.
+    #[serde(skip)]
+    pub may_have_network_policy: bool,
+}
+
+impl Admission {
+    /// Whether the replicas or our NetworkPolicy let nodes in by their addresses.
+    pub fn goes_by_addresses(&self, route: Route, settings: &Settings) -> bool {
+        if settings.is_open() {
+            return false;
+        }
+        match route {
+            Route::NodePort => true,
+            Route::Relayed => self.isolation.ingress && self.may_have_network_policy,
+            Route::Pinned => false,
+        }
+    }
 }
 
 pub type NodeAddresses = BTreeMap<String, BTreeSet<IpAddr>>;

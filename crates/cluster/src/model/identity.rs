@@ -90,6 +90,12 @@ impl Seed {
         object.label(MANAGED_BY) == Some(OCISEED) && object.label(INSTANCE) == Some(&self.name)
     }
 
+    /// Whether the name of `key` goes on, after that of the seed, with one of these.
+    pub fn has_suffix(&self, key: &Key, beginnings: &[&str]) -> bool {
+        let suffix = key.name.strip_prefix(&self.name).unwrap_or_default();
+        beginnings.iter().any(|beginning| suffix.starts_with(beginning))
+    }
+
     /// The seed that `object` belongs to, in the same cluster.
     pub fn owner_of(&self, object: &ObjectMeta) -> Option<Self> {
         Some(Self { name: object.label(INSTANCE)?.into(), namespace: object.namespace.clone()?, ..self.clone() })

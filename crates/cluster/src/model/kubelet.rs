@@ -7,6 +7,15 @@ const PULL_RECORDS_GATE: &str = "KubeletEnsureSecretPulledImages";
 /// From this minor version on, that gate is on by default.
 pub const PULL_RECORDS_SINCE: u32 = 35;
 
+#[derive(Clone, Debug, Default)]
+pub struct Kubelet {
+    /// It has `KubeletEnsureSecretPulledImages` on.
+    pub keeps_pull_records: bool,
+    /// Otherwise it pulls one image at a time.
+    pub pulls_in_parallel: bool,
+    pub disks: Option<Disks>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disk {
     pub available: u64,

@@ -1,10 +1,10 @@
 //! What a seed is, what was asked of it, what the cluster is like, and what can go wrong. No I/O.
 
 mod admission;
+mod content;
 mod damage;
 mod distribution;
-pub mod earlier_records;
-mod facts;
+mod exposure;
 mod fault;
 mod identity;
 pub mod index_copy;
@@ -13,23 +13,25 @@ mod last_add;
 mod ledger;
 pub mod mutation;
 mod node;
+mod observed;
 mod on_replicas;
-mod options;
 mod pod;
 pub mod record;
+mod request;
 mod rights;
 mod running;
 mod safeguard;
 mod settings;
 mod spec;
+mod storage;
 mod stored;
 pub mod template;
-mod volumes;
 
 pub use admission::{Admission, EVERYBODY, Isolation, NodeAddresses};
+pub use content::Content;
 pub use damage::Damage;
 pub use distribution::Distribution;
-pub use facts::{Classes, Content, Facts, Inputs, NamespaceState, OtherSeed, StandIn};
+pub use exposure::{Exposure, PinnedNode, RelayGroup, Relays, Route, ServiceState, cluster_ip, node_port};
 pub use fault::{Failure, Fault, Result};
 pub use identity::{
     COMPONENT, CREATED, Component, GROUP, INSTANCE, MANAGED_BY, NAMESPACE, OCISEED, POD_SECURITY, REVISION, Seed,
@@ -39,24 +41,22 @@ pub use kubelet::{Disk, Space};
 pub use last_add::LastAdd;
 pub use ledger::{Entry, Ledger};
 pub use mutation::Mutation;
-pub use node::{Access, Health, Node, Taint, Tenant, combine, is_on_loopback};
+pub use node::{Access, Health, Node, NodeImage, Taint, Tenant, combine, is_on_loopback};
+pub use observed::{Classes, NamespaceState, Observed, OtherSeed, StandIn};
 pub use on_replicas::{Found, StoredSettings};
-pub use options::{Change, Command, Load, Options, Probe};
 pub use pod::{CONTAINER, OwnPod};
 pub use record::Record;
+pub use request::{Command, Load, OnFailure, Probe, Request};
 pub use rights::{NEEDS, Purpose, Rights};
 pub use running::{Inventory, Running};
-pub use safeguard::Safeguard;
+pub use safeguard::{Budget, Safeguard, Safeguards};
 pub use settings::{
     DEFAULT_MIRROR_PORT, DEFAULT_PORT, Expose, MirrorConfig, MirrorOptions, Policy, Selection, Settings, StorageChoice,
     Via,
 };
-pub use spec::{
-    Chunks, Exposure, InjectorIds, Keep, Mirror, POD_PORT, Placement, RelayGroup, Relays, SeedSpec, Spread, cluster_ip,
-    node_port,
-};
+pub use spec::{Catalog, InjectorIds, Keep, Mirror, POD_PORT, Placement, PodOptions, SeedSpec, Spread};
+pub use storage::{ChunkKind, Chunks, Claims, Etcd, FolderSet, Folders, Host, Medium, Storage};
 pub use stored::Unreadable;
-pub use volumes::{Claims, FolderSet, Folders, Host, Medium, Storage};
 
 #[cfg(test)]
-pub use {kubelet::Disks, node::NodeImage};
+pub use kubelet::Disks;

@@ -1,7 +1,7 @@
 //! Nodes and their pods, reduced to what placement needs.
 
 use super::distribution::{Distribution, Signs};
-use super::kubelet::{Disks, PULL_RECORDS_SINCE};
+use super::kubelet::{Kubelet, PULL_RECORDS_SINCE};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -64,13 +64,9 @@ pub struct Node {
     /// The 34 of its kubelet's `v1.34.1`.
     pub minor_version: u32,
     pub distribution: Distribution,
-    /// Its kubelet has `KubeletEnsureSecretPulledImages` on.
-    pub keeps_pull_records: bool,
-    /// Otherwise its kubelet pulls one image at a time.
-    pub pulls_in_parallel: bool,
+    pub kubelet: Kubelet,
     /// Such as `Talos (v1.12.0)`.
     pub os_image: String,
-    pub disks: Option<Disks>,
     /// The size of its kubelet's filesystem, and how much of that pods may not use.
     pub disk_size: u64,
     pub disk_held_back: u64,
@@ -169,15 +165,17 @@ impl Node {
             disk_size: disk(&status.capacity),
             disk_held_back: disk(&status.capacity).saturating_sub(disk(&status.allocatable)),
             distribution,
-            pulls_in_parallel: distribution == Distribution::Eks,
+            kubelet: Kubelet {
+                keeps_pull_records: minor_version >= PULL_RECORDS_SINCE,
+                pulls_in_parallel: distribution == Distribution::Eks,
+                disks: None,
+            },
             os_image: info.os_image,
             labels,
             os: info.operating_system,
             arch: info.architecture,
             runtime: info.container_runtime_version,
             minor_version,
-            keeps_pull_records: minor_version >= PULL_RECORDS_SINCE,
-            disks: None,
             addresses: addresses.iter().filter_map(|address| address.address.parse().ok()).collect(),
             health: health(&status.conditions.unwrap_or_default()),
             is_cordoned: spec.unschedulable == Some(true),

@@ -2,7 +2,7 @@
 
 use super::last_add::LastAdd;
 use super::settings::Settings;
-use super::spec::{Keep, Mirror, SeedSpec};
+use super::spec::{Catalog, Keep, Mirror, SeedSpec};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -39,7 +39,7 @@ impl StoredSettings {
             port: spec.port,
             mirror: spec.mirror.clone(),
             keep: spec.keep.clone(),
-            last_add: spec.last_add.clone(),
+            last_add: spec.catalog.last_add.clone(),
         }
     }
 
@@ -53,11 +53,9 @@ impl StoredSettings {
         json!(self).to_string()
     }
 
-    pub fn apply_to(self, spec: &mut SeedSpec) {
-        spec.settings = self.settings;
-        spec.port = self.port;
-        spec.mirror = self.mirror;
-        spec.keep = self.keep;
-        spec.last_add = self.last_add;
+    /// `spec` with these in place of its own.
+    pub fn applied_to(self, spec: SeedSpec) -> SeedSpec {
+        let catalog = Catalog { last_add: self.last_add, ..spec.catalog };
+        SeedSpec { settings: self.settings, port: self.port, mirror: self.mirror, keep: self.keep, catalog, ..spec }
     }
 }

@@ -6,9 +6,9 @@ use super::index_copy;
 use super::kubelet::Space;
 use super::ledger::Ledger;
 use super::pod::OwnPod;
-use super::record::Record;
 use super::spec::SeedSpec;
 use super::stored::Unreadable;
+use crate::model::Record;
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod, Service};
 use ociseed_base::Problem;
@@ -16,6 +16,7 @@ use ociseed_images::{Summary, attachments_in};
 use ociseed_kube::{Key, Kind, Object, PodState, Typed};
 use ociseed_registry::digest::Digest;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 /// The objects that a seed has. Those that controllers make of them, and the lock, are left out.
 #[derive(Clone, Debug, Default)]
@@ -70,6 +71,14 @@ impl Running {
         self.record.as_ref().filter(|record| record.is_finished)
     }
 
+    pub fn finished_spec(&self) -> Option<&SeedSpec> {
+        self.finished().map(|record| &record.spec)
+    }
+
+    pub fn cluster_ip(&self) -> Option<IpAddr> {
+        super::cluster_ip(self.service.as_ref()?)
+    }
+
     /// Whether it has lost its record.
     pub fn is_unrecorded(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.is_reconstructed)
@@ -79,7 +88,7 @@ impl Running {
     pub fn index_copy(&self) -> Option<Bytes> {
         let spec = self.spec()?;
         let record = self.inventory.objects.get(&Record::key(&spec.seed))?;
-        index_copy::read(&record.typed()?, spec.index.as_ref()?)
+        index_copy::read(&record.typed()?, spec.catalog.index.as_ref()?)
     }
 
     pub fn pods_of(&self, component: Component) -> impl Iterator<Item = &Pod> + Clone {

@@ -1,11 +1,39 @@
-//! Whether a seed has one of the objects that guard it, and that it can do without. This is part of the record.
+//! The objects that guard a seed, and that it can do without. This is part of the record.
 
 use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Safeguards {
+    pub budget: Budget,
+    /// A Service that keeps others from taking the relays' port as a NodePort.
+    pub port_reservation: Safeguard,
+    /// An admission policy that holds the drain of a lone node once another has joined.
+    pub drain_hold: Safeguard,
+    /// The cluster has a single node, so no drain could ever wait for another replica.
+    pub has_one_node: bool,
+}
+
+/// Which PodDisruptionBudget the seed gets, if it needs one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Budget {
+    /// The user may not manage one, or admission has refused it.
+    #[default]
+    NotAllowed,
+    /// The API server is too old for a budget that lets unready pods go.
+    Plain,
+    Full,
+}
+
+impl Safeguards {
+    pub fn may_have_budget(&self) -> bool {
+        self.budget != Budget::NotAllowed
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Safeguard {
-    /// An earlier release or `render` has made the seed.
+    /// No run has tried to set it up, as for a seed that `render` has printed.
     #[default]
     Untried,
     /// The seed is not open to that risk.

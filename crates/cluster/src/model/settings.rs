@@ -2,6 +2,7 @@
 
 use super::admission::EVERYBODY;
 use super::node::Node;
+use super::spec::SeedSpec;
 use clap::ValueEnum;
 use ociseed_kube::Labels;
 use ociseed_kube::selector::Selector;
@@ -90,6 +91,11 @@ impl Settings {
             mirror,
             ..given
         }
+    }
+
+    /// Image names contain the port, so the `old` seed keeps its own unless another is asked for.
+    pub fn port_beside(&self, old: Option<&SeedSpec>) -> u16 {
+        self.port.or(old.map(|old| old.port)).unwrap_or(DEFAULT_PORT)
     }
 
     /// The transport that the user has chosen. Only a stream has a storage, so naming one chooses that.

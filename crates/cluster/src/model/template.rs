@@ -3,7 +3,8 @@
 use super::identity::{COMPONENT, INSTANCE, MANAGED_BY, PREFIX};
 use super::pod::CONTAINER;
 use super::settings::Policy;
-use super::spec::{Chunks, SeedSpec};
+use super::spec::SeedSpec;
+use super::storage::{ChunkKind, Chunks, Etcd, Storage};
 use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use ociseed_kube::Labels;
@@ -52,11 +53,11 @@ pub fn argument_after<'a>(container: &'a Container, option: &str) -> Option<&'a 
     arguments.next().map(String::as_str)
 }
 
-/// Gives `spec` the chunks and the site's policy of `template`.
-pub fn fill_in(spec: &mut SeedSpec, template: PodTemplateSpec) {
+/// `spec` with the chunks and the site's policy of `template`.
+pub fn completed(mut spec: SeedSpec, template: PodTemplateSpec) -> SeedSpec {
     let metadata = template.metadata.unwrap_or_default();
     let pod = template.spec.unwrap_or_default();
-    let Some(container) = container(&pod) else { return };
+    let Some(container) = container(&pod) else { return spec };
     let resources = container.resources.clone().unwrap_or_default();
     spec.settings.policy = Policy {
         labels: of_the_site(metadata.labels),
@@ -69,10 +70,14 @@ pub fn fill_in(spec: &mut SeedSpec, template: PodTemplateSpec) {
     // This limit was raised for the payload, and on the replicas alone.
     let limit = spec.settings.policy.limits.remove("memory").and_then(|limit| thousandths(&limit));
     let memory_mib = limit.map_or(0, |limit| (limit / 1000) as u64 >> 20);
-    spec.chunks = chunks(&pod, container, memory_mib);
-    if spec.chunks.is_none() {
-        spec.memory_mib = memory_mib;
+    match chunks(&pod, container, memory_mib) {
+        Some((kind, chunks)) => {
+            let has_small_chunks = spec.storage.has_small_chunks();
+            spec.storage = Storage::Etcd(Etcd { kind, chunks: Some(chunks), has_small_chunks });
+        }
+        None => spec.pods.memory_mib = memory_mib,
     }
+    spec
 }
 
 fn of_the_site(pairs: Option<Labels>) -> Labels {
@@ -87,12 +92,14 @@ fn chosen(amounts: Option<BTreeMap<String, Quantity>>, defaults: [(&str, &str); 
     pairs.filter(|(resource, amount)| !defaults.contains(&(resource, amount))).collect()
 }
 
-fn chunks(pod: &PodSpec, container: &Container, memory_mib: u64) -> Option<Chunks> {
+fn chunks(pod: &PodSpec, container: &Container, memory_mib: u64) -> Option<(ChunkKind, Chunks)> {
     let sha256 = Digest::from_checksum(argument_after(container, "--sha256")?).ok()?;
     let sources = pod.volumes.iter().flatten().find_map(|volume| volume.projected.as_ref()?.sources.as_ref())?;
     let names = sources.iter().filter_map(|source| {
         source.config_map.as_ref().map(|map| &map.name).or(source.secret.as_ref().map(|secret| &secret.name))
     });
     let mut ids: Vec<String> = names.filter_map(|name| Some(name.rsplit_once('-')?.1.to_owned())).collect();
-    Some(Chunks { sha256, seed_file_id: ids.pop()?, ids, memory_mib })
+    let is_in_secrets = sources.iter().any(|source| source.secret.is_some());
+    let kind = if is_in_secrets { ChunkKind::Secret } else { ChunkKind::ConfigMap };
+    Some((kind, Chunks { sha256, seed_file_id: ids.pop()?, ids, memory_mib }))
 }

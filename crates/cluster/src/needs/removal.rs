@@ -71,7 +71,7 @@ pub fn without_the_unneeded(images: &Images, needs: &Needs, port: u16, is_spared
 /// What `prune` leaves: the images that are needed, those that were `just_added`, and the `keep` last added of each
 /// repository. Those that came in one run are equally recent, so they stay or go together.
 pub fn pruned(images: &Images, needs: &Needs, spec: &SeedSpec, just_added: &BTreeSet<String>, keep: usize) -> Images {
-    let added = spec.generations();
+    let added = spec.catalog.generations();
     let generation = |image: &Image| added.get(image.name.to_string().as_str()).copied().unwrap_or(0);
     let is_original = |image: &Image| image.alias_of.is_none() && edit::signed_digest(image).is_none();
     let mut by_repository = BTreeMap::<_, Vec<u64>>::new();

@@ -1,6 +1,6 @@
 //! What a seed or a load can do to a node's other images and pods, by way of the kubelet.
 
-use crate::model::{Disk, Inputs, Node, SeedSpec, Via};
+use crate::model::{Command, Content, Disk, Node, Observed, Running, SeedSpec, Storage};
 use indicatif::HumanBytes;
 use ociseed_base::Problem;
 use ociseed_images::Summary;
@@ -11,71 +11,84 @@ const MOST_LISTED: usize = 10;
 /// kubelet that keeps pull records no longer trusts an image's preloaded names once it has pulled that image.
 pub fn would_be_spoilt(node: &Node, image: &Summary) -> bool {
     let is_same = |name: &String| *name == image.name || name.ends_with(image.digest.as_str());
-    node.keeps_pull_records
-        && node.images.iter().any(|own| own.names.iter().any(is_same) && own.seeded_name().is_none())
+    node.kubelet.keeps_pull_records
+        && node.images.iter().any(|present| present.names.iter().any(is_same) && present.seeded_name().is_none())
 }
 
-pub fn warnings(spec: &SeedSpec, inputs: &Inputs) -> Vec<String> {
-    let all = [
-        // Under a mirror, nodes pull by the very names that they have.
-        preloaded(inputs).filter(|_| spec.mirror.is_none() && inputs.options.load().is_none()),
-        disks(spec, inputs),
-    ];
-    all.into_iter().flatten().map(|problem| problem.to_string()).collect()
+pub fn warnings(spec: &SeedSpec, command: &Command, content: &Content, observed: &Observed) -> Vec<Problem> {
+    let mut warnings = Vec::new();
+    // Under a mirror, nodes pull by the very names that they have.
+    if spec.mirror.is_none() && command.load().is_none() {
+        warnings.extend(preloaded_images(&content.images, observed.known_nodes()));
+    }
+    let full_disks = observed.known_nodes().iter().filter_map(|node| {
+        let for_replica = bytes_for_a_replica(node, spec, content, &observed.running);
+        let for_images =
+            if command.load().is_some() && command.is_for(node) { bytes_for_pulls(node, content) } else { 0 };
+        Some(format!("{}: {}", node.name, threshold_passed(node, for_replica, for_images)?))
+    });
+    let problem = Problem::new("this would take nodes past a disk threshold of their kubelet:")
+        .details(full_disks.take(MOST_LISTED))
+        .hint("free some disk there, or choose other nodes with --node or --selector");
+    warnings.extend(problem.if_it_has_details());
+    warnings
 }
 
-fn preloaded(inputs: &Inputs) -> Option<Problem> {
-    let is_at_risk = |image: &&Summary| inputs.facts.known_nodes().iter().any(|node| would_be_spoilt(node, image));
+fn preloaded_images(images: &[Summary], nodes: &[Node]) -> Option<Problem> {
+    let at_risk = images.iter().filter(|image| nodes.iter().any(|node| would_be_spoilt(node, image)));
     let message = "nodes have these images already, and their kubelets keep pull records (KubeletEnsureSecretPulledImages). \
                    Once a node pulls one from the seed's address, its preloaded copy no longer starts under the original name:";
-    let names = inputs.content.images.iter().filter(is_at_risk).map(|image| image.name.clone());
-    let problem = Problem::new(message).details(names.take(MOST_LISTED));
-    (!problem.details.is_empty())
-        .then(|| problem.hint("use the original names, with --mirror, or leave those images out with --exclude"))
+    Problem::new(message)
+        .details(at_risk.map(|image| image.name.clone()).take(MOST_LISTED))
+        .hint("use the original names, with --mirror, or leave those images out with --exclude")
+        .if_it_has_details()
 }
 
-fn disks(spec: &SeedSpec, inputs: &Inputs) -> Option<Problem> {
-    let Inputs { options, content, running, facts, .. } = inputs;
-    let size: u64 = content.blob_sizes.iter().sum();
-    let is_new = running.spec().is_none_or(|old| old.index != spec.index);
-    let of_node = |node: &Node| {
-        let may_have_replica = match spec.folders() {
-            Some(folders) => folders.is_on(&node.name),
-            None if spec.has_volumes() => false,
-            None => {
-                spec.placement.preferred.as_ref() == Some(&node.name)
-                    || (spec.replicas > 1 && spec.placement.allowed.includes(node))
-            }
-        };
-        let is_in_place = spec.via == Via::Stream && running.replica_on(&node.name).is_some();
-        let lacking = content.images.iter().filter(|own| own.alias_of.is_none() && own.runs_on(&node.platform()));
-        let pulled = lacking.filter(|own| !node.holds(&own.name)).map(|own| own.size).sum::<u64>();
-        // Images share layers, which their own sizes count for each.
-        let pulled = if size > 0 { pulled.min(size) } else { pulled };
-        let for_images = if options.load().is_some() && options.is_target(node) {
-            pulled.saturating_mul(node.distribution.disk_factor())
-        } else {
-            0
-        };
-        let added = if is_in_place { content.unheld } else { size };
-        let (for_pod, disks) = (if is_new && may_have_replica { added } else { 0 }, node.disks.as_ref()?);
-        let excess = match disks.pods == disks.images {
-            true => excess(&disks.pods, for_pod.saturating_add(for_images)),
-            false => excess(&disks.pods, for_pod).or(excess(&disks.images, for_images)),
-        };
-        Some(format!("{}: {}", node.name, excess?))
+/// What the run may add to the kubelet's own disk on `node`.
+fn bytes_for_a_replica(node: &Node, spec: &SeedSpec, content: &Content, running: &Running) -> u64 {
+    let may_have_replica = match &spec.storage {
+        Storage::Node(folders) => folders.is_on(&node.name),
+        Storage::Class(_) => false,
+        Storage::Etcd(_) | Storage::Temporary => {
+            spec.placement.preferred.as_ref() == Some(&node.name)
+                || (spec.replicas > 1 && spec.placement.allowed.includes(node))
+        }
     };
-    let lines = facts.known_nodes().iter().filter_map(of_node).take(MOST_LISTED);
-    let problem = Problem::new("this would take nodes past a disk threshold of their kubelet:").details(lines);
-    (!problem.details.is_empty())
-        .then(|| problem.hint("free some disk there, or choose other nodes with --node or --selector"))
+    let has_same_images = running.spec().is_some_and(|old| old.catalog.index == spec.catalog.index);
+    if has_same_images || !may_have_replica {
+        return 0;
+    }
+    if spec.is_stream() && running.replica_on(&node.name).is_some() { content.bytes_to_send } else { content.size() }
+}
+
+/// What a `load` adds to the runtime's disk on `node`.
+fn bytes_for_pulls(node: &Node, content: &Content) -> u64 {
+    let is_pulled =
+        |image: &&Summary| image.alias_of.is_none() && image.runs_on(&node.platform()) && !node.holds(&image.name);
+    let mut bytes: u64 = content.images.iter().filter(is_pulled).map(|image| image.size).sum();
+    // Images share layers, which their own sizes count for each.
+    if content.size() > 0 {
+        bytes = bytes.min(content.size());
+    }
+    bytes.saturating_mul(node.distribution.disk_factor())
+}
+
+fn threshold_passed(node: &Node, for_replica: u64, for_images: u64) -> Option<String> {
+    let disks = node.kubelet.disks.as_ref()?;
+    if disks.pods == disks.images {
+        return excess(&disks.pods, for_replica.saturating_add(for_images));
+    }
+    excess(&disks.pods, for_replica).or(excess(&disks.images, for_images))
 }
 
 fn excess(disk: &Disk, bytes: u64) -> Option<String> {
+    if bytes == 0 {
+        return None;
+    }
+    let left = disk.available.saturating_sub(bytes);
     let thresholds =
         [(disk.evicts_below, "eviction of pods"), (disk.collects_below, "garbage collection of unused images")];
-    let (below, what) =
-        thresholds.into_iter().find(|(below, _)| bytes > 0 && disk.available.saturating_sub(bytes) < *below)?;
+    let (below, what) = thresholds.into_iter().find(|(below, _)| left < *below)?;
     let [needed, free, below] = [bytes, disk.available, below].map(HumanBytes);
     Some(format!("it needs about {needed} of the {free} that are free, and {what} starts below {below}"))
 }

@@ -28,13 +28,16 @@ pub fn memory_for_blobs(count: usize) -> u64 {
 /// What the user's own limits rule out.
 pub fn problems(spec: &SeedSpec, blob_sizes: &[u64]) -> Vec<Problem> {
     let limits = &spec.settings.policy.limits;
-    let memory = limits.get("memory").zip(spec.chunks.as_ref());
+    let memory = limits.get("memory").zip(spec.storage.chunks());
     let memory = memory.and_then(|(limit, chunks)| memory_problem(limit, chunks.memory_mib));
     // The limit counts an emptyDir, and no claim.
     memory
         .into_iter()
         .chain(
-            limits.get(DISK).filter(|_| !spec.has_volumes()).and_then(|limit| disk_problem(limit, blob_sizes.to_vec())),
+            limits
+                .get(DISK)
+                .filter(|_| !spec.storage.has_volumes())
+                .and_then(|limit| disk_problem(limit, blob_sizes.to_vec())),
         )
         .collect()
 }

@@ -1,13 +1,17 @@
-//! Which nodes and carriers can run a seed, and how many replicas fit. No I/O.
+//! Which nodes and carriers can run a seed, and how many replicas fit. Start with [`Placer`]. No I/O.
 
+mod carriers;
+mod demands;
 pub mod hazards;
 pub mod limits;
-mod nodes;
+mod placer;
 pub mod replicas;
+mod taints;
 mod tried;
 
+pub use carriers::{relay_carrier, spare_carriers};
+pub use demands::{Demands, injector_for};
 pub use hazards::would_be_spoilt;
-pub use nodes::{
-    Candidate, UNFIT, best, carrier_on, hindrance, injector_for, no_node, ranked, relay_carrier, room, spare_carriers,
-};
+pub use placer::{Candidate, Location, Placer};
+pub use taints::{UNFIT, hindrance};
 pub use tried::Tried;

@@ -1,6 +1,6 @@
 //! What a run has learnt from its attempts so far.
 
-use crate::model::{Exposure, Failure, Medium, SeedSpec};
+use crate::model::{Failure, Medium, Route, SeedSpec};
 use ociseed_base::Problem;
 use ociseed_node::Arch;
 use std::collections::BTreeMap;
@@ -13,16 +13,24 @@ pub struct Tried {
     pub carriers: BTreeMap<(String, String), Problem>,
     /// Only where nodes cannot be listed.
     pub arches: BTreeMap<Arch, Problem>,
-    pub exposures: BTreeMap<Exposure, Failure>,
+    pub routes: BTreeMap<Route, Failure>,
+    /// Why no stream can be opened.
     pub stream: Option<String>,
     pub media: BTreeMap<Medium, Problem>,
     /// The StorageClass has refused to let a claim grow.
     pub cannot_grow: bool,
-    pub full_chunks: bool,
+    /// A request with a full chunk has failed.
+    pub needs_small_chunks: bool,
     /// A quota has no room for a second replica beside the run's other pods.
     pub is_quota_tight: bool,
     /// How often the seed's own pod has not started.
     pub failed_starts: usize,
     /// The last spec, if nothing is wrong with its placement. Keeping that keeps the pod, and what was streamed to it.
     pub kept: Option<SeedSpec>,
+}
+
+impl Tried {
+    pub fn carrier_failure(&self, node: &str, carrier: &str) -> Option<&Problem> {
+        self.carriers.get(&(node.into(), carrier.into()))
+    }
 }

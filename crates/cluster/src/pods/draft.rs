@@ -44,6 +44,12 @@ pub struct Draft<'a> {
     pub resources: Resources,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mount {
+    ReadOnly,
+    Writable,
+}
+
 impl<'a> Draft<'a> {
     pub fn new(settings: ObjectSettings<'a>, image: &str) -> Self {
         // A number, because an image's own user may be root or a name.
@@ -93,16 +99,16 @@ impl<'a> Draft<'a> {
         let name =
             files::injector_file(settings, arch).map(|file| file.object.metadata.name().into()).unwrap_or_default();
         let map = core::ConfigMapVolumeSource { name, default_mode: Some(0o555), ..Default::default() };
-        pod.mount("injector", "/seed/bin", true, |volume| volume.config_map = Some(map));
+        pod.mount("injector", "/seed/bin", Mount::ReadOnly, |volume| volume.config_map = Some(map));
         pod
     }
 
-    pub fn mount(&mut self, name: &str, path: &str, is_read_only: bool, set_source: impl FnOnce(&mut core::Volume)) {
+    pub fn mount(&mut self, name: &str, path: &str, access: Mount, set_source: impl FnOnce(&mut core::Volume)) {
         let mut volume = core::Volume { name: name.into(), ..Default::default() };
         set_source(&mut volume);
         self.spec.volumes.get_or_insert_default().push(volume);
-        let (name, mount_path, read_only) = (name.into(), path.into(), is_read_only.then_some(true));
-        let mount = core::VolumeMount { name, mount_path, read_only, ..Default::default() };
+        let read_only = (access == Mount::ReadOnly).then_some(true);
+        let mount = core::VolumeMount { name: name.into(), mount_path: path.into(), read_only, ..Default::default() };
         self.container.volume_mounts.get_or_insert_default().push(mount);
     }
 

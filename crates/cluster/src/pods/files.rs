@@ -1,10 +1,10 @@
 //! Immutable ConfigMaps or Secrets that hold one file, and are named by its content.
 
 use super::metadata::ObjectSettings;
-use crate::model::{Component, InjectorIds};
+use crate::model::Component;
 use k8s_openapi::api::core::v1::ConfigMap;
 use ociseed_kube::Object;
-use ociseed_node::{Arch, Injectors};
+use ociseed_node::Arch;
 
 /// An object without its content, which is read only when it is sent.
 pub struct File {
@@ -31,8 +31,4 @@ pub fn injector_file(settings: ObjectSettings, arch: Arch) -> Option<File> {
         settings.metadata(&format!("-injector-{arch}-{}", settings.injectors.get(&arch)?), Component::Injector);
     let map = ConfigMap { metadata, immutable: Some(true), ..Default::default() };
     Some(File { object: Object::from(&map), source: Source::Injector(arch) })
-}
-
-pub fn injector_ids(injectors: &Injectors) -> InjectorIds {
-    injectors.0.iter().map(|(arch, injector)| (*arch, injector.digest().hex()[..12].into())).collect()
 }

@@ -23,8 +23,8 @@ impl<'a> ObjectSettings<'a> {
         Self {
             seed: &spec.seed,
             policy: &spec.settings.policy,
-            injectors: &spec.injectors,
-            leaves_uid_open: spec.leaves_uid_open,
+            injectors: &spec.pods.injectors,
+            leaves_uid_open: spec.pods.leaves_uid_open,
         }
     }
 

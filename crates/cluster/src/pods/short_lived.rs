@@ -18,6 +18,12 @@ pub struct Target<'a> {
     pub node: Option<&'a Node>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tolerance {
+    EveryTaint,
+    NoTaint,
+}
+
 impl<'a> Target<'a> {
     pub fn among(nodes: &'a [Node], name: &'a str) -> Self {
         Self { name, node: nodes.iter().find(|node| node.name == name) }
@@ -75,11 +81,11 @@ pub fn probe(spec: &SeedSpec, tag: &str, target: Option<Target>) -> core::Pod {
 }
 
 /// Pulls the probe image on any node but the `avoided`. If it `tolerates`, no taint keeps it away.
-pub fn scout(spec: &SeedSpec, avoided: &[String], tolerates: bool) -> core::Pod {
+pub fn scout(spec: &SeedSpec, avoided: &[String], tolerance: Tolerance) -> core::Pod {
     let mut draft = Draft::new(ObjectSettings::of(spec), &format!("{}/{}", spec.registry(), probe::IMAGE));
     draft.spec.restart_policy = Some("Never".into());
     draft.choose_nodes(&Default::default(), avoided, None);
-    if tolerates {
+    if tolerance == Tolerance::EveryTaint {
         draft.tolerate_everything();
     }
     pod(ObjectSettings::of(spec), "probe", finish(&draft, Component::Pull))
@@ -93,7 +99,7 @@ pub fn scout(spec: &SeedSpec, avoided: &[String], tolerates: bool) -> core::Pod 
 pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, asks_nothing: bool) -> core::Pod {
     let settings = ObjectSettings::of(spec);
     let arch =
-        target.node.and_then(|node| Arch::from_name(&node.arch)).filter(|arch| spec.injectors.contains_key(arch));
+        target.node.and_then(|node| Arch::from_name(&node.arch)).filter(|arch| spec.pods.injectors.contains_key(arch));
     let (mut draft, command) = match arch {
         Some(arch) => (Draft::injector(settings, arch, "", &[], &[]), vec![INJECTOR_PATH.into(), "--version".into()]),
         None => (Draft::new(settings, ""), vec![format!("/absent-{:x}", RandomState::new().hash_one(images))]),

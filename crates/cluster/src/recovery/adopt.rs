@@ -3,85 +3,80 @@
 use super::ask::outdated_record;
 use super::folders;
 use crate::model::{
-    Command, Content, Failure, Fault, Found, Inputs, LastAdd, Options, Record, Result, Running, SeedSpec,
-    StoredSettings, Via,
+    Catalog, Command, Failure, Fault, Found, LastAdd, Record, Result, Running, SeedSpec, Settings, StoredSettings,
 };
 use crate::placement::replicas::USUAL_FOR_A_STREAM;
+use crate::storage::Folder;
 use ociseed_base::Problem;
 use ociseed_images::Summary;
 use ociseed_node::runtime;
 use ociseed_registry::digest::Digest;
 
-/// `tried` is the record that the run was about to write. Afterwards `inputs` are as if the cluster had a true one.
-pub fn adopt(inputs: &mut Inputs, found: Found, tried: Record) -> Result<()> {
+/// The running seed as it would be if the cluster had a true record. `tried` is the record that the run was about to write.
+pub fn adopt(running: &Running, found: &Found, tried: Record, command: &Command) -> Result<Running> {
     // Their images and their checks of signatures came from the outdated record.
-    if matches!(inputs.options.command, Command::Change(_)) {
-        return Err(outdated_record(&inputs.options.seed).into());
+    if command.is_edit() {
+        return Err(outdated_record(&tried.spec.seed).into());
     }
-    inputs.running.has_asked_replicas = true;
-    let Some(index) = found.index.clone() else {
-        if !inputs.options.has_sources() {
+    let mut running = Running { has_asked_replicas: true, ..running.clone() };
+    let Some(index) = &found.index else {
+        if !command.has_sources() {
             return Err(Failure::new(Fault::NoCopy, Problem::new("the replicas are empty")));
         }
-        note_empty_replicas(&mut inputs.running, &found);
-        return Ok(());
+        return Ok(with_empty_replicas(running, found));
     };
 
-    let old = inputs.running.finished().cloned();
-    let mut record = old.unwrap_or(Record { is_reconstructed: true, ..tried });
-    take_up(&mut record, &found, Digest::of(&index), &Summary::from_index(&index)?);
-    if inputs.options.has_sources() {
-        inputs.running.images = None;
-        inputs.running.attachments.clear();
-        inputs.running.take_in_index(&index);
-    } else {
-        let given = Options { settings: inputs.options.flags.clone(), ..inputs.options.clone() };
-        inputs.options = given.continuing(&record.spec.settings);
-        inputs.content = Content::of_the_running(&record.spec, index);
+    let record = running.finished().cloned().unwrap_or(Record::reconstructed(&tried.spec, &tried.revision));
+    let spec = spec_of(&record, found, Digest::of(index), &Summary::from_index(index)?);
+    running.record = Some(record.with_spec(spec));
+    if command.has_sources() {
+        running.images = None;
+        running.attachments.clear();
+        running.take_in_index(index);
     }
-    inputs.running.record = Some(record);
-    Ok(())
+    Ok(running)
 }
 
 /// There is nothing to lose only if every folder has been seen.
-fn note_empty_replicas(running: &mut Running, found: &Found) {
-    let Some(spec) = running.spec() else { return };
-    let path = spec.folders().map(|folders| &folders.path);
-    let mut all = folders::with_images(running).into_iter();
-    let has_seen_all = found.nodes.len() >= spec.replicas as usize
-        && all.all(|folder| Some(&folder.path) == path && found.nodes.contains(&folder.host.node));
-    if has_seen_all && let Some(record) = &mut running.record {
-        record.spec.settings.has_unknown_keys = false;
-        running.images = Some(Vec::new());
+fn with_empty_replicas(running: Running, found: &Found) -> Running {
+    let Some(record) = &running.record else { return running };
+    let path = record.spec.storage.folders().map(|folders| &folders.path);
+    let was_seen = |folder: &Folder| Some(&folder.path) == path && found.nodes.contains(&folder.host.node);
+    if found.nodes.len() < record.spec.replicas as usize || !folders::with_images(&running).iter().all(was_seen) {
+        return running;
     }
+    let settings = Settings { has_unknown_keys: false, ..record.spec.settings.clone() };
+    let record = record.with_spec(SeedSpec { settings, ..record.spec.clone() });
+    Running { record: Some(record), images: Some(Vec::new()), ..running }
 }
 
-fn take_up(record: &mut Record, found: &Found, index: Digest, images: &[Summary]) {
-    let spec = &mut record.spec;
-    let known = spec.generations();
-    let added =
+/// The spec of `record`, with the images and the settings that the replicas have.
+fn spec_of(record: &Record, found: &Found, index: Digest, images: &[Summary]) -> SeedSpec {
+    let known = record.spec.catalog.generations();
+    let added: Vec<u64> =
         images.iter().map(|image| known.get(image.name.as_str()).copied().unwrap_or(found.generation)).collect();
-    spec.added = added;
-    spec.names = Some(images.iter().map(|image| image.name.clone()).collect());
-    spec.index = Some(index);
-    spec.generation = found.generation;
-    match found.settings.as_deref().and_then(StoredSettings::parse) {
-        Some(settings) => settings.apply_to(spec),
-        None => guess_settings(spec, images, record.is_reconstructed),
+    let catalog = Catalog {
+        index: Some(index),
+        names: Some(images.iter().map(|image| image.name.clone()).collect()),
+        // Whatever the record has not named may have come just now.
+        last_add: LastAdd::new(added.iter().map(|generation| *generation == found.generation)),
+        added,
+        generation: found.generation,
+    };
+    let mut spec = SeedSpec { catalog, ..record.spec.clone() };
+    if let Some(stored) = found.settings.as_deref().and_then(StoredSettings::parse) {
+        return stored.applied_to(spec);
     }
-}
 
-/// For replicas that have stored none.
-fn guess_settings(spec: &mut SeedSpec, images: &[Summary], is_reconstructed: bool) {
-    // Whatever the record has not named may have come just now.
-    spec.last_add = LastAdd::new(spec.added.iter().map(|generation| *generation == spec.generation));
+    // The replicas have stored no settings, so these are a guess.
     if let Some(mirror) = &mut spec.mirror {
         mirror.hosts = runtime::hosts_of(images);
     }
-    if is_reconstructed {
+    if record.is_reconstructed {
         spec.settings.has_unknown_keys = true;
-        if spec.via == Via::Stream && spec.replicas <= USUAL_FOR_A_STREAM {
+        if spec.is_stream() && spec.replicas <= USUAL_FOR_A_STREAM {
             spec.settings.replicas = None;
         }
     }
+    spec
 }

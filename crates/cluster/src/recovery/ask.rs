@@ -1,6 +1,6 @@
 //! Learns from the replicas whether the record tells the truth. Each function fails with [`Fault::Outdated`] if not.
 
-use crate::model::{Failure, Fault, Found, Inputs, OwnPod, Result, Seed, SeedSpec, Via};
+use crate::model::{Failure, Fault, Found, OwnPod, Result, Running, Seed, SeedSpec};
 use crate::run::Session;
 use crate::storage::Folder;
 use crate::stream::{Allowance, Delivery, Goal, Stream};
@@ -27,9 +27,8 @@ fn outdated(seed: &Seed, found: Found) -> Failure {
 }
 
 /// Asks the replicas that run already, before the run has changed anything by what may be wrong settings.
-pub async fn ask_the_running(session: &Session, inputs: &Inputs, spec: &SeedSpec) -> Result<()> {
-    let running = &inputs.running;
-    if !running.finished().is_some_and(|old| old.spec.via == Via::Stream && !old.is_of_an_earlier_release()) {
+pub async fn ask_the_running(session: &Session, running: &Running, spec: &SeedSpec) -> Result<()> {
+    if !running.finished().is_some_and(|old| old.spec.is_stream() && old.has_checking_replicas()) {
         return Ok(());
     }
     let allowance = Allowance::new(&Images::default());
@@ -41,7 +40,7 @@ pub async fn ask_the_running(session: &Session, inputs: &Inputs, spec: &SeedSpec
     };
     let pods = running.replicas().filter(|pod| pod.is_running() && !running.is_stranded(pod));
     let mut streams: Vec<Stream> = join_all(pods.map(greet)).await.into_iter().flatten().collect();
-    match newer_than_the_record(session, inputs, spec, &mut streams).await? {
+    match newer_than_the_record(session, running, spec, &mut streams).await? {
         Some(found) => Err(outdated(&spec.seed, found)),
         None => Ok(()),
     }
@@ -50,19 +49,19 @@ pub async fn ask_the_running(session: &Session, inputs: &Inputs, spec: &SeedSpec
 /// `streams` have greeted, and are those of all replicas of `spec` that can run. Its pods have this `revision`.
 pub async fn check_greetings(
     session: &Session,
-    inputs: &Inputs,
+    running: &Running,
     spec: &SeedSpec,
     revision: &str,
     streams: &mut [Stream<'_>],
 ) -> Result<()> {
-    let old = inputs.running.finished();
+    let old = running.finished();
     // Replicas on other volumes have only what a run has sent them that did not commit.
     let is_on_the_same_volumes = old.is_none_or(|old| old.revision == revision);
-    if is_on_the_same_volumes && let Some(found) = newer_than_the_record(session, inputs, spec, streams).await? {
+    if is_on_the_same_volumes && let Some(found) = newer_than_the_record(session, running, spec, streams).await? {
         return Err(outdated(&spec.seed, found));
     }
-    let lacks_an_index = old.is_some_and(|old| old.spec.via == Via::Stream && old.spec.index.is_none());
-    if lacks_an_index && !inputs.running.has_asked_replicas {
+    let lacks_an_index = old.is_some_and(|old| old.spec.is_stream() && old.spec.catalog.index.is_none());
+    if lacks_an_index && !running.has_asked_replicas {
         let mut found = Found::default();
         if is_on_the_same_volumes {
             found.nodes = streams.iter().filter_map(|stream| stream.pod.node().map(String::from)).collect();
@@ -73,9 +72,9 @@ pub async fn check_greetings(
 }
 
 /// For a repair of a seed in ConfigMaps. `pods` are ready, and have unpacked the chunks.
-pub async fn check_chunks(session: &Session, inputs: &Inputs, spec: &SeedSpec, pods: &[Pod]) -> Result<()> {
-    let lacks_an_index = inputs.running.finished().is_some_and(|old| old.spec.index.is_none());
-    if !lacks_an_index || inputs.options.has_sources() {
+pub async fn check_chunks(session: &Session, running: &Running, spec: &SeedSpec, pods: &[Pod]) -> Result<()> {
+    let lacks_an_index = running.finished().is_some_and(|old| old.spec.catalog.index.is_none());
+    if !lacks_an_index || session.request.command.has_sources() {
         return Ok(());
     }
     let Some(pod) = pods.first() else { return Ok(()) };
@@ -86,12 +85,12 @@ pub async fn check_chunks(session: &Session, inputs: &Inputs, spec: &SeedSpec, p
 
 async fn newer_than_the_record(
     session: &Session,
-    inputs: &Inputs,
+    running: &Running,
     spec: &SeedSpec,
     streams: &mut [Stream<'_>],
 ) -> Result<Option<Found>> {
     let candidates = streams.iter_mut().filter_map(|stream| {
-        let (generation, index) = unrecorded_index(session, inputs, spec, stream)?;
+        let (generation, index) = unrecorded_index(session, running, spec, stream)?;
         Some((generation, index, stream))
     });
     let Some((generation, index, stream)) = candidates.max_by_key(|(generation, ..)| *generation) else {
@@ -102,16 +101,17 @@ async fn newer_than_the_record(
 }
 
 /// The index of this replica with its generation, if the record knows nothing of that.
-fn unrecorded_index(session: &Session, inputs: &Inputs, spec: &SeedSpec, stream: &Stream) -> Option<(u64, Digest)> {
+fn unrecorded_index(session: &Session, running: &Running, spec: &SeedSpec, stream: &Stream) -> Option<(u64, Digest)> {
     let (holdings, node) = (&stream.holdings, stream.pod.node()?);
     let generation = holdings.generation?;
-    let old = inputs.running.finished();
-    if old.is_some_and(|old| old.spec.index.is_some() && generation <= old.spec.generation) {
+    let old = running.finished();
+    if old.is_some_and(|old| old.spec.catalog.index.is_some() && generation <= old.spec.catalog.generation) {
         return None;
     }
     if let Some(index) = &holdings.serving {
-        let is_of_this_run =
-            holdings.serving == spec.index && generation == spec.generation && session.log.has_filled(node);
+        let is_of_this_run = holdings.serving == spec.catalog.index
+            && generation == spec.catalog.generation
+            && session.log.has_filled(node);
         if old.is_none() || is_of_this_run {
             return None;
         }
@@ -119,7 +119,7 @@ fn unrecorded_index(session: &Session, inputs: &Inputs, spec: &SeedSpec, stream:
     }
     // A folder that joins a recorded seed may still have what an earlier seed of that name has left.
     let joins = old.is_some_and(|old| !old.is_reconstructed);
-    let mut folders = inputs.running.volumes.iter().filter_map(Folder::of);
+    let mut folders = running.volumes.iter().filter_map(Folder::of);
     if joins || folders.any(|folder| folder.host.node == node && folder.is_given_up) {
         return None;
     }

@@ -11,5 +11,5 @@ mod seeds;
 
 pub use adopt::adopt;
 pub use ask::{ask_the_running, check_chunks, check_greetings, outdated_record};
-pub use reconstruct::{reconstruct, running};
+pub use reconstruct::{running, with_a_record};
 pub use seeds::all_seeds;

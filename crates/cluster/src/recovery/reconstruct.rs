@@ -2,15 +2,16 @@
 
 use super::folders;
 use crate::model::{
-    Admission, Claims, Component, DEFAULT_PORT, Exposure, Folders, Keep, Placement, REVISION, Record, Result, Running,
-    Safeguard, Seed, SeedSpec, Selection, Settings, Storage, Via, cluster_ip, node_port, template,
+    Admission, Catalog, Claims, Component, DEFAULT_PORT, Exposure, Folders, Keep, Placement, PodOptions, REVISION,
+    Record, Result, Running, Safeguards, Seed, SeedSpec, Selection, ServiceState, Settings, Storage, Via, cluster_ip,
+    node_port, template,
 };
 use crate::pods::short_hash;
 use crate::{storage, survey};
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodTemplateSpec};
 use ociseed_kube::quantity::thousandths;
-use ociseed_kube::{Api, Key, Kind, Metadata, Object};
+use ociseed_kube::{Api, Kind, Metadata, Object};
 use ociseed_node::Arch;
 use std::collections::BTreeMap;
 
@@ -19,20 +20,21 @@ const MOST_SERIALS: u32 = 1000;
 
 /// The seed as it is now, with a reconstructed record if it has lost its own.
 pub async fn running(api: &Api, seed: &Seed) -> Result<Running> {
-    let mut running = Box::pin(survey::running(api, seed)).await?;
-    reconstruct(seed, &mut running);
-    Ok(running)
+    let running = Box::pin(survey::running(api, seed)).await?;
+    Ok(with_a_record(seed, running))
 }
 
-/// It does nothing where there is a record, where there may be one, or where nothing is left that holds images.
-pub fn reconstruct(seed: &Seed, running: &mut Running) {
+/// It changes nothing where there is a record, where there may be one, or where nothing is left that holds images.
+pub fn with_a_record(seed: &Seed, running: Running) -> Running {
     let may_have_one = running.unreadable.is_some() || running.inventory.hidden.contains(&Kind::ConfigMap);
     if running.record.is_some() || may_have_one {
-        return;
+        return running;
     }
-    let Some((mut spec, revision)) = of_workloads(seed, running).or_else(|| of_volumes(seed, running)) else { return };
-    add_surroundings(&mut spec, running);
-    running.record = Some(Record { is_reconstructed: true, ..Record::finished(&spec, &revision) });
+    let Some((spec, revision)) = of_workloads(seed, &running).or_else(|| of_volumes(seed, &running)) else {
+        return running;
+    };
+    let record = Record::reconstructed(&with_surroundings(spec, &running), &revision);
+    Running { record: Some(record), ..running }
 }
 
 fn revision_of(workload: &Object) -> Option<String> {
@@ -59,18 +61,16 @@ fn of_workloads(seed: &Seed, running: &Running) -> Option<(SeedSpec, String)> {
 
     if let Some(deployment) = first.typed::<Deployment>() {
         spec.id = short_hash(deployment.metadata.uid.as_deref().unwrap_or_default());
-        spec.deployment_suffix = suffix.into();
+        spec.pods.deployment_suffix = suffix.into();
         spec.replicas = deployment.spec?.replicas.unwrap_or(1).max(1).unsigned_abs();
-        spec.storage = (spec.via == Via::Stream).then_some(Storage::Temporary);
         return Some((spec, revision));
     }
     let alike = workloads.iter().filter(|workload| revision_of(workload).as_ref() == Some(&revision));
     let sets: Vec<StatefulSet> = alike.filter_map(|workload| workload.typed()).collect();
-    if let Some(folders) = folders::of_stateful_sets(seed, &sets, running) {
-        put_on_folders(&mut spec, folders, running);
-        return Some((spec, revision));
-    }
-    put_on_claims(&mut spec, sets.first()?, suffix, &revision, running)?;
+    let spec = match folders::of_stateful_sets(seed, &sets, running) {
+        Some(folders) => on_folders(spec, folders, running),
+        None => on_claims(spec, sets.first()?, suffix, &revision, running)?,
+    };
     Some((spec, revision))
 }
 
@@ -78,22 +78,16 @@ fn of_template(seed: &Seed, template: PodTemplateSpec) -> Option<SeedSpec> {
     let pod = template.spec.clone()?;
     let container = template::container(&pod)?;
     let arch = Arch::from_name(pod.node_selector.as_ref()?.get("kubernetes.io/arch")?)?;
-    let mut spec = blank(seed, arch, container.image.clone()?);
-    template::fill_in(&mut spec, template);
+    let mut spec = template::completed(blank(seed, arch, container.image.clone()?), template);
     spec.placement.pull_secrets = pod.image_pull_secrets.iter().flatten().map(|secret| secret.name.clone()).collect();
 
     let mut arguments = container.args.iter().flatten();
     spec.id = arguments.find_map(|argument| argument.strip_prefix("--seed=")).unwrap_or_default().into();
-    if let Some((_, port)) =
-        template::argument_after(container, "--listen").and_then(|address| address.rsplit_once(':'))
+    if let Some(address) = template::argument_after(container, "--listen")
+        && let Some((_, port)) = address.rsplit_once(':')
     {
-        spec.exposure = Exposure::Pinned;
+        spec.exposure = Exposure::Pinned(Vec::new());
         spec.port = port.parse().ok()?;
-    }
-    if spec.chunks.is_some() {
-        let sources = pod.volumes.iter().flatten().filter_map(|volume| volume.projected.as_ref()?.sources.as_ref());
-        let is_in_secrets = sources.flatten().any(|source| source.secret.is_some());
-        spec.via = if is_in_secrets { Via::Secret } else { Via::ConfigMap };
     }
     Some(spec)
 }
@@ -103,69 +97,61 @@ fn of_volumes(seed: &Seed, running: &Running) -> Option<(SeedSpec, String)> {
     let id = short_hash(running.volumes.first()?.metadata.uid.as_deref().unwrap_or_default());
     let folders = folders::of_volumes(&id, running)?;
     let set = folders.sets.first()?;
-    let mut spec = SeedSpec { id, ..blank(seed, set.arch, set.carrier.clone()) };
-    put_on_folders(&mut spec, folders, running);
+    let spec = SeedSpec { id, ..blank(seed, set.arch, set.carrier.clone()) };
+    let spec = on_folders(spec, folders, running);
     let revision = storage::revision(&spec)?;
     Some((spec, revision))
 }
 
-fn put_on_folders(spec: &mut SeedSpec, folders: Folders, running: &Running) {
+fn on_folders(mut spec: SeedSpec, folders: Folders, running: &Running) -> SeedSpec {
     let is_used = |folder: &storage::Folder| folder.path == folders.path && folders.is_on(&folder.host.node);
     if let Some(folder) = folders::with_images(running).into_iter().find(is_used) {
         spec.settings.policy = folder.policy;
         spec.placement.pull_secrets = folder.pull_secrets;
-        spec.leaves_uid_open = folder.leaves_uid_open;
+        spec.pods.leaves_uid_open = folder.leaves_uid_open;
         spec.port = folder.port.unwrap_or(spec.port);
         if folder.on_host_network {
-            spec.exposure = Exposure::Pinned;
+            spec.exposure = Exposure::Pinned(Vec::new());
         }
     }
-    spec.replicas = folders.hosts().count() as u32;
-    spec.storage = Some(Storage::Node(folders));
+    SeedSpec { replicas: folders.hosts().count() as u32, storage: Storage::Node(folders), ..spec }
 }
 
 /// `None` if the set's claims are of no StorageClass.
-fn put_on_claims(
-    spec: &mut SeedSpec,
-    set: &StatefulSet,
-    suffix: &str,
-    revision: &str,
-    running: &Running,
-) -> Option<()> {
+fn on_claims(spec: SeedSpec, set: &StatefulSet, suffix: &str, revision: &str, running: &Running) -> Option<SeedSpec> {
     let template = set.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?;
     let asked = template.spec.as_ref()?;
     let class = asked.storage_class_name.clone().filter(|class| !class.is_empty())?;
     let size = asked.resources.as_ref()?.requests.as_ref()?.get("storage")?;
     let size = (thousandths(&size.0)? / 1000).try_into().ok()?;
     let claims = running.inventory.all::<PersistentVolumeClaim>();
-    spec.replicas =
-        claims.filter(|claim| claim.metadata.name().starts_with(template.metadata.name())).count().max(1) as u32;
+    let replicas = claims.filter(|claim| claim.metadata.name().starts_with(template.metadata.name())).count().max(1);
     // The serial is stored nowhere else, but the revision follows from it.
     for serial in 0..MOST_SERIALS {
         let claims = Claims { class: class.clone(), suffix: suffix.into(), serial, size, first_size: size };
-        spec.storage = Some(Storage::Class(claims));
-        if storage::revision(spec).as_deref() == Some(revision) {
-            return Some(());
+        let candidate = SeedSpec { replicas: replicas as u32, storage: Storage::Class(claims), ..spec.clone() };
+        if storage::revision(&candidate).as_deref() == Some(revision) {
+            return Some(candidate);
         }
     }
     None
 }
 
-/// What the Service, the relays, the mirror's ledger and the keepers tell.
-fn add_surroundings(spec: &mut SeedSpec, running: &Running) {
+/// Adds what the Service, the relays, the mirror's ledger and the keepers tell.
+fn with_surroundings(mut spec: SeedSpec, running: &Running) -> SeedSpec {
     let objects = &running.inventory.objects;
     let of_component = |component: Component| objects.values().find(|object| component.includes(&object.metadata));
     if let Some(port) = of_component(Component::Relay).and_then(relay_port) {
         spec.port = port;
     }
     if let Some(service) = &running.service {
-        spec.service_ip = cluster_ip(service);
         if let Some(port) = node_port(service) {
-            spec.exposure = Exposure::NodePort;
+            spec.exposure = Exposure::NodePort(ServiceState::default());
             spec.port = port;
         }
+        spec.exposure = spec.exposure.with_cluster_ip(cluster_ip(service));
     }
-    if objects.keys().any(|key: &Key| key.kind == Kind::Secret) {
+    if objects.keys().any(|key| key.kind == Kind::Secret) {
         spec.admission = Some(Admission::default());
     }
     if of_component(Component::Keeper).is_some() {
@@ -174,9 +160,14 @@ fn add_surroundings(spec: &mut SeedSpec, running: &Running) {
     spec.settings.mirror = running.ledger.as_ref().map(|ledger| ledger.options());
     spec.settings.pull_secrets = spec.placement.pull_secrets.clone();
     // Until the replicas have told what was asked, the seed stays as it is.
-    spec.settings.via = (spec.via != Via::ConfigMap).then_some(spec.via);
-    spec.settings.replicas = (spec.via == Via::Stream || spec.replicas > 1).then_some(spec.replicas);
+    if spec.via() != Via::ConfigMap {
+        spec.settings.via = Some(spec.via());
+    }
+    if spec.is_stream() || spec.replicas > 1 {
+        spec.settings.replicas = Some(spec.replicas);
+    }
     spec.settings.has_unknown_keys = true;
+    spec
 }
 
 fn relay_port(relays: &Object) -> Option<u16> {
@@ -186,50 +177,22 @@ fn relay_port(relays: &Object) -> Option<u16> {
 }
 
 fn blank(seed: &Seed, arch: Arch, carrier: String) -> SeedSpec {
-    let placement = Placement {
-        arch,
-        carrier,
-        pull_secrets: Vec::new(),
-        preferred: None,
-        address: None,
-        companions: BTreeMap::new(),
-        allowed: Selection::default(),
-        avoided: Vec::new(),
-        tolerated: Vec::new(),
-    };
     SeedSpec {
         seed: seed.clone(),
         id: String::new(),
         settings: Settings::default(),
-        via: Via::Stream,
-        exposure: Exposure::Relayed,
         port: DEFAULT_PORT,
-        placement,
-        index: None,
-        names: None,
-        added: Vec::new(),
-        last_add: Default::default(),
-        has_small_chunks: false,
-        chunks: None,
-        storage: None,
-        deployment_suffix: String::new(),
-        injectors: BTreeMap::new(),
+        catalog: Catalog::default(),
+        storage: Storage::Temporary,
+        exposure: Exposure::Relayed(ServiceState::default()),
         relays: None,
-        service_ip: None,
         admission: None,
-        mirror: None,
-        leaves_uid_open: false,
+        placement: Placement::anywhere(arch, carrier),
         replicas: 1,
         spread: None,
-        generation: 0,
-        memory_mib: 0,
-        may_have_budget: false,
-        has_plain_budget: false,
-        port_reservation: Safeguard::Untried,
-        drain_hold: Safeguard::Untried,
-        may_have_network_policy: false,
-        has_one_node: false,
-        prefers_own_node: false,
+        pods: PodOptions::default(),
+        safeguards: Safeguards::default(),
+        mirror: None,
         keep: None,
         is_rendered: false,
     }

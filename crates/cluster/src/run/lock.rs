@@ -1,13 +1,14 @@
 //! Lets one run at a time change a seed, by a Lease that lasts only as long as the run.
 
 use super::holder::{self, has_died};
-use crate::model::{Failure, Fault, Result, Seed};
+use crate::model::{Component, Failure, Fault, Policy, Result, Seed};
+use crate::pods::ObjectSettings;
 use crate::survey::Doing;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use k8s_openapi::jiff::Timestamp;
 use ociseed_base::{Events, Problem};
-use ociseed_kube::{Api, Cause, Grace, Key, Metadata, Object};
+use ociseed_kube::{Api, Cause, Grace, Key, Object};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 use tokio::sync::{Mutex, watch};
@@ -33,7 +34,7 @@ enum State {
 pub struct Lock {
     api: Api,
     seed: Seed,
-    lease: Lease,
+    key: Key,
     holder: String,
     /// How long to wait for another run, and for an API server that is away.
     patience: Duration,
@@ -44,11 +45,11 @@ pub struct Lock {
 }
 
 impl Lock {
-    pub fn new(api: &Api, seed: &Seed, lease: Lease, patience: Duration) -> Self {
+    pub fn new(api: &Api, seed: &Seed, patience: Duration) -> Self {
         Self {
             api: api.clone(),
             seed: seed.clone(),
-            lease,
+            key: Key::of(&ObjectSettings::without_pods(seed, &Policy::default()).lease(Component::Lock)),
             holder: holder::this_process(),
             patience,
             state: watch::Sender::new(State::Unasked),
@@ -61,8 +62,8 @@ impl Lock {
         self.since.get().cloned().flatten()
     }
 
-    /// From then on it is renewed in the background, until it is released or dropped.
-    pub async fn acquire(self: &Arc<Self>, events: &Events) -> Result<()> {
+    /// Creates `lease`, or takes over the one that is there. It is then renewed in the background, until it is released or dropped.
+    pub async fn acquire(self: &Arc<Self>, lease: Lease, events: &Events) -> Result<()> {
         if matches!(*self.state.borrow(), State::Renewed(_)) {
             return Ok(());
         }
@@ -70,32 +71,35 @@ impl Lock {
         // Long enough for a killed run's Lease to expire.
         let patience = self.patience.max(EXPIRES_AFTER + RENEW_EVERY);
         let mut deadline = Instant::now() + patience;
-        let (mut replaced, mut last_change): (_, Option<(Lease, Instant)>) = (None, None);
-        while !self.write(replaced.take()).await? {
+        // The other run's Lease, and since when it has been like that.
+        let mut last_seen: Option<(Lease, Instant)> = None;
+        let mut to_write = lease.clone();
+        while !self.write(to_write).await? {
+            to_write = lease.clone();
             while let Some(held) = self.read().await? {
                 if !self.seed.owns(&held.metadata) {
-                    return Err(self.seed.name_clash(&Key::of(&held)).into());
+                    return Err(self.seed.name_clash(&self.key).into());
                 }
                 let holder = holder_of(&held);
-                let unchanged_since = last_change.as_ref().filter(|(seen, _)| *seen == held).map(|(_, at)| *at);
-                if holder == self.holder
-                    || has_died(holder)
-                    || unchanged_since.is_some_and(|at| at.elapsed() > EXPIRES_AFTER)
-                {
-                    replaced = Some(held);
+                let unchanged_since = match &last_seen {
+                    Some((seen, since)) if *seen == held => *since,
+                    _ => Instant::now(),
+                };
+                if holder == self.holder || has_died(holder) || unchanged_since.elapsed() > EXPIRES_AFTER {
+                    to_write = held;
                     break;
                 }
-                // Each of several runs that take turns gets the whole time.
-                if last_change.as_ref().is_some_and(|(seen, _)| holder_of(seen) != holder) {
-                    deadline = Instant::now() + patience;
+                match &last_seen {
+                    None => events.step("Waiting for another run to finish with this seed"),
+                    // Each of several runs that take turns gets the whole time.
+                    Some((seen, _)) if holder_of(seen) != holder => deadline = Instant::now() + patience,
+                    Some(_) => {}
                 }
                 if Instant::now() > deadline {
                     let message = format!("another run is changing the seed {}: {holder}", self.seed);
                     return Err(Problem::new(message).hint("let it finish, or raise --timeout").into());
                 }
-                if last_change.replace((held, unchanged_since.unwrap_or_else(Instant::now))).is_none() {
-                    events.step("Waiting for another run to finish with this seed");
-                }
+                last_seen = Some((held, unchanged_since));
                 sleep(LOOK_EVERY).await;
             }
         }
@@ -111,7 +115,7 @@ impl Lock {
             let Some(lock) = lock.upgrade() else { return };
             let _renewing = lock.renewing.lock().await;
             let State::Renewed(renewed) = lock.state.borrow().clone() else { return };
-            let renewal = async { lock.write(Some(lock.read_own().await?)).await };
+            let renewal = async { lock.write(lock.read_own().await?).await };
             let silence = || Err(Failure::new(Fault::Unanswered, Problem::new("no answer in time")));
             match timeout(TRUSTED_FOR, renewal).await.unwrap_or_else(|_| silence()) {
                 // Writes wait meanwhile. If a renewal then succeeds, no other run has come between.
@@ -162,7 +166,7 @@ impl Lock {
     }
 
     async fn read(&self) -> Result<Option<Lease>> {
-        self.api.get(self.lease.metadata.name()).await.doing(format!("read {}", Key::of(&self.lease)))
+        self.api.get(&self.key.name).await.doing(format!("read {}", self.key))
     }
 
     async fn read_own(&self) -> Result<Lease> {
@@ -171,8 +175,8 @@ impl Lock {
         Ok(self.read().await?.filter(|lease| holder_of(lease) == self.holder).ok_or_else(taken)?)
     }
 
-    /// Creates the Lease, or replaces the version given. Gives false if another run was quicker.
-    async fn write(&self, replaced: Option<Lease>) -> Result<bool> {
+    /// Creates the Lease, or replaces one that was read. Gives false if another run was quicker.
+    async fn write(&self, lease: Lease) -> Result<bool> {
         let spec = Some(LeaseSpec {
             holder_identity: Some(self.holder.clone()),
             lease_duration_seconds: Some(EXPIRES_AFTER.as_secs() as i32),
@@ -180,14 +184,13 @@ impl Lock {
             ..Default::default()
         });
         let sent_at = Instant::now();
-        let outcome = match replaced {
-            None => self.api.create(&Object::from(&Lease { spec, ..self.lease.clone() })).await,
-            Some(old) => self.api.replace(&Object::from(&Lease { spec, ..old })).await,
-        };
+        let is_new = lease.metadata.resource_version.is_none();
+        let object = Object::from(&Lease { spec, ..lease });
+        let outcome = if is_new { self.api.create(&object).await } else { self.api.replace(&object).await };
         if outcome.as_ref().is_err_and(|error| error.cause == Cause::Conflict) {
             return Ok(false);
         }
-        let written = outcome.doing(format!("write {}", Key::of(&self.lease)))?;
+        let written = outcome.doing(format!("write {}", self.key))?;
         self.since.get_or_init(|| written.creation_timestamp);
         self.state.send_replace(State::Renewed(sent_at));
         Ok(true)

@@ -1,5 +1,6 @@
-//! One run's hold on a seed: the lock, the undo log, and waiting for pods.
+//! One run's hold on a seed: the lock, the undo log, and waiting for pods. Start with [`Session`].
 
+mod changes;
 mod holder;
 mod injectors;
 mod lock;
@@ -11,8 +12,9 @@ mod turns;
 mod undo_log;
 pub mod wait;
 
+pub use changes::Change;
 pub use injectors::{upload_file, upload_injectors};
 pub use pull::{Queue, ROUTING_PATIENCE};
 pub use rehearsal::{Rehearsal, Verdict};
-pub use session::{Phase, Session};
-pub use wait::Needs;
+pub use session::{CommitState, Session};
+pub use wait::{Needs, Overdue};

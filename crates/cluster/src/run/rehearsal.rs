@@ -1,7 +1,7 @@
 //! Has admission judge one object as it will in the real run, although its namespace or account may not exist yet.
 
 use super::session::Session;
-use crate::model::{Component, Failure, Fault, Inputs, Result, SeedSpec};
+use crate::model::{Component, Failure, Fault, Observed, Result, SeedSpec};
 use crate::pods::{ObjectSettings, admission, short_lived};
 use crate::survey::{self, Doing};
 use futures::future::try_join_all;
@@ -14,7 +14,7 @@ const CONTROLLER: &str = "system:serviceaccount:kube-system:replicaset-controlle
 
 pub struct Rehearsal<'a> {
     pub session: &'a Session,
-    pub inputs: &'a Inputs,
+    pub observed: &'a Observed,
     pub spec: &'a SeedSpec,
 }
 
@@ -47,10 +47,10 @@ impl Rehearsal<'_> {
             return Ok(Verdict::Unknown);
         }
         let is_stand_in = !self.has_namespace();
-        let api = if is_stand_in { &api.in_namespace(&self.inputs.facts.stand_in.namespace) } else { api };
+        let api = if is_stand_in { &api.in_namespace(&self.observed.stand_in.namespace) } else { api };
         // OpenShift admits a pod if its account or its maker may use a fitting constraint, and an admin may use all.
         let is_controllers = key.kind == Kind::Pod && !Component::Pull.includes(&sample.metadata);
-        let user = (is_controllers && self.inputs.facts.is_openshift).then_some(CONTROLLER);
+        let user = (is_controllers && self.observed.is_openshift).then_some(CONTROLLER);
         let outcome = match api.dry_run_as(user, sample.clone()).await {
             Err(error) if user.is_some() && error.cause == Cause::Refused(Permission) => {
                 api.dry_run(sample.clone()).await
@@ -99,14 +99,26 @@ impl Rehearsal<'_> {
     }
 
     pub fn exists(&self, key: &Key) -> bool {
-        self.inputs.running.inventory.objects.contains_key(key) || self.session.log.exists(key)
+        self.observed.running.inventory.objects.contains_key(key) || self.session.log.exists(key)
     }
 
     fn has_account(&self) -> bool {
         self.exists(&Key::new(Kind::ServiceAccount, &self.spec.seed.name))
     }
 
+    /// What a namespace that is yet to be made will say to the host network. No dry run can show that.
+    pub fn new_namespace_refusal(&self) -> Option<Failure> {
+        let level = self.spec.settings.policy.pod_security.as_ref()?;
+        if self.has_namespace() || level == "privileged" {
+            return None;
+        }
+        Some(Failure::refused(
+            Refusal::PodSecurity,
+            &format!("PodSecurity \"{level}\" does not allow the host network"),
+        ))
+    }
+
     pub fn has_namespace(&self) -> bool {
-        self.session.log.has_begun() || !self.inputs.facts.lacks_namespace()
+        self.session.log.has_begun() || !self.observed.lacks_namespace()
     }
 }

@@ -4,7 +4,7 @@ use super::lock::Lock;
 use super::namespace;
 use super::turns::{Turn, Turns};
 use super::undo_log::UndoLog;
-use crate::model::{Component, Fault, Node, Options, Policy, Result, Seed};
+use crate::model::{Component, Fault, NamespaceState, Node, Policy, Request, Result, Running, Seed};
 use crate::pods::ObjectSettings;
 use crate::survey::Doing;
 use futures::future::LocalBoxFuture;
@@ -20,7 +20,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum CommitState {
     /// The old seed is whole, and every change can be taken back.
     Reversible,
     Committing,
@@ -32,6 +32,7 @@ pub enum Phase {
 
 pub struct Session {
     pub api: Api,
+    pub request: Request,
     pub seed: Seed,
     pub events: Events,
     /// For each wait.
@@ -40,7 +41,7 @@ pub struct Session {
 
     interrupt: Interrupt,
     lock: Arc<Lock>,
-    phase: watch::Sender<Phase>,
+    commit_state: watch::Sender<CommitState>,
     turns: Turns,
     /// Those that the API calls down, and those whose kubelet has not answered this run.
     dead_nodes: Mutex<BTreeSet<String>>,
@@ -53,56 +54,52 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(api: &Api, options: &Options, events: &Events, interrupt: &Interrupt) -> Self {
-        let (seed, policy) = (options.seed.clone(), options.settings.policy.clone());
-        let api = &api.with_patience(options.timeout);
-        let lock = Arc::new(Lock::new(
-            api,
-            &seed,
-            ObjectSettings::without_pods(&seed, &policy).lease(Component::Lock),
-            options.timeout,
-        ));
+    pub fn new(api: &Api, request: Request, events: &Events, interrupt: &Interrupt) -> Self {
+        let seed = request.seed.clone();
+        let api = &api.with_patience(request.timeout);
+        let lock = Arc::new(Lock::new(api, &seed, request.timeout));
         Self {
             api: api.clone(),
             log: UndoLog::new(api, &seed, lock.clone()),
             events: events.with_each_warning_once(),
-            timeout: options.timeout,
+            timeout: request.timeout,
             interrupt: interrupt.clone(),
-            phase: watch::Sender::new(Phase::Reversible),
+            commit_state: watch::Sender::new(CommitState::Reversible),
             turns: Turns::default(),
             dead_nodes: Mutex::default(),
             parallel_pullers: OnceLock::new(),
             makes_namespace: AtomicBool::new(false),
             deleted_namespace: OnceLock::new(),
+            request,
             seed,
             lock,
         }
     }
 
-    /// Takes the lock, and leaves the namespace as it is.
-    pub async fn lock(&self) -> Result<()> {
-        self.lock.acquire(&self.events).await
+    /// Takes the lock, and leaves the namespace as it is. `policy` is what the site demands of the Lease.
+    pub async fn lock(&self, policy: &Policy) -> Result<()> {
+        let lease = ObjectSettings::without_pods(&self.seed, policy).lease(Component::Lock);
+        self.lock.acquire(lease, &self.events).await
     }
 
     /// Takes the lock. A namespace that is absent is made, and one that is being deleted is made anew once it has gone.
-    pub async fn open(&self, mut lacks_namespace: bool, policy: &Policy) -> Result<()> {
-        let mut tries = 0..3;
+    pub async fn open(&self, namespace: &NamespaceState, policy: &Policy) -> Result<()> {
+        let mut lacks_namespace = matches!(namespace, NamespaceState::Absent);
+        let mut retries_left = 3;
         loop {
             if lacks_namespace {
                 self.makes_namespace.store(true, Relaxed);
                 let namespace = ObjectSettings::without_pods(&self.seed, policy).namespace();
                 namespace::create(&self.api, &namespace, self.timeout, &self.events).await?;
             }
-            match self.lock().await {
-                // The run that we waited for may have been a `down`.
-                Err(failure)
-                    if matches!(failure.fault, Fault::NotFound | Fault::Refused(Refusal::NamespaceIsTerminating))
-                        && tries.next().is_some() =>
-                {
-                    lacks_namespace = true;
-                }
-                outcome => return outcome,
+            let Err(failure) = self.lock(policy).await else { return Ok(()) };
+            // The run that we waited for may have been a `down`.
+            lacks_namespace =
+                matches!(failure.fault, Fault::NotFound | Fault::Refused(Refusal::NamespaceIsTerminating));
+            if !lacks_namespace || retries_left == 0 {
+                return Err(failure);
             }
+            retries_left -= 1;
         }
     }
 
@@ -113,7 +110,8 @@ impl Session {
                 interrupted = self.interrupt.wait() => interrupted.into(),
                 lost = self.lock.lost() => lost,
             };
-            let _ = self.phase.subscribe().wait_for(|phase| *phase == Phase::Reversible).await;
+            let _ =
+                self.commit_state.subscribe().wait_for(|commit_state| *commit_state == CommitState::Reversible).await;
             failure
         };
         tokio::select! {
@@ -123,28 +121,25 @@ impl Session {
         }
     }
 
-    /// The point of no return. `act` is one request that either makes the new seed the seed, or changes nothing. If it
-    /// fails, `has_happened` looks whether it had its effect all the same, and gives `None` if it cannot tell.
-    pub async fn commit(
-        &self,
-        act: impl Future<Output = Result<()>>,
-        has_happened: impl Future<Output = Option<bool>>,
-    ) -> Result<()> {
-        self.phase.send_replace(Phase::Committing);
-        let (phase, outcome) = match act.await {
-            Ok(()) => (Phase::Committed, Ok(())),
-            Err(failure) => match has_happened.await {
-                Some(true) => (Phase::Committed, Ok(())),
-                None if failure.fault == Fault::Unanswered => (Phase::InDoubt, Err(failure)),
-                _ => (Phase::Reversible, Err(failure)),
-            },
+    /// The point of no return: writing the `record` either makes the new seed the seed, or changes nothing.
+    pub async fn commit(&self, record: &Object) -> Result<()> {
+        self.commit_state.send_replace(CommitState::Committing);
+        let Err(failure) = self.log.apply(record).await else {
+            self.commit_state.send_replace(CommitState::Committed);
+            return Ok(());
         };
-        self.phase.send_replace(phase);
-        outcome
+        // The request may have had its effect all the same.
+        let state = match self.api.get_object(&record.key()).await {
+            Ok(Some(live)) if record.is_met_by(&live) => CommitState::Committed,
+            Err(_) if failure.fault == Fault::Unanswered => CommitState::InDoubt,
+            _ => CommitState::Reversible,
+        };
+        self.commit_state.send_replace(state);
+        if state == CommitState::Committed { Ok(()) } else { Err(failure) }
     }
 
-    pub fn phase(&self) -> Phase {
-        *self.phase.borrow()
+    pub fn commit_state(&self) -> CommitState {
+        *self.commit_state.borrow()
     }
 
     /// Returns once the lock is known to be ours. The undo log asks this before each write.
@@ -199,9 +194,17 @@ impl Session {
         self.dead_nodes().extend(nodes.iter().filter(|node| node.is_down()).map(|node| node.name.clone()));
     }
 
-    pub fn note_parallel_pullers(&self, nodes: &[Node]) {
-        self.parallel_pullers
-            .get_or_init(|| nodes.iter().filter(|node| node.pulls_in_parallel).map(|node| node.name.clone()).collect());
+    /// Learns from a survey which nodes are down or have left, and which pull in parallel. `nodes` is `None` if we may not list them.
+    pub fn take_note_of(&self, nodes: Option<&[Node]>, running: &Running) {
+        let Some(nodes) = nodes else { return };
+        self.mark_those_down(nodes);
+        for name in running.pods.iter().filter_map(|pod| pod.node()) {
+            if nodes.iter().all(|node| node.name != name) {
+                self.mark_dead(name);
+            }
+        }
+        let parallel = nodes.iter().filter(|node| node.kubelet.pulls_in_parallel);
+        self.parallel_pullers.get_or_init(|| parallel.map(|node| node.name.clone()).collect());
     }
 
     pub fn pulls_in_parallel(&self, node: &str) -> bool {

@@ -1,5 +1,6 @@
-//! Sends a run's changes, and remembers enough to take them back.
+//! Sends a run's writes, and keeps the list of [`Change`]s that an undo takes back.
 
+use super::changes::Change;
 use super::lock::Lock;
 use crate::model::{Inventory, Result, Seed};
 use crate::survey::{self, Doing};
@@ -12,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::RwLock;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 const CONFLICT_RETRIES: usize = 8;
 const DELETIONS_AT_ONCE: usize = 24;
@@ -30,20 +31,15 @@ pub struct UndoLog {
 
 #[derive(Default)]
 struct State {
-    /// `None` until the lock is held and the seed is read.
+    /// The objects that the seed had. `None` until the lock is held and the seed is read. An undo deletes all others.
     before: Option<BTreeSet<Key>>,
     existing: BTreeSet<Key>,
     /// Objects that were sent with no answer, or with a failure, and so may exist.
     uncertain: BTreeSet<Key>,
     /// Objects that this run has written, or has found to be right.
     checked: BTreeSet<Key>,
-    /// Objects of `before` that were replaced or deleted, as they were.
-    snapshots: BTreeMap<Key, Object>,
-    has_node_files: bool,
-    /// The nodes whose replicas may have got images from this run.
-    filled_nodes: BTreeSet<String>,
-    has_rebound_claims: bool,
-    has_deleted_storage: bool,
+    /// In their order, each once.
+    changes: Vec<Change>,
 }
 
 impl UndoLog {
@@ -77,75 +73,67 @@ impl UndoLog {
         self.state().existing.iter().filter(|key| key.kind == kind).cloned().collect()
     }
 
-    /// Call it before a node's registry files are changed. The mirror's ledger lists the nodes.
-    pub fn note_node_files(&self) {
-        self.state().has_node_files = true;
+    /// Call it before the change is made, since an interrupt may come at any moment. Gives false if it was noted already.
+    pub fn note(&self, change: Change) -> bool {
+        let changes = &mut self.state().changes;
+        let is_new = !changes.contains(&change);
+        if is_new {
+            changes.push(change);
+        }
+        is_new
     }
 
-    pub fn has_node_files(&self) -> bool {
-        self.state().has_node_files
-    }
-
-    pub fn note_filled(&self, node: &str) {
-        self.state().filled_nodes.insert(node.into());
+    pub fn has(&self, change: &Change) -> bool {
+        self.state().changes.contains(change)
     }
 
     pub fn has_filled(&self, node: &str) -> bool {
-        self.state().filled_nodes.contains(node)
+        self.has(&Change::Filled(node.into()))
     }
 
-    /// Call it before a claim is taken from its volume. No snapshot can bring that back, so an undo binds it anew.
-    pub fn note_rebound_claims(&self) {
-        self.state().has_rebound_claims = true;
-    }
-
-    pub fn has_rebound_claims(&self) -> bool {
-        self.state().has_rebound_claims
-    }
-
-    /// Whether this run has deleted a claim or a volume, which takes a while to go.
-    pub fn has_deleted_storage(&self) -> bool {
-        self.state().has_deleted_storage
-    }
-
-    /// Those that were there before, and that this run has replaced or deleted.
-    pub fn changed(&self, kind: Kind) -> Vec<Key> {
-        self.state().snapshots.keys().filter(|key| key.kind == kind).cloned().collect()
+    pub fn changes(&self) -> Vec<Change> {
+        self.state().changes.clone()
     }
 
     /// Takes the object as it is now for the one that an undo goes back to.
     pub fn accept(&self, key: &Key) {
-        self.state().snapshots.remove(key);
+        self.state().changes.retain(|change| change.replaced_key().as_ref() != Some(key));
     }
 
     /// Makes the cluster hold `object`. Gives false if it already did.
     pub async fn apply(&self, object: &Object) -> Result<bool> {
+        let key = object.key();
         // Neither can be changed, so they are created. A chunk then also travels without base64.
-        let (key, is_immutable) = (object.key(), object.file.is_some() || object.kind == Kind::Pod);
+        let is_immutable = object.file.is_some() || object.kind == Kind::Pod;
         for _ in 0..CONFLICT_RETRIES {
             self.lock.confirm().await?;
             let live = if is_immutable && !self.exists(&key) { None } else { self.read_lasting(&key).await? };
-            let outcome = match live {
-                Some(live) if !self.seed.owns(&live.metadata) => {
-                    self.state().existing.remove(&key);
-                    return Err(self.seed.name_clash(&key).into());
-                }
-                live if is_immutable => self.create(object, live).await,
-                live => self.patch(object, live).await,
-            };
+            if live.as_ref().is_some_and(|live| !self.seed.owns(&live.metadata)) {
+                self.state().existing.remove(&key);
+                return Err(self.seed.name_clash(&key).into());
+            }
+            let outcome = if is_immutable { self.create(object, live).await } else { self.patch(object, live).await };
             // Somebody else's, a controller's update in between, or our own request whose answer was lost.
-            if outcome.as_ref().is_err_and(|error| error.cause == Cause::Conflict) {
+            if is_conflict(&outcome) {
                 self.state().existing.insert(key.clone());
                 continue;
             }
-            let is_news = outcome.doing(format!("write {key}"))?;
+            let has_changed = outcome.doing(format!("write {key}"))?;
             let mut state = self.state();
             state.uncertain.remove(&key);
             state.existing.insert(key.clone());
             state.checked.insert(key);
-            return Ok(is_news);
+            return Ok(has_changed);
         }
         Err(Problem::new(format!("{key} keeps changing while we write it")).into())
+    }
+
+    /// Leaves it as it is if the seed has an object of that name.
+    pub async fn apply_if_absent(&self, object: &Object) -> Result<()> {
+        if !self.exists(&object.key()) {
+            self.apply(object).await?;
+        }
+        Ok(())
     }
 
     async fn create(&self, object: &Object, live: Option<Object>) -> Result<bool, ApiError> {
@@ -157,82 +145,87 @@ impl UndoLog {
             Some(live) => self.delete(&live.key(), live.metadata.uid.as_deref()).await?,
             None => {}
         }
-        let (api, sent) = (self.api.clone(), object.clone());
         self.state().uncertain.insert(object.key());
-        self.write(async move { api.create(&sent).await }).await.map(|_| true)
+        let object = object.clone();
+        self.write(|api| async move { api.create(&object).await }).await?;
+        Ok(true)
     }
 
     async fn patch(&self, object: &Object, live: Option<Object>) -> Result<bool, ApiError> {
-        let (key, mut version) = (object.key(), live.as_ref().and_then(|live| live.metadata.resource_version.clone()));
-        if let Some(patch) = live.as_ref().and_then(|live| ownership::patch_to_apply_all(&live.metadata)) {
-            version = self.send_merge(&key, patch).await?.resource_version;
+        let key = object.key();
+        let mut old_version = None;
+        let mut is_first_change = false;
+        if let Some(live) = live {
+            old_version = match ownership::patch_to_apply_all(&live.metadata) {
+                Some(patch) => self.send_merge(&key, patch).await?.resource_version,
+                None => live.metadata.resource_version.clone(),
+            };
+            is_first_change = self.remember(live);
         }
-        let is_first_change = live.is_some_and(|live| self.remember(live));
-        let (api, sent) = (self.api.clone(), object.clone());
         self.state().uncertain.insert(key.clone());
-        let is_news = self.write(async move { api.apply(&sent).await }).await?.resource_version != version;
-        if is_first_change && !is_news {
+        let object = object.clone();
+        let written = self.write(|api| async move { api.apply(&object).await }).await?;
+        let has_changed = written.resource_version != old_version;
+        if is_first_change && !has_changed {
             self.accept(&key);
         }
-        Ok(is_news)
+        Ok(has_changed)
     }
 
     /// A merge patch, which no undo takes back. The caller knows the object to be the seed's.
     pub async fn merge(&self, key: &Key, patch: Value) -> Result<()> {
         self.lock.confirm().await?;
-        self.send_merge(key, patch).await.map(drop).doing(format!("write {key}"))
+        self.send_merge(key, patch).await.doing(format!("write {key}"))?;
+        Ok(())
     }
 
     async fn send_merge(&self, key: &Key, patch: Value) -> Result<ObjectMeta, ApiError> {
-        let (api, key) = (self.api.clone(), key.clone());
-        self.write(async move { api.merge(&key, patch).await }).await
+        let key = key.clone();
+        self.write(|api| async move { api.merge(&key, patch).await }).await
     }
 
     async fn delete(&self, key: &Key, uid: Option<&str>) -> Result<(), ApiError> {
-        let (api, key, uid) = (self.api.clone(), key.clone(), uid.map(String::from));
-        self.write(async move { api.delete(&key, uid.as_deref(), Grace::Withheld).await }).await
+        let key = key.clone();
+        let uid = uid.map(String::from);
+        self.write(|api| async move { api.delete(&key, uid.as_deref(), Grace::Withheld).await }).await
     }
 
     /// One that is being deleted would take our change with it, so this waits until it has gone.
     async fn read_lasting(&self, key: &Key) -> Result<Option<Object>> {
         let deadline = Instant::now() + IN_FLIGHT_PATIENCE;
         loop {
-            match self.read(key).await? {
-                Some(live) if live.is_terminating() && Instant::now() < deadline => {
-                    sleep(Duration::from_millis(250)).await
-                }
-                Some(live) if live.is_terminating() => {
-                    return Err(Problem::new(format!("{key} is stuck in deletion"))
-                        .hint("look at its finalizers")
-                        .into());
-                }
-                live => return Ok(live),
+            let live = self.read(key).await?;
+            if !live.as_ref().is_some_and(Object::is_terminating) {
+                return Ok(live);
             }
+            if Instant::now() >= deadline {
+                return Err(Problem::new(format!("{key} is stuck in deletion")).hint("look at its finalizers").into());
+            }
+            sleep(Duration::from_millis(250)).await;
         }
     }
 
-    /// Somebody else's object of that name stays.
+    /// Deletes an object so that an undo can bring it back. Somebody else's object of that name stays.
     pub async fn remove(&self, key: &Key) -> Result<()> {
-        match self.read(key).await?.filter(|live| self.seed.owns(&live.metadata)) {
-            Some(live) => {
-                self.remember(live.clone());
-                self.discard(key, live.metadata.uid.as_deref()).await
-            }
-            None => {
-                self.state().existing.remove(key);
-                Ok(())
-            }
-        }
+        let Some(live) = self.read(key).await?.filter(|live| self.seed.owns(&live.metadata)) else {
+            self.state().existing.remove(key);
+            return Ok(());
+        };
+        let uid = live.metadata.uid.clone();
+        self.remember(live);
+        self.discard(key, uid.as_deref()).await
     }
 
     /// Deletes for good what the caller knows to be the seed's.
     pub async fn discard(&self, key: &Key, uid: Option<&str>) -> Result<()> {
         self.lock.confirm().await?;
         self.delete(key, uid).await.doing(format!("delete {key}"))?;
+        if matches!(key.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume) {
+            self.note(Change::DeletedStorage);
+        }
         let mut state = self.state();
         state.existing.remove(key);
         state.checked.remove(key);
-        state.has_deleted_storage |= matches!(key.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume);
         Ok(())
     }
 
@@ -242,86 +235,101 @@ impl UndoLog {
 
     /// Gives whether this is the state that an undo goes back to.
     fn remember(&self, live: Object) -> bool {
-        let (mut state, key) = (self.state(), live.key());
+        let was_there = self.state().before.as_ref().is_some_and(|before| before.contains(&live.key()));
         // A claim's spec cannot be put back.
-        let is_first = key.kind != Kind::PersistentVolumeClaim
-            && state.before.as_ref().is_some_and(|before| before.contains(&key))
-            && !state.snapshots.contains_key(&key);
-        state.snapshots.extend(is_first.then_some((key, live)));
-        is_first
+        if !was_there || live.kind == Kind::PersistentVolumeClaim {
+            return false;
+        }
+        self.note(Change::Replaced(Box::new(live)))
     }
 
-    async fn write<T: Send + 'static>(
-        &self,
-        request: impl Future<Output = Result<T, ApiError>> + Send + 'static,
-    ) -> Result<T, ApiError> {
+    /// Runs the request in a task of its own, so that an interrupt of the caller does not cut it off.
+    async fn write<T: Send + 'static, Sending>(&self, request: impl FnOnce(Api) -> Sending) -> Result<T, ApiError>
+    where
+        Sending: Future<Output = Result<T, ApiError>> + Send + 'static,
+    {
         let guard = self.in_flight.clone().read_owned().await;
-        let task = tokio::spawn(async move { (request.await, guard).0 });
+        let sending = request(self.api.clone());
+        let task = tokio::spawn(async move {
+            let outcome = sending.await;
+            drop(guard);
+            outcome
+        });
         task.await.map_err(|cause| ApiError::new(Cause::Unusable, cause))?
     }
 
     /// Waits for the writes whose callers were interrupted, so that none lands after the undo.
     pub async fn settle(&self) -> Result<()> {
-        let settled = tokio::time::timeout(IN_FLIGHT_PATIENCE, self.in_flight.write()).await;
-        Ok(settled.map(drop).map_err(|_| Problem::new("a request is still unanswered, and may yet have its effect"))?)
+        match timeout(IN_FLIGHT_PATIENCE, self.in_flight.write()).await {
+            Ok(_) => Ok(()),
+            Err(_) => Err(Problem::new("a request is still unanswered, and may yet have its effect").into()),
+        }
     }
 
-    /// Puts back those of the replaced and deleted objects that are `chosen`. Gives what could not be.
-    pub async fn restore(&self, chosen: impl Fn(&Key) -> bool) -> Vec<String> {
-        let (snapshots, mut failures) = (std::mem::take(&mut self.state().snapshots), Vec::new());
-        for (key, old) in snapshots.iter().filter(|(key, _)| chosen(key)) {
-            failures.extend(self.put_back(key, old).await.err().map(|failure| failure.problem.message));
+    /// Puts back those of the replaced and deleted objects that are chosen. Gives what could not be done.
+    pub async fn restore(&self, is_chosen: impl Fn(&Key) -> bool) -> Vec<String> {
+        let mut old_objects = BTreeMap::new();
+        for change in self.changes() {
+            if let Change::Replaced(old) = change {
+                self.accept(&old.key());
+                old_objects.insert(old.key(), old);
+            }
+        }
+        let mut failures = Vec::new();
+        for (key, old) in old_objects.iter().filter(|(key, _)| is_chosen(key)) {
+            if let Err(failure) = self.put_back(key, old).await {
+                failures.push(failure.problem.message);
+            }
         }
         failures
     }
 
     async fn put_back(&self, key: &Key, old: &Object) -> Result<()> {
-        let mut tries = 1..CONFLICT_RETRIES;
+        let mut tries = 0;
         loop {
             self.lock.confirm().await?;
             let outcome = match self.read(key).await? {
                 Some(live) if !self.seed.owns(&live.metadata) => return Err(self.seed.name_clash(key).into()),
-
                 Some(live) => self.api.replace(&old.restoring(Some(&live))).await,
                 None => self.api.create(&old.restoring(None)).await,
             };
-            if !outcome.as_ref().is_err_and(|error| error.cause == Cause::Conflict) || tries.next().is_none() {
-                return outcome.map(drop).doing(format!("restore {key}"));
+            tries += 1;
+            if !is_conflict(&outcome) || tries == CONFLICT_RETRIES {
+                outcome.doing(format!("restore {key}"))?;
+                return Ok(());
             }
         }
     }
 
-    /// Deletes every object of the seed that `keep` refuses, whichever run made it. Gives what could not be.
-    pub async fn sweep(&self, keep: impl Fn(&Key) -> bool) -> Vec<String> {
+    /// Deletes every object of the seed that is not kept, whichever run made it. Gives what could not be done.
+    pub async fn sweep(&self, is_kept: impl Fn(&Key) -> bool) -> Vec<String> {
         // Volumes are not swept: their folders must be emptied first.
-        let keep = |key: &Key| key.kind == Kind::PersistentVolume || keep(key);
-        let (known, is_certain) = {
-            let state = self.state();
-            (Vec::from_iter(state.existing.iter().filter(|key| !keep(key)).cloned()), state.uncertain.iter().all(keep))
-        };
-        // The API server reads every chunk in order to list them, so spare it that where only our own are to go.
-        let is_ours = |key: &Key| self.is_checked(key);
-        let doomed: Vec<(Key, Option<String>)> =
-            if is_certain && known.iter().all(|key| key.kind == Kind::Lease && is_ours(key)) {
-                known.into_iter().map(|key| (key, None)).collect()
-            } else {
-                match survey::inventory(&self.api, &self.seed).await {
-                    Ok(inventory) => inventory
-                        .objects
-                        .into_iter()
-                        .filter(|(key, _)| !keep(key))
-                        .map(|(key, own)| (key, own.metadata.uid))
-                        .collect(),
-                    Err(failure) => {
-                        return [failure.problem.message]
-                            .into_iter()
-                            .chain(known.iter().map(|key| format!("{key} was not deleted")))
-                            .collect();
-                    }
+        let goes = |key: &Key| key.kind != Kind::PersistentVolume && !is_kept(key);
+        let known: Vec<Key> = self.state().existing.iter().filter(|key| goes(key)).cloned().collect();
+        let may_be_more = self.state().uncertain.iter().any(goes);
+
+        let mut to_delete: Vec<(Key, Option<String>)> = Vec::new();
+        // The API server reads every chunk in order to list them, so spare it that where only our own Lease is to go.
+        if !may_be_more && known.iter().all(|key| key.kind == Kind::Lease && self.is_checked(key)) {
+            to_delete.extend(known.into_iter().map(|key| (key, None)));
+        } else {
+            let inventory = match survey::inventory(&self.api, &self.seed).await {
+                Ok(inventory) => inventory,
+                Err(failure) => {
+                    let mut failures = vec![failure.problem.message];
+                    failures.extend(known.iter().map(|key| format!("{key} was not deleted")));
+                    return failures;
                 }
             };
-        let deletions = doomed.iter().map(async |(key, uid)| self.discard(key, uid.as_deref()).await.err());
-        let failures: Vec<_> = stream::iter(deletions).buffer_unordered(DELETIONS_AT_ONCE).collect().await;
-        failures.into_iter().flatten().map(|failure| failure.problem.message).collect()
+            let objects = inventory.objects.into_iter().filter(|(key, _)| goes(key));
+            to_delete.extend(objects.map(|(key, object)| (key, object.metadata.uid)));
+        }
+        let deletions = to_delete.iter().map(|(key, uid)| self.discard(key, uid.as_deref()));
+        let outcomes: Vec<Result<()>> = stream::iter(deletions).buffer_unordered(DELETIONS_AT_ONCE).collect().await;
+        outcomes.into_iter().filter_map(Result::err).map(|failure| failure.problem.message).collect()
     }
+}
+
+fn is_conflict<T>(outcome: &Result<T, ApiError>) -> bool {
+    outcome.as_ref().is_err_and(|error| error.cause == Cause::Conflict)
 }

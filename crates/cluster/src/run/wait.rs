@@ -1,15 +1,13 @@
 //! Waits for pods by watching them, and stops as soon as it is known that waiting is useless.
 
 use super::session::Session;
-use crate::model::{Fault, OwnPod, REVISION, Result};
+use crate::model::{Fault, OwnPod, REVISION, Result, Seed};
 use crate::pods::{Stuck, diagnose};
 use crate::survey::{self, Doing};
-use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use ociseed_base::Problem;
 use ociseed_kube::{Filter, PodState, Watch};
-use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -21,9 +19,15 @@ const NODES_EVERY: Duration = Duration::from_secs(5);
 pub enum Needs<'a> {
     /// All are needed, so one that is stuck ends the wait.
     All,
-
     /// As many as can be had. Those that pass this test are there, and all others must be stuck.
     Several(&'a dyn Fn(&Pod) -> bool),
+}
+
+/// What becomes of a pod that has not stopped when the time is up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Overdue {
+    Leave,
+    DeleteByForce,
 }
 
 /// Waits until `done` makes something of those pods of `revision` that matter. `makers` are the names of the workloads that create them.
@@ -35,8 +39,20 @@ pub async fn pods<T>(
     needs: Needs<'_>,
     done: impl Fn(&[&Pod]) -> Option<T>,
 ) -> Result<T> {
-    let filters = [Filter::labels(format!("{},{REVISION}={revision}", session.seed.selector())), Filter::default()];
-    watch(session, makers, filters, matters, needs, done).await
+    let of_pods = Filter::labels(format!("{},{REVISION}={revision}", session.seed.selector()));
+    watch(session, makers, [of_pods, Filter::default()], matters, needs, done).await
+}
+
+/// Waits until `needed` of those pods are ready.
+pub async fn until_ready(
+    session: &Session,
+    makers: &[String],
+    revision: &str,
+    matters: impl Fn(&Pod) -> bool,
+    needed: usize,
+) -> Result<()> {
+    let are_enough = |all: &[&Pod]| (all.iter().filter(|pod| pod.is_ready()).count() >= needed).then_some(());
+    pods(session, makers, revision, matters, Needs::All, are_enough).await
 }
 
 /// Runs a short-lived pod of the injector to its end, and deletes it. The inner error is the injector's own.
@@ -53,12 +69,11 @@ pub async fn to_its_end(session: &Session, pod: &Pod) -> Result<Result<(), Strin
 pub async fn polling<T>(session: &Session, mut check: impl AsyncFnMut() -> Result<Option<T>>) -> Result<Option<T>> {
     let started = Instant::now();
     loop {
-        match check().await? {
-            None if started.elapsed() < session.timeout => {
-                sleep((started.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1))).await
-            }
-            found => return Ok(found),
+        let found = check().await?;
+        if found.is_some() || started.elapsed() >= session.timeout {
+            return Ok(found);
         }
+        sleep((started.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1))).await;
     }
 }
 
@@ -71,79 +86,97 @@ async fn watch<T>(
     done: impl Fn(&[&Pod]) -> Option<T>,
 ) -> Result<T> {
     let mut pods = Watch::<Pod>::new(&session.api, &of_pods);
-    let mut events = Some(Watch::<Event>::new(&session.api, &of_events));
-    let (deadline, since) = (Instant::now() + session.timeout, session.since());
+    let mut events = Watch::<Event>::new(&session.api, &of_events);
+    let mut may_read_events = true;
+    let deadline = Instant::now() + session.timeout;
+    let since = session.since();
     let is_recent = |time: &Option<Time>| time.is_none() || *time >= since;
-    let is_history = |pod: &Pod| pod.has_ended() && !is_recent(&pod.metadata.creation_timestamp);
-    let mut suspected: Option<(Fault, Instant)> = None;
+    let is_current = |pod: &&Pod| {
+        let has_ended_earlier = pod.has_ended() && !is_recent(&pod.metadata.creation_timestamp);
+        !pod.is_terminating() && !has_ended_earlier && matters(pod)
+    };
+    // The fault that the pods seem to have, and since when.
+    let mut suspicion: Option<(Fault, Instant)> = None;
     loop {
-        let current =
-            Vec::from_iter(pods.objects().filter(|pod| !pod.is_terminating() && !is_history(pod) && matters(pod)));
-        if let Some(found) = pods.is_listed().then(|| done(&current)).flatten() {
+        let current: Vec<&Pod> = pods.objects().filter(is_current).collect();
+        if pods.is_listed()
+            && let Some(found) = done(&current)
+        {
             return Ok(found);
         }
-        let recent =
-            Vec::from_iter(events.iter().flat_map(Watch::objects).filter(|event| is_recent(&event.last_timestamp)));
-        let is_there = |pod: &Pod| if let Needs::Several(is_there) = needs { is_there(pod) } else { pod.is_ready() };
-        let awaited = current.iter().filter(|pod| !is_there(pod));
-        let diagnoses = awaited.clone().map(|pod| diagnose::pod(&session.seed, pod, &recent));
-        let of_pods = match needs {
-            Needs::All => diagnoses.flatten().min_by_key(|stuck| stuck.patience),
-            // An unschedulable pod says the least about a node or a carrier, so any other is told of first.
-            Needs::Several(_) => diagnoses.collect::<Option<Vec<_>>>().and_then(|all| {
-                let patience = all.iter().map(|stuck| stuck.patience).max()?;
-                all.into_iter()
-                    .min_by_key(|stuck| stuck.failure.node.is_none())
-                    .map(|stuck| Stuck { patience, ..stuck })
-            }),
-        };
-        let stuck = of_pods.or_else(|| diagnose::workload(makers, &recent).filter(|_| awaited.count() == 0));
-        suspected = stuck.as_ref().map(|stuck| {
-            suspected
-                .take()
-                .filter(|(fault, _)| *fault == stuck.failure.fault)
-                .unwrap_or((stuck.failure.fault.clone(), Instant::now()))
-        });
-        let wake_at = stuck
-            .as_ref()
-            .zip(suspected.as_ref())
-            .map_or(deadline, |(stuck, (_, since))| deadline.min(*since + stuck.patience));
-        if Instant::now() >= wake_at {
+        let recent: Vec<&Event> = events.objects().filter(|event| is_recent(&event.last_timestamp)).collect();
+        let stuck = why_stuck(&session.seed, makers, &current, &recent, needs);
+        let mut give_up_at = deadline;
+        if let Some(stuck) = &stuck {
+            suspicion.take_if(|(fault, _)| *fault != stuck.failure.fault);
+            let (_, suspected_since) = suspicion.get_or_insert((stuck.failure.fault.clone(), Instant::now()));
+            give_up_at = deadline.min(*suspected_since + stuck.patience);
+        } else {
+            suspicion = None;
+        }
+
+        if Instant::now() >= give_up_at {
             pods.check().doing("watch the pods")?;
-            let failure =
-                stuck.map_or_else(|| diagnose::timed_out(&current, &recent, session.timeout), |stuck| stuck.failure);
-            failure.node.iter().filter(|_| failure.fault == Fault::SilentNode).for_each(|node| session.mark_dead(node));
+            let failure = match stuck {
+                Some(stuck) => stuck.failure,
+                None => diagnose::timed_out(&current, &recent, session.timeout),
+            };
+            if let (Fault::SilentNode, Some(node)) = (&failure.fault, &failure.node) {
+                session.mark_dead(node);
+            }
             return Err(failure);
         }
         tokio::select! {
             outcome = pods.changed() => outcome.doing("watch the pods")?,
             // Events only sharpen the diagnosis, so we do without the right to read them.
-            Some(outcome) = OptionFuture::from(events.as_mut().map(Watch::changed)) => drop(events.take_if(|_| outcome.is_err())),
-            () = sleep_until(wake_at) => {}
+            outcome = events.changed(), if may_read_events => may_read_events = outcome.is_ok(),
+            () = sleep_until(give_up_at) => {}
         }
     }
 }
 
-/// Waits for those of the seed's pods to go that a controller is deleting. One is deleted by force only if its node is
-/// dead or, with `force`, when the time is up.
-pub async fn gone(session: &Session, is_doomed: impl Fn(&Pod) -> bool, force: bool) -> Result<()> {
-    let lingering = lingering(session, is_doomed, force).await?;
-    if lingering.is_empty() {
-        return Ok(());
+/// Why waiting for `pods` seems useless, if it does.
+fn why_stuck(seed: &Seed, makers: &[String], pods: &[&Pod], events: &[&Event], needs: Needs) -> Option<Stuck> {
+    let is_there = |pod: &Pod| match needs {
+        Needs::All => pod.is_ready(),
+        Needs::Several(is_there) => is_there(pod),
+    };
+    let awaited: Vec<&&Pod> = pods.iter().filter(|pod| !is_there(pod)).collect();
+    if awaited.is_empty() {
+        return diagnose::workload(makers, events);
     }
-    let place = |pod: &Pod| format!("{} on {}", pod.name(), pod.node().unwrap_or("no node"));
-    let message = format!("these pods have not stopped within {}:", humantime::format_duration(session.timeout));
-    Err(Problem::new(message)
-        .details(lingering.iter().map(place))
-        .hint("look at their nodes and their finalizers, or raise --timeout")
-        .into())
+    let diagnoses: Vec<Stuck> = awaited.iter().filter_map(|pod| diagnose::pod(seed, pod, events)).collect();
+    if matches!(needs, Needs::All) {
+        return diagnoses.into_iter().min_by_key(|stuck| stuck.patience);
+    }
+    if diagnoses.len() < awaited.len() {
+        return None;
+    }
+    let patience = diagnoses.iter().map(|stuck| stuck.patience).max()?;
+    // An unschedulable pod says the least about a node or a carrier, so any other is told of first.
+    let most_telling = diagnoses.into_iter().min_by_key(|stuck| stuck.failure.node.is_none())?;
+    Some(Stuck { patience, ..most_telling })
 }
 
-/// As [`gone`], but gives the pods that are left when the time is up.
-pub async fn lingering(session: &Session, is_doomed: impl Fn(&Pod) -> bool, force: bool) -> Result<Vec<Pod>> {
+/// Waits for those of the seed's pods to go that a controller is deleting. One on a dead node is deleted by force.
+pub async fn gone(session: &Session, should_go: impl Fn(&Pod) -> bool) -> Result<()> {
+    gone_or(session, should_go, Overdue::Leave).await
+}
+
+pub async fn gone_or(session: &Session, should_go: impl Fn(&Pod) -> bool, overdue: Overdue) -> Result<()> {
+    let lingering = lingering(session, should_go, overdue).await?;
+    let message = format!("these pods have not stopped within {}:", humantime::format_duration(session.timeout));
+    let places = lingering.iter().map(|pod| format!("{} on {}", pod.name(), pod.node().unwrap_or("no node")));
+    let problem =
+        Problem::new(message).details(places).hint("look at their nodes and their finalizers, or raise --timeout");
+    Ok(problem.fail_if_it_has_details()?)
+}
+
+/// As [`gone_or`], but gives the pods that are left when the time is up.
+pub async fn lingering(session: &Session, should_go: impl Fn(&Pod) -> bool, overdue: Overdue) -> Result<Vec<Pod>> {
     let mut watch = Watch::<Pod>::new(&session.api, &Filter::labels(session.seed.selector()));
     let is_stranded = |pod: &Pod| pod.is_terminating() && session.is_stranded(pod);
-    let is_settled = |watch: &Watch<Pod>| watch.objects().filter(|pod| is_doomed(pod)).all(is_stranded).then_some(());
+    let is_settled = |watch: &Watch<Pod>| watch.objects().filter(|pod| should_go(pod)).all(is_stranded).then_some(());
     let deadline = Instant::now() + session.timeout;
     while Instant::now() < deadline {
         match watch.until(deadline.min(Instant::now() + NODES_EVERY), is_settled).await.doing("watch the pods") {
@@ -154,21 +187,19 @@ pub async fn lingering(session: &Session, is_doomed: impl Fn(&Pod) -> bool, forc
         }
     }
 
-    let (stranded, lingering): (Vec<&Pod>, Vec<&Pod>) =
-        watch.objects().filter(|pod| is_doomed(pod)).partition(|pod| force || is_stranded(pod));
-    for pod in &stranded {
+    let mut left = Vec::new();
+    for pod in watch.objects().filter(|pod| should_go(pod)) {
+        if !is_stranded(pod) && overdue == Overdue::Leave {
+            left.push(pod.clone());
+            continue;
+        }
         session.discard(pod).await?;
-    }
-    for (node, is_dead) in BTreeSet::from_iter(stranded.iter().filter_map(|pod| Some((pod.node()?, is_stranded(pod)))))
-    {
-        session.events.warning(match is_dead {
-            true => {
-                format!("{node} does not answer, so its pod was deleted by force; it stops when the node comes back")
-            }
-            false => {
-                format!("a pod on {node} did not stop in time, so it was deleted by force; it may still be running")
-            }
+        let Some(node) = pod.node() else { continue };
+        session.events.warning(if is_stranded(pod) {
+            format!("{node} does not answer, so its pod was deleted by force; it stops when the node comes back")
+        } else {
+            format!("a pod on {node} did not stop in time, so it was deleted by force; it may still be running")
         });
     }
-    Ok(lingering.into_iter().cloned().collect())
+    Ok(left)
 }

@@ -1,25 +1,18 @@
 //! The PodDisruptionBudget, by which a drain waits for the last full replica. No I/O.
 
-use crate::model::{Component, Facts, SeedSpec};
+use crate::model::{Budget, Component, SeedSpec};
 use crate::pods::{ObjectSettings, selecting};
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use ociseed_kube::Object;
 
-/// The first release that keeps `unhealthyPodEvictionPolicy` by default. 1.25 refuses a budget with that field.
-const EVICTION_POLICY_FROM: u32 = 27;
-
-pub fn is_too_old_for_a_full_budget(facts: &Facts) -> bool {
-    facts.minor_version.is_some_and(|minor| minor < EVICTION_POLICY_FROM)
-}
-
 /// A lone replica that can move needs no such wait, and on a cluster of one node no drain could ever finish.
 pub fn needs_budget(spec: &SeedSpec) -> bool {
-    spec.replicas > 1 || (spec.folders().is_some() && !spec.has_one_node)
+    spec.replicas > 1 || (spec.storage.folders().is_some() && !spec.safeguards.has_one_node)
 }
 
 pub fn budget(spec: &SeedSpec) -> Option<Object> {
-    if !needs_budget(spec) || !spec.may_have_budget {
+    if !needs_budget(spec) || !spec.safeguards.may_have_budget() {
         return None;
     }
     let budget = PodDisruptionBudgetSpec {
@@ -27,7 +20,7 @@ pub fn budget(spec: &SeedSpec) -> Option<Object> {
         // Replicas of any revision, so that it is right at each moment of a run.
         selector: Some(selecting(spec.seed.labels(Component::Registry))),
         // By default, a seed with no full replica would keep even its empty ones from being drained.
-        unhealthy_pod_eviction_policy: (!spec.has_plain_budget).then(|| "AlwaysAllow".into()),
+        unhealthy_pod_eviction_policy: (spec.safeguards.budget == Budget::Full).then(|| "AlwaysAllow".into()),
         max_unavailable: None,
     };
     let metadata = ObjectSettings::of(spec).metadata("", Component::Registry);

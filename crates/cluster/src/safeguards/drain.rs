@@ -4,7 +4,7 @@
 //! a parameter, and so can refuse only while some other node could take a copy.
 
 use super::budget::needs_budget;
-use crate::model::{Component, Folders, Inputs, NAMESPACE, Safeguard, SeedSpec};
+use crate::model::{Component, Folders, NAMESPACE, Observed, Running, Safeguard, SeedSpec};
 use crate::placement::UNFIT;
 use crate::pods::ObjectSettings;
 use crate::storage::{self, Slot};
@@ -16,28 +16,31 @@ const POLICIES_FROM: u32 = 30;
 const NO_RIGHT: &str = "you may not manage ValidatingAdmissionPolicies; docs/rbac/ has the role ociseed-drain-hold";
 
 pub fn needs_hold(spec: &SeedSpec) -> bool {
-    spec.folders().is_some() && !needs_budget(spec)
+    spec.storage.folders().is_some() && !needs_budget(spec)
 }
 
 /// What a run is to try for `spec`.
-pub fn plan(spec: &SeedSpec, inputs: &Inputs) -> Safeguard {
-    let was_held = inputs.running.finished().is_some_and(|old| old.spec.drain_hold.is_held());
+pub fn plan(spec: &SeedSpec, observed: &Observed) -> Safeguard {
     if !needs_hold(spec) {
         return Safeguard::Needless;
     }
-    if inputs.facts.minor_version.is_some_and(|minor| minor < POLICIES_FROM) {
+    if observed.minor_version.is_some_and(|minor| minor < POLICIES_FROM) {
         return Safeguard::Missing(format!("that takes Kubernetes 1.{POLICIES_FROM}"));
     }
     // What an admin has set up stays when somebody else changes the seed.
-    if is_hidden(inputs) && !was_held {
+    if is_hidden(&observed.running) && !was_held(&observed.running) {
         return Safeguard::Missing(NO_RIGHT.into());
     }
     Safeguard::Held
 }
 
+pub fn was_held(running: &Running) -> bool {
+    running.finished_spec().is_some_and(|old| old.safeguards.drain_hold.is_held())
+}
+
 /// Whether the user may not even see the hold.
-pub fn is_hidden(inputs: &Inputs) -> bool {
-    inputs.running.inventory.hidden.iter().any(|kind| kind.is_of_admission())
+pub fn is_hidden(running: &Running) -> bool {
+    running.inventory.hidden.iter().any(|kind| kind.is_of_admission())
 }
 
 /// Of the policy, and of its binding.
@@ -47,7 +50,7 @@ pub fn name(spec: &SeedSpec) -> String {
 
 /// The policy and its binding, or nothing.
 pub fn hold(spec: &SeedSpec) -> Vec<Object> {
-    if !spec.drain_hold.is_held() {
+    if !spec.safeguards.drain_hold.is_held() {
         return Vec::new();
     }
     let seed = &spec.seed;
@@ -89,7 +92,7 @@ pub fn hold(spec: &SeedSpec) -> Vec<Object> {
 /// Selects the nodes whose labels let them have a replica.
 fn fitting_labels(spec: &SeedSpec) -> Value {
     let one_of = |key: &str, values: Vec<String>| Requirement { key: key.into(), operator: Operator::In, values };
-    let arches = spec.injectors.keys().filter(|arch| spec.settings.arch.is_none_or(|asked| asked == **arch));
+    let arches = spec.pods.injectors.keys().filter(|arch| spec.settings.arch.is_none_or(|asked| asked == **arch));
     let mut requirements = spec.settings.nodes.labels.0.clone();
     requirements.push(one_of("kubernetes.io/os", vec!["linux".into()]));
     requirements.push(one_of("kubernetes.io/arch", arches.map(ToString::to_string).collect()));
@@ -98,7 +101,8 @@ fn fitting_labels(spec: &SeedSpec) -> Value {
 
 /// In CEL, of the Node `params`. A JSON list of strings is one in CEL too.
 fn cannot_take_a_copy(spec: &SeedSpec) -> String {
-    let hosts: Vec<&String> = spec.folders().into_iter().flat_map(Folders::hosts).map(|host| &host.node).collect();
+    let hosts: Vec<&String> =
+        spec.storage.folders().into_iter().flat_map(Folders::hosts).map(|host| &host.node).collect();
     let mut reasons = vec![
         format!("params.metadata.name in {}", json!(hosts)),
         "(has(params.spec.unschedulable) && params.spec.unschedulable)".into(),

@@ -3,8 +3,12 @@
 
 mod budget;
 pub mod drain;
+mod guard;
+mod plan;
 pub mod port;
 mod risks;
 
-pub use budget::{budget, is_too_old_for_a_full_budget, needs_budget};
+pub use budget::{budget, needs_budget};
+pub use guard::guard_against_drains;
+pub use plan::plan;
 pub use risks::{Risk, of_safeguards, risks};

@@ -3,7 +3,7 @@
 
 use crate::access::holding_node_port;
 use crate::model::{
-    Command, Component, Exposure, Failure, Fault, Inputs, Probe, Result, Running, Safeguard, Seed, SeedSpec, node_port,
+    Command, Component, Failure, Fault, Probe, Request, Result, Route, Running, Safeguard, Seed, SeedSpec, node_port,
 };
 use crate::pods::ObjectSettings;
 use crate::run::Session;
@@ -24,7 +24,7 @@ pub fn key(seed: &Seed) -> Key {
 }
 
 pub fn reservation(spec: &SeedSpec) -> Option<Object> {
-    if !spec.port_reservation.is_held() {
+    if !spec.safeguards.port_reservation.is_held() {
         return None;
     }
     let mut metadata = ObjectSettings::of(spec).metadata(SUFFIX, Component::Safeguard);
@@ -37,71 +37,72 @@ pub fn reserved(seed: &Seed, running: &Running) -> Option<u16> {
     node_port(&running.inventory.objects.get(&key(seed))?.typed()?)
 }
 
-/// What a run is to try for `spec`.
-pub fn plan(spec: &SeedSpec, inputs: &Inputs) -> Safeguard {
-    let options = &inputs.options;
-    if spec.exposure == Exposure::NodePort || !options.is_lasting() {
+/// What a run is to try for a seed with this `port` and `route`.
+pub fn plan(port: u16, route: Route, request: &Request, running: &Running) -> Safeguard {
+    if route == Route::NodePort || !request.command.is_lasting() {
         return Safeguard::Needless;
     }
-    match state_before(spec, inputs) {
+    match state_before(port, route, running) {
         // Each try fails pulls for a moment.
-        Safeguard::Harmful if !matches!(options.command, Command::Repair) => Safeguard::Harmful,
+        Safeguard::Harmful if !matches!(request.command, Command::Repair) => Safeguard::Harmful,
         Safeguard::Held => Safeguard::Held,
-        Safeguard::Needless if options.probe == Probe::None => Safeguard::Needless,
-        _ if options.probe == Probe::None => Safeguard::Missing(UNPROVED.into()),
+        Safeguard::Needless if request.probe == Probe::None => Safeguard::Needless,
+        _ if request.probe == Probe::None => Safeguard::Missing(UNPROVED.into()),
         _ => Safeguard::Held,
     }
 }
 
-fn state_before(spec: &SeedSpec, inputs: &Inputs) -> Safeguard {
-    match inputs.running.finished() {
-        Some(old) if old.spec.port == spec.port && old.spec.exposure == spec.exposure => {
-            old.spec.port_reservation.clone()
-        }
+fn state_before(port: u16, route: Route, running: &Running) -> Safeguard {
+    match running.finished_spec() {
+        Some(old) if old.port == port && old.route() == route => old.safeguards.port_reservation.clone(),
         _ => Safeguard::Untried,
     }
 }
 
-/// The proof shows whether the cluster's proxy heeds the label only once the proxy has seen the Service, and nothing
-/// tells when that is. So it waits after a new reservation, unless the run has made that before its pods.
-pub async fn reserve_for_the_proof(session: &Session, spec: &mut SeedSpec, inputs: &Inputs) -> Result<()> {
-    let key = key(&spec.seed);
-    if session.log.is_checked(&key) {
-        return Ok(());
+fn was_proved(spec: &SeedSpec, running: &Running) -> bool {
+    state_before(spec.port, spec.route(), running).is_held()
+}
+
+/// Gives what has become of the reservation, unless this run has made it already.
+///
+/// A proof shows whether the cluster's proxy obeys the label only once the proxy has seen the Service, and nothing tells when
+/// that is. So this waits after a new reservation, unless there is no pod yet: the proxy then learns of the Service first.
+pub async fn reserve(session: &Session, spec: &SeedSpec, running: &Running) -> Result<Safeguard> {
+    let planned = spec.safeguards.port_reservation.clone();
+    let Some(service) = reservation(spec) else { return Ok(planned) };
+    if session.log.is_checked(&service.key()) {
+        return Ok(planned);
     }
-    let is_proved = session.log.exists(&key) && state_before(spec, inputs).is_held();
-    reserve(session, spec).await?;
-    if spec.port_reservation.is_held() && !is_proved {
+    let is_proved = session.log.exists(&service.key()) && was_proved(spec, running);
+    match session.log.apply(&service).await {
+        Ok(_) => {}
+        // Nobody else can have that number either.
+        Err(failure) if failure.refusal() == Some(Refusal::PortOutOfRange) => return Ok(Safeguard::Needless),
+        Err(failure) if failure.refusal() == Some(Refusal::PortTaken) => return Err(failure),
+        Err(Failure { fault: Fault::Refused(_), problem, .. }) => return Ok(Safeguard::Missing(problem.message)),
+        Err(failure) => return Err(failure),
+    }
+    if running.finished().is_some() && !is_proved {
         session.events.step(format!("Reserving port {}", spec.port));
         sleep(PROXY_LAG).await;
     }
-    Ok(())
-}
-
-/// If that is refused, `spec` says so.
-pub async fn reserve(session: &Session, spec: &mut SeedSpec) -> Result<()> {
-    let Some(service) = reservation(spec) else { return Ok(()) };
-    spec.port_reservation = match session.log.apply(&service).await {
-        Ok(_) => return Ok(()),
-        // Nobody else can have that number either.
-        Err(failure) if failure.refusal() == Some(Refusal::PortOutOfRange) => Safeguard::Needless,
-        Err(failure) if failure.refusal() == Some(Refusal::PortTaken) => return Err(failure),
-        Err(Failure { fault: Fault::Refused(_), problem, .. }) => Safeguard::Missing(problem.message),
-        Err(failure) => return Err(failure),
-    };
-    Ok(())
+    Ok(planned)
 }
 
 /// For a run in which no node has pulled. It gives up a reservation that no earlier run has proved either.
-pub async fn release_if_unproved(session: &Session, spec: &SeedSpec, inputs: &Inputs) -> Result<Option<Safeguard>> {
-    if !spec.port_reservation.is_held() || state_before(spec, inputs).is_held() {
-        return Ok(None);
+pub async fn release_if_unproved(session: &Session, spec: &SeedSpec, running: &Running) -> Result<Safeguard> {
+    let reservation = &spec.safeguards.port_reservation;
+    if !reservation.is_held() || was_proved(spec, running) {
+        return Ok(reservation.clone());
     }
     release(session).await?;
-    Ok(Some(Safeguard::Missing(UNPROVED.into())))
+    Ok(Safeguard::Missing(UNPROVED.into()))
 }
 
 pub async fn release(session: &Session) -> Result<()> {
     let key = key(&session.seed);
-    if session.log.exists(&key) { session.log.remove(&key).await } else { Ok(()) }
+    if session.log.exists(&key) {
+        session.log.remove(&key).await?;
+    }
+    Ok(())
 }

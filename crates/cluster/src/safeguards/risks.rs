@@ -2,7 +2,7 @@
 
 use super::budget::needs_budget;
 use super::drain::needs_hold;
-use crate::model::{Exposure, Node, SeedSpec, Via};
+use crate::model::{Node, Route, SeedSpec};
 use crate::placement::replicas::USUAL_FOR_A_STREAM;
 use ociseed_base::count;
 use serde::Serialize;
@@ -18,8 +18,8 @@ pub struct Risk {
 /// Those that come of a safeguard that the seed lacks.
 pub fn of_safeguards(spec: &SeedSpec) -> Vec<Risk> {
     let mut risks = Vec::new();
-    if spec.exposure != Exposure::NodePort
-        && let Some(reason) = spec.port_reservation.reason()
+    if spec.route() != Route::NodePort
+        && let Some(reason) = spec.safeguards.port_reservation.reason()
     {
         let port = spec.port;
         let message = format!(
@@ -28,7 +28,7 @@ pub fn of_safeguards(spec: &SeedSpec) -> Vec<Risk> {
         risks.push(Risk { kind: "port", message });
     }
     if needs_hold(spec)
-        && let Some(reason) = spec.drain_hold.reason()
+        && let Some(reason) = spec.safeguards.drain_hold.reason()
     {
         let message = format!(
             "nothing holds a drain of the node with the only copy, so run `repair` once another has joined: {reason}"
@@ -41,11 +41,11 @@ pub fn of_safeguards(spec: &SeedSpec) -> Vec<Risk> {
 /// `nodes` is empty if we may not list them.
 pub fn risks(spec: &SeedSpec, nodes: &[Node]) -> Vec<Risk> {
     let mut risks = of_safeguards(spec);
-    if needs_budget(spec) && !spec.may_have_budget {
+    if needs_budget(spec) && !spec.safeguards.may_have_budget() {
         let message = "it has no PodDisruptionBudget, so a drain does not wait for its last full replica".into();
         risks.push(Risk { kind: "drain", message });
     }
-    let usual = if spec.via == Via::Stream { USUAL_FOR_A_STREAM } else { 1 };
+    let usual = if spec.is_stream() { USUAL_FOR_A_STREAM } else { 1 };
     let wanted = spec.settings.replicas.unwrap_or(usual);
     let usable = nodes.iter().filter(|node| node.is_alive_linux() && spec.settings.nodes.includes(node)).count();
     if spec.replicas < wanted && usable > spec.replicas as usize {

@@ -3,7 +3,7 @@
 use super::folder::{Folder, Role};
 use super::{claims, objects};
 use crate::model::{Failure, Fault, Result, SeedSpec};
-use crate::run::{Session, wait};
+use crate::run::{Change, Session, wait};
 use crate::survey::Doing;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
@@ -84,7 +84,7 @@ async fn step(
 
     if is_wrong || found[1].as_ref().is_some_and(Object::is_terminating) {
         // A claim never changes its volume, and goes only when no pod on a node uses it.
-        log.note_rebound_claims();
+        log.note(Change::ReboundClaims);
         log.discard(&Key::of(claim), uid).await?;
         let user = api.list::<Pod>(&Filter::named(pod)).await.doing("list the seed's pods")?.pop();
         if let Some(user) = user.filter(|own| seed.owns(&own.metadata) && own.node().is_some()) {
@@ -97,7 +97,7 @@ async fn step(
         log.apply(&Object::from(volume)).await?;
     } else if !is_reserved && !is_volume_ending {
         // The volume still names a claim that it had before, and Kubernetes never binds it again by itself.
-        log.note_rebound_claims();
+        log.note(Change::ReboundClaims);
         log.merge(
             &Key::of(volume),
             json!({"spec": {"claimRef": {"name": claim_name, "uid": null, "resourceVersion": null}}}),

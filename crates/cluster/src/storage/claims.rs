@@ -1,7 +1,7 @@
 //! Sizes the claims of a StorageClass, and tells when the seed must move to new ones.
 
 use super::objects;
-use crate::model::{Claims, Inputs, OwnPod, SeedSpec};
+use crate::model::{Claims, Command, Node, Observed, OwnPod, Request};
 use crate::placement::Tried;
 use crate::pods;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
@@ -12,34 +12,44 @@ use std::collections::BTreeMap;
 
 const GIB: u64 = 1 << 30;
 
-/// The running seed's claims grow if they can. Otherwise new replicas on new claims copy from the old ones.
-pub fn class_claims(inputs: &Inputs, tried: &Tried, class: String) -> Claims {
-    let old_spec = inputs.running.spec();
-    let old = old_spec.and_then(SeedSpec::claims).filter(|old| old.class == class);
-    let names = Vec::from_iter(
-        old_spec.filter(|_| old.is_some()).map(objects::claims).into_iter().flatten().map(|own| Key::of(&own)),
-    );
-    let live = Vec::from_iter(
-        inputs.running.inventory.all::<PersistentVolumeClaim>().filter(|own| names.contains(&Key::of(own))),
-    );
-    // A claim never shrinks, so it may be larger than the record says after a run that failed.
-    let held = live.iter().filter_map(requested).chain(old.map(|old| old.size)).max().unwrap_or(0);
+pub struct WantedClaims {
+    pub class: String,
+    /// `--storage-size`.
+    pub size: Option<u64>,
+    /// The size of the images.
+    pub content_size: u64,
+}
 
+/// The running seed's claims grow if they can. Otherwise new replicas on new claims copy from the old ones.
+pub fn class_claims(wanted: WantedClaims, request: &Request, observed: &Observed, tried: &Tried) -> Claims {
+    let running = &observed.running;
     // A change holds the old images and the new ones at once.
-    let needed = inputs.content.blob_sizes.iter().sum::<u64>().saturating_mul(2);
-    let ample =
-        if old.is_some() && held >= needed { held } else { needed.div_ceil(GIB).saturating_add(1).saturating_mul(GIB) };
-    let size = inputs.settings().storage_size.unwrap_or(ample);
-    match old {
-        Some(old) if (size == held || (size > held && !tried.cannot_grow)) && !has_lost_one(inputs, &live) => {
-            Claims { size, ..old.clone() }
-        }
-        _ => {
-            let taken = inputs.running.finished().map(|old| objects::sets(&old.spec)).unwrap_or_default();
-            let suffix = pods::free_suffix(inputs.id(), &Vec::from_iter(taken.iter().map(|set| set.suffix.as_str())));
-            Claims { class, suffix, serial: old.map_or(0, |old| old.serial + 1), size, first_size: size }
-        }
+    let needed = wanted.content_size.saturating_mul(2);
+    let ample = needed.div_ceil(GIB).saturating_add(1).saturating_mul(GIB);
+    let new_claims = |size, serial| {
+        let old_sets = running.finished_spec().map(objects::sets).unwrap_or_default();
+        let taken: Vec<&str> = old_sets.iter().map(|set| set.suffix.as_str()).collect();
+        let suffix = pods::free_suffix(request.seed_id(running), &taken);
+        Claims { class: wanted.class.clone(), suffix, serial, size, first_size: size }
+    };
+    let Some((old_spec, old)) = running.spec().and_then(|spec| Some((spec, spec.storage.claims()?))) else {
+        return new_claims(wanted.size.unwrap_or(ample), 0);
+    };
+    if old.class != wanted.class {
+        return new_claims(wanted.size.unwrap_or(ample), 0);
     }
+
+    let keys: Vec<Key> = objects::claims(old_spec).iter().map(Key::of).collect();
+    let live: Vec<PersistentVolumeClaim> =
+        running.inventory.all().filter(|claim| keys.contains(&Key::of(claim))).collect();
+    // A claim never shrinks, so it may be larger than the record says after a run that failed.
+    let old_size = live.iter().filter_map(requested).fold(old.size, u64::max);
+    let size = wanted.size.unwrap_or(if old_size >= needed { old_size } else { ample });
+    let can_have_that_size = size == old_size || (size > old_size && !tried.cannot_grow);
+    if can_have_that_size && !has_lost_one(&live, &request.command, observed) {
+        return Claims { size, ..old.clone() };
+    }
+    new_claims(size, old.serial + 1)
 }
 
 fn bytes(amounts: Option<&BTreeMap<String, Quantity>>) -> Option<u64> {
@@ -57,24 +67,24 @@ pub fn is_growing(claim: &PersistentVolumeClaim) -> bool {
 }
 
 /// Whether a claim is being deleted, has lost its volume, or ties its pod to a node that is of no use any more.
-fn has_lost_one(inputs: &Inputs, live: &[PersistentVolumeClaim]) -> bool {
-    let Inputs { running, facts, options, .. } = inputs;
-    let is_tied = |claim: &PersistentVolumeClaim| {
-        let uses = |pod: &&Pod| claim.metadata.name().ends_with(&format!("-{}", pod.name()));
-        let node = claim.metadata.annotation("volume.kubernetes.io/selected-node");
-        let is_unplaced = |pod: &Pod| pod.condition("PodScheduled").is_some_and(|own| own.status == "False");
-        running.replicas().find(uses).is_some_and(|pod| {
-            running.is_stranded(pod) || (is_unplaced(pod) && node.is_some_and(|node| facts.is_gone(node)))
-        })
-    };
-    // Only `repair` gives up a replica that may come back, and only where another node can take it.
-    let has_spare_node = facts
-        .known_nodes()
-        .iter()
-        .any(|node| node.is_alive_linux() && !node.is_cordoned && running.replica_on(&node.name).is_none());
-    let may_move = has_spare_node && options.has_sources() == running.serving().next().is_none();
+fn has_lost_one(live: &[PersistentVolumeClaim], command: &Command, observed: &Observed) -> bool {
+    let running = &observed.running;
+    let is_spare = |node: &Node| node.is_alive_linux() && !node.is_cordoned && running.replica_on(&node.name).is_none();
+    // A replica that may come back is given up only to get another copy: by `repair` from one that serves, or from the sources if
+    // none does.
+    let is_served = running.serving().next().is_some();
+    let needs_a_copy = if command.has_sources() { !is_served } else { is_served };
+    let may_move = needs_a_copy && observed.known_nodes().iter().any(is_spare);
     live.iter().any(|claim| {
         let is_lost = claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Lost"));
-        claim.metadata.deletion_timestamp.is_some() || is_lost || (may_move && is_tied(claim))
+        claim.metadata.deletion_timestamp.is_some() || is_lost || (may_move && is_tied_to_a_dead_node(claim, observed))
     })
+}
+
+fn is_tied_to_a_dead_node(claim: &PersistentVolumeClaim, observed: &Observed) -> bool {
+    let uses_claim = |pod: &&Pod| claim.metadata.name().ends_with(&format!("-{}", pod.name()));
+    let Some(pod) = observed.running.replicas().find(uses_claim) else { return false };
+    let is_unscheduled = pod.condition("PodScheduled").is_some_and(|condition| condition.status == "False");
+    let node = claim.metadata.annotation("volume.kubernetes.io/selected-node");
+    observed.running.is_stranded(pod) || (is_unscheduled && node.is_some_and(|node| observed.is_gone(node)))
 }

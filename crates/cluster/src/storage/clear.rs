@@ -5,14 +5,13 @@ use super::{bind, objects};
 use crate::gate::Confirmed;
 use crate::model::{Component, Failure, Fault, Node, Result, Running, Seed};
 use crate::placement;
-use crate::pods::{self, Draft, ObjectSettings, Target, short_lived};
-use crate::run::{self, Session, wait};
+use crate::pods::{Draft, ObjectSettings, Target, short_lived};
+use crate::run::{self, Change, Session, wait};
 use crate::survey::{self, Doing};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use ociseed_base::{Problem, count};
 use ociseed_kube::{Filter, Key, Kind, Metadata, Object, unless_forbidden};
-use ociseed_node::Injectors;
 
 const NODES_AT_ONCE: usize = 32;
 /// If the carrier that the replica had is gone, this many others are tried.
@@ -20,7 +19,6 @@ const SPARE_CARRIERS: usize = 2;
 
 pub struct Cleaner<'a> {
     pub session: &'a Session,
-    pub injectors: &'a Injectors,
     /// `None` if we may not list them.
     pub nodes: Option<&'a [Node]>,
 }
@@ -84,17 +82,15 @@ impl Cleaner<'_> {
         if session.is_dead(name) {
             return Err(Problem::new("it does not answer").into());
         }
-        let ids = pods::injector_ids(self.injectors);
+        let ids = session.request.injector_ids();
         let settings = ObjectSettings {
             seed: &session.seed,
             policy: &folder.policy,
             injectors: &ids,
             leaves_uid_open: folder.leaves_uid_open,
         };
-        if !session.log.exists(&Key::of(&settings.account())) {
-            session.log.apply(&Object::from(&settings.account())).await?;
-        }
-        run::upload_injectors(session, self.injectors, settings, [folder.arch]).await?;
+        session.log.apply_if_absent(&Object::from(&settings.account())).await?;
+        run::upload_injectors(session, settings, [folder.arch]).await?;
         let claims = Role::BOTH.map(|role| PersistentVolumeClaim {
             metadata: settings
                 .metadata(&format!("-helper-{}-{}", folder.id(&session.seed), role.word()), Component::Storage),
@@ -126,7 +122,11 @@ impl Cleaner<'_> {
 
 /// Waits for the claims and volumes that were deleted to go, which they do only after their pods.
 pub async fn await_removal(session: &Session) -> Result<()> {
-    let (Session { api, seed, .. }, mut lingering) = (session, Vec::new());
+    let Session { api, seed, log, .. } = session;
+    if !log.has(&Change::DeletedStorage) {
+        return Ok(());
+    }
+    let mut lingering = Vec::new();
     let have_gone = async || {
         let claims = unless_forbidden(api.list::<PersistentVolumeClaim>(&Filter::labels(seed.selector())).await)
             .doing("list the seed's claims")?;

@@ -2,7 +2,7 @@
 
 use super::folder::Folder;
 use super::objects;
-use crate::model::{Node, OwnPod, Record, Running, SeedSpec, Via};
+use crate::model::{Node, OwnPod, Record, Running, SeedSpec};
 use crate::placement;
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::Problem;
@@ -12,14 +12,15 @@ use ociseed_kube::PodState;
 pub fn problems(record: &Record, running: &Running, nodes: &[Node]) -> Vec<Problem> {
     let spec = &record.spec;
     let node = |name: &str| nodes.iter().find(|node| node.name == name);
-    let is_unmoved = record.is_of_an_earlier_release() && spec.via == Via::Stream;
-    let has_grown =
-        spec.folders().is_some() && spec.has_one_node && nodes.iter().filter(|node| node.os == "linux").count() > 1;
+    let is_unmoved = !record.names_its_objects() && spec.is_stream();
+    let has_grown = spec.storage.folders().is_some()
+        && spec.safeguards.has_one_node
+        && nodes.iter().filter(|node| node.os == "linux").count() > 1;
 
     let full = Vec::from_iter(running.serving().filter_map(|pod| node(pod.node()?)));
-    let drained = full
-        .first()
-        .filter(|_| spec.folders().is_some() && !spec.has_one_node && full.iter().all(|node| node.is_cordoned));
+    let drained = full.first().filter(|_| {
+        spec.storage.folders().is_some() && !spec.safeguards.has_one_node && full.iter().all(|node| node.is_cordoned)
+    });
 
     let own = objects::folders_of(spec);
     let is_unused = |folder: &Folder| {

@@ -1,21 +1,12 @@
-//! Chooses the nodes whose folders hold the replicas, and gives each its place in a StatefulSet.
+//! Chooses the nodes whose folders hold the replicas.
 
 use super::folder::Folder;
 use super::objects;
-use crate::model::{FolderSet, Folders, Host, Inputs, Node, Placement, SeedSpec};
-use crate::placement::{self, Candidate, Tried};
-use crate::pods;
+use super::ordinals::{self, Site};
+use crate::model::{FolderSet, Folders, Host, Node, Observed, PinnedNode, Placement, Request, Route};
+use crate::placement::{self, Candidate, Location, Placer, Tried};
 use ociseed_kube::PodState;
-use ociseed_node::Arch;
 use std::net::IpAddr;
-
-/// A node that is to have a replica, with what that runs in.
-#[derive(Clone)]
-struct Site {
-    host: Host,
-    arch: Arch,
-    carrier: String,
-}
 
 /// Whether a replica could start on `node` now.
 pub fn is_available(node: &Node, placement: &Placement, tried: &Tried) -> bool {
@@ -23,155 +14,118 @@ pub fn is_available(node: &Node, placement: &Placement, tried: &Tried) -> bool {
 }
 
 /// Up to `wanted` nodes. A replica stays on its node while that is away, unless `repair` can copy it to another.
-pub fn folders(
-    inputs: &Inputs,
-    tried: &Tried,
-    placement: &Placement,
-    is_pinned: bool,
-    path: String,
-    wanted: u32,
-) -> Folders {
-    let running = &inputs.running;
-    let old = running.spec().and_then(SeedSpec::folders).filter(|old| old.path == path);
-    if let Some(old) = old.filter(|_| inputs.facts.nodes.is_none()) {
+pub fn folders(path: String, wanted: u32, location: &Location, placer: &Placer, request: &Request) -> Folders {
+    let Placer { observed, tried, .. } = placer;
+    let running = &observed.running;
+    let old = running.spec().and_then(|old| old.storage.folders()).filter(|old| old.path == path);
+    if let Some(old) = old
+        && observed.nodes.is_none()
+    {
         return old.clone();
     }
     let old_sets = old.map_or(&[][..], |old| &old.sets);
-    let is_full = |site: &Site| running.serving().any(|pod| pod.node() == Some(&site.host.node));
-    let mut kept = Vec::from_iter(
-        old_sets.iter().flat_map(|set| set.hosts.iter().filter_map(|host| kept_site(inputs, tried, set, host))),
-    );
-    kept.sort_by_key(|site| !is_full(site));
-    let is_there =
-        |site: &Site| inputs.facts.node(&site.host.node).is_some_and(|node| is_available(node, placement, tried));
-    let (there, mut away): (Vec<_>, Vec<_>) = kept.iter().cloned().partition(is_there);
-    // A seed that no run has finished has nothing to wait for.
-    away.retain(|_| running.finished().is_some());
 
-    let has_copy = !there.is_empty() || away.iter().any(is_full);
-    let moves = if inputs.options.has_sources() { !has_copy } else { has_copy };
-    let fresh = fresh_sites(inputs, tried, placement, is_pinned, &kept);
-    let mut sites =
-        if moves { [there.clone(), fresh, away.clone()] } else { [there.clone(), away.clone(), fresh] }.concat();
+    let is_full = |site: &Site| running.serving().any(|pod| pod.node() == Some(&site.host.node));
+    let mut kept = Vec::new();
+    for set in old_sets {
+        kept.extend(set.hosts.iter().filter_map(|host| kept_site(set, host, placer)));
+    }
+    kept.sort_by_key(|site| !is_full(site));
+    let fresh = fresh_sites(&kept, location, placer);
+    let is_there =
+        |site: &Site| observed.node(&site.host.node).is_some_and(|node| is_available(node, &location.placement, tried));
+    let (there, mut away): (Vec<Site>, Vec<Site>) = kept.into_iter().partition(is_there);
+    // A seed that no run has finished has nothing to wait for.
+    if running.finished().is_none() {
+        away.clear();
+    }
+
+    let full_but_away = away.iter().find(|site| is_full(site)).cloned();
+    let has_one_there = !there.is_empty();
+    let has_copy = has_one_there || full_but_away.is_some();
+    // Only a `repair` with something to copy, or sources with nothing to wait for, give up a node that is away.
+    let moves = if request.command.has_sources() { !has_copy } else { has_copy };
+    let mut sites = if moves { [there, fresh, away].concat() } else { [there, away, fresh].concat() };
     sites.truncate(wanted as usize);
     // A replica that gives up its place in a StatefulSet stops at once, so the only full one keeps it for now.
-    if let Some(last_full) =
-        away.iter().find(|site| is_full(site)).filter(|_| !there.is_empty() && !sites.iter().any(is_full))
+    if let Some(last_full) = full_but_away
+        && has_one_there
+        && !sites.iter().any(is_full)
     {
         sites.pop();
-        sites.insert(0, last_full.clone());
+        sites.insert(0, last_full);
     }
-    let taken = running.finished().map(|old| objects::sets(&old.spec)).unwrap_or_default();
-    Folders { path, sets: arrange(old_sets, sites, inputs.id(), taken.into_iter().map(|set| set.suffix).collect()) }
+
+    let running_sets = running.finished_spec().map(objects::sets).unwrap_or_default();
+    let taken_suffixes = running_sets.into_iter().map(|set| set.suffix).collect();
+    Folders { path, sets: ordinals::arrange(old_sets, sites, request.seed_id(running), taken_suffixes) }
 }
 
-/// `None` if the node has gone, or the request now rules it out.
-fn kept_site(inputs: &Inputs, tried: &Tried, set: &FolderSet, host: &Host) -> Option<Site> {
-    let request = &inputs.options.settings;
-    let node = inputs
-        .facts
-        .node(&host.node)
-        .filter(|node| request.nodes.includes(node) && request.arch.is_none_or(|arch| arch == set.arch))?;
-    let has_failed = tried.carriers.contains_key(&(host.node.clone(), set.carrier.clone()));
-    let is_overruled = request.carrier.as_ref().is_some_and(|asked| *asked != set.carrier);
-    let carrier =
-        if has_failed || is_overruled { placement::carrier_on(inputs, tried, node).ok()? } else { set.carrier.clone() };
+/// `None` if the node has gone, or the settings now rule it out.
+fn kept_site(set: &FolderSet, host: &Host, placer: &Placer) -> Option<Site> {
+    let demands = &placer.demands;
+    let node = placer.observed.node(&host.node)?;
+    if !demands.nodes.includes(node) || demands.arch.is_some_and(|asked| asked != set.arch) {
+        return None;
+    }
+    let has_failed = placer.tried.carrier_failure(&host.node, &set.carrier).is_some();
+    let is_overruled = demands.carrier.is_some_and(|asked| asked != set.carrier);
+    let carrier = if has_failed || is_overruled { placer.carrier_on(node).ok()? } else { set.carrier.clone() };
     Some(Site { host: host.clone(), arch: set.arch, carrier })
 }
 
 /// The nodes that could take a replica and have none, the best first.
-fn fresh_sites(inputs: &Inputs, tried: &Tried, placement: &Placement, is_pinned: bool, kept: &[Site]) -> Vec<Site> {
-    let left_over = Vec::from_iter(inputs.running.volumes.iter().filter_map(Folder::of).map(|folder| folder.host.node));
-    let is_ipv6 = |address: Option<&IpAddr>| address.map(IpAddr::is_ipv6);
-    let is_free = |node: &Node| {
-        kept.iter().all(|site| site.host.node != node.name)
-            && is_available(node, placement, tried)
-            && (!is_pinned || is_ipv6(node.addresses.first()) == is_ipv6(placement.address.as_ref()))
-    };
-    let usual = Vec::from_iter(kept.iter().map(|site| &site.carrier).chain([&placement.carrier]));
-    let site = |Candidate { node, arch, carrier }| {
-        let works =
-            |name: &&&String| node.holds(name) && !tried.carriers.contains_key(&(node.name.clone(), name.to_string()));
-        let shared = usual.iter().find(works).filter(|_| inputs.options.settings.carrier.is_none());
-        let hostname = node.labels.get("kubernetes.io/hostname")?.clone();
-        Some(Site {
-            host: Host { node: node.name.clone(), hostname },
-            arch,
-            carrier: shared.map_or(carrier, ToString::to_string),
-        })
-    };
-    let candidates = placement::ranked(inputs, tried, is_pinned).0.into_iter().filter(|own| is_free(own.node));
-    let mut sites = Vec::from_iter(candidates.filter_map(site));
+fn fresh_sites(kept: &[Site], location: &Location, placer: &Placer) -> Vec<Site> {
+    let placement = &location.placement;
+    // Nodes that share a carrier share a StatefulSet.
+    let mut usual_carriers: Vec<&String> = kept.iter().map(|site| &site.carrier).collect();
+    usual_carriers.push(&placement.carrier);
+    let pinned_family = location.pinned_nodes.first().map(|node| node.address.is_ipv6());
+
+    let mut sites = Vec::new();
+    for Candidate { node, arch, carrier } in placer.ranked(location.route) {
+        let has_replica = kept.iter().any(|site| site.host.node == node.name);
+        let has_other_family =
+            location.route == Route::Pinned && node.addresses.first().map(IpAddr::is_ipv6) != pinned_family;
+        if has_replica || has_other_family || !is_available(node, placement, placer.tried) {
+            continue;
+        }
+        let Some(hostname) = node.labels.get("kubernetes.io/hostname") else { continue };
+        let works = |name: &&&String| node.holds(name) && placer.tried.carrier_failure(&node.name, name).is_none();
+        let carrier = match usual_carriers.iter().find(works) {
+            Some(shared) if placer.demands.carrier.is_none() => shared.to_string(),
+            _ => carrier.name,
+        };
+        sites.push(Site { host: Host { node: node.name.clone(), hostname: hostname.clone() }, arch, carrier });
+    }
+
+    let left_over = Folder::all_of(&placer.observed.running.volumes, Vec::new());
     sites.sort_by_key(|site| {
-        (
-            !left_over.contains(&site.host.node),
-            placement.preferred.as_ref() != Some(&site.host.node),
-            !usual.contains(&&site.carrier),
-        )
+        let has_folder = left_over.iter().any(|folder| folder.host.node == site.host.node);
+        let is_preferred = placement.preferred.as_ref() == Some(&site.host.node);
+        (!has_folder, !is_preferred, !usual_carriers.contains(&&site.carrier))
     });
     sites
 }
 
-/// Each site that a set already has keeps its ordinal as far as possible, and so its pod.
-fn arrange(old: &[FolderSet], mut sites: Vec<Site>, seed_id: &str, mut taken: Vec<String>) -> Vec<FolderSet> {
-    let fits = |set: &FolderSet, site: &Site| (set.arch, &set.carrier) == (site.arch, &site.carrier);
-    let mut sets: Vec<(FolderSet, Vec<Option<Host>>)> = Vec::new();
-    for set in old {
-        let Some(first) = sites.iter().find(|site| set.hosts.contains(&site.host)) else { continue };
-        let set = FolderSet { carrier: first.carrier.clone(), ..set.clone() };
-        let stays = |host: &Host| {
-            sites.extract_if(.., |site| site.host == *host && fits(&set, site)).next().map(|site| site.host)
-        };
-        let places = set.hosts.iter().map(stays).collect();
-        taken.push(set.suffix.clone());
-        sets.push((set, places));
-    }
-    for site in sites {
-        match sets.iter_mut().find(|(set, _)| fits(set, &site)) {
-            Some((_, places)) => match places.iter_mut().find(|place| place.is_none()) {
-                Some(place) => *place = Some(site.host),
-                None => places.push(Some(site.host)),
-            },
-            None => {
-                let suffix = pods::free_suffix(seed_id, &Vec::from_iter(taken.iter().map(String::as_str)));
-                taken.push(suffix.clone());
-                let set =
-                    FolderSet { suffix, arch: site.arch, carrier: site.carrier, first_ordinal: 0, hosts: Vec::new() };
-                sets.push((set, vec![Some(site.host)]));
-            }
-        }
-    }
-    sets.into_iter().map(|(set, places)| without_gaps(set, places)).collect()
-}
-
-/// A StatefulSet's ordinals are a range. A gap at its start moves that start, and the last host fills any other.
-fn without_gaps(set: FolderSet, mut places: Vec<Option<Host>>) -> FolderSet {
-    let skipped = places.iter().take_while(|place| place.is_none()).count();
-    places.drain(..skipped);
-    while let Some(gap) = places.iter().position(Option::is_none) {
-        places.swap_remove(gap);
-    }
-    FolderSet {
-        first_ordinal: set.first_ordinal + skipped as u32,
-        hosts: places.into_iter().flatten().collect(),
-        ..set
-    }
-}
-
-/// Makes `placement` tell of these nodes, since relays and messages read that.
-pub fn place_on(folders: &Folders, inputs: &Inputs, is_pinned: bool, placement: Placement) -> Placement {
-    let Some((set, first)) = folders.sets.first().zip(folders.hosts().next()).filter(|_| inputs.facts.nodes.is_some())
-    else {
-        return placement;
+/// `location` with the nodes of `folders`, since relays and messages read it.
+pub fn located_on(folders: &Folders, location: Location, observed: &Observed) -> Location {
+    let (Some(set), Some(first), Some(_)) = (folders.sets.first(), folders.hosts().next(), &observed.nodes) else {
+        return location;
     };
-    let address = |host: &Host| inputs.facts.node(&host.node)?.addresses.first().copied();
-    let others = folders.hosts().skip(1).filter(|_| is_pinned);
-    Placement {
+    let address_of = |host: &Host| observed.node(&host.node)?.addresses.first().copied();
+    let mut pinned_nodes = Vec::new();
+    if location.route == Route::Pinned
+        && let Some(address) = address_of(first)
+    {
+        let others = folders.hosts().skip(1).filter_map(|host| Some((host.node.clone(), address_of(host)?)));
+        pinned_nodes = PinnedNode::list(PinnedNode { name: first.node.clone(), address }, others.collect());
+    }
+    let placement = Placement {
         arch: set.arch,
         carrier: set.carrier.clone(),
         preferred: Some(first.node.clone()),
-        address: address(first),
-        companions: others.filter_map(|host| Some((host.node.clone(), address(host)?))).collect(),
-        ..placement
-    }
+        ..location.placement
+    };
+    Location { placement, route: location.route, pinned_nodes }
 }

@@ -1,8 +1,8 @@
 //! The StatefulSets and claims of a seed on volumes.
 
 use super::folder::{self, Folder, Role};
-use crate::model::{Claims, Component, FolderSet, GROUP, Host, Seed, SeedSpec, Storage};
-use crate::pods::{self, Draft, ObjectSettings, selecting, short_hash, with};
+use crate::model::{Claims, Component, FolderSet, GROUP, Host, Running, Seed, SeedSpec, Storage};
+use crate::pods::{self, Draft, Mount, ObjectSettings, selecting, short_hash, with};
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetOrdinals, StatefulSetSpec};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PodTemplateSpec};
@@ -48,8 +48,8 @@ impl Slot {
 /// The revision of a seed on volumes. It follows the volumes and not the pods' template, since a new pod on the same
 /// volume has the same images.
 pub fn revision(spec: &SeedSpec) -> Option<String> {
-    let place = match spec.storage.as_ref()? {
-        Storage::Temporary => return None,
+    let place = match &spec.storage {
+        Storage::Etcd(_) | Storage::Temporary => return None,
         Storage::Node(folders) => json!(folders.path),
         Storage::Class(claims) => json!([claims.class, claims.serial, claims.first_size]),
     };
@@ -68,7 +68,7 @@ pub fn sets(spec: &SeedSpec) -> Vec<Set> {
             pull_secrets: spec.placement.pull_secrets.clone(),
             policy: spec.settings.policy.clone(),
             on_host_network: spec.is_pinned(),
-            leaves_uid_open: spec.leaves_uid_open,
+            leaves_uid_open: spec.pods.leaves_uid_open,
             port: Some(spec.port),
             is_given_up: false,
         };
@@ -77,8 +77,8 @@ pub fn sets(spec: &SeedSpec) -> Vec<Set> {
         Set { suffix: set.suffix.clone(), arch: set.arch, carrier: set.carrier.clone(), slots: slots.collect() }
     };
     match &spec.storage {
-        Some(Storage::Node(folders)) => folders.sets.iter().map(|set| of_folders(&folders.path, set)).collect(),
-        Some(Storage::Class(Claims { suffix, .. })) => {
+        Storage::Node(folders) => folders.sets.iter().map(|set| of_folders(&folders.path, set)).collect(),
+        Storage::Class(Claims { suffix, .. }) => {
             let slots = (0..spec.replicas).map(|ordinal| slot(suffix, ordinal, None)).collect();
             vec![Set {
                 suffix: suffix.clone(),
@@ -99,8 +99,18 @@ pub fn folders_of(spec: &SeedSpec) -> Vec<Folder> {
     slots(spec).into_iter().filter_map(|slot| slot.folder).collect()
 }
 
+/// Those that the running seed's record names, and those that its volumes lead to.
+pub fn known_folders(running: &Running) -> Vec<Folder> {
+    Folder::all_of(&running.volumes, running.spec().map(folders_of).unwrap_or_default())
+}
+
+/// Of the seed's own folder, as its nodes call it.
+pub fn folder_path(spec: &SeedSpec) -> Option<String> {
+    Some(folders_of(spec).first()?.full_path(&spec.seed))
+}
+
 fn roles(spec: &SeedSpec) -> &'static [Role] {
-    if spec.folders().is_some() { &Role::BOTH } else { &[Role::Data] }
+    if spec.storage.folders().is_some() { &Role::BOTH } else { &[Role::Data] }
 }
 
 /// With part of the revision, so that a seed on other volumes never meets these claims.
@@ -129,7 +139,7 @@ pub fn claim(spec: &SeedSpec, slot: &Slot, role: Role) -> PersistentVolumeClaim 
         name: Some(slot.claim_name(spec, role)),
         ..ObjectSettings::of(spec).metadata("", Component::Registry)
     };
-    let class = spec.claims().map(|own| (own.class.as_str(), own.size));
+    let class = spec.storage.claims().map(|own| (own.class.as_str(), own.size));
     PersistentVolumeClaim { metadata, spec: Some(claim_spec(&spec.seed, class)), status: None }
 }
 
@@ -148,9 +158,10 @@ pub fn volumes(spec: &SeedSpec) -> Vec<PersistentVolume> {
 pub fn mount_claims(pod: &mut Draft, claims: impl Iterator<Item = (Role, String)>) {
     for (role, name) in claims {
         // The kubelet prepares only a volume that some container mounts.
-        let (path, is_read_only) = if role == Role::Data { (DATA_FOLDER, false) } else { ("/seed/folder", true) };
+        let (path, access) =
+            if role == Role::Data { (DATA_FOLDER, Mount::Writable) } else { ("/seed/folder", Mount::ReadOnly) };
         let source = core::PersistentVolumeClaimVolumeSource { claim_name: name.clone(), read_only: None };
-        pod.mount(&name, path, is_read_only, |volume| volume.persistent_volume_claim = Some(source));
+        pod.mount(&name, path, access, |volume| volume.persistent_volume_claim = Some(source));
     }
     let context = pod.spec.security_context.get_or_insert_default();
     (context.fs_group, context.fs_group_change_policy) = (context.run_as_group, Some("OnRootMismatch".into()));
@@ -168,7 +179,7 @@ pub fn stateful_set(spec: &SeedSpec, set: &Set, mut template: PodTemplateSpec) -
     template.metadata.get_or_insert_default().labels.get_or_insert_default().extend(selected.clone());
     let claim_template = |role: &Role| PersistentVolumeClaim {
         metadata: ObjectMeta { name: Some(template_name(spec, *role)), ..Default::default() },
-        spec: Some(claim_spec(&spec.seed, spec.claims().map(|own| (own.class.as_str(), own.first_size)))),
+        spec: Some(claim_spec(&spec.seed, spec.storage.claims().map(|own| (own.class.as_str(), own.first_size)))),
         status: None,
     };
     let start = set.slots.first().and_then(|slot| slot.ordinal.try_into().ok()).filter(|ordinal| *ordinal > 0);

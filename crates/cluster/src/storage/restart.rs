@@ -1,142 +1,90 @@
 //! Moves the replicas of a StatefulSet to a new template. They keep their volumes, so nothing is sent again.
 
 use super::bind;
-use super::objects::{self, Slot};
-use crate::model::{Component, Failure, GROUP, Inputs, OwnPod, Purpose, Result, SeedSpec};
-use crate::pods::{ObjectSettings, short_lived};
-use crate::run::{Needs, Session, wait};
+use crate::model::{GROUP, OwnPod, Result, SeedSpec};
+use crate::run::{Change, Needs, Session, wait};
 use crate::survey::Doing;
-use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
-use ociseed_base::{Problem, count};
-use ociseed_kube::{Filter, Key, Metadata, Object, PodState, Refusal};
+use k8s_openapi::api::core::v1::Pod;
+use ociseed_base::Problem;
+use ociseed_kube::{Filter, Kind, Metadata, PodState};
 use std::cmp::Reverse;
+use std::ops::Range;
 
-/// A replica stops before its successor starts. So the new template is tried first, on each node whose replica takes
-/// pulls. `old` and `new` are the seed's workloads, with the same volumes.
-pub async fn try_out(
-    session: &Session,
-    spec: &SeedSpec,
-    inputs: &Inputs,
-    old: &[Object],
-    new: &[Object],
-) -> Result<()> {
-    let template = |sets: &[Object], name: &str| sets.iter().find(|set| set.metadata.name() == name)?.template();
-    let (running, slots) = (&inputs.running, objects::slots(spec));
-    let changing = |slot: &Slot| {
-        let pod = running
-            .serving()
-            .find(|pod| slot.node().map_or(pod.name() == slot.pod_name(), |node| pod.node() == Some(node)))?;
-        let next = template(new, &slot.set)?;
-        (pod.name() != slot.pod_name() || template(old, &slot.set).as_ref() != Some(&next))
-            .then_some((pod.node()?, next))
-    };
-    let changing = Vec::from_iter(slots.iter().filter_map(changing));
-    let is_cordoned = |node: &str| inputs.facts.node(node).is_some_and(|node| node.is_cordoned);
-    let is_stuck_after = |pod: &Pod| changing.iter().any(|(node, _)| pod.node() == Some(node) && is_cordoned(node));
-    if let Some((node, _)) =
-        changing.first().filter(|_| spec.folders().is_some() && running.serving().all(is_stuck_after))
-    {
-        let message =
-            format!("this restarts the seed's last full replica, which cannot start again while {node} is cordoned");
-        return Err(Problem::new(message)
-            .hint(format!("run {} first", spec.seed.kubectl(&format!("uncordon {node}"))))
-            .into());
-    }
-    if changing.is_empty() || !inputs.facts.rights.allow(Purpose::Probe) {
-        return Ok(());
-    }
-    session.events.step(format!("Trying the new settings on {}", count(changing.len(), "node")));
-    let trials = changing.into_iter().map(async |(node, template)| {
-        match wait::to_its_end(session, &trial(spec, node, template)).await {
-            Err(failure) if failure.refusal() == Some(Refusal::OverQuota) => Ok(()),
-            ended => ended?.map_err(|words| Failure::from(Problem::new(words))),
-        }
-    });
-    try_join_all(trials).await.map(drop)
-}
-
-/// A pod like a replica that has no claims, and ends at once.
-fn trial(spec: &SeedSpec, node: &str, mut template: PodTemplateSpec) -> Pod {
-    template
-        .metadata
-        .get_or_insert_default()
-        .labels
-        .get_or_insert_default()
-        .extend(spec.seed.labels(Component::Helper));
-    let pod = template.spec.get_or_insert_default();
-    (pod.node_name, pod.restart_policy, pod.affinity) = (Some(node.into()), Some("Never".into()), None);
-    pod.volumes.get_or_insert_default().retain(|volume| volume.persistent_volume_claim.is_none());
-    let volumes = Vec::from_iter(pod.volumes.iter().flatten().map(|volume| volume.name.clone()));
-    for container in &mut pod.containers {
-        container.volume_mounts.get_or_insert_default().retain(|mount| volumes.contains(&mount.name));
-        (container.args, container.readiness_probe, container.startup_probe) =
-            (Some(vec!["--version".into()]), None, None);
-    }
-    short_lived::pod(ObjectSettings::of(spec), "helper", template)
+/// How much care a restart takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// Each replica that takes pulls is back before the next one stops.
+    OneByOne,
+    /// The seed has no images yet, so no pod is worth waiting for.
+    AllAtOnce,
 }
 
 /// Returns once no pod of the StatefulSet `name` has an older template, but for those on dead nodes. Its controller alone
-/// would wait for ever behind a pod that is not ready. Unless the seed `has_images`, no pod is worth waiting for.
-pub async fn restart(session: &Session, name: &str, has_images: bool) -> Result<()> {
-    let Session { api, seed, events, .. } = session;
-    let observed = async || {
-        let Some(set) = api.get::<StatefulSet>(name).await.doing("read the seed's StatefulSet")? else {
-            return Ok(Some(None));
-        };
-        Ok(set
-            .status
-            .filter(|status| status.observed_generation >= set.metadata.generation)
-            .map(|status| status.update_revision))
-    };
-    let unseen =
-        Problem::new(format!("Kubernetes has not taken up the StatefulSet {name}; is the controller manager running?"));
-    let Some(newest) = wait::polling(session, observed).await?.ok_or(unseen)? else { return Ok(()) };
-
-    let mut outdated = api
-        .list::<Pod>(&Filter::labels(format!("{},{GROUP}={name}", seed.selector())))
-        .await
-        .doing("list the seed's pods")?;
+/// would wait for ever behind a pod that is not ready.
+pub async fn restart(session: &Session, name: &str, pace: Pace) -> Result<()> {
+    let Some((newest, ordinals)) = await_controller(session, name).await? else { return Ok(()) };
+    let filter = Filter::labels(format!("{},{GROUP}={name}", session.seed.selector()));
+    let mut outdated = session.api.list::<Pod>(&filter).await.doing("list the seed's pods")?;
     outdated.retain(|pod| pod.metadata.label("controller-revision-hash") != Some(&newest) && !session.is_stranded(pod));
+
+    let takes_pulls =
+        |pod: &Pod| pace == Pace::OneByOne && pod.condition("Ready").is_some_and(|ready| ready.status == "True");
     // The controller goes down from the highest ordinal, and the two of us must never stop different pods.
-    let takes_pulls = |pod: &Pod| has_images && pod.condition("Ready").is_some_and(|ready| ready.status == "True");
     outdated.sort_by_key(|pod| (takes_pulls(pod), Reverse((pod.name().len(), pod.name().to_owned()))));
     if outdated.iter().any(takes_pulls) {
-        events.step("Restarting the replicas");
+        session.events.step("Restarting the replicas");
     }
-    let size = api.get::<StatefulSet>(name).await.doing("read the seed's StatefulSet")?.and_then(|set| set.spec);
-    let ordinals = size.map_or(0..0, |spec| {
-        let start = spec.ordinals.and_then(|own| own.start).unwrap_or(0);
-        start..start + spec.replicas.unwrap_or(1)
-    });
     for old in &outdated {
         session.stop(old).await?;
-        if takes_pulls(old) && ordinals.clone().any(|ordinal| old.name() == format!("{name}-{ordinal}")) {
-            let is_successor = |pod: &Pod| pod.name() == old.name() && pod.metadata.uid != old.metadata.uid;
-            let is_back = |pods: &[&Pod]| pods.iter().any(|pod| pod.is_ready()).then_some(());
-            let back = wait::pods(
-                session,
-                &[name.into()],
-                old.revision().unwrap_or_default(),
-                is_successor,
-                Needs::All,
-                is_back,
-            )
-            .await;
-            back.map_err(|failure| Failure { node: failure.node.clone().or(old.node().map(String::from)), ..failure })?;
+        let has_successor = ordinals.clone().any(|ordinal| old.name() == format!("{name}-{ordinal}"));
+        if takes_pulls(old) && has_successor {
+            await_successor(session, name, old).await?;
         }
     }
     Ok(())
 }
 
-/// For an undo, once the StatefulSets that were `changed` are as `old` has them again.
-pub async fn go_back(session: &Session, old: &SeedSpec, changed: &[Key]) -> Result<()> {
-    if session.log.has_rebound_claims() && old.folders().is_some() {
+/// Waits until the controller has seen the StatefulSet as it is now. Gives the revision of its template and its ordinals, or
+/// `None` if it is gone.
+async fn await_controller(session: &Session, name: &str) -> Result<Option<(String, Range<i32>)>> {
+    let look = async || {
+        let Some(set) = session.api.get::<StatefulSet>(name).await.doing("read the seed's StatefulSet")? else {
+            return Ok(Some(None));
+        };
+        let status = set.status.unwrap_or_default();
+        if status.observed_generation < set.metadata.generation {
+            return Ok(None);
+        }
+        let spec = set.spec.unwrap_or_default();
+        let start = spec.ordinals.and_then(|ordinals| ordinals.start).unwrap_or(0);
+        let ordinals = start..start + spec.replicas.unwrap_or(1);
+        Ok(status.update_revision.map(|revision| Some((revision, ordinals))))
+    };
+    let unseen =
+        Problem::new(format!("Kubernetes has not taken up the StatefulSet {name}; is the controller manager running?"));
+    Ok(wait::polling(session, look).await?.ok_or(unseen)?)
+}
+
+async fn await_successor(session: &Session, set: &str, old: &Pod) -> Result<()> {
+    let is_successor = |pod: &Pod| pod.name() == old.name() && pod.metadata.uid != old.metadata.uid;
+    let is_back = |pods: &[&Pod]| pods.iter().any(|pod| pod.is_ready()).then_some(());
+    let revision = old.revision().unwrap_or_default();
+    match wait::pods(session, &[set.into()], revision, is_successor, Needs::All, is_back).await {
+        Err(failure) if failure.node.is_none() => Err(failure.on(old.node().map(String::from))),
+        outcome => outcome,
+    }
+}
+
+/// For an undo, once the objects are as `old` has them again. `changes` are what the run had done.
+pub async fn go_back(session: &Session, old: &SeedSpec, changes: &[Change]) -> Result<()> {
+    if changes.contains(&Change::ReboundClaims) && old.storage.folders().is_some() {
         bind::bind(session, old).await?;
     }
-    for set in changed {
-        restart(session, &set.name, true).await?;
+    for key in changes.iter().filter_map(Change::replaced_key) {
+        if key.kind == Kind::StatefulSet {
+            restart(session, &key.name, Pace::OneByOne).await?;
+        }
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Whether more images fit on a replica's disk. Past the kubelet's threshold, it evicts the replicas and all else.
 
 use super::folder::Folder;
-use crate::model::{Failure, Fault, Inputs, Medium, Node, SeedSpec, Space, Via};
+use crate::model::{Content, Failure, Fault, Medium, Node, Observed, SeedSpec, Space, Storage};
 use indicatif::HumanBytes;
 use ociseed_base::Problem;
 use ociseed_kube::PodState;
@@ -14,87 +14,110 @@ const SHOWN_PERCENT: u64 = 10;
 /// The bytes that must stay free on a filesystem of `total` bytes that a replica on `node` uses.
 pub fn floor(node: Option<&Node>, medium: Medium, total: u64) -> u64 {
     let percent = |share: u64| total / 100 * share;
-    match node.filter(|node| node.disk_size > 0) {
-        None => {
-            if medium == Medium::Class {
-                0
-            } else {
-                percent(USUAL_PERCENT)
-            }
-        }
-        // The kubelet watches no other filesystem than its own.
-        Some(node) if node.disk_size.abs_diff(total) > percent(1) => 0,
-        Some(Node { disks: Some(disks), .. }) => disks.pods.evicts_below,
-        Some(node) if node.disk_held_back.abs_diff(percent(SHOWN_PERCENT)) < percent(1) / 2 => percent(USUAL_PERCENT),
-        // This also counts what the site has reserved, so it may be too strict but is never too lax.
-        Some(node) => node.disk_held_back,
+    let Some(node) = node.filter(|node| node.disk_size > 0) else {
+        return if medium == Medium::Class { 0 } else { percent(USUAL_PERCENT) };
+    };
+    // The kubelet watches no other filesystem than its own.
+    if node.disk_size.abs_diff(total) > percent(1) {
+        return 0;
     }
+    if let Some(disks) = &node.kubelet.disks {
+        return disks.pods.evicts_below;
+    }
+    if node.disk_held_back.abs_diff(percent(SHOWN_PERCENT)) < percent(1) / 2 {
+        return percent(USUAL_PERCENT);
+    }
+    // This also counts what the site has reserved, so it may be too strict but is never too lax.
+    node.disk_held_back
 }
 
 /// Why the replica on `node` cannot take `needed` more bytes. Another node may take a replica that does not run yet.
-pub fn shortage(spec: &SeedSpec, inputs: &Inputs, node: &str, space: Space, needed: u64) -> Option<Failure> {
-    let floor = floor(inputs.facts.node(node), spec.medium(), space.total);
+pub fn shortage(medium: Medium, observed: &Observed, node: &str, space: Space, needed: u64) -> Option<Failure> {
+    let floor = floor(observed.node(node), medium, space.total);
     if needed == 0 || space.total == 0 || space.free.saturating_sub(floor) >= needed {
         return None;
     }
-    let evicts =
-        if floor > 0 { format!(", but its kubelet evicts pods below {}", HumanBytes(floor)) } else { String::new() };
-    let message = format!(
-        "{node} has too little disk: the seed needs {} more, and {} are free{evicts}",
+    let mut message = format!(
+        "{node} has too little disk: the seed needs {} more, and {} are free",
         HumanBytes(needed),
         HumanBytes(space.free)
     );
-    let problem = Problem::new(message).hint(match spec.medium() {
+    if floor > 0 {
+        message += &format!(", but its kubelet evicts pods below {}", HumanBytes(floor));
+    }
+    let hint = match medium {
         Medium::Class if floor == 0 => "ask for larger volumes with --storage-size",
         Medium::Node => "free some space there, or choose other nodes with --node or another disk with --storage-path",
         _ => "free some space there, or choose another node with --node",
-    });
-    let has_replica = inputs.running.replica_on(node).is_some()
-        || inputs.running.finished().and_then(|old| old.spec.folders()).is_some_and(|old| old.is_on(node));
-    let fault = if has_replica || spec.medium() == Medium::Class { Fault::Other } else { Fault::Node };
-    Some(Failure::new(fault, problem).on(Some(node.into())))
+    };
+    let old_folders = observed.running.finished_spec().and_then(|old| old.storage.folders());
+    let has_replica = observed.running.replica_on(node).is_some() || old_folders.is_some_and(|old| old.is_on(node));
+    let fault = if has_replica || medium == Medium::Class { Fault::Other } else { Fault::Node };
+    Some(Failure::new(fault, Problem::new(message).hint(hint)).on(Some(node.into())))
 }
 
-/// The same from what the survey has seen, before any pod is started. `is_in_place` if the running replicas are to take
-/// the new images. A real stream is checked again, with each replica's own word of what it has.
-pub fn foreseen_shortage(spec: &SeedSpec, inputs: &Inputs, is_in_place: bool) -> Option<Failure> {
-    let Inputs { running, content, facts, options, .. } = inputs;
-    let (whole, left_over) = (content.blob_sizes.iter().sum(), Folder::all_of(&running.volumes, Vec::new()));
-    let nodes: Vec<&str> = match spec.folders() {
-        Some(folders) => folders.hosts().map(|host| host.node.as_str()).collect(),
-        None if is_in_place => running.replicas().filter_map(|pod| pod.node()).collect(),
-        None => spec.placement.preferred.as_deref().into_iter().collect(),
-    };
-    // A replica tells of the disk that it has, and a kubelet of its own.
-    let is_on_kubelets_disk = |spec: &SeedSpec| {
-        spec.claims().is_none() && spec.folders().is_none_or(|own| own.path.starts_with("/var/lib/kubelet/"))
-    };
-    let is_same_disk = is_in_place || (is_on_kubelets_disk(spec) && running.spec().is_some_and(is_on_kubelets_disk));
-    let size_held = running.spec().and_then(SeedSpec::claims).map(|old| old.size);
-    nodes.into_iter().find_map(|name| {
-        let needed = match running.replica_on(name) {
-            Some(_)
-                if is_in_place
-                    && (!options.dry_run
-                        || spec.via != Via::Stream
-                        || spec.claims().map(|own| own.size) > size_held) =>
-            {
+/// Checks the disks by what the survey has seen, before any pod is started. A real stream is checked again, with each
+/// replica's own word of what it has.
+pub struct Forecast<'a> {
+    pub spec: &'a SeedSpec,
+    pub content: &'a Content,
+    pub observed: &'a Observed,
+    /// The running replicas are to take the new images.
+    pub is_in_place: bool,
+    pub is_dry_run: bool,
+}
+
+impl Forecast<'_> {
+    pub fn shortage(&self) -> Option<Failure> {
+        let nodes: Vec<&str> = match self.spec.storage.folders() {
+            Some(folders) => folders.hosts().map(|host| host.node.as_str()).collect(),
+            None if self.is_in_place => self.observed.running.replicas().filter_map(|pod| pod.node()).collect(),
+            None => self.spec.placement.preferred.as_deref().into_iter().collect(),
+        };
+        let medium = self.spec.storage.medium();
+        nodes
+            .into_iter()
+            .find_map(|node| shortage(medium, self.observed, node, self.space_on(node)?, self.needed_on(node)?))
+    }
+
+    /// `None` if only the replica itself can tell.
+    fn needed_on(&self, node: &str) -> Option<u64> {
+        let running = &self.observed.running;
+        if self.is_in_place && running.replica_on(node).is_some() {
+            let size_of = |spec: &SeedSpec| spec.storage.claims().map(|claims| claims.size);
+            let will_grow = size_of(self.spec) > running.spec().and_then(size_of);
+            if !self.is_dry_run || !self.spec.is_stream() || will_grow {
                 return None;
             }
-            Some(_) if is_in_place => content.unheld,
-            _ if left_over.iter().any(|folder| folder.host.node == name) && spec.folders().is_some() => return None,
-            _ => whole,
-        };
-        let of_kubelet = || {
-            let node = facts.node(name).filter(|_| is_on_kubelets_disk(spec))?;
-            Some(Space { free: node.disks.as_ref()?.pods.available, total: node.disk_size })
-        };
-        shortage(
-            spec,
-            inputs,
-            name,
-            running.disks.get(name).copied().filter(|_| is_same_disk).or_else(of_kubelet)?,
-            needed,
-        )
-    })
+            return Some(self.content.bytes_to_send);
+        }
+        let has_folder = running.volumes.iter().filter_map(Folder::of).any(|folder| folder.host.node == node);
+        if has_folder && self.spec.storage.folders().is_some() {
+            return None;
+        }
+        Some(self.content.size())
+    }
+
+    /// A replica tells of the disk that it has, and a kubelet of its own.
+    fn space_on(&self, node: &str) -> Option<Space> {
+        let running = &self.observed.running;
+        let is_same_disk =
+            self.is_in_place || (is_on_kubelets_disk(self.spec) && running.spec().is_some_and(is_on_kubelets_disk));
+        if is_same_disk && let Some(space) = running.disks.get(node) {
+            return Some(*space);
+        }
+        if !is_on_kubelets_disk(self.spec) {
+            return None;
+        }
+        let node = self.observed.node(node)?;
+        Some(Space { free: node.kubelet.disks.as_ref()?.pods.available, total: node.disk_size })
+    }
+}
+
+fn is_on_kubelets_disk(spec: &SeedSpec) -> bool {
+    match &spec.storage {
+        Storage::Class(_) => false,
+        Storage::Node(folders) => folders.path.starts_with("/var/lib/kubelet/"),
+        Storage::Etcd(_) | Storage::Temporary => true,
+    }
 }

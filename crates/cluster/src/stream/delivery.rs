@@ -6,7 +6,7 @@ use super::holdings::Holdings;
 use super::resume::{Next, Reach, Tries};
 use crate::model::{CONTAINER, Failure, Fault, OwnPod, Result, SeedSpec, Space};
 use crate::pods::INJECTOR_PATH;
-use crate::run::Session;
+use crate::run::{Change, Session};
 use crate::survey::Doing;
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -81,9 +81,9 @@ impl<'a> Delivery<'a> {
     pub fn new(session: &'a Session, spec: &SeedSpec, allowance: &'a Allowance) -> Result<Self> {
         Ok(Self {
             session,
-            index: spec.index.clone().ok_or(Problem::new("the seed has no images"))?,
+            index: spec.catalog.index.clone().ok_or(Problem::new("the seed has no images"))?,
             index_bytes: Bytes::new(),
-            generation: spec.generation,
+            generation: spec.catalog.generation,
             peers: spec.upstreams(),
             settings: None,
             images: None,
@@ -140,6 +140,12 @@ impl<'a> Stream<'a> {
     /// The next goal opens another connection.
     pub fn hang_up(&mut self) {
         self.connection = None;
+    }
+
+    fn note_that_it_is_filled(&self) {
+        if let Some(node) = self.pod.node() {
+            self.delivery.session.log.note(Change::Filled(node.into()));
+        }
     }
 
     /// It resumes after a broken connection.
@@ -214,7 +220,7 @@ impl<'a> Stream<'a> {
         let lacking = self.delivery.images.map(|images| self.holdings.lacking(images)).unwrap_or_default();
         self.lacked = Some(bytes_of(&lacking));
         if goal > Goal::Greeted && reached == Goal::Greeted {
-            self.pod.node().into_iter().for_each(|node| session.log.note_filled(node));
+            self.note_that_it_is_filled();
             if let Some((base, from)) = self.base.clone() {
                 session.events.step("Copying from the old replica");
                 ask(session, &mut exec, Command::Stage { index: base, from: Some(from) }).await?;
@@ -316,7 +322,7 @@ impl<'a> Stream<'a> {
     pub async fn shadow(&mut self, blobs: Vec<Blob>, from: SocketAddr) {
         let session = self.delivery.session;
         let Some((mut exec, reached, _)) = self.connection.take() else { return };
-        self.pod.node().into_iter().for_each(|node| session.log.note_filled(node));
+        self.note_that_it_is_filled();
         let fetch_all = async {
             write(&mut exec.input, Command::Reserve(self.reserve).to_string().into()).await?;
             for blob in blobs.iter().filter(|blob| !self.holdings.whole.contains_key(&blob.digest)) {

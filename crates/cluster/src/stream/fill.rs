@@ -1,7 +1,7 @@
 //! Fills all of a seed's replicas. One gets the stream, and each that has the images feeds one more, so their number doubles.
 
 use super::delivery::{Delivery, Goal, Stream};
-use crate::model::{Failure, Inputs, OwnPod, Result, SeedSpec, Via};
+use crate::model::{Failure, Observed, OwnPod, Result, Running, SeedSpec};
 use crate::placement::limits;
 use crate::storage;
 use futures::future::OptionFuture;
@@ -28,6 +28,8 @@ pub struct Fill<'a> {
     is_pinned: bool,
     /// A `load` can do without some of its replicas.
     may_lose_some: bool,
+    /// How far `spread` has brought the replicas.
+    reached: Goal,
 }
 
 impl<'a> Fill<'a> {
@@ -49,11 +51,11 @@ impl<'a> Fill<'a> {
     pub async fn open(
         delivery: &'a Delivery<'a>,
         spec: &SeedSpec,
-        inputs: &Inputs,
+        observed: &Observed,
         streams: Vec<Stream<'a>>,
     ) -> Result<Self> {
         let (port, is_pinned, may_lose_some) = (spec.pod_port(), spec.is_pinned(), spec.spread.is_some());
-        let mut fill = Self { delivery, streams, port, is_pinned, may_lose_some };
+        let mut fill = Self { delivery, streams, port, is_pinned, may_lose_some, reached: Goal::Greeted };
         let own_blobs =
             delivery.images.map(|images| images.content.blobs.values().map(|blob| (blob.digest.clone(), blob.size())));
         let mut blobs = BTreeMap::from_iter(own_blobs.into_iter().flatten());
@@ -68,47 +70,50 @@ impl<'a> Fill<'a> {
             Some(first) if is_full(first) && blobs.is_empty() => blobs = first.holdings.whole.clone(),
             Some(first)
                 if !is_full(first)
-                    && first.holdings.serving != inputs.running.finished().and_then(|old| old.spec.index.clone()) =>
+                    && first.holdings.serving
+                        != observed.running.finished().and_then(|old| old.spec.catalog.index.clone()) =>
             {
-                blobs.extend(fill.copy_from_an_old_replica(inputs).await)
+                blobs.extend(fill.copy_from_an_old_replica(&observed.running).await)
             }
             _ => {}
         }
         for stream in fill.streams.iter_mut().filter(|stream| !is_full(stream)) {
             let (holdings, node) = (&stream.holdings, stream.pod.node().unwrap_or("its node"));
             let lacking = holdings.lacking_sizes(&blobs);
-            let limit = stream.pod.limit(limits::DISK).filter(|_| !spec.has_volumes());
+            let limit = stream.pod.limit(limits::DISK).filter(|_| !spec.storage.has_volumes());
             limit.and_then(|limit| holdings.over_the_limit(&lacking, limit)).map_or(Ok(()), Err)?;
             let needed = lacking.iter().sum();
-            storage::shortage(spec, inputs, node, holdings.space, needed).map_or(Ok(()), Err)?;
-            let floor = storage::floor(inputs.facts.node(node), spec.medium(), holdings.space.total);
+            storage::shortage(spec.storage.medium(), observed, node, holdings.space, needed).map_or(Ok(()), Err)?;
+            let floor = storage::floor(observed.node(node), spec.storage.medium(), holdings.space.total);
             stream.reserve = if needed > 0 { floor + needed } else { 0 };
         }
         Ok(fill)
     }
 
     /// Has the first replica copy what an old one serves, where that has most of the images. Gives the old one's blobs.
-    async fn copy_from_an_old_replica(&mut self, inputs: &Inputs) -> BTreeMap<Digest, u64> {
-        let (Inputs { running, options, .. }, delivery) = (inputs, self.delivery);
+    async fn copy_from_an_old_replica(&mut self, running: &Running) -> BTreeMap<Digest, u64> {
+        let delivery = self.delivery;
         let is_other = |pod: &&Pod| self.streams.iter().all(|stream| stream.pod.name() != pod.name());
         let Some((old, pod)) = running.finished().map(|old| &old.spec).zip(running.serving().find(is_other)) else {
             return BTreeMap::new();
         };
         let Some(((index, address), first)) =
-            old.index.clone().zip(pod.address(old.pod_port())).zip(self.streams.first_mut())
+            old.catalog.index.clone().zip(pod.address(old.pod_port())).zip(self.streams.first_mut())
         else {
             return BTreeMap::new();
         };
         if index == delivery.index {
             delivery.session.events.step("Copying from the old replica");
             first.peer = Some(address);
-        } else if options.continues() || delivery.images.is_some_and(|images| !images.is_local()) {
+        } else if delivery.session.request.command.continues()
+            || delivery.images.is_some_and(|images| !images.is_local())
+        {
             first.base = Some((index, address));
         } else {
             return BTreeMap::new();
         }
         let mut source = Stream::new(delivery, pod.clone());
-        if old.via == Via::Stream && source.reach(Goal::Greeted).await.is_ok() {
+        if old.is_stream() && source.reach(Goal::Greeted).await.is_ok() {
             source.holdings.whole
         } else {
             BTreeMap::new()
@@ -139,6 +144,10 @@ impl<'a> Fill<'a> {
 
     /// Brings the first replica to `goal`, and then the others, which copy from each other.
     pub async fn spread(&mut self, goal: Goal) -> Result<()> {
+        if self.reached >= goal {
+            return Ok(());
+        }
+        self.reached = goal;
         let mut waiting = std::mem::take(&mut self.streams);
         waiting.reverse();
         let Some(mut first) = waiting.pop() else { return Ok(()) };

@@ -1,7 +1,7 @@
 //! Finds the cluster's StorageClasses, and which of them is the default.
 
 use super::edge::Doing;
-use crate::model::{Classes, Component, NamespaceState, Options, Result, StandIn};
+use crate::model::{Classes, Component, NamespaceState, Result, StandIn};
 use crate::pods::ObjectSettings;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -30,10 +30,9 @@ pub async fn list(api: &Api) -> Result<Option<Classes>> {
 }
 
 /// Admission writes the default class into a claim that names none, also in a dry run.
-pub async fn ask_admission(api: &Api, options: &Options, namespace: &NamespaceState) -> Classes {
+pub async fn ask_admission(api: &Api, object_settings: ObjectSettings<'_>, namespace: &NamespaceState) -> Classes {
     let api = if matches!(namespace, NamespaceState::Absent) { &api.in_namespace(StandIn::USUAL) } else { api };
-    let metadata = ObjectSettings::without_pods(&options.seed, &options.settings.policy)
-        .metadata("-rehearsal", Component::Storage);
+    let metadata = object_settings.metadata("-rehearsal", Component::Storage);
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     let claim = Object::from_json(Kind::PersistentVolumeClaim, json!({"metadata": metadata, "spec": spec}));
     let admitted = api.dry_run::<PersistentVolumeClaim>(claim).await.ok();

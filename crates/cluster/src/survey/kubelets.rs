@@ -15,9 +15,10 @@ pub async fn add_settings(api: &Api, nodes: &mut [Node]) {
     let ask = async |node: &mut Node| {
         let get = async |path: &str| api.ask_kubelet(&node.name, path).await.unwrap_or_default();
         let (config, summary) = tokio::join!(get("configz"), get("stats/summary"));
-        node.keeps_pull_records = kubelet::keeps_pull_records(&config).unwrap_or(node.keeps_pull_records);
-        node.pulls_in_parallel = kubelet::pulls_in_parallel(&config).unwrap_or(node.pulls_in_parallel);
-        node.disks = kubelet::disks(&config, &summary);
+        node.kubelet.keeps_pull_records =
+            kubelet::keeps_pull_records(&config).unwrap_or(node.kubelet.keeps_pull_records);
+        node.kubelet.pulls_in_parallel = kubelet::pulls_in_parallel(&config).unwrap_or(node.kubelet.pulls_in_parallel);
+        node.kubelet.disks = kubelet::disks(&config, &summary);
     };
     let alive = nodes.iter_mut().filter(|node| node.is_alive_linux());
     let _ = tokio::time::timeout(PATIENCE, stream::iter(alive).for_each_concurrent(NODES_AT_ONCE, &ask)).await;

@@ -2,8 +2,8 @@
 
 mod admission;
 mod classes;
+mod cluster;
 mod edge;
-mod facts;
 mod kubelets;
 mod policies;
 mod replica;
@@ -11,8 +11,8 @@ mod rights;
 mod running;
 mod seeds;
 
+pub use cluster::{cluster, namespace, node, nodes, platforms};
 pub use edge::Doing;
-pub use facts::{Detail, facts, namespace, node, nodes, platforms};
 pub use kubelets::pull_ahead_of;
 pub use policies::isolation;
 pub use replica::{Served, ask, ask_damage, ask_disk};

@@ -50,7 +50,7 @@ pub async fn ask(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> R
 pub async fn ask_damage(api: &Api, pod: &Pod, record: &Record, patience: Duration) -> Result<Vec<Damage>, String> {
     let (spec, mut all) = (&record.spec, Vec::new());
     let times = if spec.is_pinned() { spec.replicas } else { 1 };
-    for _ in (0..times).filter(|_| !record.is_of_an_earlier_release()) {
+    for _ in (0..times).filter(|_| record.has_checking_replicas()) {
         let request = api.tunnels.get(pod.name(), spec.pod_port(), DAMAGE_PATH, 2 * INDEX_BYTES as usize);
         let text = tokio::time::timeout(patience, request).await.context("no answer in time").flatten();
         all.push(Damage::parse(&String::from_utf8_lossy(&text.map_err(|cause| format!("{cause:#}"))?)));

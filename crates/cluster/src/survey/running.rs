@@ -1,9 +1,7 @@
 //! Reads the seed as it is now.
 
 use super::edge::Doing;
-use crate::model::{
-    Component, Inventory, Ledger, NAMESPACE, Record, Result, Running, Seed, Unreadable, earlier_records,
-};
+use crate::model::{Component, Inventory, Ledger, NAMESPACE, Record, Result, Running, Seed, Unreadable, record};
 use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolume, Pod};
@@ -35,7 +33,7 @@ pub async fn running(api: &Api, seed: &Seed) -> Result<Running> {
     let mut ledger = ledger.map_or(Ok(None), |map| Ledger::parse(seed, map));
     if let Ok(Some(ledger)) = &mut ledger {
         ledger.adopt(&running.pods);
-        record.iter_mut().flatten().for_each(|record| earlier_records::add_mirror(record, ledger));
+        record = record.map(|record| record.map(|record| record::earlier::with_mirror(record, ledger)));
     }
     running.unreadable = record.as_ref().err().or(ledger.as_ref().err()).cloned();
     (running.record, running.ledger) = (record.unwrap_or_default(), ledger.unwrap_or_default());
@@ -48,16 +46,16 @@ async fn record_elsewhere(api: &Api, seed: &Seed, running: &Running) -> Result<R
     let find = || {
         let account = objects.get(&Key::new(Kind::ServiceAccount, &seed.name));
         let account = account.filter(|_| !hidden.contains(&Kind::ConfigMap) && !hidden.contains(&Kind::Deployment));
-        let copy = account.map_or(Ok(None), |account| earlier_records::copy_on(seed, &account.metadata))?;
+        let copy = account.map_or(Ok(None), |account| record::earlier::copy_on(seed, &account.metadata))?;
         let deployment = objects.get(&Key::new(Kind::Deployment, &seed.name)).and_then(Object::typed::<Deployment>);
-        let deployment = deployment.filter(|_| copy.as_ref().is_none_or(Record::is_of_an_earlier_release));
+
         let pods = Vec::from_iter(running.pods_of(Component::Registry));
-        Ok((deployment.map_or(Ok(None), |own| earlier_records::on_deployment(seed, &own, &pods, copy.as_ref()))?, copy))
+        Ok((deployment.map_or(Ok(None), |own| record::earlier::on_deployment(seed, &own, &pods, copy.as_ref()))?, copy))
     };
     Ok(match find() {
-        Ok((Some(record), copy)) if let Some(name) = earlier_records::wanted_name(&record) => {
+        Ok((Some(record), copy)) if let Some(name) = record::earlier::wanted_name(&record) => {
             let wanted = ours(api.get::<ConfigMap>(&name).await, seed, &running.inventory)?;
-            Ok(Some(earlier_records::as_served(record, wanted.as_ref(), copy)))
+            Ok(Some(record::earlier::as_served(record, wanted.as_ref(), copy)))
         }
         found => found.map(|(record, copy)| record.or(copy)),
     })

@@ -1,14 +1,15 @@
 //! Inputs for the tests: images, nodes, and a cluster with no seed yet.
 
 use crate::model::{
-    Access, Chunks, Command, Content, Facts, Inputs, Load, Node, NodeImage, Options, Record, Running, Seed, SeedSpec,
-    Taint, Via,
+    Access, Chunks, Command, Content, Failure, Load, Node, NodeImage, Observed, Record, Request, Running, Seed,
+    SeedSpec, Taint,
 };
 use crate::placement::Tried;
-use crate::seed::{objects, resolve};
+use crate::plan::{self, objects};
 use crate::storage;
+use ociseed_base::Problem;
 use ociseed_images::{Blob, Image, Images};
-use ociseed_node::Arch;
+use ociseed_node::{Arch, Injectors};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::{Descriptor, OCI_MANIFEST};
 use ociseed_registry::name::ImageName;
@@ -80,39 +81,57 @@ pub fn taint(key: &str) -> Taint {
     Taint { key: key.into(), effect: "NoSchedule".into() }
 }
 
-pub fn inputs(nodes: impl Into<Vec<Node>>) -> Inputs {
-    Inputs {
-        options: Options::new(seed()),
-        injectors: Arch::ALL.map(|arch| (arch, "0123".into())).into(),
+/// All that `resolve` looks at.
+#[derive(Clone)]
+pub struct Case {
+    pub request: Request,
+    pub content: Content,
+    pub observed: Observed,
+}
+
+pub const ADD: Command = Command::Add { changes_password: false, says_no_keys: false };
+
+pub fn resolve(case: &Case, tried: &Tried) -> Result<SeedSpec, Problem> {
+    plan::resolve(&case.request, &case.content, &case.observed, tried)
+}
+
+/// The spec that a run tries after `spec` has failed.
+pub fn next(spec: &SeedSpec, failure: Failure, case: &Case, tried: &mut Tried) -> Result<SeedSpec, Failure> {
+    plan::learn(failure, spec, &case.request, &case.observed, tried)?;
+    Ok(resolve(case, tried)?)
+}
+
+pub fn case(nodes: impl Into<Vec<Node>>) -> Case {
+    let injectors = Injectors(Arch::ALL.map(|arch| (arch, ociseed_node::Injector::new("injector"))).into());
+    Case {
+        request: Request { injectors, new_id: "id".into(), ..Request::new(seed(), Command::Up) },
         content: Content {
             index: Digest::of(b""),
             index_bytes: Default::default(),
             images: images("a").summaries(),
             last_add: Default::default(),
             blob_sizes: vec![1000],
-            unheld: 1000,
+            bytes_to_send: 1000,
             is_small: true,
         },
-        facts: Facts { nodes: Some(nodes.into()), ..Default::default() },
-        running: Running::default(),
-        new_id: "id".into(),
+        observed: Observed { nodes: Some(nodes.into()), ..Default::default() },
     }
 }
 
-pub fn two_nodes() -> Inputs {
-    inputs(["a", "b"].map(|name| node(name, |_| {})))
+pub fn two_nodes() -> Case {
+    case(["a", "b"].map(|name| node(name, |_| {})))
 }
 
 /// The first spec, with chunks where it needs some. Two of the three are alike.
-pub fn spec(inputs: &Inputs) -> SeedSpec {
-    let spec = resolve(inputs, &Tried::default()).unwrap();
+pub fn spec(case: &Case) -> SeedSpec {
+    let spec = resolve(case, &Tried::default()).unwrap();
     let chunks = Chunks {
         sha256: Digest::of(b""),
         ids: ["1", "2", "1"].map(String::from).into(),
         seed_file_id: "3".into(),
         memory_mib: 5,
     };
-    SeedSpec { chunks: (spec.via != Via::Stream).then_some(chunks), ..spec }
+    SeedSpec { storage: spec.storage.with_chunks(chunks), ..spec }
 }
 
 /// A finished seed of `spec`, with its pods running.

@@ -2,9 +2,9 @@
 
 use super::case::{named, running, seed, spec, two_nodes};
 use crate::gate::{Holding, losses};
-use crate::model::{MirrorOptions, Options, Via};
+use crate::model::{Command, MirrorOptions, Request, Via};
 use crate::needs::{Needs, User, removal};
-use crate::seed::changes;
+use crate::plan::changes;
 use ociseed_images::{Images, Summary, edit, platform};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::name::ImageName;
@@ -94,25 +94,29 @@ fn rm_takes_a_name_as_a_pod_writes_it_and_knows_each_way_to_pull_it() {
 
 #[test]
 fn add_keeps_each_setting_that_no_flag_changes() {
-    let mut inputs = two_nodes();
-    let flags = &mut inputs.options.settings;
+    let mut case = two_nodes();
+    let flags = &mut case.request.flags;
     (flags.via, flags.port, flags.replicas) = (Some(Via::Secret), Some(30060), Some(2));
     flags.mirror = Some(MirrorOptions { config: None, port: Some(5060), folder: Some("/a/b".into()) });
     (flags.policy.labels, flags.policy.priority_class) = ([("a".into(), "b".into())].into(), Some("high".into()));
-    let old = spec(&inputs);
-    inputs.running = running(&old);
+    let old = spec(&case);
+    case.observed.running = running(&old);
 
-    let mut given = Options::new(seed());
-    (given.settings.mirror, given.settings.policy.labels) =
-        (Some(MirrorOptions::default()), [("c".into(), "d".into())].into());
-    inputs.options = given.continuing(&old.settings);
+    case.request = Request::new(seed(), super::case::ADD);
+    case.request.flags.mirror = Some(MirrorOptions::default());
+    case.request.flags.policy.labels = [("c".into(), "d".into())].into();
     assert_eq!(
-        Vec::from_iter(changes(&inputs, &spec(&inputs)).settings.into_iter().map(|own| own.name)),
+        Vec::from_iter(
+            changes(&spec(&case), &case.content.images, &case.observed.running)
+                .settings
+                .into_iter()
+                .map(|own| own.name)
+        ),
         ["--label c"]
     );
 
-    inputs.options = Options::new(seed());
-    let of_up = changes(&inputs, &spec(&inputs));
+    case.request = Request::new(seed(), Command::Up);
+    let of_up = changes(&spec(&case), &case.content.images, &case.observed.running);
     let dropped = Vec::from_iter(of_up.dropped().map(|own| &own.name));
     assert_eq!(dropped, ["--label a", "--mirror", "--mirror-dir", "--mirror-port", "--priority-class"]);
 }

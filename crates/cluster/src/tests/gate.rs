@@ -1,14 +1,13 @@
 //! Which command may lose what, and whether it asks.
 
-use super::case::{named, seed};
+use super::case::{ADD, named, seed};
 use crate::gate::{Holding, Verdict, judge, losses};
-use crate::model::{Change, Command, Options};
+use crate::model::{Command, Request};
 use crate::needs::Needs;
 use ociseed_images::{Images, edit};
 
-const ADD: Command = Command::Change(Change::Add);
-const RM: Command = Command::Change(Change::Remove);
-const PRUNE: Command = Command::Change(Change::Prune);
+const RM: Command = Command::Remove { is_forced: false };
+const PRUNE: Command = Command::Prune { is_forced: false };
 
 fn two_images() -> Images {
     edit::merge(named("a.io/one:1", "one"), named("a.io/two:1", "two"))
@@ -19,17 +18,17 @@ fn holding(images: &Images) -> Holding {
 }
 
 /// Each verdict as its kind and its lines.
-fn verdicts(options: &Options, old: &Holding, new: Option<&Holding>, unsearched: &[String]) -> Vec<String> {
+fn verdicts(request: &Request, old: &Holding, new: Option<&Holding>, unsearched: &[String]) -> Vec<String> {
     let line = |verdict| match verdict {
         Verdict::Warn(problem) => format!("warn {}", problem.details.join(", ")),
         Verdict::Ask(problem) => format!("ask {}", problem.details.join(", ")),
         Verdict::Refuse(problem) => format!("refuse {}", problem.details.join(", ")),
     };
-    judge(&losses(old, new, &Needs::default()), unsearched, options).into_iter().map(line).collect()
+    judge(&losses(old, new, &Needs::default()), unsearched, request).into_iter().map(line).collect()
 }
 
-fn of(command: Command) -> Options {
-    Options { command, ..Options::new(seed()) }
+fn of(command: Command) -> Request {
+    Request::new(seed(), command)
 }
 
 #[test]
@@ -59,9 +58,9 @@ fn each_command_meets_each_loss() {
 #[test]
 fn a_flag_asks_for_a_loss_only_as_far_as_it_says() {
     let old = Holding { copies: Some(3), ..holding(&two_images()) };
-    let mut options = of(ADD);
-    options.flags.replicas = Some(2);
-    let with_copies = |copies| verdicts(&options, &old, Some(&Holding { copies: Some(copies), ..old.clone() }), &[]);
+    let mut request = of(ADD);
+    request.flags.replicas = Some(2);
+    let with_copies = |copies| verdicts(&request, &old, Some(&Holding { copies: Some(copies), ..old.clone() }), &[]);
     assert_eq!(with_copies(2), ["warn 1 of its 3 replicas"]);
     assert_eq!(with_copies(1), ["ask 2 of its 3 replicas"]);
 }
@@ -77,16 +76,16 @@ fn a_moved_tag_is_a_loss_unless_its_old_image_stays() {
 #[test]
 fn what_cannot_be_known_counts_as_needed() {
     let (old, new) = (holding(&two_images()), holding(&named("a.io/one:1", "one")));
-    let kinds = |options: &Options, old: &Holding, new: Option<&Holding>, unsearched: &[String]| -> Vec<String> {
-        let all = verdicts(options, old, new, unsearched);
+    let kinds = |request: &Request, old: &Holding, new: Option<&Holding>, unsearched: &[String]| -> Vec<String> {
+        let all = verdicts(request, old, new, unsearched);
         all.iter().map(|verdict| verdict.split(' ').next().unwrap().into()).collect()
     };
     let pods = ["pods".to_owned()];
     assert_eq!(kinds(&of(RM), &old, Some(&new), &pods), ["refuse"]);
-    assert_eq!(kinds(&Options { is_forced: true, ..of(RM) }, &old, Some(&new), &pods), ["warn"]);
+    assert_eq!(kinds(&of(Command::Remove { is_forced: true }), &old, Some(&new), &pods), ["warn"]);
     assert_eq!(kinds(&of(PRUNE), &old, Some(&new), &pods), ["refuse", "ask"]);
 
-    let down = Options::new(seed());
+    let down = of(Command::Down { is_forced: false });
     assert_eq!(kinds(&down, &old, None, &[]), [""; 0]);
     assert_eq!(kinds(&down, &old, None, &pods), ["ask"]);
     assert_eq!(kinds(&down, &Holding { is_unrecorded: true, ..old }, None, &[]), ["ask"]);

@@ -6,7 +6,6 @@ use super::run::{
 };
 use super::scripted::{Cluster, Verdict};
 use crate::model::{Fault, Result};
-use crate::seed::inspect;
 use ociseed_base::Interrupted;
 use ociseed_images::{Images, edit};
 use ociseed_registry::name::ImageName;
@@ -150,9 +149,9 @@ async fn survives(
         // The run could not end in order. Pulls get one whole seed, and the old pod is there unless the new seed is.
         _ => {
             assert!(old_index.is_none() || served == old_index || served == new_index, "{case}");
-            let is_new = inspect::status(&cluster.api("site"), &seed()).await.is_ok_and(|status| {
+            let is_new = crate::inspect(&cluster.api("site"), &seed()).await.is_ok_and(|status| {
                 status.node.is_some()
-                    && status.spec.index == new_index.as_deref().map(ociseed_registry::digest::Digest::of)
+                    && status.spec.catalog.index == new_index.as_deref().map(ociseed_registry::digest::Digest::of)
             }) && served == new_index;
             let has_old = cluster.state().nodes.volumes.values().any(|volume| volume.index == old_index);
             let is_in_doubt = outcome.is_none() || said.contains("either the old or the new");
@@ -180,7 +179,7 @@ async fn survives(
         sleep(Duration::from_secs(2)).await;
         let repair = Job::Repair.start(&cluster);
         assert!(repair.repair().await.is_ok(), "{case}\nand a repair:\n{}", repair.said());
-        let trouble = inspect::status(&cluster.api("site"), &seed()).await.unwrap().trouble();
+        let trouble = crate::inspect(&cluster.api("site"), &seed()).await.unwrap().trouble();
         assert!(trouble.is_none() && [&old_index, &new_index].contains(&&cluster.served()), "{case}\n{trouble:?}");
     }
     let again = job.start(&cluster);
@@ -200,7 +199,7 @@ fn a_first_up_with_configmaps_survives_every_mishap() {
 fn a_first_up_with_a_stream_and_a_mirror_survives_every_mishap() {
     survives_every_mishap(
         async { Cluster::start() },
-        Job::Up(|options| [STREAM, MIRRORED].iter().for_each(|flags| flags(options))),
+        Job::Up(|request| [STREAM, MIRRORED].iter().for_each(|flags| flags(request))),
     );
 }
 
@@ -224,7 +223,7 @@ fn a_stream_to_a_new_pod_survives_every_mishap() {
 fn a_move_from_temporary_storage_to_the_nodes_survives_every_mishap() {
     survives_every_mishap(
         seeded(TEMPORARY),
-        Job::Up(|options| options.settings.storage = Some(crate::model::StorageChoice::Auto)),
+        Job::Up(|request| request.flags.storage = Some(crate::model::StorageChoice::Auto)),
     );
 }
 

@@ -1,19 +1,19 @@
 //! `objects` as tables, with what the testbed cannot show: OpenShift, arm64 and service meshes.
 
-use super::case::{image, inputs, node, spec, taint, two_nodes};
-use crate::model::{Access, Expose, Health, Inputs, MirrorOptions, SeedSpec, StorageChoice, Taint, Via};
+use super::case::{Case, case, image, node, spec, taint, two_nodes};
+use crate::model::{Access, Expose, Exposure, Health, MirrorOptions, SeedSpec, StorageChoice, Taint, Via};
+use crate::plan::objects;
 use crate::pods::{Target, probe};
-use crate::seed::objects;
 use ociseed_kube::selector::Selector;
 use serde_json::{Value, json};
 
-type Change = fn(&mut Inputs);
+type Change = fn(&mut Case);
 
 fn changed(change: Change) -> SeedSpec {
-    let mut inputs = two_nodes();
-    inputs.options.settings.expose = Expose::NodePort;
-    change(&mut inputs);
-    spec(&inputs)
+    let mut case = two_nodes();
+    case.request.flags.expose = Expose::NodePort;
+    change(&mut case);
+    spec(&case)
 }
 
 fn template(spec: &SeedSpec) -> Value {
@@ -23,7 +23,7 @@ fn template(spec: &SeedSpec) -> Value {
 #[test]
 fn each_kind_of_seed_has_its_objects() {
     let always =
-        ["ConfigMap seed-injector-amd64-0123", "ConfigMap seed-record", "Secret seed-pull", "ServiceAccount seed"];
+        ["ConfigMap seed-injector-amd64-3dcb7cdffbf1", "ConfigMap seed-record", "Secret seed-pull", "ServiceAccount seed"];
     let table: [(Change, &[&str]); 5] = [
         (
             |_| {},
@@ -36,11 +36,11 @@ fn each_kind_of_seed_has_its_objects() {
             ],
         ),
         (
-            |inputs| inputs.options.settings.via = Some(Via::Secret),
+            |case| case.request.flags.via = Some(Via::Secret),
             &["Service seed", "Deployment seed", "Secret seed-chunk-1", "Secret seed-chunk-2", "Secret seed-payload-3"],
         ),
         (
-            |inputs| (inputs.content.is_small, inputs.options.settings.expose) = (false, Expose::HostNetwork),
+            |case| (case.content.is_small, case.request.flags.expose) = (false, Expose::HostNetwork),
             &[
                 "DaemonSet seed-relay-amd64-6f731803",
                 "Service seed",
@@ -50,9 +50,9 @@ fn each_kind_of_seed_has_its_objects() {
             ],
         ),
         (
-            |inputs| {
-                (inputs.content.is_small, inputs.options.settings.expose) = (false, Expose::Auto);
-                inputs.facts.nodes = Some(vec![node("a", |node| node.health = Health::NoPodNetwork)]);
+            |case| {
+                (case.content.is_small, case.request.flags.expose) = (false, Expose::Auto);
+                case.observed.nodes = Some(vec![node("a", |node| node.health = Health::NoPodNetwork)]);
             },
             &[
                 "DaemonSet seed-relay-amd64-6f731803",
@@ -63,9 +63,7 @@ fn each_kind_of_seed_has_its_objects() {
             ],
         ),
         (
-            |inputs| {
-                (inputs.content.is_small, inputs.options.settings.mirror) = (false, Some(MirrorOptions::default()))
-            },
+            |case| (case.content.is_small, case.request.flags.mirror) = (false, Some(MirrorOptions::default())),
             &[
                 "DaemonSet seed-mirror-5051-amd64-6f731803",
                 "Service seed",
@@ -91,15 +89,15 @@ fn each_kind_of_seed_has_its_objects() {
 fn only_what_the_pod_depends_on_changes_its_revision() {
     type Edit = fn(&mut SeedSpec);
     let table: [(Edit, bool); 7] = [
-        (|spec| (spec.index, spec.names) = (None, None), true),
+        (|spec| (spec.catalog.index, spec.catalog.names) = (None, None), true),
         (|spec| spec.port = 30051, true),
-        (|spec| spec.exposure = crate::model::Exposure::Relayed, true),
-        (|spec| spec.service_ip = Some([10, 0, 0, 1].into()), true),
-        (|spec| spec.exposure = crate::model::Exposure::Pinned, false),
+        (|spec| spec.exposure = Exposure::Relayed(Default::default()), true),
+        (|spec| spec.exposure = spec.exposure.with_cluster_ip(Some([10, 0, 0, 1].into())), true),
+        (|spec| spec.exposure = Exposure::Pinned(Vec::new()), false),
         (|spec| spec.settings.policy.labels = [("x".into(), "y".into())].into(), false),
         (|spec| spec.seed.namespace = "other".into(), false),
     ];
-    let old = changed(|inputs| inputs.options.settings.storage = Some(StorageChoice::Temporary));
+    let old = changed(|case| case.request.flags.storage = Some(StorageChoice::Temporary));
     for (number, (edit, is_same)) in table.into_iter().enumerate() {
         let mut new = old.clone();
         edit(&mut new);
@@ -113,17 +111,17 @@ fn the_seeds_pod_follows_the_spec() {
     let table: [(Change, &str, Value); 6] = [
         (|_| {}, "/spec/securityContext/runAsUser", json!(65532)),
         (
-            |inputs| inputs.facts.is_openshift = true,
+            |case| case.observed.is_openshift = true,
             "/spec/securityContext",
             json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}),
         ),
         (
-            |inputs| inputs.options.settings.pull_secrets = vec!["key".into()],
+            |case| case.request.flags.pull_secrets = vec!["key".into()],
             "/spec/imagePullSecrets",
             json!([{"name": "key"}]),
         ),
         (
-            |inputs| inputs.options.settings.nodes.labels = Selector::parse("pool!=x").unwrap(),
+            |case| case.request.flags.nodes.labels = Selector::parse("pool!=x").unwrap(),
             required,
             json!([{"matchExpressions": [{"key": "pool", "operator": "NotIn", "values": ["x"]}]}]),
         ),
@@ -165,7 +163,7 @@ fn a_short_lived_pod_tolerates_taints_only_where_they_might_evict_it() {
 
 #[test]
 fn each_node_of_a_mixed_cluster_gets_one_relay_with_its_own_injector() {
-    let mut inputs = inputs([
+    let mut case = case([
         node("a", |_| {}),
         node("b", |_| {}),
         node("c", |node| node.images = vec![image("a.io/own:1", Access::Open)]),
@@ -173,15 +171,15 @@ fn each_node_of_a_mixed_cluster_gets_one_relay_with_its_own_injector() {
         node("e", |node| node.os = "windows".into()),
         node("f", |node| node.images.clear()),
     ]);
-    inputs.options.settings.expose = Expose::HostNetwork;
-    let spec = spec(&inputs);
+    case.request.flags.expose = Expose::HostNetwork;
+    let spec = spec(&case);
     assert_eq!(spec.relays.as_ref().unwrap().uncovered, [("f".into(), "reports no images".into())].into());
     let expected = [("amd64", "In c"), ("amd64", "NotIn c NotIn f"), ("arm64", "NotIn f")];
     assert_eq!((objects(&spec).relays.len(), objects(&spec).injectors.len()), (3, 2));
     for (relay, (arch, nodes)) in objects(&spec).relays.iter().zip(expected) {
         let pod = json!(relay.daemon_set)["spec"]["template"]["spec"].take();
         assert_eq!(pod["nodeSelector"], json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": arch}));
-        assert_eq!(pod["volumes"][0]["configMap"]["name"], format!("seed-injector-{arch}-0123"));
+        assert_eq!(pod["volumes"][0]["configMap"]["name"], format!("seed-injector-{arch}-3dcb7cdffbf1"));
         let term =
             &pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"][0];
         let words =

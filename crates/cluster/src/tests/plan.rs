@@ -1,73 +1,75 @@
 //! `resolve` and `next` as tables, with the clusters that the testbed cannot be: Windows, arm64 and CRI-O.
 
-use super::case::{PAUSE, image, inputs, node, running, spec, taint, two_nodes};
+use super::case::{Case, PAUSE, case, image, next, node, resolve, running, spec, taint, two_nodes};
 use crate::load;
-use crate::model::{Access, Expose, Failure, Fault, Health, Inputs, Node, Purpose, SeedSpec, Via};
+use crate::model::{Access, Expose, Failure, Fault, Health, Node, Purpose, SeedSpec, Via};
 use crate::placement::{Tried, hindrance};
-use crate::seed::{next, plain_http_advice, resolve};
+use crate::plan::checks::plain_http_advice;
 use ociseed_base::Problem;
 use ociseed_kube::Refusal;
 use ociseed_kube::selector::Selector;
 use ociseed_node::Arch;
 
-type Change = fn(&mut Inputs);
+type Change = fn(&mut Case);
 
 fn summary(spec: &SeedSpec) -> String {
     let (place, carrier) = (spec.placement.preferred.as_deref().unwrap_or("anywhere"), &spec.placement.carrier);
-    let remarks =
-        [(carrier != PAUSE).then(|| format!(" in {carrier}")), spec.has_small_chunks.then(|| " small".into())];
+    let remarks = [
+        (carrier != PAUSE).then(|| format!(" in {carrier}")),
+        spec.storage.has_small_chunks().then(|| " small".into()),
+    ];
     format!(
         "{:?} {:?} {} {place}{}",
-        spec.via,
-        spec.exposure,
+        spec.via(),
+        spec.route(),
         spec.port,
         remarks.map(Option::unwrap_or_default).concat()
     )
 }
 
-fn each_node(inputs: &mut Inputs, change: fn(&mut Node)) {
-    inputs.facts.nodes.iter_mut().flatten().for_each(change);
+fn each_node(case: &mut Case, change: fn(&mut Node)) {
+    case.observed.nodes.iter_mut().flatten().for_each(change);
 }
 
-fn forbid_exec(inputs: &mut Inputs) {
-    inputs.facts.rights.gaps.push((Purpose::Stream, "get pods/exec".into()));
+fn forbid_exec(case: &mut Case) {
+    case.observed.rights.gaps.push((Purpose::Stream, "get pods/exec".into()));
 }
 
 #[test]
 fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
     let table: [(Change, &str); 12] = [
         (|_| {}, "ConfigMap Relayed 30050 a"),
-        (|inputs| inputs.content.is_small = false, "Stream Relayed 30050 a"),
-        (|inputs| (inputs.content.is_small, ()) = (false, forbid_exec(inputs)), "ConfigMap Relayed 30050 a"),
-        (|inputs| (inputs.options.settings.via, ()) = (Some(Via::Stream), forbid_exec(inputs)), "cannot be streamed"),
+        (|case| case.content.is_small = false, "Stream Relayed 30050 a"),
+        (|case| (case.content.is_small, ()) = (false, forbid_exec(case)), "ConfigMap Relayed 30050 a"),
+        (|case| (case.request.flags.via, ()) = (Some(Via::Stream), forbid_exec(case)), "cannot be streamed"),
         (
-            |inputs| (inputs.options.settings.expose, inputs.options.settings.port) = (Expose::HostNetwork, Some(5000)),
+            |case| (case.request.flags.expose, case.request.flags.port) = (Expose::HostNetwork, Some(5000)),
             "ConfigMap Relayed 5000 a",
         ),
         (
-            |inputs| each_node(inputs, |node| node.addresses = vec!["2001:db8::1".parse().unwrap()]),
+            |case| each_node(case, |node| node.addresses = vec!["2001:db8::1".parse().unwrap()]),
             "ConfigMap Relayed 30050 a",
         ),
-        (|inputs| each_node(inputs, |node| node.health = Health::NoPodNetwork), "ConfigMap Pinned 30050 a"),
+        (|case| each_node(case, |node| node.health = Health::NoPodNetwork), "ConfigMap Pinned 30050 a"),
         (
-            |inputs| {
-                (inputs.options.settings.expose, ()) =
-                    (Expose::NodePort, each_node(inputs, |node| node.health = Health::NoPodNetwork))
+            |case| {
+                (case.request.flags.expose, ()) =
+                    (Expose::NodePort, each_node(case, |node| node.health = Health::NoPodNetwork))
             },
             "try --expose host-network",
         ),
-        (|inputs| inputs.options.settings.allow_from = Some(vec!["10.0.0.0/8".into()]), "ConfigMap NodePort 30050 a"),
-        (|inputs| inputs.facts.nodes.as_mut().unwrap()[1].arch = "s390x".into(), "ConfigMap NodePort 30050 a"),
-        (|inputs| inputs.facts.nodes = None, "no carrier can be chosen"),
+        (|case| case.request.flags.allow_from = Some(vec!["10.0.0.0/8".into()]), "ConfigMap NodePort 30050 a"),
+        (|case| case.observed.nodes.as_mut().unwrap()[1].arch = "s390x".into(), "ConfigMap NodePort 30050 a"),
+        (|case| case.observed.nodes = None, "no carrier can be chosen"),
         (
-            |inputs| (inputs.facts.nodes, inputs.options.settings.carrier) = (None, Some("a.io/c:1".into())),
+            |case| (case.observed.nodes, case.request.flags.carrier) = (None, Some("a.io/c:1".into())),
             "ConfigMap Relayed 30050 anywhere in a.io/c:1",
         ),
     ];
     for (change, expected) in table {
-        let mut inputs = two_nodes();
-        change(&mut inputs);
-        match resolve(&inputs, &Tried::default()) {
+        let mut case = two_nodes();
+        change(&mut case);
+        match resolve(&case, &Tried::default()) {
             Ok(spec) => assert_eq!(summary(&spec), expected),
             Err(problem) => assert!(problem.to_string().contains(expected), "{problem}"),
         }
@@ -77,40 +79,40 @@ fn resolve_gives_what_was_asked_where_the_facts_allow_it() {
 #[test]
 fn resolve_keeps_what_the_running_seed_has_unless_it_is_asked_otherwise() {
     let table: [(Change, Change, &str); 9] = [
-        (|first| first.options.settings.via = Some(Via::Stream), |_| {}, "Stream Relayed 30050 a"),
+        (|first| first.request.flags.via = Some(Via::Stream), |_| {}, "Stream Relayed 30050 a"),
         (
-            |first| first.options.settings.via = Some(Via::Secret),
+            |first| first.request.flags.via = Some(Via::Secret),
             |then| then.content.is_small = false,
             "Secret Relayed 30050 a",
         ),
         (
-            |first| first.options.settings.via = Some(Via::ConfigMap),
+            |first| first.request.flags.via = Some(Via::ConfigMap),
             |then| then.content.is_small = false,
             "ConfigMap Relayed 30050 a",
         ),
         (
-            |first| first.options.settings.via = Some(Via::Stream),
-            |then| then.options.settings.via = Some(Via::Secret),
+            |first| first.request.flags.via = Some(Via::Stream),
+            |then| then.request.flags.via = Some(Via::Secret),
             "Secret Relayed 30050 a",
         ),
         (|first| first.content.is_small = false, |_| {}, "ConfigMap Relayed 30050 a"),
         (
-            |first| (first.options.settings.expose, first.options.settings.port) = (Expose::HostNetwork, Some(5000)),
+            |first| (first.request.flags.expose, first.request.flags.port) = (Expose::HostNetwork, Some(5000)),
             |_| {},
             "ConfigMap Relayed 5000 a",
         ),
-        (|first| first.options.settings.nodes.names = vec!["b".into()], |_| {}, "ConfigMap Relayed 30050 b"),
-        (|_| {}, |then| then.options.settings.nodes.names = vec!["b".into()], "ConfigMap Relayed 30050 b"),
+        (|first| first.request.flags.nodes.names = vec!["b".into()], |_| {}, "ConfigMap Relayed 30050 b"),
+        (|_| {}, |then| then.request.flags.nodes.names = vec!["b".into()], "ConfigMap Relayed 30050 b"),
         (
             |_| {},
-            |then| then.facts.nodes.as_mut().unwrap()[0].health = Health::Down("silent".into()),
+            |then| then.observed.nodes.as_mut().unwrap()[0].health = Health::Down("silent".into()),
             "ConfigMap Relayed 30050 b",
         ),
     ];
     for (change_first, change_then, expected) in table {
         let (mut first, mut then) = (two_nodes(), two_nodes());
         change_first(&mut first);
-        then.running = running(&spec(&first));
+        then.observed.running = running(&spec(&first));
         change_then(&mut then);
         assert_eq!(summary(&spec(&then)), expected);
     }
@@ -143,13 +145,13 @@ fn next_rules_out_one_thing_for_each_fault() {
         (vec![Interrupted], "Stream Relayed failed"),
     ];
     for (faults, expected) in table {
-        let (mut inputs, mut tried) = (two_nodes(), Tried::default());
-        inputs.content.is_small = false;
-        inputs.facts.nodes.as_mut().unwrap()[0].images.push(image("a.io/other:1", Access::Open));
-        let outcome = faults.iter().try_fold(spec(&inputs), |spec, fault| {
+        let (mut case, mut tried) = (two_nodes(), Tried::default());
+        case.content.is_small = false;
+        case.observed.nodes.as_mut().unwrap()[0].images.push(image("a.io/other:1", Access::Open));
+        let outcome = faults.iter().try_fold(spec(&case), |spec, fault| {
             let failure =
-                Failure::new(fault.clone(), Problem::new(format!("{:?} {:?} failed", spec.via, spec.exposure)));
-            next(&spec, Failure { node: spec.placement.preferred.clone(), ..failure }, &inputs, &mut tried)
+                Failure::new(fault.clone(), Problem::new(format!("{:?} {:?} failed", spec.via(), spec.route())));
+            next(&spec, Failure { node: spec.placement.preferred.clone(), ..failure }, &case, &mut tried)
         });
         match outcome {
             Ok(spec) => assert_eq!(summary(&spec), expected, "{faults:?}"),
@@ -160,11 +162,10 @@ fn next_rules_out_one_thing_for_each_fault() {
 
 #[test]
 fn a_fault_of_every_node_is_not_tried_on_them_all() {
-    let (inputs, mut tried) =
-        (inputs(Vec::from_iter((0..100).map(|number| node(&number.to_string(), |_| {})))), Tried::default());
-    let fail =
-        |spec: &SeedSpec| next(spec, Failure::new(Fault::Node, Problem::new("noexec")), &inputs, &mut tried).ok();
-    assert_eq!(std::iter::successors(Some(spec(&inputs)), fail).count(), 8);
+    let (case, mut tried) =
+        (case(Vec::from_iter((0..100).map(|number| node(&number.to_string(), |_| {})))), Tried::default());
+    let fail = |spec: &SeedSpec| next(spec, Failure::new(Fault::Node, Problem::new("noexec")), &case, &mut tried).ok();
+    assert_eq!(std::iter::successors(Some(spec(&case)), fail).count(), 8);
 }
 
 #[test]
@@ -191,9 +192,9 @@ fn every_rejected_node_has_its_reason() {
         ),
     ];
     for (change, reason) in table {
-        let mut inputs = inputs([node("a", change)]);
-        inputs.injectors.remove(&Arch::Arm64);
-        let problem = resolve(&inputs, &Tried::default()).unwrap_err();
+        let mut case = case([node("a", change)]);
+        case.request.injectors.0.remove(&Arch::Arm64);
+        let problem = resolve(&case, &Tried::default()).unwrap_err();
         assert_eq!(problem.details, [format!("a: {reason}")]);
         assert!(!problem.hints.is_empty(), "{reason}");
     }
@@ -202,7 +203,7 @@ fn every_rejected_node_has_its_reason() {
 #[test]
 fn a_node_that_changes_after_the_choice_is_awaited_only_for_readiness() {
     const NOT_READY: &str = "node.kubernetes.io/not-ready";
-    let placement = spec(&inputs([node("a", |node| node.taints = vec![taint("control-plane")])])).placement;
+    let placement = spec(&case([node("a", |node| node.taints = vec![taint("control-plane")])])).placement;
     let down = || Health::Down("starting".into());
     for (health, taints, is_cordoned, expected) in [
         (Health::Ready, vec!["control-plane"], false, None),
@@ -235,9 +236,9 @@ fn the_ranking_does_not_depend_on_the_order_of_nodes() {
     let expected = [PAUSE, PAUSE, PAUSE, "a.io/running:1", "a.io/private:1", PAUSE];
     for (best, carrier) in expected.into_iter().enumerate() {
         for nodes in [ranked[best..].to_vec(), ranked[best..].iter().rev().cloned().collect()] {
-            let mut inputs = inputs(nodes);
-            inputs.options.settings.pull_secrets = vec!["key".into()];
-            let placement = spec(&inputs).placement;
+            let mut case = case(nodes);
+            case.request.flags.pull_secrets = vec!["key".into()];
+            let placement = spec(&case).placement;
             assert_eq!((placement.preferred.as_ref(), placement.carrier.as_str()), (Some(&ranked[best].name), carrier));
         }
     }
@@ -245,19 +246,19 @@ fn the_ranking_does_not_depend_on_the_order_of_nodes() {
 
 #[test]
 fn taints_are_tolerated_only_where_every_node_has_some() {
-    let mut inputs = inputs(["a", "b"].map(|name| node(name, |node| node.taints = vec![taint(name)])));
-    assert_eq!(spec(&inputs).placement.tolerated, [taint("a"), taint("b")]);
-    inputs.facts.nodes.as_mut().unwrap().push(node("c", |_| {}));
-    assert_eq!(spec(&inputs).placement.tolerated, []);
+    let mut case = case(["a", "b"].map(|name| node(name, |node| node.taints = vec![taint(name)])));
+    assert_eq!(spec(&case).placement.tolerated, [taint("a"), taint("b")]);
+    case.observed.nodes.as_mut().unwrap().push(node("c", |_| {}));
+    assert_eq!(spec(&case).placement.tolerated, []);
 }
 
 #[test]
 fn nodes_are_chosen_by_name_and_label() {
-    let mut inputs = inputs([node("a", |_| {}), node("b", |node| node.labels = [("pool".into(), "x".into())].into())]);
-    inputs.options.settings.nodes.labels = Selector::parse("pool=x").unwrap();
-    assert_eq!(spec(&inputs).placement.preferred.as_deref(), Some("b"));
-    inputs.options.settings.nodes.names = vec!["b".into(), "typo".into()];
-    assert_eq!(resolve(&inputs, &Tried::default()).unwrap_err().details, ["typo: there is no such node"]);
+    let mut case = case([node("a", |_| {}), node("b", |node| node.labels = [("pool".into(), "x".into())].into())]);
+    case.request.flags.nodes.labels = Selector::parse("pool=x").unwrap();
+    assert_eq!(spec(&case).placement.preferred.as_deref(), Some("b"));
+    case.request.flags.nodes.names = vec!["b".into(), "typo".into()];
+    assert_eq!(resolve(&case, &Tried::default()).unwrap_err().details, ["typo: there is no such node"]);
 }
 
 #[test]

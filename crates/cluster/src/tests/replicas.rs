@@ -1,10 +1,11 @@
 //! How many replicas a seed gets, and what becomes of them in the scripted cluster.
 
-use super::case::{self, images, inputs, node, running, seed, spec, taint};
+use super::case::{self, Case, case, images, node, running, seed, spec, taint};
 use super::run::{LONE_STREAM, PLAIN, Run, STREAM, contents, count, seeded};
 use super::scripted::{Cluster, Verdict};
-use crate::model::{Health, Inputs, Keep, Running, SeedSpec, Via};
-use crate::seed::{State, checks, inspect, missing, objects};
+use crate::health::{State, missing};
+use crate::model::{Catalog, Health, Keep, Running, SeedSpec, Via};
+use crate::plan::{checks, objects};
 use crate::{keep, load};
 use ociseed_images::Summary;
 use ociseed_kube::{Key, Object};
@@ -12,40 +13,40 @@ use ociseed_node::Arch;
 use ociseed_registry::digest::Digest;
 use serde_json::json;
 
-type Change = fn(&mut Inputs);
+type Change = fn(&mut Case);
 
-fn streamed(count: usize, change: Change) -> Inputs {
-    let mut inputs = inputs(Vec::from_iter((0..count).map(|number| node(&format!("n{number}"), |_| {}))));
-    inputs.content.is_small = false;
-    change(&mut inputs);
-    inputs
+fn streamed(count: usize, change: Change) -> Case {
+    let mut case = case(Vec::from_iter((0..count).map(|number| node(&format!("n{number}"), |_| {}))));
+    case.content.is_small = false;
+    change(&mut case);
+    case
 }
 
-fn second(inputs: &mut Inputs) -> &mut crate::model::Node {
-    &mut inputs.facts.nodes.as_mut().unwrap()[1]
+fn second(case: &mut Case) -> &mut crate::model::Node {
+    &mut case.observed.nodes.as_mut().unwrap()[1]
 }
 
 #[test]
 fn the_number_follows_the_flag_the_transport_and_the_nodes() {
-    let load: Change = |inputs| inputs.options.command = case::load(false);
+    let load: Change = |case| case.request.command = case::load(false);
     // The nodes, the change, the replicas that stay, and the pods while the run lasts.
     let table: [(usize, Change, u32, u32); 12] = [
         (1, |_| {}, 1, 1),
         (5, |_| {}, 2, 2),
-        (5, |inputs| inputs.content.is_small = true, 1, 1),
-        (5, |inputs| (inputs.content.is_small, inputs.options.settings.replicas) = (true, Some(3)), 3, 3),
-        (3, |inputs| inputs.options.settings.replicas = Some(9), 3, 3),
-        (2, |inputs| second(inputs).taints = vec![taint("a")], 1, 1),
-        (2, |inputs| second(inputs).images.clear(), 1, 1),
-        (2, |inputs| inputs.options.settings.nodes.names = vec!["n1".into()], 1, 1),
-        (2, |inputs| (inputs.running, second(inputs).is_cordoned) = (running(&spec(inputs)), true), 2, 2),
-        (3, |inputs| inputs.facts.nodes.iter_mut().flatten().for_each(|node| node.health = Health::NoPodNetwork), 2, 2),
+        (5, |case| case.content.is_small = true, 1, 1),
+        (5, |case| (case.content.is_small, case.request.flags.replicas) = (true, Some(3)), 3, 3),
+        (3, |case| case.request.flags.replicas = Some(9), 3, 3),
+        (2, |case| second(case).taints = vec![taint("a")], 1, 1),
+        (2, |case| second(case).images.clear(), 1, 1),
+        (2, |case| case.request.flags.nodes.names = vec!["n1".into()], 1, 1),
+        (2, |case| (case.observed.running, second(case).is_cordoned) = (running(&spec(case)), true), 2, 2),
+        (3, |case| case.observed.nodes.iter_mut().flatten().for_each(|node| node.health = Health::NoPodNetwork), 2, 2),
         (3, load, 1, 1),
         (12, load, 1, 12),
     ];
     for (row, (nodes, change, lasting, meanwhile)) in table.into_iter().enumerate() {
-        let inputs = streamed(nodes, change);
-        let spec = spec(&inputs);
+        let case = streamed(nodes, change);
+        let spec = spec(&case);
         let scale = spec.replicas + spec.spread.as_ref().map_or(0, |spread| spread.replicas);
         assert_eq!((spec.replicas, scale), (lasting, meanwhile), "row {row}");
     }
@@ -54,9 +55,9 @@ fn the_number_follows_the_flag_the_transport_and_the_nodes() {
 #[test]
 fn only_a_pod_with_nothing_to_lose_leaves_a_silent_node() {
     for (via, seconds) in [(Via::Stream, json!(null)), (Via::ConfigMap, json!(10))] {
-        let mut inputs = streamed(2, |_| {});
-        inputs.options.settings.via = Some(via);
-        let tolerations = json!(objects(&spec(&inputs)).template())["spec"]["tolerations"].take();
+        let mut case = streamed(2, |_| {});
+        case.request.flags.via = Some(via);
+        let tolerations = json!(objects(&spec(&case)).template())["spec"]["tolerations"].take();
         for (own, key) in tolerations.as_array().unwrap().iter().zip(["unreachable", "not-ready"]) {
             assert_eq!(
                 (&own["key"], &own["tolerationSeconds"]),
@@ -70,26 +71,26 @@ fn only_a_pod_with_nothing_to_lose_leaves_a_silent_node() {
 #[test]
 fn the_memory_limit_grows_with_the_blobs() {
     for (blobs, limit) in [(1, "64Mi"), (8000, "64Mi"), (9000, "128Mi"), (50_000, "256Mi")] {
-        let mut inputs = streamed(1, |_| {});
-        inputs.content.blob_sizes = vec![1; blobs];
-        let template = json!(objects(&spec(&inputs)).template());
+        let mut case = streamed(1, |_| {});
+        case.content.blob_sizes = vec![1; blobs];
+        let template = json!(objects(&spec(&case)).template());
         assert_eq!(template["spec"]["containers"][0]["resources"]["limits"]["memory"], limit);
     }
 }
 
 #[test]
 fn three_hundred_images_are_kept_by_ten_pods() {
-    let mut inputs = streamed(1, |inputs| inputs.options.command = case::load(true));
+    let mut case = streamed(1, |case| case.request.command = case::load(true));
     let image = |number| Summary {
         kind: None,
         pull: Some(format!("a.io/{number}")),
         platforms: vec!["linux/amd64".into()],
-        ..inputs.content.images[0].clone()
+        ..case.content.images[0].clone()
     };
-    inputs.content.images = (0..300).map(image).collect();
-    let spec = spec(&inputs);
+    case.content.images = (0..300).map(image).collect();
+    let spec = spec(&case);
     assert_eq!(spec.keep, Some(Keep { nodes: Default::default(), pods: [(Arch::Amd64, 10)].into() }));
-    let all = keep::keepers(&spec, spec.keep.as_ref().unwrap(), &inputs.content.images, true);
+    let all = keep::keepers(&spec, spec.keep.as_ref().unwrap(), &case.content.images, keep::Priority::Critical);
     let held = all
         .iter()
         .flat_map(|(_, own)| json!(own)["spec"]["template"]["spec"]["initContainers"].as_array().cloned().unwrap());
@@ -98,11 +99,12 @@ fn three_hundred_images_are_kept_by_ten_pods() {
 
     let mut running = Running::default();
     running.inventory.objects.extend(all.iter().map(|(_, own)| (Key::of(own), Object::from(own))));
-    let changed = SeedSpec { index: Some(Digest::of(b"other")), ..spec.clone() };
+    let changed =
+        SeedSpec { catalog: Catalog { index: Some(Digest::of(b"other")), ..spec.catalog.clone() }, ..spec.clone() };
     assert_eq!([&spec, &changed].map(|own| keep::stale(own, &running).is_some()), [false, true]);
     for (room, fits) in [(10, true), (9, false)] {
-        inputs.facts.nodes.iter_mut().flatten().for_each(|node| node.free.extend([("pods".into(), room * 1000)]));
-        let problems = checks::problems(&inputs);
+        case.observed.nodes.iter_mut().flatten().for_each(|node| node.free.extend([("pods".into(), room * 1000)]));
+        let problems = checks::problems(&case.request, &case.content, &case.observed);
         assert_eq!(problems.iter().all(|own| !own.to_string().contains("would need 10")), fits, "{problems:?}");
     }
 }
@@ -121,13 +123,13 @@ async fn a_load_is_sent_once_and_no_replica_feeds_more_than_log_n() {
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
     });
-    let run = Run::new(&cluster, |options| options.command = case::load(false));
-    load::load(&run.session, &run.options, images("new"), Run::injectors()).await.unwrap();
+    let run = Run::new(&cluster, |request| request.command = case::load(false));
+    load::load(run.session(), images("new")).await.unwrap();
     assert_eq!((*most.lock().unwrap(), contents(&cluster).len()), ((31, 5), 0));
 }
 
 async fn states(cluster: &Cluster) -> Vec<(String, State)> {
-    let replicas = inspect::status(&cluster.api("site"), &seed()).await.unwrap().replicas;
+    let replicas = crate::inspect(&cluster.api("site"), &seed()).await.unwrap().replicas;
     let mut states = Vec::from_iter(replicas.into_iter().map(|own| (own.node.unwrap(), own.state)));
     states.sort_by(|one, other| one.0.cmp(&other.0));
     states

@@ -1,14 +1,16 @@
 //! Runs a command against the scripted cluster.
 
-use super::case::{content_of, images, named, seed};
+use super::case::{ADD, content_of, images, named, seed};
 use super::scripted::{Call, Cluster};
 use crate::change::{Base, Edit};
-use crate::model::{Command, Expose, MirrorOptions, Options, Result, StorageChoice, Via};
+use crate::deploy::Outcome;
+use crate::health::{Listing, listing};
+use crate::model::{Command, Expose, MirrorOptions, Request, Result, StorageChoice, Via};
 use crate::run::Session;
-use crate::seed::{Listing, listing};
-use crate::{down, repair, survey, up};
+use crate::survey;
 use ociseed_base::{Event, Events, Interrupt, Interrupted, Problem};
 use ociseed_images::{Images, Summary};
+use ociseed_kube::Api;
 use ociseed_node::{Arch, Injector, Injectors};
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -16,67 +18,91 @@ use tokio::sync::watch;
 
 /// One process of ociseed.
 pub struct Run {
-    pub session: Session,
-    pub options: Options,
+    pub api: Api,
+    pub request: Request,
     pub interrupt: watch::Sender<Option<Interrupted>>,
+    listener: Interrupt,
+    events: Events,
+    session: std::cell::OnceCell<Session>,
     said: Arc<Mutex<String>>,
 }
 
 impl Run {
-    pub fn new(cluster: &Cluster, flags: impl FnOnce(&mut Options)) -> Self {
-        let (mut options, said, (interrupt, listener)) =
-            (Options::new(seed()), Arc::<Mutex<String>>::default(), Interrupt::by_hand());
-        options.is_confirmed = true;
-        flags(&mut options);
+    pub fn new(cluster: &Cluster, flags: impl FnOnce(&mut Request)) -> Self {
+        let injectors = Injectors([(Arch::Amd64, Injector::new("injector"))].into());
+        let mut request = Request { injectors, is_confirmed: true, ..Request::new(seed(), Command::Up) };
+        flags(&mut request);
+        let said = Arc::<Mutex<String>>::default();
         let heard = said.clone();
         let events = Events::new(move |event| {
             if let Event::Step(text) | Event::Note(text) | Event::Warning(text) = event {
                 *heard.lock().unwrap() += &format!("{text}\n");
             }
         });
-        Self { session: Session::new(&cluster.api("site"), &options, &events, &listener), options, interrupt, said }
+        let (interrupt, listener) = Interrupt::by_hand();
+        Self { api: cluster.api("site"), request, interrupt, listener, events, session: Default::default(), said }
     }
 
-    pub fn injectors() -> Injectors {
-        Injectors([(Arch::Amd64, Injector::new("injector"))].into())
+    /// Flags that have given the same command in full take precedence.
+    pub fn session_of(&self, command: Command) -> &Session {
+        let kind = std::mem::discriminant(&command);
+        let session = self.session.get_or_init(|| {
+            let mut request = self.request.clone();
+            if matches!(command, Command::Down { .. }) {
+                request.is_confirmed = false;
+            }
+            if kind != std::mem::discriminant(&request.command) {
+                request.command = command;
+            }
+            Session::new(&self.api, request, &self.events, &self.listener)
+        });
+        assert_eq!(std::mem::discriminant(&session.request.command), kind, "a run has one command");
+        session
     }
 
-    pub async fn up(&self, images: Images) -> Result<up::Outcome> {
-        let outcome = up::up(&self.session, &self.options, images, Self::injectors(), None).await;
-        self.heard(outcome)
+    pub fn session(&self) -> &Session {
+        self.session.get().unwrap_or_else(|| self.session_of(self.request.command.clone()))
+    }
+
+    pub async fn up(&self, images: Images) -> Result<Outcome> {
+        self.heard(crate::up(self.session(), images, None).await)
     }
 
     /// An `add` or an `rm` that ends with exactly these images, whichever the seed has.
-    pub async fn change(&self, images: Images) -> Result<up::Outcome> {
-        let running = self.heard(survey::running(&self.session.api, &seed()).await)?;
+    pub async fn change(&self, images: Images) -> Result<Outcome> {
+        let session = self.session_of(ADD);
+        let running = self.heard(survey::running(&session.api, &seed()).await)?;
         let spec = self.heard(running.spec().cloned().ok_or(Problem::new("there is no seed").into()))?;
         let base = Base { spec, images, last_added: BTreeSet::new(), attachments: BTreeSet::new() };
-        self.commit(Edit::add(&self.session, &self.options, &base, Images::default()).await).await
+        self.commit(Edit::add(session, &base, Images::default()).await).await
     }
 
-    pub async fn add(&self, images: Images) -> Result<up::Outcome> {
+    pub async fn add(&self, images: Images) -> Result<Outcome> {
+        let session = self.session_of(ADD);
         let base = self.heard(self.base().await)?;
-        self.commit(Edit::add(&self.session, &self.options, &base, images).await).await
+        self.commit(Edit::add(session, &base, images).await).await
     }
 
-    pub async fn rm(&self, name: &str) -> Result<up::Outcome> {
+    pub async fn rm(&self, name: &str) -> Result<Outcome> {
+        let session = self.session_of(Command::Remove { is_forced: false });
         let base = self.heard(self.base().await)?;
-        self.commit(Edit::remove(&self.session, &self.options, &base, &[name.into()]).await).await
+        self.commit(Edit::remove(session, &base, &[name.into()]).await).await
     }
 
-    pub async fn prune(&self) -> Result<up::Outcome> {
+    pub async fn prune(&self) -> Result<Outcome> {
+        let session = self.session_of(Command::Prune { is_forced: false });
         let base = self.heard(self.base().await)?;
-        self.commit(Edit::prune(&self.session, &self.options, &base, 0).await).await
+        self.commit(Edit::prune(session, &base, 0).await).await
     }
 
-    async fn commit(&self, edit: Result<Edit<'_>>) -> Result<up::Outcome> {
-        self.heard(self.heard(edit)?.commit(Self::injectors(), 0).await)
+    async fn commit(&self, edit: Result<Edit<'_>>) -> Result<Outcome> {
+        self.heard(self.heard(edit)?.commit(0).await)
     }
 
     /// Reads the seed as the commands do, but for the blobs, which these pods do not serve.
     async fn base(&self) -> Result<Base> {
         let Listing { spec, index, damaged, .. } =
-            listing(&self.session.api, &seed(), &self.session.events).await?.of_the_record()?;
+            listing(&self.session().api, &seed(), &self.session().events).await?.of_the_record()?;
         let summaries = Summary::from_index(&index)?;
         let mut images = Images::default();
         for summary in &summaries {
@@ -87,21 +113,19 @@ impl Run {
                 images.content.absorb(image.content);
             }
         }
-        Ok(Base { last_added: spec.last_add.names(&summaries), spec, images, attachments: BTreeSet::new() })
+        Ok(Base { last_added: spec.catalog.last_add.names(&summaries), spec, images, attachments: BTreeSet::new() })
     }
 
     fn heard<T>(&self, outcome: Result<T>) -> Result<T> {
         outcome.inspect_err(|failure| *self.said.lock().unwrap() += &failure.problem.to_string())
     }
 
-    pub async fn repair(&self) -> Result<up::Outcome> {
-        let options = Options { command: Command::Repair, ..self.options.clone() };
-        self.heard(repair::repair(&self.session, &options, Self::injectors()).await)
+    pub async fn repair(&self) -> Result<Outcome> {
+        self.heard(crate::repair(self.session_of(Command::Repair)).await)
     }
 
-    pub async fn down(&self, force: bool) -> Result<()> {
-        let options = Options { is_confirmed: false, ..self.options.clone() };
-        down::down(&self.session, &options, Self::injectors(), force).await.map(drop)
+    pub async fn down(&self, is_forced: bool) -> Result<()> {
+        crate::down(self.session_of(Command::Down { is_forced })).await.map(drop)
     }
 
     pub fn said(&self) -> String {
@@ -109,17 +133,16 @@ impl Run {
     }
 }
 
-pub type Flags = fn(&mut Options);
+pub type Flags = fn(&mut Request);
 
 pub const PLAIN: Flags = |_| {};
-pub const STREAM: Flags = |options| options.settings.via = Some(Via::Stream);
-pub const LONE_STREAM: Flags =
-    |options| (options.settings.via, options.settings.replicas) = (Some(Via::Stream), Some(1));
-pub const TEMPORARY: Flags = |options| options.settings.storage = Some(StorageChoice::Temporary);
-pub const LABELLED: Flags = |options| options.settings.policy.labels = [("x".into(), "y".into())].into();
-pub const NODE_PORT: Flags = |options| options.settings.expose = Expose::NodePort;
-pub const RELAYED: Flags = |options| options.settings.expose = Expose::HostNetwork;
-pub const MIRRORED: Flags = |options| options.settings.mirror = Some(MirrorOptions::default());
+pub const STREAM: Flags = |request| request.flags.via = Some(Via::Stream);
+pub const LONE_STREAM: Flags = |request| (request.flags.via, request.flags.replicas) = (Some(Via::Stream), Some(1));
+pub const TEMPORARY: Flags = |request| request.flags.storage = Some(StorageChoice::Temporary);
+pub const LABELLED: Flags = |request| request.flags.policy.labels = [("x".into(), "y".into())].into();
+pub const NODE_PORT: Flags = |request| request.flags.expose = Expose::NodePort;
+pub const RELAYED: Flags = |request| request.flags.expose = Expose::HostNetwork;
+pub const MIRRORED: Flags = |request| request.flags.mirror = Some(MirrorOptions::default());
 
 pub async fn seeded(flags: Flags) -> Cluster {
     let cluster = Cluster::start();

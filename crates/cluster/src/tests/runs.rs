@@ -3,8 +3,7 @@
 use super::case::{images, seed};
 use super::run::{LONE_STREAM, MIRRORED, NODE_PORT, PLAIN, RELAYED, Run, STREAM, contents, count, is_change, seeded};
 use super::scripted::{Cluster, Store, Verdict};
-use crate::model::Exposure;
-use crate::seed::inspect;
+use crate::model::Route;
 use serde_json::json;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -16,9 +15,9 @@ async fn a_wrong_exposure_or_node_costs_no_second_upload() {
         cluster.state().nodes.block_relays = true;
         cluster.state().nodes.dead.insert("node1".into());
         let spec = Run::new(&cluster, flags).up(images("new")).await.unwrap().spec;
-        assert_eq!((spec.exposure, spec.placement.preferred.as_deref()), (Exposure::NodePort, Some("node2")));
+        assert_eq!((spec.route(), spec.placement.preferred.as_deref()), (Route::NodePort, Some("node2")));
         assert_eq!(cluster.served(), Some(images("new").index()));
-        let chunks = spec.chunks.map_or(0, |chunks| chunks.ids.len());
+        let chunks = spec.storage.chunks().map_or(0, |chunks| chunks.ids.len());
         assert_eq!(count(&cluster, |call| call.verb == "POST" && call.name.contains("-chunk-")), chunks);
     }
 }
@@ -27,11 +26,11 @@ async fn a_wrong_exposure_or_node_costs_no_second_upload() {
 async fn a_seed_on_a_silent_node_moves_within_a_minute() {
     for flags in [PLAIN, LONE_STREAM, RELAYED] {
         let (cluster, started) = (seeded(flags).await, Instant::now());
-        let old = inspect::status(&cluster.api("site"), &seed()).await.unwrap().spec;
+        let old = crate::inspect(&cluster.api("site"), &seed()).await.unwrap().spec;
         cluster.state().nodes.dead.insert("node1".into());
         let new = Run::new(&cluster, PLAIN).up(images("old")).await.unwrap().spec;
         let has_moved = cluster.state().store.all("pods").iter().any(|pod| pod["spec"]["nodeName"] == "node2");
-        assert_eq!((new.exposure, new.via, has_moved), (old.exposure, old.via, true));
+        assert_eq!((new.route(), new.via(), has_moved), (old.route(), old.via(), true));
         assert!(cluster.served() == Some(images("old").index()) && started.elapsed() < Duration::from_secs(60));
     }
 }
@@ -44,12 +43,16 @@ async fn an_upload_over_half_a_megabit_does_not_time_out() {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
         (state >> 56) as u8
     });
-    let run = Run::new(&cluster, |options| options.timeout = Duration::from_secs(30));
+    let run = Run::new(&cluster, |request| request.timeout = Duration::from_secs(30));
     let started = Instant::now();
     let spec =
         run.up(images([0x1f, 0x8b, 8].into_iter().chain(noise.take(7 << 20)).collect::<Vec<_>>())).await.unwrap().spec;
     // The bytes alone need 117 seconds, so none was sent twice.
-    assert!(!spec.has_small_chunks && (117..125).contains(&started.elapsed().as_secs()), "{:?}", started.elapsed());
+    assert!(
+        !spec.storage.has_small_chunks() && (117..125).contains(&started.elapsed().as_secs()),
+        "{:?}",
+        started.elapsed()
+    );
 }
 
 fn hand_the_lock_over(store: &mut Store) {
@@ -201,7 +204,7 @@ async fn an_outage_is_called_that_and_ends_a_run_in_its_time() {
             }
             if is_away.is_some() { Verdict::Status(503) } else { Verdict::Pass }
         });
-        let run = Run::new(&cluster, |options| options.timeout = Duration::from_secs(10));
+        let run = Run::new(&cluster, |request| request.timeout = Duration::from_secs(10));
         assert!(run.change(images("new")).await.is_err());
         let took = heard.recv().unwrap().elapsed();
         assert!(took < Duration::from_secs(30) && !run.said().contains("pods/exec"), "{took:?}: {}", run.said());

@@ -1,27 +1,27 @@
 //! Which safeguards a seed gets, by the cluster's release and the user's rights.
 
-use super::case::{images, inputs, node, spec, two_nodes};
+use super::case::{Case, case, images, node, spec, two_nodes};
 use super::run::{RELAYED, Run};
 use super::scripted::Cluster;
-use crate::model::{Inputs, Probe, Safeguard};
+use crate::model::{Probe, Safeguard};
+use crate::plan::objects;
 use crate::safeguards::of_safeguards;
-use crate::seed::objects;
 use ociseed_kube::Kind;
 
-fn lone_stream(minor_version: u32) -> Inputs {
-    let mut inputs = inputs([node("a", |_| {})]);
-    inputs.content.is_small = false;
-    inputs.facts.minor_version = Some(minor_version);
-    inputs
+fn lone_stream(minor_version: u32) -> Case {
+    let mut case = case([node("a", |_| {})]);
+    case.content.is_small = false;
+    case.observed.minor_version = Some(minor_version);
+    case
 }
 
 #[test]
 fn an_old_cluster_gets_a_budget_without_the_field_that_it_refuses() {
     for (minor_version, has_the_field) in [(25, false), (26, false), (27, true)] {
-        let mut inputs = two_nodes();
-        inputs.content.is_small = false;
-        inputs.facts.minor_version = Some(minor_version);
-        let budget = objects(&spec(&inputs)).budget.unwrap().to_json();
+        let mut case = two_nodes();
+        case.content.is_small = false;
+        case.observed.minor_version = Some(minor_version);
+        let budget = objects(&spec(&case)).budget.unwrap().to_json();
         assert_eq!(budget["spec"]["minAvailable"], 1);
         assert_eq!(budget["spec"].get("unhealthyPodEvictionPolicy").is_some(), has_the_field);
     }
@@ -33,9 +33,9 @@ fn a_lone_copy_has_a_hold_on_drains_or_a_risk() {
     assert_eq!((objects(&held).drain_hold.len(), of_safeguards(&held)), (2, Vec::new()));
 
     let mut unpermitted = lone_stream(34);
-    unpermitted.running.inventory.hidden.push(Kind::ValidatingAdmissionPolicy);
-    for (inputs, reason) in [(lone_stream(29), "Kubernetes 1.30"), (unpermitted, "ociseed-drain-hold")] {
-        let spec = spec(&inputs);
+    unpermitted.observed.running.inventory.hidden.push(Kind::ValidatingAdmissionPolicy);
+    for (case, reason) in [(lone_stream(29), "Kubernetes 1.30"), (unpermitted, "ociseed-drain-hold")] {
+        let spec = spec(&case);
         assert!(objects(&spec).drain_hold.is_empty());
         assert!(of_safeguards(&spec).iter().any(|risk| risk.kind == "drain" && risk.message.contains(reason)));
     }
@@ -45,11 +45,11 @@ fn a_lone_copy_has_a_hold_on_drains_or_a_risk() {
 async fn the_port_is_reserved_only_by_a_run_that_proves_that() {
     let cluster = Cluster::start();
     let up = async |probe| {
-        let run = Run::new(&cluster, |options| {
-            RELAYED(options);
-            options.probe = probe;
+        let run = Run::new(&cluster, |request| {
+            RELAYED(request);
+            request.probe = probe;
         });
-        let reservation = run.up(images("new")).await.unwrap().spec.port_reservation;
+        let reservation = run.up(images("new")).await.unwrap().spec.safeguards.port_reservation;
         assert_eq!(cluster.state().store.get("services", "site", "seed-port").is_some(), reservation.is_held());
         reservation
     };

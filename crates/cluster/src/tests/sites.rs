@@ -1,11 +1,11 @@
 //! Decisions about distributions, kubelets and webhooks that the testbed cannot show.
 
-use super::case::{PAUSE, image, inputs, load, node, seed, spec};
+use super::case::{PAUSE, case, image, load, node, seed, spec};
 use crate::mirror::{self, manual};
 use crate::model::{Access, Command, Disk, Disks, Distribution, Fault, MirrorConfig, MirrorOptions};
 use crate::placement::hazards;
+use crate::plan::objects;
 use crate::pods::diagnose;
-use crate::seed::objects;
 use serde_json::{Value, from_value, json};
 
 #[test]
@@ -23,12 +23,11 @@ fn each_distributions_settings_parse_and_lead_to_the_mirror() {
         (Other, "cri-o", true, "/registry/0/mirror/0/location", below),
         (K0s, "containerd", true, "/host/http:~1~1127.0.0.1:5051/capabilities/0", "pull"),
     ] {
-        let mut inputs = inputs([node("a", |own| (own.distribution, own.runtime) = (distribution, runtime.into()))]);
-        inputs.options.settings.mirror =
-            Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
-        let spec = spec(&inputs);
-        let (ledger, _) = mirror::ledger(&spec, spec.mirror.as_ref().unwrap(), &inputs, |_| true);
-        let text = manual::instructions(&spec, Some(&ledger), inputs.facts.known_nodes())[0].to_string();
+        let mut case = case([node("a", |own| (own.distribution, own.runtime) = (distribution, runtime.into()))]);
+        case.request.flags.mirror = Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
+        let spec = spec(&case);
+        let ledger = mirror::planned_ledger(&spec, &case.request.command, &case.observed).unwrap();
+        let text = manual::instructions(&spec, Some(&ledger), case.observed.known_nodes())[0].to_string();
         let parsed = match is_toml {
             true => json!(text.parse::<toml::Table>().unwrap()),
             false => json!(serde_saphyr::from_multiple::<Value>(&text).unwrap()),
@@ -46,13 +45,12 @@ fn the_settings_name_what_applying_them_does() {
         (Gke, "containerd", 26, "first take out 2 of these"),
         (OpenShift, "cri-o", 1, "drains every node"),
     ] {
-        let mut inputs = inputs([node("a", |own| (own.distribution, own.runtime) = (distribution, runtime.into()))]);
-        inputs.options.settings.mirror =
-            Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
-        let spec = spec(&inputs);
-        let (mut ledger, _) = mirror::ledger(&spec, spec.mirror.as_ref().unwrap(), &inputs, |_| true);
+        let mut case = case([node("a", |own| (own.distribution, own.runtime) = (distribution, runtime.into()))]);
+        case.request.flags.mirror = Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
+        let spec = spec(&case);
+        let mut ledger = mirror::planned_ledger(&spec, &case.request.command, &case.observed).unwrap();
         ledger.hosts = (0..hosts).map(|number| format!("{number}.test")).collect();
-        let text = manual::instructions(&spec, Some(&ledger), inputs.facts.known_nodes())[0].to_string();
+        let text = manual::instructions(&spec, Some(&ledger), case.observed.known_nodes())[0].to_string();
         assert!(text.contains(words), "{text}");
     }
 }
@@ -60,12 +58,12 @@ fn the_settings_name_what_applying_them_does() {
 #[test]
 fn a_carrier_that_a_pull_would_spoil_comes_last() {
     for (keeps_pull_records, expected) in [(false, PAUSE), (true, "a.io/other:1")] {
-        let mut inputs = inputs([node("a", |own| {
+        let mut case = case([node("a", |own| {
             own.images.push(image("a.io/other:1", Access::Open));
-            own.keeps_pull_records = keeps_pull_records;
+            own.kubelet.keeps_pull_records = keeps_pull_records;
         })]);
-        inputs.content.images[0].name = PAUSE.into();
-        assert_eq!(spec(&inputs).placement.carrier, expected);
+        case.content.images[0].name = PAUSE.into();
+        assert_eq!(spec(&case).placement.carrier, expected);
     }
 }
 
@@ -78,17 +76,18 @@ fn a_load_counts_its_images_beside_the_seed() {
         (5000, true, Some("garbage")),
     ] {
         let disk = Disk { available, collects_below: 2000, evicts_below: 1000 };
-        let mut inputs = inputs([node("a", |own| own.disks = Some(Disks { pods: disk.clone(), images: disk }))]);
-        (inputs.content.images[0].size, inputs.content.images[0].platforms) = (1000, vec!["linux/amd64".into()]);
-        inputs.options.command = if is_load { load(false) } else { Command::Up };
-        let warnings = hazards::warnings(&spec(&inputs), &inputs).concat();
+        let mut case = case([node("a", |own| own.kubelet.disks = Some(Disks { pods: disk.clone(), images: disk }))]);
+        (case.content.images[0].size, case.content.images[0].platforms) = (1000, vec!["linux/amd64".into()]);
+        case.request.command = if is_load { load(false) } else { Command::Up };
+        let warnings = hazards::warnings(&spec(&case), &case.request.command, &case.content, &case.observed);
+        let warnings: String = warnings.iter().map(ToString::to_string).collect();
         assert_eq!(["garbage", "eviction"].into_iter().find(|word| warnings.contains(word)), expected, "{warnings}");
     }
 }
 
 #[test]
 fn an_added_container_whose_pull_hangs_is_blamed_in_time() {
-    let mut pod = json!(objects(&spec(&inputs([node("a", |_| {})]))).template());
+    let mut pod = json!(objects(&spec(&case([node("a", |_| {})]))).template());
     pod["spec"]["initContainers"] = json!([{"name": "mesh", "image": "a.io/mesh:1"}]);
     pod["status"] =
         json!({"initContainerStatuses": [{"name": "mesh", "state": {"waiting": {"reason": "PodInitializing"}}}]});

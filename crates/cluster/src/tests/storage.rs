@@ -1,25 +1,25 @@
 //! Where a stream's images are put, as tables.
 
-use super::case::{image, inputs, load, node, running, spec, two_nodes};
-use crate::model::{self, Access, Command, Health, Inputs, Medium, Node, Purpose, StorageChoice, Via};
+use super::case::{Case, case, image, load, node, resolve, running, spec, two_nodes};
+use crate::model::{Access, Command, Health, Medium, Node, Purpose, StorageChoice, Via};
 use crate::placement::Tried;
-use crate::seed::{objects, resolve};
-use crate::storage;
+use crate::plan::objects;
+use crate::storage::{self, WantedClaims};
 use serde_json::json;
 
-type Change = fn(&mut Inputs);
+type Change = fn(&mut Case);
 
-fn nodes(inputs: &mut Inputs) -> &mut Vec<Node> {
-    inputs.facts.nodes.as_mut().unwrap()
+fn nodes(case: &mut Case) -> &mut Vec<Node> {
+    case.observed.nodes.as_mut().unwrap()
 }
 
 #[test]
 fn auto_chooses_what_lasts_or_stops() {
-    let class: Change = |inputs| inputs.facts.classes.default = Some("usual".into());
-    let cloud: Change = |inputs| nodes(inputs)[0].gets_replaced = true;
+    let class: Change = |case| case.observed.classes.default = Some("usual".into());
+    let cloud: Change = |case| nodes(case)[0].gets_replaced = true;
     let no_volumes: Change =
-        |inputs| inputs.facts.rights.gaps.push((Purpose::Volumes, "create persistentvolumes".into()));
-    let stream: Change = |inputs| inputs.options.settings.via = Some(Via::Stream);
+        |case| case.observed.rights.gaps.push((Purpose::Volumes, "create persistentvolumes".into()));
+    let stream: Change = |case| case.request.flags.via = Some(Via::Stream);
     let table: [(&[Change], Option<Medium>); 9] = [
         (&[], Some(Medium::Node)),
         (&[class], Some(Medium::Node)),
@@ -28,50 +28,56 @@ fn auto_chooses_what_lasts_or_stops() {
         (&[class, no_volumes], Some(Medium::Class)),
         (&[no_volumes], Some(Medium::Api)),
         (&[no_volumes, stream], None),
-        (&[|inputs| inputs.options.command = load(false)], Some(Medium::Temporary)),
-        (&[|inputs| inputs.options.command = load(true)], Some(Medium::Node)),
+        (&[|case| case.request.command = load(false)], Some(Medium::Temporary)),
+        (&[|case| case.request.command = load(true)], Some(Medium::Node)),
     ];
     for (row, (changes, expected)) in table.into_iter().enumerate() {
-        let mut inputs = two_nodes();
-        inputs.content.is_small = false;
-        changes.iter().for_each(|change| change(&mut inputs));
-        assert_eq!(resolve(&inputs, &Tried::default()).ok().map(|spec| spec.medium()), expected, "row {row}");
+        let mut case = two_nodes();
+        case.content.is_small = false;
+        changes.iter().for_each(|change| change(&mut case));
+        assert_eq!(resolve(&case, &Tried::default()).ok().map(|spec| spec.storage.medium()), expected, "row {row}");
     }
 }
 
 #[test]
 fn a_replica_keeps_its_pod_and_waits_for_its_node_until_a_repair() {
-    let down: Change = |inputs| nodes(inputs)[0].health = Health::Down("silent".into());
-    let gone: Change = |inputs| drop(nodes(inputs).remove(0));
-    let other_carrier: Change = |inputs| nodes(inputs)[1].images = vec![image("a.io/pause:4", Access::Open)];
+    let down: Change = |case| nodes(case)[0].health = Health::Down("silent".into());
+    let gone: Change = |case| drop(nodes(case).remove(0));
+    let other_carrier: Change = |case| nodes(case)[1].images = vec![image("a.io/pause:4", Access::Open)];
     let table: [(&[Change], Command, &str); 6] = [
         (&[], Command::Repair, "seed-0 a, seed-1 b"),
-        (&[down], Command::Change(model::Change::Add), "seed-0 a, seed-1 b"),
+        (&[down], super::case::ADD, "seed-0 a, seed-1 b"),
         (&[down], Command::Repair, "seed-0 c, seed-1 b"),
-        (&[gone], Command::Change(model::Change::Add), "seed-0 c, seed-1 b"),
+        (&[gone], super::case::ADD, "seed-0 c, seed-1 b"),
         (&[gone, other_carrier], Command::Repair, "seed-1 b, seed-*-0 c"),
-        (&[|inputs| inputs.options.settings.nodes.names = vec!["b".into()]], Command::Up, "seed-1 b"),
+        (&[|case| case.request.flags.nodes.names = vec!["b".into()]], Command::Up, "seed-1 b"),
     ];
     for (changes, command, expected) in table {
-        let mut inputs = inputs(["a", "b", "c"].map(|name| node(name, |_| {})));
-        inputs.options.settings.via = Some(Via::Stream);
-        (inputs.running, inputs.options.command) = (running(&spec(&inputs)), command);
-        changes.iter().for_each(|change| change(&mut inputs));
+        let mut case = case(["a", "b", "c"].map(|name| node(name, |_| {})));
+        case.request.flags.via = Some(Via::Stream);
+        (case.observed.running, case.request.command) = (running(&spec(&case)), command);
+        changes.iter().for_each(|change| change(&mut case));
         let slot = |own: &storage::Slot| {
             format!("seed{}-{} {}", if own.set == "seed" { "" } else { "-*" }, own.ordinal, own.node().unwrap())
         };
-        assert_eq!(Vec::from_iter(storage::slots(&spec(&inputs)).iter().map(slot)).join(", "), expected);
+        assert_eq!(Vec::from_iter(storage::slots(&spec(&case)).iter().map(slot)).join(", "), expected);
     }
 }
 
 #[test]
 fn claims_hold_two_payloads_and_grow_where_they_can() {
     for (gibibytes, cannot_grow, expected) in [(1, false, (3, 0)), (2, false, (5, 0)), (2, true, (5, 1))] {
-        let mut inputs = two_nodes();
-        (inputs.options.settings.storage, inputs.content.blob_sizes) =
+        let mut case = two_nodes();
+        (case.request.flags.storage, case.content.blob_sizes) =
             (Some(StorageChoice::Class("usual".into())), vec![1 << 30]);
-        (inputs.running, inputs.content.blob_sizes) = (running(&spec(&inputs)), vec![gibibytes << 30]);
-        let claims = storage::class_claims(&inputs, &Tried { cannot_grow, ..Default::default() }, "usual".into());
+        (case.observed.running, case.content.blob_sizes) = (running(&spec(&case)), vec![gibibytes << 30]);
+        let wanted = WantedClaims {
+            class: "usual".into(),
+            size: case.request.flags.storage_size,
+            content_size: case.content.size(),
+        };
+        let claims =
+            storage::class_claims(wanted, &case.request, &case.observed, &Tried { cannot_grow, ..Default::default() });
         assert_eq!((claims.size >> 30, claims.serial), expected);
     }
 }
@@ -97,9 +103,9 @@ fn only_a_pod_with_images_to_lose_holds_up_a_node() {
         (2, Some(StorageChoice::Node(None)), (json!(null), json!("true"), true)),
         (2, Some(class), (json!(null), json!(null), false)),
     ] {
-        let mut inputs = inputs(Vec::from_iter(["a", "b"][..count].iter().map(|name| node(name, |_| {}))));
-        (inputs.options.settings.storage, inputs.options.settings.replicas) = (storage, Some(1));
-        let objects = objects(&spec(&inputs));
+        let mut case = case(Vec::from_iter(["a", "b"][..count].iter().map(|name| node(name, |_| {}))));
+        (case.request.flags.storage, case.request.flags.replicas) = (storage, Some(1));
+        let objects = objects(&spec(&case));
         let mut notes = json!(objects.template())["metadata"]["annotations"].take();
         let (evictable, held) = (
             notes["cluster-autoscaler.kubernetes.io/safe-to-evict"].take(),

@@ -4,7 +4,7 @@
 
 use super::accidents::{Accident, accident};
 use super::{State, after, for_random_sequences, killed_at, three_empty_nodes};
-use crate::model::{Options, Via};
+use crate::model::{Request, Via};
 use crate::tests::case::named;
 use crate::tests::run::Run;
 use crate::tests::scripted::Cluster;
@@ -110,11 +110,11 @@ fn step() -> impl Strategy<Value = Step> {
 
 /// Gives whether it has succeeded.
 async fn perform(cluster: &Cluster, job: Job) -> bool {
-    let run = Run::new(cluster, |options: &mut Options| {
-        options.is_confirmed = matches!(job, Job::Prune);
+    let run = Run::new(cluster, |request: &mut Request| {
+        request.is_confirmed = matches!(job, Job::Prune);
         match job {
-            Job::AddWithReplicas(count) => options.settings.replicas = Some(count),
-            Job::Up => options.settings.via = Some(Via::Stream),
+            Job::AddWithReplicas(count) => request.flags.replicas = Some(count),
+            Job::Up => request.flags.via = Some(Via::Stream),
             _ => {}
         }
     });

@@ -1,8 +1,8 @@
 //! What is on the volumes is a seed, whatever has become of its record.
 
 use super::accidents::Accident;
-use crate::model::{Options, Via};
-use crate::seed::{Status, inspect};
+use crate::health::Status;
+use crate::model::{Command, Request, Via};
 use crate::tests::case::{named, seed};
 use crate::tests::run::{PLAIN, Run, STREAM, TEMPORARY};
 use crate::tests::scripted::Cluster;
@@ -17,17 +17,17 @@ fn image(name: &str) -> Images {
     named(name, name)
 }
 
-fn unconfirmed(options: &mut Options) {
-    options.is_confirmed = false;
+fn unconfirmed(request: &mut Request) {
+    request.is_confirmed = false;
 }
 
-fn with_a_key(options: &mut Options) {
-    options.settings.verify_keys.insert(KEY.into());
+fn with_a_key(request: &mut Request) {
+    request.flags.verify_keys.insert(KEY.into());
 }
 
 async fn status(cluster: &Cluster) -> Status {
     sleep(Duration::from_secs(5)).await;
-    inspect::status(&cluster.api("site"), &seed()).await.unwrap()
+    crate::inspect(&cluster.api("site"), &seed()).await.unwrap()
 }
 
 fn names(status: &Status) -> Vec<&str> {
@@ -75,7 +75,7 @@ async fn repair_makes_a_record_for_what_the_volumes_hold() {
         let after = repair_as_advised(&cluster).await;
         assert_eq!(names(&after), BOTH);
         assert_eq!(after.spec.settings, before.settings);
-        assert_eq!(after.spec.last_add, before.last_add);
+        assert_eq!(after.spec.catalog.last_add, before.catalog.last_add);
     }
 }
 
@@ -83,9 +83,9 @@ async fn repair_makes_a_record_for_what_the_volumes_hold() {
 async fn up_with_the_same_images_asks_nothing_after_the_namespace_was_deleted() {
     let cluster = stream_of_two_images().await;
     Accident::DeleteAllInTheNamespace.happen(&cluster);
-    let run = Run::new(&cluster, |options| {
-        unconfirmed(options);
-        with_a_key(options);
+    let run = Run::new(&cluster, |request| {
+        unconfirmed(request);
+        with_a_key(request);
     });
     run.up(edit::merge(image(BOTH[0]), image(BOTH[1]))).await.unwrap();
     assert_eq!(status(&cluster).await.trouble(), None);
@@ -100,9 +100,9 @@ async fn a_first_up_asks_before_it_takes_the_folders_of_a_forgotten_seed() {
         cluster.state().store.remove("persistentvolumes", &volume);
     }
 
-    let run = Run::new(&cluster, |options| {
-        unconfirmed(options);
-        options.settings.via = Some(Via::Stream);
+    let run = Run::new(&cluster, |request| {
+        unconfirmed(request);
+        request.flags.via = Some(Via::Stream);
     });
     assert!(run.up(image(BOTH[1])).await.is_err());
     assert!(run.said().contains("the image a.io/first:1"), "{}", run.said());
@@ -123,7 +123,10 @@ async fn add_refuses_until_it_is_told_the_keys_that_no_replica_has_stored() {
         let run = Run::new(&cluster, PLAIN);
         assert!(run.add(image(BOTH[1])).await.is_err());
         assert!(run.said().contains("add --no-keys"), "{}", run.said());
-        Run::new(&cluster, |options| options.says_no_keys = true).add(Images::default()).await.unwrap();
+        Run::new(&cluster, |request| request.command = Command::Add { changes_password: false, says_no_keys: true })
+            .add(Images::default())
+            .await
+            .unwrap();
         Run::new(&cluster, PLAIN).add(image(BOTH[1])).await.unwrap();
     }
 }

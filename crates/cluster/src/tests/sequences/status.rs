@@ -2,7 +2,6 @@
 
 use super::accidents::{Accident, accident};
 use super::{State, after, for_random_sequences, killed_at, three_empty_nodes};
-use crate::seed::inspect;
 use crate::survey;
 use crate::tests::case::{images, seed};
 use crate::tests::run::{Flags, LABELLED, MIRRORED, NODE_PORT, PLAIN, Run, STREAM, contents};
@@ -103,7 +102,7 @@ fn held((_, nodes): &State) -> u8 {
 
 /// The command that `status` gives first, with what it says. `None` if the seed is healthy.
 fn advice(state: &State) -> Option<(String, String)> {
-    after(state, async |cluster| match inspect::status(&cluster.api("site"), &seed()).await {
+    after(state, async |cluster| match crate::inspect(&cluster.api("site"), &seed()).await {
         Ok(status) => status.troubles().first().map(|own| (own.command.clone(), status.trouble().unwrap().to_string())),
         Err(failure) => Some((seed().command_line("up SOURCE…"), failure.problem.to_string())),
     })
@@ -134,7 +133,9 @@ fn holds_after_each(flags: Flags, steps: &[Step]) {
         });
         let running = after(&state, async |cluster| survey::running(&cluster.api("site"), &seed()).await.unwrap()).1;
         let is_recorded = |own: &u8| {
-            running.finished().is_some_and(|record| record.spec.index == Some(Digest::of(&chosen(*own).index())))
+            running
+                .finished()
+                .is_some_and(|record| record.spec.catalog.index == Some(Digest::of(&chosen(*own).index())))
         };
         bits = (1..1 << IMAGES).find(is_recorded).unwrap_or(bits);
         let kept = harm.unwrap_or(before) & old_bits & bits;

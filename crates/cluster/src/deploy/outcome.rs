@@ -1,0 +1,79 @@
+//! What a run has made of a seed, for the user.
+
+use super::attempt::Seeded;
+use super::converge::Converge;
+use crate::health::Status;
+use crate::mirror::{self, Instructions, manual};
+use crate::model::{Ledger, Record, SeedSpec};
+use crate::plan::{self, Changes};
+use ociseed_images::Summary;
+
+pub struct Outcome {
+    pub spec: SeedSpec,
+    /// The nodes that have pulled from it.
+    pub proved: Vec<String>,
+    /// The replicas that were seen to be full.
+    pub full: u32,
+    /// There was a seed before.
+    pub has_replaced: bool,
+    pub changes: Changes,
+    /// How many bytes of images the run needs to send.
+    pub bytes: u64,
+    pub images: Vec<Summary>,
+    pub mirror: Option<Ledger>,
+    /// What the operator is to apply, for a manual mirror.
+    pub instructions: Vec<Instructions>,
+}
+
+impl Outcome {
+    pub(crate) fn of(converge: Converge, seeded: Seeded) -> Self {
+        let Converge { session, content, observed, .. } = converge;
+        let spec = seeded.spec;
+        // A dry run has stored no ledger.
+        let ledger = mirror::planned_ledger(&spec, &session.request.command, observed);
+        Self {
+            instructions: manual::instructions(&spec, ledger.as_ref(), observed.known_nodes()),
+            has_replaced: observed.running.finished().is_some(),
+            changes: plan::changes(&spec, &content.images, &observed.running),
+            bytes: bytes_to_send(converge, &spec),
+            spec,
+            proved: seeded.proved,
+            full: seeded.full,
+            images: content.images.clone(),
+            mirror: seeded.mirrored.ledger,
+        }
+    }
+
+    /// For a run that has found nothing to do.
+    pub(crate) fn unchanged(status: Status) -> Self {
+        Self {
+            proved: Vec::new(),
+            full: status.full_replicas() as u32,
+            has_replaced: true,
+            changes: Changes::default(),
+            bytes: 0,
+            spec: status.spec,
+            images: status.images,
+            mirror: status.mirror,
+            instructions: Vec::new(),
+        }
+    }
+}
+
+fn bytes_to_send(converge: Converge, spec: &SeedSpec) -> u64 {
+    let Converge { session, payload, content, observed } = converge;
+    let running = &observed.running;
+    if !spec.is_stream() {
+        return payload.missing_bytes(spec, &running.inventory);
+    }
+    // The replicas keep the old blobs, or new replicas copy them from the old ones.
+    let reuses = |old: &Record| {
+        session.request.command.continues()
+            || old.spec.catalog.index == spec.catalog.index
+            || old.revision == plan::revision(spec)
+    };
+    if running.serving().next().is_some() && running.finished().is_some_and(reuses) {
+        return content.bytes_to_send;
+    }
+    payload.images.size()
+}

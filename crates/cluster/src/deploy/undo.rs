@@ -1,0 +1,220 @@
+//! Goes back to the seed as the run found it, by the changes in the undo log.
+
+use super::converge::Converge;
+use super::tidy::{self, lines_of};
+use crate::gate::Confirmed;
+use crate::health::drift;
+use crate::model::{GROUP, Ledger, Observed, OnFailure, OwnPod, Running};
+use crate::run::{Change, Session};
+use crate::safeguards::port;
+use crate::{mirror, plan, storage, stream, survey};
+use k8s_openapi::api::core::v1::Pod;
+use ociseed_kube::{Key, Kind, Metadata, Object, PodState};
+use std::collections::BTreeSet;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// For the old seed's relays to come back.
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(15);
+
+/// Why a run is undone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Failed,
+    /// A `load` has done its job.
+    Loaded,
+}
+
+/// Gives what it could not do.
+pub async fn undo(converge: Converge<'_>, ending: Ending) -> Vec<String> {
+    let Converge { session, observed, .. } = converge;
+    let Session { seed, request, log, events, .. } = session;
+    if !log.has_begun() {
+        return if session.has_made_namespace() { lines_of(session.delete_namespace().await) } else { Vec::new() };
+    }
+    let old = observed.running.finished();
+    let keeps_new_objects = ending == Ending::Failed && request.on_failure == OnFailure::Keep;
+    let mut leftovers = lines_of(log.settle().await);
+    if keeps_new_objects {
+        let way_out = seed.command(if old.is_some() { "repair" } else { "down" });
+        events.warning(format!("what this run made is kept; {way_out} removes it"));
+        if old.is_none() {
+            leftovers.extend(drop_claim(session).await);
+            return leftovers;
+        }
+    }
+
+    let mut undo = Undo::new(session, observed, leftovers);
+    undo.restore_node_files().await;
+    events.step(if keeps_new_objects { "Going back to the old seed" } else { "Removing what this run made" });
+    undo.restore_objects().await;
+    if keeps_new_objects {
+        undo.leftovers.extend(drop_claim(session).await);
+    } else {
+        undo.remove_what_was_sent().await;
+        undo.remove_new_objects().await;
+    }
+    report_on_the_old_seed(session, &observed.running, ending).await;
+    undo.leftovers
+}
+
+/// For where everything else stays as it is.
+pub async fn drop_claim(session: &Session) -> Vec<String> {
+    session.log.sweep(|key| key.kind != Kind::Lease).await
+}
+
+struct Undo<'a> {
+    session: &'a Session,
+    observed: &'a Observed,
+    /// A plain `load` also removes what an earlier run has left, if that never finished a seed.
+    removes_everything: bool,
+    /// The objects that are to stay.
+    kept: BTreeSet<Key>,
+    /// What could not be done.
+    leftovers: Vec<String>,
+}
+
+impl<'a> Undo<'a> {
+    fn new(session: &'a Session, observed: &'a Observed, leftovers: Vec<String>) -> Self {
+        let running = &observed.running;
+        let removes_everything = running.finished().is_none() && !session.request.command.is_lasting();
+        let mut kept = BTreeSet::new();
+        if !removes_everything {
+            kept.extend(running.inventory.objects.keys().filter(|key| key.kind != Kind::Lease).cloned());
+        }
+        // The old StatefulSet makes a missing claim again, and its pod would keep that from going.
+        if let Some(old) = running.finished_spec().map(plan::objects)
+            && old.workloads.iter().any(|workload| kept.contains(&workload.key()))
+        {
+            kept.extend(old.claims.iter().map(Object::key));
+        }
+        Self { session, observed, removes_everything, kept, leftovers }
+    }
+
+    async fn restore_node_files(&mut self) {
+        let Self { session, observed, .. } = *self;
+        if !self.removes_everything && !session.log.has(&Change::WroteNodeFiles) {
+            return;
+        }
+        let ledger = if self.removes_everything { None } else { observed.running.ledger.as_ref() };
+        let policy = session.request.settings(observed.running.finished_spec()).policy;
+        if let Err((problem, needed)) = mirror::go_back(session, observed.nodes.as_deref(), &policy, ledger).await {
+            self.leftovers.extend(problem.lines());
+            self.kept.extend(needed);
+        }
+    }
+
+    async fn restore_objects(&mut self) {
+        let session = self.session;
+        let changes = session.log.changes();
+        // The old Service may need its NodePort back.
+        if !self.kept.contains(&port::key(&session.seed)) {
+            self.leftovers.extend(lines_of(port::release(session).await));
+        }
+        // The ledger says what the nodes have now, so it is never put back.
+        let ledger = Ledger::key(&session.seed);
+        self.leftovers.extend(session.log.restore(|key| self.kept.contains(key) && *key != ledger).await);
+        if let Some(old) = self.observed.running.finished_spec() {
+            self.leftovers.extend(lines_of(Box::pin(storage::go_back(session, old, &changes)).await));
+        }
+    }
+
+    /// Deletes the blobs that the old replicas have got, and empties the new folders.
+    async fn remove_what_was_sent(&mut self) {
+        let Self { session, observed, .. } = *self;
+        let running = &observed.running;
+        if let Some(old) = running.finished()
+            && old.spec.is_stream()
+            && old.has_checking_replicas()
+            && session.request.command.has_sources()
+        {
+            // A pod that this run has restarted has the same name.
+            let is_filled =
+                |pod: &&Pod| pod.node().is_some_and(|node| session.log.has_filled(node) && !session.is_dead(node));
+            let filled: Vec<&Pod> = running.serving().filter(is_filled).collect();
+            self.leftovers.extend(Box::pin(stream::drop_leftovers(session, &old.spec, &filled)).await);
+        }
+        // Folders that were there before may hold the only copy of an earlier seed's images.
+        let spared = storage::known_folders(running);
+        match tidy::clear_folders(session, observed, &self.kept, &spared, &Confirmed::for_what_this_run_made()).await {
+            Ok(None) => {}
+            Ok(Some(uncleared)) => self.leftovers.extend(uncleared.lines()),
+            Err(failure) => self.leftovers.extend(failure.problem.lines()),
+        }
+    }
+
+    async fn remove_new_objects(&mut self) {
+        let session = self.session;
+        self.leftovers.extend(session.log.sweep(|key| self.kept.contains(key)).await);
+        if !self.leftovers.is_empty() {
+            return;
+        }
+        let has_removed_leftovers = self.removes_everything && !self.observed.running.inventory.objects.is_empty();
+        if session.has_made_namespace() || has_removed_leftovers {
+            self.leftovers.extend(lines_of(session.delete_namespace().await));
+        }
+        let waited = tidy::await_gone(session, |pod| self.should_go(pod)).await;
+        self.leftovers.extend(lines_of(waited));
+    }
+
+    /// Whether a controller is about to delete `pod`, because of this undo.
+    fn should_go(&self, pod: &Pod) -> bool {
+        let is_swept = |kind, name: &str| !self.kept.contains(&Key::new(kind, name));
+        match pod.metadata.owner() {
+            None => false,
+            Some(("DaemonSet", name)) => is_swept(Kind::DaemonSet, name),
+            Some(("StatefulSet", name)) => is_swept(Kind::StatefulSet, name),
+            Some(_) => {
+                let has_lost_its_deployment =
+                    pod.metadata.label(GROUP).is_some_and(|name| is_swept(Kind::Deployment, name));
+                pod.is_terminating()
+                    || has_lost_its_deployment
+                    || !pod.revision().is_some_and(|revision| self.stays(revision))
+            }
+        }
+    }
+
+    fn stays(&self, revision: &str) -> bool {
+        let running = &self.observed.running;
+        let was_there = !self.removes_everything && running.pods.iter().any(|pod| pod.revision() == Some(revision));
+        was_there || running.finished().is_some_and(|old| old.revision == revision)
+    }
+}
+
+async fn report_on_the_old_seed(session: &Session, running: &Running, ending: Ending) {
+    let Some(pod) = running.serving().next() else { return };
+    if running.finished().is_none() || running.is_unrecorded() {
+        return;
+    }
+    let serves = old_seed_serves(session, pod).await;
+    if serves && session.request.command.load().is_none() {
+        session.events.note("The old seed goes on serving");
+    }
+    if !serves && ending == Ending::Failed {
+        let status = session.seed.command("status");
+        session
+            .events
+            .warning(format!("the seed is still the old one, but it was not seen healthy; {status} says why"));
+    }
+}
+
+/// `old_pod` is one that served when the run began.
+async fn old_seed_serves(session: &Session, old_pod: &Pod) -> bool {
+    let deadline = Instant::now() + RECOVERY_PATIENCE.min(session.timeout);
+    while !old_pod.node().is_some_and(|node| session.is_dead(node)) && Instant::now() < deadline {
+        let Ok(mut running) = survey::running(&session.api, &session.seed).await else { return false };
+        let stranded = running.pods.iter().filter(|pod| session.is_stranded(pod));
+        running.dead_nodes = stranded.filter_map(|pod| pod.node().map(String::from)).collect();
+        if let Some(record) = running.finished()
+            && let Some(pod) = running.serving().next()
+            && drift::leads_to_the_replicas(record, &running)
+        {
+            return match survey::ask(&session.api, pod, &record.spec, RECOVERY_PATIENCE / 3).await {
+                Ok(served) => record.spec.catalog.index == Some(served.index),
+                Err(_) => !record.spec.is_stream() || pod.metadata.uid == old_pod.metadata.uid,
+            };
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+    false
+}

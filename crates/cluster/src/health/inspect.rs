@@ -1,0 +1,150 @@
+//! How a seed is doing, by its own word.
+
+use super::advice;
+use super::findings::{Findings, NodeCheck, Replica, State, Trouble};
+use super::missing::Missing;
+use crate::mirror::{Instructions, manual};
+use crate::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedSpec};
+use crate::pods::ObjectSettings;
+use crate::recovery::running;
+use crate::safeguards::{Risk, risks};
+use crate::survey::{Doing, Served, ask, ask_damage, isolation, nodes};
+use bytes::Bytes;
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod};
+use ociseed_base::Problem;
+use ociseed_images::Summary;
+use ociseed_kube::{Api, Filter, Kind, PodState, unless_forbidden};
+use ociseed_registry::digest::Digest;
+use ociseed_registry::http::{MAX_MISSING_NAMES, MISSING_PATH};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const ANSWER_PATIENCE: Duration = Duration::from_secs(15);
+/// For a run, which does without the answer.
+const SHORT_PATIENCE: Duration = Duration::from_secs(5);
+const PODS_AT_ONCE: usize = 16;
+
+pub struct Status {
+    pub spec: SeedSpec,
+    pub mirror: Option<Ledger>,
+    /// That of the best replica.
+    pub node: Option<String>,
+    /// What it serves now. Empty if it does not answer.
+    pub images: Vec<Summary>,
+    /// The `index.json` that lists those.
+    pub index_bytes: Bytes,
+    pub replicas: Vec<Replica>,
+    /// Those of the images that need a blob of which no replica has a good copy.
+    pub damaged: Vec<String>,
+    /// The names that were asked for and that it does not have, the most wanted first.
+    pub missing: Vec<Missing>,
+    /// Only where each node was asked to pull.
+    pub nodes: Option<Vec<NodeCheck>>,
+    /// What the operator is to apply, for a manual mirror.
+    pub instructions: Vec<Instructions>,
+    /// A mirror waits for its first pull.
+    pub unproved: Option<Trouble>,
+    /// All others.
+    pub problems: Vec<Trouble>,
+    /// They do not make it unhealthy.
+    pub risks: Vec<Risk>,
+}
+
+impl Status {
+    /// None if it is healthy.
+    pub fn troubles(&self) -> Vec<&Trouble> {
+        self.problems.iter().chain(&self.unproved).collect()
+    }
+
+    pub fn full_replicas(&self) -> usize {
+        self.replicas.iter().filter(|replica| replica.state == State::Full).count()
+    }
+
+    /// All problems as one error.
+    pub fn trouble(&self) -> Option<Problem> {
+        let mut all = Vec::from_iter(self.troubles().into_iter().map(Trouble::with_hint));
+        let problem = all.pop().map(|last| Problem::all(all, last))?;
+        Some(Problem { message: format!("the seed {} is unhealthy: {}", self.spec.seed, problem.message), ..problem })
+    }
+}
+
+pub async fn inspect(api: &Api, seed: &Seed) -> Result<Status> {
+    let running = running(api, seed).await?.readable(seed)?;
+    // The survey does without what is forbidden, so ask again for the API server's own words.
+    if running.inventory.hidden.contains(&Kind::ConfigMap) {
+        api.get::<ConfigMap>(&Record::key(seed).name).await.doing("read the seed")?;
+    }
+    let record = running.record.as_ref().ok_or_else(|| advice::no_seed(seed, &running))?;
+    if running.inventory.hidden.contains(&Kind::Pod) {
+        api.list::<Pod>(&Filter::labels(seed.selector())).await.doing("list the seed's pods")?;
+    }
+    let (spec, pods) = (&record.spec, Vec::from_iter(running.replicas()));
+    let answers = stream::iter(&pods).map(async |pod| match pod.is_running() && !running.is_stranded(pod) {
+        true => {
+            let served = ask(api, pod, spec, ANSWER_PATIENCE).await?;
+            let damage = ask_damage(api, pod, record, ANSWER_PATIENCE).await?;
+            Ok(Served { missing: ask_missing(api, pod, spec).await, damage, ..served })
+        }
+        false => Err(String::new()),
+    });
+    let answers: Vec<_> = answers.buffered(PODS_AT_ONCE).collect().await;
+    let events = match pods.iter().filter(|pod| pod.is_ready()).count() < spec.replicas as usize {
+        true => unless_forbidden(api.list::<Event>(&Filter::fields("type=Warning")).await).doing("list the events")?,
+        false => None,
+    };
+    let (nodes, isolation) = tokio::try_join!(nodes(api), isolation(api, ObjectSettings::of(spec)))?;
+    let findings = Findings {
+        record,
+        running: &running,
+        answers: Vec::from_iter(pods.into_iter().zip(answers)),
+        events: Vec::from_iter(events.iter().flatten()),
+        nodes: &nodes.unwrap_or_default(),
+        isolation,
+    };
+    let (node, served) = findings.best().unzip();
+    Ok(Status {
+        spec: spec.clone(),
+        node: node.or(running.pod()).and_then(|pod| pod.node()).map(String::from),
+        mirror: running.ledger.clone(),
+        images: served.map(|served| served.images.clone()).unwrap_or_default(),
+        index_bytes: served.map(|served| served.index_bytes.clone()).unwrap_or_default(),
+        replicas: findings.replicas(),
+        damaged: findings.damaged_names(),
+        missing: findings.missing(),
+        nodes: None,
+        instructions: manual::instructions(spec, running.ledger.as_ref(), findings.nodes),
+        unproved: findings.unproved(),
+        problems: findings.problems(),
+        risks: if record.is_reconstructed || !record.is_finished { Vec::new() } else { risks(spec, findings.nodes) },
+    })
+}
+
+/// Notes in `running` which images the seed has, as far as it tells. It notes none if they are just those of `next_index`.
+pub async fn read_images(api: &Api, running: &mut Running, next_index: Option<&Digest>) {
+    let Some(old) = running.finished().map(|record| record.spec.clone()) else { return };
+    // A seed in ConfigMaps has what its record says. Only a stream's replicas can be ahead of that.
+    if !old.is_stream() && old.catalog.index.is_some() && old.catalog.index.as_ref() == next_index {
+        return;
+    }
+    let answers = join_all(running.serving().map(|pod| ask(api, pod, &old, SHORT_PATIENCE))).await;
+    let answers = answers.into_iter().flatten().filter(|served| !served.images.is_empty());
+    let mut indexes: BTreeMap<Digest, Bytes> = answers.map(|served| (served.index, served.index_bytes)).collect();
+    if old.catalog.index.as_ref() == next_index && indexes.keys().all(|index| Some(index) == next_index) {
+        return;
+    }
+    let recorded = old.catalog.index.as_ref().and_then(|index| indexes.remove(index));
+    // If a replica serves other images, the record may be older than that one, and name what has been removed since.
+    let recorded = recorded.or_else(|| indexes.is_empty().then(|| running.index_copy())?);
+    for index in recorded.iter().chain(indexes.values()) {
+        running.take_in_index(index);
+    }
+}
+
+/// The first release's pods keep no such list.
+async fn ask_missing(api: &Api, pod: &Pod, spec: &SeedSpec) -> String {
+    let request = api.tunnels.get(pod.name(), spec.pod_port(), MISSING_PATH, MAX_MISSING_NAMES << 10);
+    let text = tokio::time::timeout(ANSWER_PATIENCE, request).await.ok().and_then(Result::ok).unwrap_or_default();
+    String::from_utf8_lossy(&text).into_owned()
+}

@@ -1,0 +1,57 @@
+//! Has each node pull the probe image, to see whether it reaches the seed and has the mirror.
+
+use super::findings::NodeCheck;
+use crate::access::{NODES_AT_ONCE, PULL_PATIENCE};
+use crate::mirror::explain_pull;
+use crate::model::{Health, Ledger, Node, Result, SeedSpec};
+use crate::pods::{Obstacle, Pull, PullError, Target, pulls, short_lived};
+use crate::run::{Queue, Session, pull};
+use futures::{StreamExt, TryStreamExt, stream};
+use ociseed_base::Problem;
+use ociseed_kube::Kind;
+
+/// It takes no lock, and leaves nothing behind.
+pub async fn check(
+    session: &Session,
+    spec: &SeedSpec,
+    ledger: Option<&Ledger>,
+    nodes: &[Node],
+) -> Result<Vec<NodeCheck>> {
+    let checks = nodes.iter().filter(|node| node.os == "linux").map(|node| check_one(session, spec, ledger, node));
+    let outcome = session.guard(Box::pin(stream::iter(checks).buffered(NODES_AT_ONCE).try_collect())).await;
+    session.log.settle().await?;
+    for key in session.log.existing(Kind::Pod) {
+        session.log.discard(&key, None).await?;
+    }
+    outcome
+}
+
+async fn check_one(session: &Session, spec: &SeedSpec, ledger: Option<&Ledger>, node: &Node) -> Result<NodeCheck> {
+    let (name, target) = (node.name.clone(), Target { name: &node.name, node: Some(node) });
+    let distribution = node.distribution;
+    if let Health::Down(reason) = &node.health {
+        let why = Err(Problem::new(format!("it is not ready: {reason}")));
+        return Ok(NodeCheck { name, distribution, mirror: ledger.map(|_| why.clone()), reach: why });
+    }
+    let of_mirror = |error: &PullError| explain_pull(error, target, spec, ledger);
+    let of_seed = |error: &PullError| match error.obstacle {
+        Some(Obstacle::WantsTls) if ledger.is_some() => of_mirror(error),
+        _ => pulls::explain(error, Some(node), spec.port),
+    };
+    let verdict = |mut pulls: Vec<Pull>, explain: &dyn Fn(&PullError) -> Problem| match pulls.pop() {
+        Some(Pull::Done(_)) => Ok(()),
+        Some(Pull::Failed(error)) => Err(explain(&error)),
+        Some(Pull::NotTried(why)) => Err(Problem::new(why)),
+        None => Err(Problem::new("its pod has no container")),
+    };
+    let probe = short_lived::probe(spec, "1", Some(target));
+    let reach = verdict(pull::run(session, &probe, PULL_PATIENCE, Queue::Wait).await?.0, &of_seed);
+    let mirror = match ledger.and_then(|ledger| ledger.hosts.first()) {
+        Some(host) => {
+            let image = format!("{host}/{}", ociseed_registry::probe::IMAGE);
+            Some(verdict(pull::images(session, spec, target, &[&image], PULL_PATIENCE).await?, &of_mirror))
+        }
+        None => None,
+    };
+    Ok(NodeCheck { name, distribution, reach, mirror })
+}

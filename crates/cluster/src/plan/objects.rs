@@ -1,0 +1,195 @@
+//! The objects of a spec. A run applies these, `status` compares them with the cluster, and `render` prints them.
+
+use super::workloads;
+use crate::access::{self, Relay};
+use crate::model::{
+    CREATED, Component, Ledger, OCISEED, REVISION, Record, SeedSpec, StoredSettings, index_copy, record,
+};
+use crate::pods::{self, File, ObjectSettings, Source};
+use crate::{chunks, keep, mirror, safeguards, storage};
+use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
+use ociseed_kube::{Key, Metadata, Object};
+use ociseed_node::Arch;
+use ociseed_registry::stream::{SETTINGS_FILE, Wanted};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A finished seed, but for its namespace, which it may share.
+pub struct Objects {
+    /// Of the seed's replicas.
+    pub revision: String,
+    pub record: Object,
+    /// It bears a copy of the record.
+    pub account: Object,
+    /// Without its content, since a spec has no password.
+    pub secret: Option<Object>,
+    pub injectors: Vec<File>,
+    pub payload: Vec<File>,
+    /// A pinned seed has neither of these two.
+    pub service: Option<Object>,
+    pub network_policy: Option<Object>,
+    pub volumes: Vec<Object>,
+    pub claims: Vec<Object>,
+    /// One Deployment, or the StatefulSets.
+    pub workloads: Vec<Object>,
+    /// The temporary replicas of a `load`. They are no part of the finished seed.
+    pub spread: Option<Object>,
+    pub budget: Option<Object>,
+    pub port_reservation: Option<Object>,
+    /// An admission policy and its binding.
+    pub drain_hold: Vec<Object>,
+    pub relays: Vec<Relay>,
+    pub mirror_relays: Vec<Relay>,
+    /// Only a key, since the ledger lists what was done to nodes and not what is wanted.
+    pub ledger: Option<Key>,
+    /// Only keys, since a spec does not say which image runs on which architecture.
+    pub keepers: Vec<Key>,
+}
+
+pub fn objects(spec: &SeedSpec) -> Objects {
+    let settings = ObjectSettings::of(spec);
+    let revision = workloads::revision(spec);
+    let record = Record::finished(spec, &revision);
+    Objects {
+        record: record_object(&record, Some(spec), &[]),
+        account: account(&record),
+        secret: spec.admission.as_ref().map(|_| access::secret::object(spec, &[])),
+        injectors: arches(spec).into_iter().filter_map(|arch| pods::injector_file(settings, arch)).collect(),
+        payload: chunks::files(spec),
+        service: service(spec, &revision),
+        network_policy: access::network_policy(spec).as_ref().map(Object::from),
+        volumes: storage::volumes(spec).iter().map(Object::from).collect(),
+        claims: storage::claims(spec).iter().map(Object::from).collect(),
+        workloads: workloads::workloads(spec, &revision),
+        spread: workloads::spread(spec, &revision),
+        budget: safeguards::budget(spec),
+        port_reservation: safeguards::port::reservation(spec),
+        drain_hold: safeguards::drain::hold(spec),
+        relays: access::own_relays(spec),
+        mirror_relays: mirror::relays(spec),
+        ledger: spec.mirror.as_ref().map(|_| Ledger::key(&spec.seed)),
+        keepers: keep::keys(spec),
+        revision,
+    }
+}
+
+pub fn replica_arches(spec: &SeedSpec) -> BTreeSet<Arch> {
+    let mut arches = BTreeSet::from([spec.placement.arch]);
+    arches.extend(storage::sets(spec).iter().map(|set| set.arch));
+    arches
+}
+
+/// Those for which some lasting pod needs an injector.
+fn arches(spec: &SeedSpec) -> BTreeSet<Arch> {
+    let mut arches = replica_arches(spec);
+    if let Some(relays) = &spec.relays {
+        arches.extend(relays.groups.iter().map(|group| group.arch));
+    }
+    if let Some(keep) = &spec.keep {
+        arches.extend(keep.pods.keys());
+    }
+    arches
+}
+
+fn account(record: &Record) -> Object {
+    let mut account = ObjectSettings::of(&record.spec).account();
+    if !record.spec.is_rendered {
+        account.metadata.annotate(record::ANNOTATION, record.encode());
+        account.metadata.annotate(REVISION, &record.revision);
+    }
+    Object::from(&account)
+}
+
+fn service(spec: &SeedSpec, revision: &str) -> Option<Object> {
+    let mut service = access::service_object(spec, revision)?;
+    // No run will move a rendered seed's Service from one pod to the next, so it takes whichever is ready.
+    if spec.is_rendered {
+        service.spec.as_mut()?.selector.as_mut()?.remove(REVISION);
+    }
+    Some(Object::from(&service))
+}
+
+/// The ConfigMap of `record`. It tells streamed replicas to serve the images of `served`; with none, they are ready while they
+/// are empty. A stream's record also gets a copy of `index`, unless that is empty.
+pub fn record_object(record: &Record, served: Option<&SeedSpec>, index: &[u8]) -> Object {
+    let wanted = match served {
+        Some(spec) => {
+            Wanted { generation: spec.catalog.generation, index: spec.catalog.index.clone(), peers: spec.upstreams() }
+        }
+        None => Wanted::default(),
+    };
+    let mut data = BTreeMap::new();
+    data.insert(record::FILE.into(), record.encode());
+    data.insert(record::WANTED_FILE.into(), wanted.to_string());
+    if record.spec.is_stream() {
+        data.insert(SETTINGS_FILE.into(), StoredSettings::of(&record.spec).encode());
+    }
+    let metadata = ObjectSettings::of(&record.spec).metadata(record::SUFFIX, Component::Record);
+    let mut map = ConfigMap { metadata, data: Some(data), ..Default::default() };
+    if record.spec.is_stream() && !index.is_empty() {
+        index_copy::attach(&mut map, index);
+    }
+    Object::from(&map)
+}
+
+impl Objects {
+    /// In the order in which to apply them, each with the source of its file if it has one.
+    pub fn in_order(&self) -> Vec<(Object, Option<Source>)> {
+        let mut others = vec![self.record.clone()];
+        others.extend(self.secret.clone());
+        others.extend(self.service.clone());
+        others.extend(self.port_reservation.clone());
+        others.extend(self.network_policy.clone());
+        others.extend(self.volumes.clone());
+        others.extend(self.claims.clone());
+        others.extend(self.workloads.clone());
+        others.extend(self.budget.clone());
+        others.extend(self.drain_hold.clone());
+        others.extend(self.relays.iter().chain(&self.mirror_relays).map(|relay| Object::from(&relay.daemon_set)));
+
+        let mut all = vec![(self.account.clone(), None)];
+        all.extend(self.files().map(|file| (file.object.clone(), Some(file.source))));
+        all.extend(others.into_iter().map(|object| (object, None)));
+        all
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &File> {
+        self.injectors.iter().chain(&self.payload)
+    }
+
+    pub fn keys(&self) -> BTreeSet<Key> {
+        let mut keys: BTreeSet<Key> = self.in_order().iter().map(|(object, _)| object.key()).collect();
+        keys.extend(self.ledger.clone());
+        keys.extend(self.keepers.clone());
+        keys
+    }
+
+    /// That of the first workload.
+    pub fn template(&self) -> Option<PodTemplateSpec> {
+        self.workloads.first()?.template()
+    }
+
+    /// The names of the workloads that make the replicas.
+    pub fn makers(&self) -> Vec<String> {
+        self.workloads.iter().chain(&self.spread).map(|workload| workload.metadata.name().into()).collect()
+    }
+}
+
+/// A whole seed with its namespace, for somebody else to apply.
+pub fn rendered(spec: &SeedSpec, password: String) -> Vec<(Object, Option<Source>)> {
+    let mut namespace = ObjectSettings::of(spec).namespace();
+    // It may exist already, so `down` may delete only the one that bears our name.
+    if spec.seed.namespace != OCISEED {
+        namespace.metadata.annotations.get_or_insert_default().remove(CREATED);
+    }
+    let mut all = vec![(Object::from(&namespace), None)];
+    all.extend(objects(spec).in_order());
+    let secret = access::secret::object(spec, &[password]);
+    for (object, _) in &mut all {
+        if object.key() == secret.key() {
+            *object = secret.clone();
+        }
+        // A client-side apply copies the object into an annotation, where a chunk does not fit.
+        object.metadata.annotate("argocd.argoproj.io/sync-options", "ServerSideApply=true");
+    }
+    all
+}
