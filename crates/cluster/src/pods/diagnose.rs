@@ -83,7 +83,12 @@ pub fn workload(names: &[String], events: &[&Event]) -> Option<Stuck> {
     let is_about =
         |own: &str| names.iter().any(|name| own == name || own.rsplit_once('-').is_some_and(|(stem, _)| stem == name));
     // A StatefulSet says this while the claim or the pod that it replaces is still going, which passes.
-    let is_passing = |message: &str| message.contains("is being deleted") || message.contains("already exists");
+    // Each run makes the ServiceAccount first, so an event about its absence is from before the run.
+    let is_passing = |message: &str| {
+        message.contains("is being deleted")
+            || message.contains("already exists")
+            || Refusal::of(message) == Refusal::NoServiceAccount
+    };
     let event = events.iter().find(|event| {
         event.reason.as_deref() == Some("FailedCreate")
             && event.involved_object.name.as_deref().is_some_and(is_about)
