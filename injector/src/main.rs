@@ -15,6 +15,7 @@ mod stream;
 mod volume;
 
 use arguments::Command;
+use ociseed_registry::fatal::Fatal;
 use ociseed_registry::log;
 use std::io::Write;
 use std::process::ExitCode;
@@ -32,31 +33,31 @@ fn main() -> ExitCode {
         Ok(Command::Sleep) => loop {
             std::thread::park();
         },
-        Ok(Command::Receive { socket }) => stream::forward(&socket),
+        Ok(Command::Receive { socket }) => stream::forward(&socket).map_err(Fatal::from),
         Ok(Command::Clear { data, seed }) => volume::clear(&data, seed.as_deref()),
         Ok(Command::Mirror(request)) => mirror::run(&request),
         Ok(Command::Join(request)) => {
             request.mirror.iter().for_each(|mirror| ask::await_seed(mirror.address));
             mirror::run(&request)
         }
-        Ok(Command::Ask { seed, path }) => ask::get(seed, &path).and_then(|body| print(&body)),
+        Ok(Command::Ask { seed, path }) => ask::get(seed, &path).map_err(Fatal::from).and_then(|body| print(&body)),
         Err(cause) => {
-            report(&format!("{cause}; see --help"));
+            report(&format!("{cause}; see --help").into());
             return ExitCode::from(2);
         }
     };
-    outcome.inspect_err(|cause| report(cause)).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    outcome.inspect_err(report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn print(text: &str) -> Result<(), String> {
+fn print(text: &str) -> Result<(), Fatal> {
     match std::io::stdout().write_all(text.as_bytes()) {
-        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => Err(cause.to_string()),
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => Err(cause.to_string().into()),
         _ => Ok(()),
     }
 }
 
-fn report(error: &str) {
-    let text = format!("error: {}", error.replace('\n', " "));
+fn report(fatal: &Fatal) {
+    let text = fatal.to_string();
     log::line(&text);
     if let Ok(mut file) = std::fs::File::options().write(true).truncate(true).open(TERMINATION_LOG) {
         let _ = file.write_all(text.as_bytes());

@@ -2,6 +2,7 @@
 
 use crate::access;
 use crate::pump::{pump, spawn};
+use ociseed_registry::fatal::Fatal;
 use ociseed_registry::{http, log};
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -18,8 +19,8 @@ const CONNECT_TRIES: usize = 5;
 const SILENCE: Duration = Duration::from_secs(90);
 
 /// Connections go to each of `seeds` in turn. `access` is the file with the password.
-pub fn run(listen: SocketAddr, seeds: Vec<SocketAddr>, access: Option<PathBuf>) -> Result<(), String> {
-    let listener = http::listen(listen, false).map_err(|cause| format!("cannot listen on {listen}: {cause}"))?;
+pub fn run(listen: SocketAddr, seeds: Vec<SocketAddr>, access: Option<PathBuf>) -> Result<(), Fatal> {
+    let listener = http::listen(listen, false).map_err(|cause| Fatal::cannot_listen(&listen, &cause))?;
     seeds.iter().for_each(|seed| log::line(&format!("relaying {listen} to {seed}")));
     let (places, mut turn, mut login) = (Arc::new(seeds), 0, String::new());
     loop {

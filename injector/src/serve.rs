@@ -3,6 +3,7 @@
 use crate::arguments::{DEFAULT_PORT, Payload, Serve, Streamed};
 use crate::{access, scrub, signals, stream};
 use ociseed_registry::catalog::Catalog;
+use ociseed_registry::fatal::Fatal;
 use ociseed_registry::http::{self, Replica, Server};
 use ociseed_registry::index::Dialect;
 use ociseed_registry::log;
@@ -15,7 +16,7 @@ use std::time::Duration;
 /// kube-proxy goes on sending pulls to a pod for a moment after that has been told to stop.
 const LINGER: Duration = Duration::from_secs(3);
 
-pub fn run(options: Serve) -> Result<(), String> {
+pub fn run(options: Serve) -> Result<(), Fatal> {
     let shares_port = matches!(options.probe, Probe::Tagged(_));
     let lingers = if options.lingers { LINGER } else { Duration::ZERO };
     let (Payload::Stream(Streamed { data, .. }) | Payload::Ours { data, .. } | Payload::Zarfs { data, .. }) =
@@ -25,11 +26,9 @@ pub fn run(options: Serve) -> Result<(), String> {
     replica.metrics.report_disk_of(&data);
     scrub::start(replica.clone(), options.checks_every)?;
     let listener = match options.listen {
-        Some(address) => {
-            http::listen(address, shares_port).map_err(|cause| format!("cannot listen on {address}: {cause}"))
-        }
+        Some(address) => http::listen(address, shares_port).map_err(|cause| Fatal::cannot_listen(&address, &cause)),
         None => http::listen_everywhere(DEFAULT_PORT)
-            .map_err(|cause| format!("cannot listen on port {DEFAULT_PORT}: {cause}")),
+            .map_err(|cause| Fatal::cannot_listen(&format_args!("port {DEFAULT_PORT}"), &cause)),
     }?;
     let stopper = signals::stop_gracefully();
     if let Ok(address) = listener.local_addr() {
@@ -37,27 +36,27 @@ pub fn run(options: Serve) -> Result<(), String> {
     }
     Server { catalog, access_log: !options.quiet, stopper }
         .run_as(listener, replica, lingers)
-        .map_err(|cause| format!("cannot serve: {cause}"))
+        .map_err(|cause| Fatal::of_io("cannot serve", &cause))
 }
 
 fn load(
     payload: Payload,
     probe: Probe,
     access: Option<PathBuf>,
-) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
+) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), Fatal> {
     let (chunks, data, dialect) = match payload {
         Payload::Stream(streamed) => return stream::listen(streamed, probe, access),
         Payload::Ours { chunks, data, sha256 } => (Chunks::open(Arc::new(chunks), sha256), data, Dialect::Ociseed),
         Payload::Zarfs { chunks, data, sha256 } => (Chunks::open_zarf(Arc::new(chunks), sha256), data, Dialect::Zarf),
     };
-    let (chunks, replica) = (chunks.map_err(|cause| cause.to_string())?, Arc::<Replica>::default());
+    let (chunks, replica) = (chunks?, Arc::<Replica>::default());
     let folder = data.clone();
     let read = move || {
         let store = unpack(&chunks, &folder)?;
         let blobs = Vec::from_iter(store.digests().cloned());
         Ok::<_, ociseed_registry::Error>((Catalog::new(store, dialect, &probe)?, blobs))
     };
-    let (first, blobs) = read().map_err(|cause| cause.to_string())?;
+    let (first, blobs) = read()?;
     let catalog = Arc::new(RwLock::new(first));
     // Only a seed in a cluster has rules of access, and only there are the chunks sure to stay.
     let Some(file) = access else { return Ok((catalog, replica)) };

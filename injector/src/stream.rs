@@ -8,6 +8,7 @@ use crate::follow;
 use crate::pump::{pump, spawn};
 use crate::volume;
 use ociseed_registry::catalog::Catalog;
+use ociseed_registry::fatal::Fatal;
 use ociseed_registry::http::Replica;
 use ociseed_registry::index::Dialect;
 use ociseed_registry::probe::Probe;
@@ -30,16 +31,17 @@ pub fn listen(
     streamed: Streamed,
     probe: Probe,
     access: Option<PathBuf>,
-) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), String> {
+) -> Result<(Arc<RwLock<Catalog>>, Arc<Replica>), Fatal> {
     let Streamed { data, socket, seed, holds_back, wanted } = streamed;
     volume::keep_private();
     let _ = std::fs::remove_file(&socket);
-    let failed = |cause| format!("cannot write {}: {cause}", socket.display());
+    let failed = |cause| Fatal::of_io(&format!("cannot write {}", socket.display()), &cause);
     // Bound first, so that a sender waits in the backlog while a restarted seed reads its folder.
     let listener = std::fs::create_dir_all(&data).and_then(|()| UnixListener::bind(&socket)).map_err(failed)?;
-    volume::occupy(&data).map_err(|cause| format!("cannot read {}: {cause}", data.display()))?;
+    volume::occupy(&data).map_err(|cause| Fatal::of_io(&format!("cannot read {}", data.display()), &cause))?;
     let empty = Catalog::new(Store::default(), Dialect::Ociseed, &probe).ok().filter(|_| !holds_back);
-    let (receiver, catalog) = Receiver::open(&data, probe, seed).map_err(|cause| cause.cause())?;
+    let (receiver, catalog) =
+        Receiver::open(&data, probe, seed).map_err(|error| Fatal { message: error.cause(), ..error.into() })?;
     let content = Arc::new(Content::new(receiver));
     access.map_or(Ok(()), |file| access::follow(content.replica.clone(), file))?;
     catalog.or(empty).map_or_else(|| ociseed_registry::log::line("waiting for a stream"), |own| content.publish(own));

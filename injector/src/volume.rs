@@ -1,6 +1,7 @@
 //! The folder that holds a streamed replica's images. It may outlive the pod, and the next pod may start before the
 //! last one has ended.
 
+use ociseed_registry::fatal::Fatal;
 use ociseed_registry::stream::SEED_FILE;
 use std::fs::{self, File};
 use std::io;
@@ -22,7 +23,7 @@ pub fn keep_private() {
 }
 
 /// Deletes all that is in the folder. With the ID of a `seed`, a folder from which another has served stays as it is.
-pub fn clear(data: &Path, seed: Option<&str>) -> Result<(), String> {
+pub fn clear(data: &Path, seed: Option<&str>) -> Result<(), Fatal> {
     if seed.is_some_and(|seed| fs::read(data.join(SEED_FILE)).is_ok_and(|last| last != seed.as_bytes())) {
         return Ok(());
     }
@@ -32,5 +33,5 @@ pub fn clear(data: &Path, seed: Option<&str>) -> Result<(), String> {
     };
     occupy(data)
         .and_then(|()| fs::read_dir(data)?.try_for_each(remove))
-        .map_err(|cause| format!("cannot empty {}: {cause}", data.display()))
+        .map_err(|cause| Fatal::of_io(&format!("cannot empty {}", data.display()), &cause))
 }

@@ -7,6 +7,7 @@ pub mod catalog;
 pub mod digest;
 mod disk;
 mod error;
+pub mod fatal;
 pub mod http;
 pub mod index;
 pub mod integrity;

@@ -3,6 +3,7 @@
 use super::Mirror;
 use super::file::{self, File};
 use super::toml::{self, quoted};
+use ociseed_registry::fatal::{Cause, Fatal};
 use std::path::{Path, PathBuf};
 
 const FILE: &str = "hosts.toml";
@@ -15,7 +16,7 @@ pub fn paths(root: &Path) -> Vec<PathBuf> {
     file::names(root).iter().map(|name| root.join(name).join(FILE)).collect()
 }
 
-pub fn files(root: &Path, mirror: &Mirror) -> Result<Vec<File>, String> {
+pub fn files(root: &Path, mirror: &Mirror) -> Result<Vec<File>, Fatal> {
     let url = format!("http://{}", mirror.address);
     let default = || File::read(root, &root.join(DEFAULT).join(FILE));
     let mut files = Vec::new();
@@ -40,10 +41,9 @@ pub fn files(root: &Path, mirror: &Mirror) -> Result<Vec<File>, String> {
             file.text = certificates(&folder, "");
         }
         if mirror.refuses_generated && without_header(&file.text) != file.text {
-            return Err(format!(
-                "the distribution generates {}, and its next start would overwrite the mirror",
-                file.path.display()
-            ));
+            let path = file.path.display();
+            let message = format!("the distribution generates {path}, and its next start would overwrite the mirror");
+            return Err(Fatal { cause: Cause::ReadOnly, message });
         }
         let place =
             place_for(&file.text, &url).map_err(|cause| format!("cannot edit {}: {cause}", file.path.display()))?;

@@ -3,6 +3,7 @@
 use super::Mirror;
 use super::file::{self, File};
 use super::toml::{self, Statement};
+use ociseed_registry::fatal::Fatal;
 use ociseed_registry::name::Repository;
 use std::path::{Path, PathBuf};
 
@@ -30,7 +31,7 @@ impl Table {
     }
 }
 
-pub fn files(root: &Path, mirror: &Mirror) -> Result<Vec<File>, String> {
+pub fn files(root: &Path, mirror: &Mirror) -> Result<Vec<File>, Fatal> {
     let drop_ins = file::names(root).into_iter().filter(|name| name.ends_with(".conf") && name != FILE);
     let mut site: Vec<Table> = Vec::new();
     for path in [root.with_file_name("registries.conf")].into_iter().chain(drop_ins.map(|name| root.join(name))) {

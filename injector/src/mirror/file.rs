@@ -1,6 +1,7 @@
 //! One registry file: as it would be without our block, and the atomic write of what it should be.
 
 use super::block::{self, Made};
+use ociseed_registry::fatal::Fatal;
 use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
@@ -25,7 +26,7 @@ pub struct File {
 }
 
 impl File {
-    pub fn read(root: &Path, path: &Path) -> Result<Self, String> {
+    pub fn read(root: &Path, path: &Path) -> Result<Self, Fatal> {
         let failed = |cause: &dyn std::fmt::Display| format!("cannot edit {}: {cause}", path.display());
         let path =
             resolve(root, path).ok_or_else(|| failed(&format_args!("a link leads out of {}", root.display())))?;
@@ -45,7 +46,7 @@ impl File {
         Ok(Self { model: path.clone(), path, current, owner, text, made, block: None })
     }
 
-    pub fn write(&self, root: &Path, owner: &str) -> Result<(), String> {
+    pub fn write(&self, root: &Path, owner: &str) -> Result<(), Fatal> {
         let wanted = match &self.block {
             Some((position, body)) => Some(block::insert(&self.text, *position, owner, self.made, body)),
             None => (!self.made.file).then(|| self.text.clone()),
@@ -67,7 +68,7 @@ impl File {
             None => fs::remove_file(&self.path),
         };
         remove_leftovers(root, std::slice::from_ref(&self.path));
-        outcome.map_err(|cause| format!("cannot edit {}: {cause}", self.path.display()))
+        outcome.map_err(|cause| Fatal::of_io(&format!("cannot edit {}", self.path.display()), &cause))
     }
 
     /// Private until it has its model's owner and mode, since such a file may hold a token.
@@ -90,10 +91,10 @@ fn resolve(root: &Path, path: &Path) -> Option<PathBuf> {
     }
 }
 
-pub fn read_text(path: &Path) -> Result<Option<String>, String> {
+pub fn read_text(path: &Path) -> Result<Option<String>, Fatal> {
     match fs::read_to_string(path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(|cause| format!("cannot read {}: {cause}", path.display())),
+        other => other.map(Some).map_err(|cause| Fatal::of_io(&format!("cannot read {}", path.display()), &cause)),
     }
 }
 
@@ -112,11 +113,11 @@ pub fn names(folder: &Path) -> Vec<String> {
     names
 }
 
-pub fn make_root(root: &Path) -> Result<(), String> {
+pub fn make_root(root: &Path) -> Result<(), Fatal> {
     if root.is_dir() {
         Ok(())
     } else {
-        fs::create_dir(root).map_err(|cause| format!("cannot create {}: {cause}", root.display()))
+        fs::create_dir(root).map_err(|cause| Fatal::of_io(&format!("cannot create {}", root.display()), &cause))
     }
 }
 

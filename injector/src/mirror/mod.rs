@@ -9,6 +9,7 @@ mod file;
 mod toml;
 
 use file::File;
+use ociseed_registry::fatal::Fatal;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -40,7 +41,7 @@ pub struct Mirror {
     pub refuses_generated: bool,
 }
 
-pub fn run(request: &Request) -> Result<(), String> {
+pub fn run(request: &Request) -> Result<(), Fatal> {
     let Request { runtime, folder, owner, mirror } = request;
     let paths = if *runtime == Runtime::Crio { vec![crio::path(folder)] } else { containerd::paths(folder) };
     file::remove_leftovers(folder, &paths);
@@ -54,7 +55,8 @@ pub fn run(request: &Request) -> Result<(), String> {
                 return Err(format!(
                     "{} already mirrors the seed {other}, and one seed mirrors at a time",
                     path.display()
-                ));
+                )
+                .into());
             }
             Some(other) if other != owner => {}
             _ => add(&mut files, file),

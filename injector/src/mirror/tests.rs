@@ -40,6 +40,7 @@ impl Node {
             owner: owner.into(),
             mirror: (!hosts.is_empty()).then_some(mirror),
         })
+        .map_err(|fatal| fatal.message)
     }
 
     fn text(&self, name: &str) -> String {

@@ -18,8 +18,11 @@ pub fn receive(receiver: &mut Receiver, input: &mut dyn BufRead, output: &mut dy
     // A damaged blob must not be listed as one that it has.
     let _ = receiver.recheck_changed(publish);
     let _ = output.write_all(greeting(receiver).as_bytes());
-    let last =
-        obey(receiver, input, output, publish).map_or_else(|error| Reply::Error(error.cause()), |()| Reply::Done);
+    let last = match obey(receiver, input, output, publish) {
+        Ok(()) => Reply::Done,
+        Err(error @ Error::CorruptBlob { .. }) => Reply::Corrupt(error.cause()),
+        Err(error) => Reply::Error(error.cause()),
+    };
     let _ = output.write_all(last.to_string().as_bytes());
 }
 

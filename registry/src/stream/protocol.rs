@@ -52,6 +52,8 @@ pub enum Reply {
     },
     Done,
     Error(String),
+    /// In place of `Error`, where what has arrived does not match its digest. The seed has dropped it.
+    Corrupt(String),
     /// The bytes so far, while it copies.
     Copied(u64),
     Staged,
@@ -96,6 +98,7 @@ impl Reply {
         match line.trim_ascii_end().split_once(' ') {
             Some(("settings", text)) => return Some(Self::Settings(text.into())),
             Some(("index", text)) => return Some(Self::Index(text.into())),
+            Some(("corrupt", text)) => return Some(Self::Corrupt(text.into())),
             _ => {}
         }
         match line.trim_ascii_end().split(' ').collect::<Vec<_>>()[..] {
@@ -157,6 +160,7 @@ impl fmt::Display for Reply {
             Self::Damaged => writeln!(f, "damaged"),
             Self::Done => writeln!(f, "done"),
             Self::Error(message) => writeln!(f, "error {message}"),
+            Self::Corrupt(message) => writeln!(f, "corrupt {message}"),
         }
     }
 }

@@ -6,17 +6,17 @@ use crate::model::{Distribution, Entry, Failure, Fault, Ledger, Node, SeedSpec};
 use crate::pods::{Obstacle, PullError, Target};
 use ociseed_base::Problem;
 use ociseed_node::runtime::Runtime;
+use ociseed_registry::fatal::{Cause, Fatal};
 
 /// From this release on, containerd reads a `config_path` of two folders as one folder.
 const JOINS_FOLDERS_SINCE: [u32; 3] = [2, 1, 0];
 
-/// From the injector's last words.
-pub fn writers_failure(words: String) -> Failure {
-    let says = |signs: [&str; 2]| signs.iter().any(|sign| words.contains(sign));
-    match Problem::new(&words) {
-        problem if says(["Read-only file system", "would overwrite"]) => problem.hint(manual::HINT).into(),
-        problem if says(["Operation not permitted", "Permission denied"]) => Failure::new(Fault::NoAccess, problem),
-        problem => problem.into(),
+pub fn writers_failure(fatal: Fatal) -> Failure {
+    let problem = Problem::new(fatal.message);
+    match fatal.cause {
+        Cause::ReadOnly => problem.hint(manual::HINT).into(),
+        Cause::Denied => Failure::new(Fault::NoAccess, problem),
+        Cause::DiskFull | Cause::CannotListen | Cause::Other => problem.into(),
     }
 }
 
@@ -42,11 +42,12 @@ fn unread_folder(folder: &str, node: Option<&Node>, cause: &str) -> Problem {
     let version = node.and_then(|node| <[u32; 3]>::try_from(node.runtime_version()).ok()).unwrap_or_default();
     let table = if version[0] < 2 { "io.containerd.grpc.v1.cri" } else { "io.containerd.cri.v1.images" };
     let setting = format!("\n  [plugins.\"{table}\".registry]\n  config_path = \"{folder}\"");
-    let why = match version >= JOINS_FOLDERS_SINCE {
-        true => "it has no config_path, another one, or one that names two folders, as it may by default",
-        false => "it has no config_path, or another one",
+    let why = if version >= JOINS_FOLDERS_SINCE {
+        "it has no config_path, another one, or one that names two folders, as it may by default"
+    } else {
+        "it has no config_path, or another one"
     };
-    let cure = match node.map(|node| node.distribution) {
+    let fix = match node.map(|node| node.distribution) {
         Some(Distribution::Gke) => manual::HINT.into(),
         Some(Distribution::K0s) => format!(
             "put this into a .toml file in /etc/k0s/containerd.d, with the version of k0s's own configuration:{setting}"
@@ -54,6 +55,6 @@ fn unread_folder(folder: &str, node: Option<&Node>, cause: &str) -> Problem {
         _ => format!("set this in containerd's config.toml, and restart containerd:{setting}"),
     };
     Problem::new(format!("containerd does not read {folder}: {why} ({cause})"))
-        .hint(cure)
+        .hint(fix)
         .hint("or name the folder that it does read with --mirror-dir")
 }

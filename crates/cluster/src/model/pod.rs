@@ -16,6 +16,8 @@ pub trait OwnPod: PodState {
 
     /// Where another replica reaches it.
     fn address(&self, port: u16) -> Option<SocketAddr>;
+    /// The PersistentVolumeClaims that it mounts.
+    fn claim_names(&self) -> Vec<&str>;
 
     fn carrier(&self) -> &str {
         self.container().and_then(|container| container.image.as_deref()).unwrap_or_default()
@@ -23,6 +25,10 @@ pub trait OwnPod: PodState {
 
     fn limit(&self, resource: &str) -> Option<&str> {
         Some(&self.container()?.resources.as_ref()?.limits.as_ref()?.get(resource)?.0)
+    }
+
+    fn arguments(&self) -> &[String] {
+        self.container().and_then(|container| container.args.as_deref()).unwrap_or_default()
     }
 
     fn state(&self) -> Option<&ContainerState> {
@@ -51,6 +57,12 @@ impl OwnPod for Pod {
 
     fn address(&self, port: u16) -> Option<SocketAddr> {
         Some(SocketAddr::new(self.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?, port))
+    }
+
+    fn claim_names(&self) -> Vec<&str> {
+        let volumes = self.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        let claims = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
+        claims.map(|claim| claim.claim_name.as_str()).collect()
     }
 
     fn revision(&self) -> Option<&str> {

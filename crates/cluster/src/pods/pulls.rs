@@ -1,7 +1,7 @@
 //! Reads how a pull has ended, and tells the faults of a node's runtime from those of the network.
 
 use crate::model::{Distribution, Node, registry_address};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use ociseed_base::Problem;
 use ociseed_kube::PodState;
 use ociseed_node::runtime::Runtime;
@@ -28,36 +28,36 @@ pub enum Pull {
     NotTried(String),
 }
 
+/// The reasons for which a container waits after its pull has failed.
+const PULL_HAS_FAILED: [&str; 5] =
+    ["ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "InvalidImageName", "SignatureValidationFailed"];
+
+/// The kubelet gets to these only after the pull.
+const PULL_IS_DONE: [&str; 3] = ["CreateContainerError", "CreateContainerConfigError", "RunContainerError"];
+
 /// How the pull for one of a pod's containers has ended, if it has.
 pub fn outcome(pod: &Pod, container: &str) -> Option<Pull> {
     let status = pod.status.as_ref()?;
-    let own = status.container_statuses.iter().flatten().find(|own| own.name == container);
-    let waiting = own.and_then(|own| own.state.as_ref()?.waiting.as_ref());
-    match (
-        own.map(|own| &own.image_id).filter(|id| !id.is_empty()),
-        waiting.and_then(|waiting| waiting.reason.as_deref()),
-    ) {
-        (Some(id), _) => Some(Pull::Done(Some(id.clone()))),
-        (
-            _,
-            Some(
-                "ErrImagePull"
-                | "ImagePullBackOff"
-                | "RegistryUnavailable"
-                | "InvalidImageName"
-                | "SignatureValidationFailed",
-            ),
-        ) => Some(Pull::Failed(PullError::of(waiting?.message.as_deref().unwrap_or_default()))),
-        // The kubelet gets to these only after the pull.
-        (_, Some("CreateContainerError" | "CreateContainerConfigError" | "RunContainerError")) => {
-            Some(Pull::Done(None))
-        }
-        _ if pod.phase() == Some("Failed") => Some(Pull::NotTried(format!(
-            "the kubelet refused the pod: {}",
-            status.message.as_deref().unwrap_or_default()
-        ))),
-        _ => None,
+    let of_container = status.container_statuses.iter().flatten().find(|status| status.name == container);
+    if let Some(pull) = of_container.and_then(outcome_of_container) {
+        return Some(pull);
     }
+    if pod.phase() != Some("Failed") {
+        return None;
+    }
+    Some(Pull::NotTried(format!("the kubelet refused the pod: {}", status.message.as_deref().unwrap_or_default())))
+}
+
+fn outcome_of_container(status: &ContainerStatus) -> Option<Pull> {
+    if !status.image_id.is_empty() {
+        return Some(Pull::Done(Some(status.image_id.clone())));
+    }
+    let waiting = status.state.as_ref()?.waiting.as_ref()?;
+    let reason = waiting.reason.as_deref()?;
+    if PULL_HAS_FAILED.contains(&reason) {
+        return Some(Pull::Failed(PullError::of(waiting.message.as_deref().unwrap_or_default())));
+    }
+    PULL_IS_DONE.contains(&reason).then_some(Pull::Done(None))
 }
 
 /// A failed pull, as the runtime tells it.
@@ -71,29 +71,36 @@ pub struct PullError {
 }
 
 impl PullError {
+    /// `message` is the runtime's, which tells the cause only in words.
     pub fn of(message: &str) -> Self {
-        let port = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
-        // containerd adds `ns` only for another host than the name's, and the seed gives none of those answers.
-        let of_another = ["?ns=", ": not found", "unexpected status", "status code", "authorization failed"];
-        // containerd passes on only the status, and names the host that gave it.
-        let is_from_loopback = !message.contains("?ns=")
-            && ["host 127.0.0.1:", "to http://127.0.0.1:"].iter().any(|own| message.contains(own));
-        let is_unauthorized = (is_from_loopback && message.contains("401 Unauthorized"))
-            || ["no basic auth credentials", "needs the password"].iter().any(|own| message.contains(own));
-        let obstacle = match message.contains("HTTP response to HTTPS client") {
-            _ if is_unauthorized => Some(Obstacle::Unauthorized),
-            _ if of_another.iter().any(|sign| message.contains(sign)) => Some(Obstacle::Diverted),
-            wants_tls => wants_tls.then_some(Obstacle::WantsTls),
-        };
-        Self {
-            obstacle,
-            // containerd repeats the image's name three times before it says what went wrong.
-            cause: message.rsplit_once("\": ").map_or(message, |(_, cause)| cause).into(),
-            loopback_ports: message
-                .contains("http")
-                .then(|| message.split("127.0.0.1:").skip(1).filter_map(port).collect()),
-        }
+        // containerd repeats the image's name three times before it says what went wrong.
+        let cause = message.rsplit_once("\": ").map_or(message, |(_, cause)| cause);
+        Self { cause: cause.into(), loopback_ports: loopback_ports_in(message), obstacle: obstacle_in(message) }
     }
+}
+
+fn obstacle_in(message: &str) -> Option<Obstacle> {
+    let says_any = |signs: &[&str]| signs.iter().any(|sign| message.contains(sign));
+    // containerd adds `ns` only for another host than the one in the name.
+    let is_from_loopback = !message.contains("?ns=") && says_any(&["host 127.0.0.1:", "to http://127.0.0.1:"]);
+    // containerd passes on only the status. CRI-O passes on the registry's error code, in lower case.
+    let is_unauthorized = is_from_loopback && message.contains("401 Unauthorized");
+    if is_unauthorized || says_any(&["no basic auth credentials", ": unauthorized: "]) {
+        return Some(Obstacle::Unauthorized);
+    }
+    // The seed gives none of these answers.
+    if says_any(&["?ns=", ": not found", "unexpected status", "status code", "authorization failed"]) {
+        return Some(Obstacle::Diverted);
+    }
+    message.contains("HTTP response to HTTPS client").then_some(Obstacle::WantsTls)
+}
+
+fn loopback_ports_in(message: &str) -> Option<Vec<u16>> {
+    if !message.contains("http") {
+        return None;
+    }
+    let port_at_the_start = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+    Some(message.split("127.0.0.1:").skip(1).filter_map(port_at_the_start).collect())
 }
 
 /// What to put into a file of CRI-O's `registries.conf.d`.
@@ -109,33 +116,42 @@ pub fn how_to_allow_plain_http(port: u16) -> String {
 }
 
 /// Why `node` cannot pull from the seed's own address.
-pub fn explain(PullError { cause, obstacle, .. }: &PullError, node: Option<&Node>, port: u16) -> Problem {
-    let (address, distribution) = (registry_address(port), node.map_or(Distribution::Other, |node| node.distribution));
-    let folder = distribution.folder(Runtime::Containerd);
-    match obstacle {
-        Some(Obstacle::WantsTls) => Problem::new(format!("its runtime refuses plain HTTP ({cause})")).hint(match distribution {
-            Distribution::OpenShift => format!(
-                "add {address} to spec.registrySources.insecureRegistries with `oc edit image.config.openshift.io/cluster`"
-            ),
-            _ => how_to_allow_plain_http(port),
-        }),
-        Some(Obstacle::Diverted) => {
-            let message = format!(
-                "another registry was asked in its place, as `server =` in containerd's _default/hosts.toml makes happen ({cause})"
-            );
-            Problem::new(message).hint(match folder {
-                Some(folder) => format!(
-                    "pass --mirror, which mends that, or write server = \"http://{address}\" into {folder}/{address}/hosts.toml on each node"
-                ),
-                None => "--mirror-config manual prints the settings that exempt the seed".into(),
-            })
-        }
+pub fn explain(error: &PullError, node: Option<&Node>, port: u16) -> Problem {
+    let cause = &error.cause;
+    let distribution = node.map_or(Distribution::Other, |node| node.distribution);
+    match error.obstacle {
+        Some(Obstacle::WantsTls) => explain_tls(cause, distribution, port),
+        Some(Obstacle::Diverted) => explain_diversion(cause, distribution, port),
         Some(Obstacle::Unauthorized) => {
             Problem::new(format!("it is asked for a password, so the seed does not know it as a node ({cause})"))
                 .hint("`repair --probe all` learns each node's address, and --allow-from admits a range")
         }
-        _ => Problem::new(cause),
+        Some(Obstacle::Stalled) | None => Problem::new(cause),
     }
+}
+
+fn explain_tls(cause: &str, distribution: Distribution, port: u16) -> Problem {
+    let problem = Problem::new(format!("its runtime refuses plain HTTP ({cause})"));
+    if distribution != Distribution::OpenShift {
+        return problem.hint(how_to_allow_plain_http(port));
+    }
+    let address = registry_address(port);
+    problem.hint(format!(
+        "add {address} to spec.registrySources.insecureRegistries with `oc edit image.config.openshift.io/cluster`"
+    ))
+}
+
+fn explain_diversion(cause: &str, distribution: Distribution, port: u16) -> Problem {
+    let problem = Problem::new(format!(
+        "another registry was asked in its place, as `server =` in containerd's _default/hosts.toml makes happen ({cause})"
+    ));
+    let Some(folder) = distribution.folder(Runtime::Containerd) else {
+        return problem.hint("--mirror-config manual prints the settings that exempt the seed");
+    };
+    let address = registry_address(port);
+    problem.hint(format!(
+        "pass --mirror, which fixes that, or write server = \"http://{address}\" into {folder}/{address}/hosts.toml on each node"
+    ))
 }
 
 #[cfg(test)]
@@ -157,6 +173,7 @@ mod tests {
                 "pulling from host a.test failed with status code [manifests 1]: 401 Unauthorized",
                 Some(Obstacle::Diverted),
             ),
+            ("reading manifest 1 in 127.0.0.1:30050/b: unauthorized: in any words", Some(Obstacle::Unauthorized)),
             (r#"Head "https://a.test/v2/b/manifests/1?ns=%5BREDACTED%5D": EOF"#, Some(Obstacle::Diverted)),
             (
                 r#"pinging container registry 127.0.0.1:30050: Get "https://127.0.0.1:30050/v2/": http: server gave HTTP response to HTTPS client"#,

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use ociseed_base::Problem;
 use ociseed_kube::{Filter, PodState, Watch};
+use ociseed_registry::fatal::Fatal;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -56,7 +57,7 @@ pub async fn until_ready(
 }
 
 /// Runs a short-lived pod of the injector to its end, and deletes it. The inner error is the injector's own.
-pub async fn to_its_end(session: &Session, pod: &Pod) -> Result<Result<(), String>> {
+pub async fn to_its_end(session: &Session, pod: &Pod) -> Result<Result<(), Fatal>> {
     let _turn = session.launch(pod).await?;
     // Hundreds of these may run at once, so each watches only what concerns its own pod.
     let filters = [Filter::named(pod.name()), Filter::fields(format!("involvedObject.name={}", pod.name()))];

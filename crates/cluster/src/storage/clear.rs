@@ -114,7 +114,7 @@ impl Cleaner<'_> {
             let pod = short_lived::pod(settings, "helper", short_lived::finish(&draft, Component::Helper));
             match wait::to_its_end(session, &pod).await {
                 Err(Failure { fault: Fault::Carrier, .. }) if let Some(next) = spare.next() => carrier = next,
-                ended => return ended?.map_err(|words| Problem::new(words).into()),
+                ended => return ended?.map_err(|fatal| Problem::new(fatal.message).into()),
             }
         }
     }

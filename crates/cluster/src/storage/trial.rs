@@ -68,7 +68,7 @@ fn restarts<'a>(
 async fn run_trial(session: &Session, pod: Pod) -> Result<()> {
     match wait::to_its_end(session, &pod).await {
         Ok(Ok(())) => Ok(()),
-        Ok(Err(last_words)) => Err(Problem::new(last_words).into()),
+        Ok(Err(fatal)) => Err(Problem::new(fatal.message).into()),
         // The new replica takes the room of the old one, so it needs none beside that.
         Err(failure) if failure.refusal() == Some(Refusal::OverQuota) => Ok(()),
         Err(failure) => Err(failure),

@@ -412,7 +412,7 @@ async fn next_reply(replies: &mut BoxStream<'_, io::Result<String>>) -> Result<R
     let line = replies.next().await.and_then(Result::ok).ok_or(Break::Passing("the connection ended".into()))?;
     match Reply::parse(&line) {
         // The seed has dropped the bad part, and our own copy is checked as it is read, so another try can mend it.
-        Some(Reply::Error(message)) if message.contains("does not match its digest") => Err(Break::Passing(message)),
+        Some(Reply::Corrupt(message)) => Err(Break::Passing(message)),
         Some(Reply::Error(message)) => Err(Break::Declined(message)),
         Some(reply) => Ok(reply),
         None => Err(Break::Passing(format!("the seed answered '{line}'"))),

@@ -22,8 +22,12 @@ fn template(spec: &SeedSpec) -> Value {
 
 #[test]
 fn each_kind_of_seed_has_its_objects() {
-    let always =
-        ["ConfigMap seed-injector-amd64-3dcb7cdffbf1", "ConfigMap seed-record", "Secret seed-pull", "ServiceAccount seed"];
+    let always = [
+        "ConfigMap seed-injector-amd64-3dcb7cdffbf1",
+        "ConfigMap seed-record",
+        "Secret seed-pull",
+        "ServiceAccount seed",
+    ];
     let table: [(Change, &[&str]); 5] = [
         (
             |_| {},
