@@ -40,7 +40,7 @@ fn a_webhook_is_named_or_survived() {
             let outcome = site.up(&layout, &format!("{flags} {dry_run}")).fails(words);
             outcome
                 .says(&["a webhook changed the seed's pod", "kubernetes.io/metadata.name=webhooks"])
-                .never_says("Giving up");
+                .never_says("). Trying ");
         }
         site.assert_as_found();
     };

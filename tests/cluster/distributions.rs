@@ -162,7 +162,7 @@ fn a_runtimes_settings_are_mended_or_explained() {
     site.write("node2", &own, "server = \"https://127.0.0.1:30050\"\n");
     cluster.on("node2", "mkdir -p /etc/containers/registries.conf.d").ok();
     let before = site.files("node2");
-    site.up("--node node1").fails(&["refuses plain HTTP", "insecure = true"]).never_says("Giving up");
+    site.up("--node node1").fails(&["refuses plain HTTP", "insecure = true"]).never_says("). Trying ");
     site.up("--node node1 --mirror").ok().says(&["systemctl reload crio", "no node has pulled from the seed yet"]);
     assert!(site.files("node2").contains("location = \"127.0.0.1:30050\"\ninsecure = true"));
     cluster.ociseed("status").fails(&["unhealthy", "node2: CRI-O has not been reloaded"]);

@@ -76,7 +76,7 @@ fn a_write_whose_answer_is_lost_counts_once() {
         if is_first_try(request) { Verdict::CutAnswer(0) } else { Verdict::Pass }
     });
     for message in ["first", "second"] {
-        api.route(site.up(&app(message), "--yes")).ok().never_says("Giving up");
+        api.route(site.up(&app(message), "--yes")).ok().never_says("). Trying ");
     }
     assert_eq!(site.run_app(), "second");
     api.route(site.ociseed("down")).ok();

@@ -45,7 +45,7 @@ fn a_slow_pull_fails_only_itself() {
         eventually("the tenant's pull to begin", || cluster.items(&pulls).pop());
     };
     start_a_slow_pull("early");
-    let result = up("-o json").ok().says(&["node2 cannot tell", "default/early"]).never_says("Giving up").json();
+    let result = up("-o json").ok().says(&["node2 cannot tell", "default/early"]).never_says("). Trying ").json();
     assert_eq!(result["proved"], json!(["node1"]));
     cluster.on("node2", "touch /run/hurry").ok();
     cluster.kubectl("delete pod early").ok();
@@ -53,7 +53,7 @@ fn a_slow_pull_fails_only_itself() {
     let mut waiting = up("--probe all").start();
     waiting.after("ours waits for that of the pod default/tenant");
     cluster.on("node2", "touch /run/hurry").ok();
-    waiting.wait().exits(0).never_says("Giving up");
+    waiting.wait().exits(0).never_says("). Trying ");
     cluster.kubectl("delete pod tenant").ok();
 
     cluster.on("node2", "rm /run/hurry").ok();

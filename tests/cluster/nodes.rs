@@ -47,7 +47,7 @@ fn up_leaves_a_node_that_is_dead_but_shows_ready() {
     cluster.control().args(["kill", &dead]).ok();
 
     let started = Instant::now();
-    let second = up().says(&[&format!("node {dead} does not answer")]).never_says("Giving up").json();
+    let second = up().says(&[&format!("node {dead} does not answer")]).never_says("). Trying ").json();
     assert!(started.elapsed() < Duration::from_secs(90), "{:?}", started.elapsed());
     let node = cluster.seed_pod("default")["spec"]["nodeName"].take();
     assert_eq!((&second["expose"], &second["proved"]), (&first["expose"], &json!([node])));

@@ -1,12 +1,11 @@
 //! `down`: removes everything that a seed made, and nothing else.
 
+use super::features::Features;
 use crate::gate::{Confirmed, Gate, Holding};
-use crate::mirror::{self, Failures, Writers};
 use crate::model::{
-    Command, Failure, Fault, NamespaceState, Node, OwnPod, Policy, Result, Route, Running, Unreadable, Via,
+    Failure, Fault, NamespaceState, Node, OwnPod, Policy, Result, Route, Running, SeedSpec, Unreadable, Via,
 };
-use crate::pods::ObjectSettings;
-use crate::run::{Change, Overdue, Session, wait};
+use crate::run::{Overdue, Session, wait};
 use crate::storage::{self, Cleaner, Erasure, Folder};
 use crate::{deploy, health, recovery, safeguards, survey};
 use ociseed_base::{Problem, count};
@@ -18,8 +17,8 @@ pub struct Removed {
     pub objects: Vec<Key>,
     /// Workloads whose images come from the seed.
     pub still_used_by: Vec<String>,
-    /// Only with `force`: the nodes that may still hold the mirror's block.
-    pub unrestored: Failures,
+    /// Only with `--force`: what a feature could not take off the nodes.
+    pub remains: Vec<Problem>,
     /// The nodes' folders that could not be emptied.
     pub uncleared: Option<Problem>,
 }
@@ -34,10 +33,6 @@ pub async fn down(session: &Session) -> Result<Removed> {
     let removed = removed?;
     closed?;
     Ok(removed)
-}
-
-fn is_forced(session: &Session) -> bool {
-    matches!(session.request.command, Command::Down { is_forced: true })
 }
 
 async fn preview(session: &Session) -> Result<Removed> {
@@ -59,7 +54,10 @@ async fn remove(session: &Session) -> Result<Removed> {
         session.delete_namespace().await?;
     }
     let (confirmed, still_used_by) = confirmation?;
-    let unrestored = Box::pin(take_off_the_mirror(session, &running, nodes)).await?;
+    let mut remains = Vec::new();
+    for feature in Features::default().all() {
+        remains.extend(feature.remove(session, &running, nodes).await?);
+    }
 
     // An interrupt does not stop this, since half a seed is of no use.
     let uncleared = Box::pin(clear_folders(Cleaner { session, nodes }, &running, &confirmed)).await?;
@@ -67,11 +65,11 @@ async fn remove(session: &Session) -> Result<Removed> {
     remove_objects(session, objects.len(), &confirmed).await?;
     session.delete_namespace().await?;
     session.unless_interrupted(await_the_end(session)).await.unwrap_or(Ok(()))?;
-    Ok(Removed { objects, still_used_by, unrestored, uncleared })
+    Ok(Removed { objects, still_used_by, remains, uncleared })
 }
 
 async fn await_the_end(session: &Session) -> Result<()> {
-    let overdue = if is_forced(session) { Overdue::DeleteByForce } else { Overdue::Leave };
+    let overdue = if session.request.command.is_forced() { Overdue::DeleteByForce } else { Overdue::Leave };
     let stopped = wait::gone_or(session, |pod| pod.name().starts_with(&session.seed.name), overdue).await;
     stopped.map_err(|failure| {
         failure.hint(format!("or delete them by force with {}", session.seed.command("down --force")))
@@ -79,24 +77,13 @@ async fn await_the_end(session: &Session) -> Result<()> {
     storage::await_removal(session).await
 }
 
-/// Gives the nodes on which that has failed.
-async fn take_off_the_mirror(session: &Session, running: &Running, nodes: Option<&[Node]>) -> Result<Failures> {
-    let injectors = session.request.injector_ids();
-    let policy = Policy::default();
-    let settings = ObjectSettings { injectors: &injectors, ..ObjectSettings::without_pods(&session.seed, &policy) };
-    let writers = Writers { session, settings, nodes };
-    let outcome = session.guard(Box::pin(release_nodes(&writers, running))).await;
-    if outcome.as_ref().is_err_and(|failure| failure.fault == Fault::Interrupted) {
-        Box::pin(put_the_mirror_back(&writers, running)).await;
-    }
-    outcome
-}
-
 async fn read(session: &Session) -> Result<Running> {
     let running = recovery::running(&session.api, &session.seed).await?;
     match &running.unreadable {
         // It may have objects, or have done things to nodes, that this release does not know.
-        Some(newer @ Unreadable::Newer(_)) if !is_forced(session) => Err(newer.problem(&session.seed).into()),
+        Some(newer @ Unreadable::Newer(_)) if !session.request.command.is_forced() => {
+            Err(newer.problem(&session.seed).into())
+        }
         _ => Ok(running),
     }
 }
@@ -120,9 +107,8 @@ async fn open(session: &Session) -> Result<Option<(Running, Option<Vec<Node>>)>>
         }
     }
     let (running, nodes) = tokio::try_join!(read(session), survey::nodes(api))?;
-    let hidden = Vec::from_iter(
-        running.inventory.hidden.iter().filter(|kind| may_have(**kind, &running)).map(|kind| kind.resource().plural),
-    );
+    let hidden = running.inventory.hidden.iter().filter(|kind| may_have(**kind, &running));
+    let hidden: Vec<String> = hidden.map(|kind| kind.resource().plural).collect();
     if !hidden.is_empty() {
         let message = format!(
             "you may not list the {} in namespace {}, so the seed cannot be removed whole",
@@ -155,59 +141,6 @@ async fn confirm(session: &Session, running: &mut Running) -> Result<(Confirmed,
     Ok((confirmed, gate.users_of(session, &seed).await))
 }
 
-/// Takes the mirror's blocks off the nodes, and gives those on which that has failed.
-async fn release_nodes(writers: &Writers<'_>, running: &Running) -> Result<Failures> {
-    let Session { seed, events, .. } = writers.session;
-    let force = is_forced(writers.session);
-    let unrestored = match writers.set(None).await {
-        Err(failure) if force => Failures::from([("every node".into(), *failure.problem)]),
-        outcome => outcome?.unrestored,
-    };
-    if running.ledger.as_ref().is_some_and(|ledger| ledger.is_manual) {
-        events.warning(mirror::REMOVE_SETTINGS);
-    }
-    if !unrestored.is_empty() && !force {
-        let problem = Problem::new(
-            "the registry files of these nodes could not be restored, so the seed stays and keeps the mirror's port",
-        )
-        .including_each(unrestored)
-        .hint(format!("run {} again when they are back, or have left the cluster", seed.command("down")))
-        .hint("or remove the seed all the same with --force");
-        return Err(problem.into());
-    }
-    Ok(unrestored)
-}
-
-/// The seed stays after an interrupt, and so the nodes need its mirror.
-async fn put_the_mirror_back(writers: &Writers<'_>, running: &Running) {
-    let Session { seed, log, events, .. } = writers.session;
-    let Some(ledger) = &running.ledger else { return };
-    events.failed();
-    let mut failures = Vec::new();
-    let written = async {
-        log.settle().await?;
-        if log.has(&Change::WroteNodeFiles) {
-            Ok(writers.set(Some(ledger)).await?.unwritten)
-        } else {
-            Ok(Failures::new())
-        }
-    };
-    match written.await {
-        Ok::<_, Failure>(unwritten) => {
-            failures.extend(unwritten.into_iter().map(|(node, why)| format!("{node}: {}", why.message)))
-        }
-        Err(failure) => failures.extend(failure.problem.lines()),
-    }
-    failures.extend(log.restore(|key| key.kind == Kind::DaemonSet).await);
-    failures.extend(log.sweep(|key| running.inventory.objects.contains_key(key)).await);
-    if failures.is_empty() {
-        events.note("The seed stays, with its mirror");
-    } else {
-        let problem = Problem::new("the seed stays, but some nodes may have lost its mirror").details(failures);
-        events.warning(problem.hint(format!("run {} or {}", seed.command("repair"), seed.command("down"))).to_string());
-    }
-}
-
 /// Gives the folders that could not be emptied. Their volumes stay for the next `down`, unless it is by `force`.
 async fn clear_folders(cleaner: Cleaner<'_>, running: &Running, confirmed: &Confirmed) -> Result<Option<Problem>> {
     let session = cleaner.session;
@@ -218,7 +151,7 @@ async fn clear_folders(cleaner: Cleaner<'_>, running: &Running, confirmed: &Conf
         return Ok(None);
     }
     deploy::sweep_workloads(session, &BTreeSet::new()).await?;
-    let (erasure, hint) = if is_forced(session) {
+    let (erasure, hint) = if session.request.command.is_forced() {
         (Erasure::Forced, "delete them there by hand".into())
     } else {
         (
@@ -244,21 +177,17 @@ async fn remove_objects(session: &Session, objects: usize, _: &Confirmed) -> Res
 
 /// A user whose role leaves out a kind cannot have made one, unless the spec says that somebody did.
 fn may_have(kind: Kind, running: &Running) -> bool {
+    let says = |test: fn(&SeedSpec) -> bool| running.spec().is_some_and(test);
     match kind {
-        Kind::Secret => running.spec().is_some_and(|spec| spec.via() == Via::Secret || spec.admission.is_some()),
+        Kind::Secret => says(|spec| spec.via() == Via::Secret || spec.admission.is_some()),
         Kind::DaemonSet => {
-            running.ledger.is_some()
-                || running.spec().is_some_and(|spec| spec.route() != Route::NodePort || spec.keep.is_some())
+            running.ledger.is_some() || says(|spec| spec.route() != Route::NodePort || spec.keep.is_some())
         }
         Kind::NetworkPolicy => false,
-        _ if kind.is_of_admission() => running.spec().is_some_and(|spec| spec.safeguards.drain_hold.is_held()),
-        Kind::PodDisruptionBudget => {
-            running.spec().is_some_and(|spec| safeguards::needs_budget(spec) && spec.safeguards.may_have_budget())
-        }
-        Kind::StatefulSet | Kind::PersistentVolumeClaim => {
-            running.spec().is_some_and(|spec| spec.storage.has_volumes())
-        }
-        Kind::PersistentVolume => running.spec().is_some_and(|spec| spec.storage.folders().is_some()),
+        Kind::PodDisruptionBudget => says(|spec| safeguards::needs_budget(spec) && spec.safeguards.may_have_budget()),
+        Kind::StatefulSet | Kind::PersistentVolumeClaim => says(|spec| spec.storage.has_volumes()),
+        Kind::PersistentVolume => says(|spec| spec.storage.folders().is_some()),
+        _ if kind.is_of_admission() => says(|spec| spec.safeguards.drain_hold.is_held()),
         _ => true,
     }
 }

@@ -60,7 +60,7 @@ async fn base_for_up(api: &Api, request: &Request, images: &Images, context: &Co
 fn settings_not_applied(sources: &cli::Sources, spec: &SeedSpec, context: &Context<'_>) -> Result<Option<Problem>> {
     let mut stored: Vec<(String, String)> = sources.paths()?.iter().flat_map(|path| pack::settings_in(path)).collect();
     stored.extend(context.seed_settings.get().cloned().unwrap_or_default());
-    let applied = ociseed_cluster::flags_of(spec, None);
+    let applied = ociseed_cluster::flags_of(spec);
     stored.retain(|(flag, value)| flag != pack::SEED_ID && applied.get(flag) != Some(value));
     Ok(Problem::new("the seed that was backed up had these settings, which are not applied:")
         .details(stored.iter().map(|(flag, value)| format!("{flag}: {value}")))

@@ -44,9 +44,7 @@ pub async fn down(arguments: cli::Down, context: &Context<'_>) -> Result<()> {
     });
     context.terminal.result(&json, &text)?;
 
-    let unrestored = Problem::new("the registry files of these nodes could not be restored")
-        .including_each(removed.unrestored)
-        .hint("there, take out the lines from '# BEGIN ociseed' to '# END ociseed' by hand");
-    let problems = unrestored.if_it_has_details().into_iter().chain(removed.uncleared);
-    Ok(refuse_for(problems.collect())?)
+    let mut problems = removed.remains;
+    problems.extend(removed.uncleared);
+    Ok(refuse_for(problems)?)
 }

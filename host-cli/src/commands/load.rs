@@ -57,7 +57,7 @@ fn ensure_every_node_is_loaded(nodes: &[NodeLoad]) -> Result<(), Problem> {
     }
     let message =
         format!("{} of {} did not get every image: {}", failed.len(), count(nodes.len(), "node"), failed.join(", "));
-    Err(Problem::new(message).hint("when they are mended, load them with --node"))
+    Err(Problem::new(message).hint("when they are fixed, load them with --node"))
 }
 
 fn node_table(nodes: &[NodeLoad]) -> String {

@@ -143,7 +143,7 @@ async fn read(mut request: Request, login: &Login, context: &Context<'_>) -> Res
             if export.is_newer_than_the_record() {
                 context.events.warning(ociseed_cluster::outdated_record(&seed).to_string());
             }
-            let mut settings = ociseed_cluster::flags_of(&export.spec, None);
+            let mut settings = ociseed_cluster::flags_of(&export.spec);
             if !export.spec.id.is_empty() {
                 settings.insert(pack::SEED_ID.into(), export.spec.id.clone());
             }

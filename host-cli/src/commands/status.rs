@@ -10,6 +10,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use futures::{StreamExt, stream};
 use ociseed_base::{Problem, count};
+use ociseed_cluster::Pulls;
 use ociseed_cluster::{Command, Seed, Status, Trouble};
 use ociseed_kube::Api;
 use serde_json::{Value, json};
@@ -25,7 +26,8 @@ pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()>
     if arguments.all_namespaces {
         return context.interrupt.unless(list(&api, &seed, context)).await;
     }
-    let status = ociseed_cluster::status(&context.session(&api, request), arguments.nodes).await;
+    let pulls = if arguments.nodes { Pulls::OnEveryNode } else { Pulls::WhereUnproved };
+    let status = ociseed_cluster::status(&context.session(&api, request), pulls).await;
     if let Some(path) = &arguments.report {
         let json = match &status {
             Ok(status) => status_output::json(status),
@@ -84,7 +86,9 @@ pub async fn repair(arguments: cli::Repair, context: &Context<'_>) -> Result<()>
         let inspection = async { Box::pin(ociseed_cluster::inspect(&api, &request.seed)).await.map_err(&explain) };
         context.interrupt.unless(inspection).await?
     } else {
-        ociseed_cluster::status(&context.session(&api, request.clone()), false).await.map_err(&explain)?
+        ociseed_cluster::status(&context.session(&api, request.clone()), Pulls::WhereUnproved)
+            .await
+            .map_err(&explain)?
     };
     let mut json = status_output::json(&status);
     json["proved"] = json!(outcome.proved);

@@ -117,7 +117,7 @@ async fn pull(session: &Session, pod: &Pod) -> Result<Pod> {
         pulls::outcome(pod, CONTAINER).is_some() || is_unschedulable
     };
     let deadline = Instant::now() + KUBELET_PATIENCE;
-    watch.until(deadline, |watch| watch.objects().all(is_over).then_some(())).await.doing("watch the pods")?;
+    watch.until(deadline, |watch| watch.objects().all(is_over)).await.doing("watch the pods")?;
     session.discard(pod).await?;
     let last = watch.objects().next().cloned().unwrap_or_default();
     if let Some(node) = last.node()

@@ -28,22 +28,33 @@ pub fn random() -> Result<String> {
     Ok(Digest::of(&bytes).hex()[..40].into())
 }
 
+/// Empty if the seed has no pull secret yet.
 async fn stored_rules(session: &Session) -> Result<String> {
-    let live = session.api.get::<Secret>(&secret::key(&session.seed).name).await.doing("read the pull secret")?;
-    Ok(live.filter(|own| session.seed.owns(&own.metadata)).map(|own| secret::rules_in(&own).into()).unwrap_or_default())
+    match session.api.get::<Secret>(&secret::key(&session.seed).name).await.doing("read the pull secret")? {
+        Some(live) if session.seed.owns(&live.metadata) => Ok(secret::rules_in(&live).into()),
+        _ => Ok(String::new()),
+    }
+}
+
+/// Which pods must be seen to have changed rules.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Receivers {
+    Replicas,
+    ReplicasAndRelays,
 }
 
 /// Makes the Secret match `spec`, with the passwords that it has, or else a new one.
 pub async fn apply(session: &Session, spec: &SeedSpec) -> Result<()> {
-    let old = stored_rules(session).await?;
-    let passwords = match secret::passwords(&old) {
-        none if none.is_empty() => vec![random()?],
-        kept => kept,
-    };
+    let old_rules = stored_rules(session).await?;
+    let mut passwords = secret::passwords(&old_rules);
+    if passwords.is_empty() {
+        passwords.push(random()?);
+    }
     session.log.apply(&secret::object(spec, &passwords)).await?;
-    if secret::rules(spec, &passwords) != old {
-        // A relay uses only the passwords.
-        let _ = timeout(SHORT_PATIENCE, deliver(session, spec, &passwords, old.is_empty())).await;
+    if secret::rules(spec, &passwords) != old_rules {
+        // A relay uses only the passwords, and those stay unless there were none.
+        let receivers = if old_rules.is_empty() { Receivers::ReplicasAndRelays } else { Receivers::Replicas };
+        let _ = timeout(SHORT_PATIENCE, deliver(session, spec, &passwords, receivers)).await;
     }
     Ok(())
 }
@@ -53,7 +64,7 @@ pub async fn rotate(session: &Session, spec: &SeedSpec) -> Result<()> {
     let mut passwords = secret::passwords(&stored_rules(session).await?);
     let set = async |passwords: &[String]| {
         session.log.apply(&secret::object(spec, passwords)).await?;
-        deliver(session, spec, passwords, true).await
+        deliver(session, spec, passwords, Receivers::ReplicasAndRelays).await
     };
     if passwords.len() > 1 {
         session.events.step("Ending the old password");
@@ -61,7 +72,7 @@ pub async fn rotate(session: &Session, spec: &SeedSpec) -> Result<()> {
         passwords.truncate(1);
         set(&passwords).await?;
     }
-    if spec.admission.as_ref().is_some_and(|own| own.has_old_password) {
+    if spec.admission.as_ref().is_some_and(|admission| admission.has_old_password) {
         session.events.step("Changing the password");
         // Pods are given the new one only when every replica takes it.
         passwords.push(random()?);
@@ -73,38 +84,54 @@ pub async fn rotate(session: &Session, spec: &SeedSpec) -> Result<()> {
 }
 
 /// Returns once each live pod says that it has the rules with these passwords.
-async fn deliver(session: &Session, spec: &SeedSpec, passwords: &[String], to_relays: bool) -> Result<()> {
-    let version = &Access::version_of(&secret::rules(spec, passwords));
-    let port_of = |pod: &Pod| match pod.container()?.args.as_deref()? {
-        arguments if !arguments.iter().any(|own| own.starts_with("--access=")) => None,
-        _ if Component::Registry.includes(&pod.metadata) => Some(spec.pod_port()),
-        [command, address, ..] if command == "relay" && to_relays => address.rsplit(':').next()?.parse().ok(),
-        _ => None,
-    };
+async fn deliver(session: &Session, spec: &SeedSpec, passwords: &[String], receivers: Receivers) -> Result<()> {
+    let version = Access::version_of(&secret::rules(spec, passwords));
     let pods = session.api.list::<Pod>(&Filter::labels(session.seed.selector())).await.doing("list the seed's pods")?;
-    let live = pods
-        .iter()
-        .filter(|pod| pod.is_running() && !session.is_stranded(pod))
-        .filter_map(|pod| Some((pod, port_of(pod)?)));
-    let to_one = async |(pod, port): (&Pod, u16)| {
-        let mut tries = 0..;
-        let has_them = async || {
-            let note = json!({"metadata": {"annotations": {"ociseed/refreshed": format!("{} {}", &version[..6], tries.next().unwrap_or_default())}}});
-            session.log.merge(&Key::of(pod), note).await?;
-            // A pinned replica is asked through a relay, which takes the replicas in turn.
-            for _ in 0..if spec.is_pinned() { spec.replicas } else { 1 } {
-                if ask(session, pod, port).await.lines().next() != Some(&format!("{version} {version}")) {
-                    return Ok(None);
-                }
+    let mut deliveries = Vec::new();
+    for pod in pods.iter().filter(|pod| pod.is_running() && !session.is_stranded(pod)) {
+        if let Some(port) = port_to_ask(pod, spec, receivers) {
+            deliveries.push(deliver_to(session, spec, pod, port, &version));
+        }
+    }
+    stream::iter(deliveries).buffer_unordered(PODS_AT_ONCE).try_collect().await
+}
+
+/// `None` for a pod that need not have the rules.
+fn port_to_ask(pod: &Pod, spec: &SeedSpec, receivers: Receivers) -> Option<u16> {
+    let arguments = pod.arguments();
+    if !arguments.iter().any(|argument| argument.starts_with("--access=")) {
+        return None;
+    }
+    if Component::Registry.includes(&pod.metadata) {
+        return Some(spec.pod_port());
+    }
+    match arguments {
+        [command, address, ..] if command == "relay" && receivers == Receivers::ReplicasAndRelays => {
+            address.rsplit(':').next()?.parse().ok()
+        }
+        _ => None,
+    }
+}
+
+async fn deliver_to(session: &Session, spec: &SeedSpec, pod: &Pod, port: u16, version: &str) -> Result<()> {
+    let mut tries = 0;
+    let has_the_rules = async || {
+        // A kubelet updates a mounted Secret at once only when the pod changes.
+        let mark = format!("{} {tries}", &version[..6]);
+        tries += 1;
+        session.log.merge(&Key::of(pod), json!({"metadata": {"annotations": {"ociseed/refreshed": mark}}})).await?;
+        for _ in 0..spec.questions_for_each_replica() {
+            if ask(session, pod, port).await.lines().next() != Some(&format!("{version} {version}")) {
+                return Ok(false);
             }
-            Ok(Some(()))
-        };
-        let late = Problem::new(format!("the pod {} has not got the changed pull secret in time", pod.name()));
-        Ok(wait::polling(session, has_them)
-            .await?
-            .ok_or(late.hint("check its node, and your permission for pods/portforward"))?)
+        }
+        Ok(true)
     };
-    stream::iter(live).map(Ok).try_for_each_concurrent(PODS_AT_ONCE, &to_one).await
+    if wait::until(session, has_the_rules).await? {
+        return Ok(());
+    }
+    let late = Problem::new(format!("the pod {} has not got the changed pull secret in time", pod.name()));
+    Err(late.hint("check its node, and your permission for pods/portforward").into())
 }
 
 /// Empty if it does not answer.

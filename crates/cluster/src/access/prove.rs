@@ -170,7 +170,7 @@ impl Prover<'_> {
             }
         }
         if obstacles.is_empty() {
-            return problem.hint("mend those nodes, or skip the proof with --no-probe").into();
+            return problem.hint("fix those nodes, or skip the proof with --no-probe").into();
         }
         if self.spec.admits_nodes_by_address() && obstacles.contains(&Some(Obstacle::Unauthorized)) {
             return Failure::new(Fault::Unadmitted, problem);

@@ -32,15 +32,21 @@ pub fn mount(pod: &mut Draft, spec: &SeedSpec) {
     pod.container.args.get_or_insert_default().push(format!("--access={FOLDER}/{RULES_FILE}"));
 }
 
+/// The lines of the rules that let somebody in without a password.
 fn allowed(spec: &SeedSpec) -> String {
-    let nodes =
-        spec.admission.iter().filter(|_| spec.admits_nodes_by_address()).flat_map(|own| own.nodes.values().flatten());
-    let asked = if spec.settings.is_open() { vec!["::/0".into()] } else { spec.settings.allowed().to_vec() };
-    let all = nodes
-        .map(|address| IpNet::from(*address).to_string())
-        .chain(spec.admits_nodes_by_address().then(|| "gateway".into()))
-        .chain(asked);
-    all.map(|range| format!("allow {range}\n")).collect()
+    let mut ranges = Vec::new();
+    if let Some(admission) = &spec.admission
+        && spec.admits_nodes_by_address()
+    {
+        ranges.extend(admission.nodes.values().flatten().map(|address| IpNet::from(*address).to_string()));
+        ranges.push("gateway".into());
+    }
+    if spec.settings.is_open() {
+        ranges.push("::/0".into());
+    } else {
+        ranges.extend_from_slice(spec.settings.allowed());
+    }
+    ranges.iter().map(|range| format!("allow {range}\n")).collect()
 }
 
 fn login(password: &str) -> String {
@@ -48,7 +54,8 @@ fn login(password: &str) -> String {
 }
 
 pub fn rules(spec: &SeedSpec, passwords: &[String]) -> String {
-    String::from_iter(passwords.iter().map(|password| format!("login {}\n", login(password)))) + &allowed(spec)
+    let logins: String = passwords.iter().map(|password| format!("login {}\n", login(password))).collect();
+    logins + &allowed(spec)
 }
 
 pub fn rules_in(secret: &Secret) -> &str {
@@ -57,10 +64,13 @@ pub fn rules_in(secret: &Secret) -> &str {
 
 /// The first is the one that pods are given.
 pub fn passwords(rules: &str) -> Vec<String> {
-    let logins = rules
-        .lines()
-        .filter_map(|line| String::from_utf8(BASE64_STANDARD.decode(line.strip_prefix("login ")?).ok()?).ok());
-    logins.filter_map(|login| Some(login.split_once(':')?.1.into())).collect()
+    rules.lines().filter_map(password_in).collect()
+}
+
+fn password_in(line: &str) -> Option<String> {
+    let login = BASE64_STANDARD.decode(line.strip_prefix("login ")?).ok()?;
+    let (_user, password) = str::from_utf8(&login).ok()?.split_once(':')?;
+    Some(password.into())
 }
 
 /// With no `passwords` it has only its metadata, which is all that `status` reads of a Secret.
@@ -68,11 +78,13 @@ pub fn object(spec: &SeedSpec, passwords: &[String]) -> Object {
     let mut metadata = ObjectSettings::of(spec).metadata(SUFFIX, Component::Access);
     metadata.annotate("ociseed/allowed", short_hash(&allowed(spec)));
     let Some(password) = passwords.first() else { return Object::from(&Secret { metadata, ..Default::default() }) };
-    let (Seed { name, namespace, .. }, entry) =
-        (&spec.seed, json!({"username": USER, "password": password, "auth": login(password)}));
-    let hosts = ["", ".svc", ".svc.cluster.local"]
-        .map(|domain| (format!("{name}.{namespace}{domain}:{POD_PORT}"), entry.clone()));
-    let config = json!({"auths": serde_json::Map::from_iter(hosts)}).to_string();
+    let Seed { name, namespace, .. } = &spec.seed;
+    let mut logins = serde_json::Map::new();
+    for domain in ["", ".svc", ".svc.cluster.local"] {
+        let entry = json!({"username": USER, "password": password, "auth": login(password)});
+        logins.insert(format!("{name}.{namespace}{domain}:{POD_PORT}"), entry);
+    }
+    let config = json!({"auths": logins}).to_string();
     let files = [
         (".dockerconfigjson", config),
         ("username", USER.into()),

@@ -9,46 +9,55 @@ use ociseed_kube::Object;
 use ociseed_registry::payload::{SeedFile, chunk_name};
 use std::collections::BTreeMap;
 
-/// Each file's source, the suffix of its object's name, and its name in the pod.
-fn parts(chunks: &Chunks) -> impl Iterator<Item = (Source, String, String)> {
-    let ids = chunks.ids.iter().enumerate();
-    ids.map(|(number, id)| (Source::Chunk(number), format!("-chunk-{id}"), chunk_name(number))).chain([(
-        Source::SeedFile,
-        format!("-payload-{}", chunks.seed_file_id),
-        SeedFile::NAME.into(),
-    )])
+/// One file of the payload.
+struct Part {
+    source: Source,
+    /// Follows the seed's name in that of its object.
+    suffix: String,
+    /// Its name in the pod.
+    path: String,
+}
+
+fn parts(chunks: &Chunks) -> Vec<Part> {
+    let mut parts = Vec::new();
+    for (number, id) in chunks.ids.iter().enumerate() {
+        parts.push(Part { source: Source::Chunk(number), suffix: format!("-chunk-{id}"), path: chunk_name(number) });
+    }
+    let suffix = format!("-payload-{}", chunks.seed_file_id);
+    parts.push(Part { source: Source::SeedFile, suffix, path: SeedFile::NAME.into() });
+    parts
 }
 
 /// Each once, however often its content occurs.
 pub fn files(spec: &SeedSpec) -> Vec<File> {
-    let distinct: BTreeMap<_, _> =
-        spec.storage.chunks().into_iter().flat_map(parts).map(|(source, suffix, _)| (suffix, source)).collect();
-    let file = |(suffix, source): (String, Source)| {
-        let (metadata, immutable) = (ObjectSettings::of(spec).metadata(&suffix, Component::Payload), Some(true));
-        let object = match spec.via() {
-            Via::Secret => Object::from(&Secret { metadata, immutable, ..Default::default() }),
-            _ => Object::from(&ConfigMap { metadata, immutable, ..Default::default() }),
+    let mut files = Vec::new();
+    let Some(chunks) = spec.storage.chunks() else { return files };
+    let distinct: BTreeMap<String, Source> = parts(chunks).into_iter().map(|part| (part.suffix, part.source)).collect();
+    for (suffix, source) in distinct {
+        let metadata = ObjectSettings::of(spec).metadata(&suffix, Component::Payload);
+        let object = if spec.via() == Via::Secret {
+            Object::from(&Secret { metadata, immutable: Some(true), ..Default::default() })
+        } else {
+            Object::from(&ConfigMap { metadata, immutable: Some(true), ..Default::default() })
         };
-        File { object, source }
-    };
-    distinct.into_iter().map(file).collect()
+        files.push(File { object, source });
+    }
+    files
 }
 
 /// One volume that gives each file its name.
 pub fn volume(spec: &SeedSpec, chunks: &Chunks) -> ProjectedVolumeSource {
-    let project = |(source, suffix, path): (Source, String, String)| {
+    let mut sources = Vec::new();
+    for Part { source, suffix, path } in parts(chunks) {
         let name = format!("{}{suffix}", spec.seed.name);
         let items = Some(vec![KeyToPath { key: source.key().into(), path, mode: None }]);
-        match spec.via() {
-            Via::Secret => VolumeProjection {
-                secret: Some(SecretProjection { name, items, optional: None }),
-                ..Default::default()
-            },
-            _ => VolumeProjection {
-                config_map: Some(ConfigMapProjection { name, items, optional: None }),
-                ..Default::default()
-            },
+        let mut projection = VolumeProjection::default();
+        if spec.via() == Via::Secret {
+            projection.secret = Some(SecretProjection { name, items, optional: None });
+        } else {
+            projection.config_map = Some(ConfigMapProjection { name, items, optional: None });
         }
-    };
-    ProjectedVolumeSource { default_mode: Some(0o444), sources: Some(parts(chunks).map(project).collect()) }
+        sources.push(projection);
+    }
+    ProjectedVolumeSource { default_mode: Some(0o444), sources: Some(sources) }
 }

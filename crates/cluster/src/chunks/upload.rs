@@ -1,4 +1,4 @@
-//! Uploads  the chunks that the cluster lacks.
+//! Uploads the chunks that the cluster lacks.
 
 use super::payload::Payload;
 use crate::model::Result;
@@ -16,16 +16,21 @@ const TIME_FOR_EACH: Duration = Duration::from_secs(10);
 
 /// Chunks are named by their content, so they serve every later attempt too.
 pub async fn upload(session: &Session, payload: &Payload, files: &[File]) -> Result<()> {
-    let lacking = Vec::from_iter(files.iter().filter(|file| !session.log.exists(&file.object.key())));
-    let Some(first) = lacking.first() else { return Ok(()) };
-    let total = lacking.iter().map(|file| payload.size_of(file.source)).sum();
-    session.events.transfer(format!("Uploading {}", count(lacking.len(), &format!("{:?}", first.object.kind))), total);
+    let missing: Vec<&File> = files.iter().filter(|file| !session.log.exists(&file.object.key())).collect();
+    let Some(first) = missing.first() else { return Ok(()) };
+    let total = missing.iter().map(|file| payload.size_of(file.source)).sum();
+    session.events.transfer(format!("Uploading {}", count(missing.len(), &format!("{:?}", first.object.kind))), total);
 
-    let (started, mut waiting, mut under_way, mut sent) =
-        (Instant::now(), lacking.into_iter(), FuturesUnordered::new(), 0);
+    let started = Instant::now();
+    let mut waiting = missing.into_iter();
+    let mut under_way = FuturesUnordered::new();
+    let mut sent = 0;
     loop {
-        let room = window(sent, started.elapsed()).saturating_sub(under_way.len());
-        under_way.extend(waiting.by_ref().take(room).map(|file| send(session, payload, file)));
+        while under_way.len() < window(sent, started.elapsed())
+            && let Some(file) = waiting.next()
+        {
+            under_way.push(send(session, payload, file));
+        }
         let Some(size) = under_way.try_next().await? else { return Ok(()) };
         session.events.advanced(size);
         sent += size;

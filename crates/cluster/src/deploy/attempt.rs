@@ -6,7 +6,6 @@ use super::proof::{Proof, Proving};
 use super::start::{self, Started};
 use crate::gate::{Confirmed, Gate};
 use crate::health::advice;
-use crate::mirror::Mirrored;
 use crate::model::{Failure, Fault, OwnPod, Result, Seed, SeedSpec, Storage, StoredSettings};
 use crate::placement::Tried;
 use crate::stream::{Allowance, Delivery, Fill, Goal};
@@ -20,7 +19,7 @@ pub struct Seeded {
     pub spec: SeedSpec,
     /// The nodes that have pulled from the seed.
     pub proved: Vec<String>,
-    pub mirrored: Mirrored,
+
     /// How many replicas are full, and why the others are not.
     pub full: u32,
     pub obstacle: Option<Failure>,
@@ -32,7 +31,7 @@ pub struct Seeded {
 impl Seeded {
     /// Nothing of it has been seen to work, as in a dry run.
     pub fn planned(spec: SeedSpec) -> Self {
-        Self { spec, proved: Vec::new(), mirrored: Mirrored::default(), full: 0, obstacle: None, erasure: None }
+        Self { spec, proved: Vec::new(), full: 0, obstacle: None, erasure: None }
     }
 }
 
@@ -83,7 +82,7 @@ impl Attempt<'_> {
             full: proof.spec.replicas.min(full.len() as u32),
             spec: proof.spec,
             proved: proof.nodes,
-            mirrored: proof.mirrored,
+
             obstacle: replicas.obstacle,
             erasure: replicas.fill.is_whole().then_some(confirmed),
         })

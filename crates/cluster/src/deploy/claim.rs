@@ -1,8 +1,8 @@
-//! Settles a race of two seeds for one port, or for the nodes' mirror. A seed's lock cannot, since each has its own.
+//! Settles a race of two seeds for one port, or for what a feature claims. A seed's lock cannot, since each has its own.
 //!
 //! A run writes a Lease that lists what it wants, and then reads the others. The earliest Lease wins.
 
-use crate::mirror;
+use crate::features::Features;
 use crate::model::{Component, Failure, Fault, Result, SeedSpec};
 use crate::plan::checks;
 use crate::pods::ObjectSettings;
@@ -16,12 +16,12 @@ use ociseed_kube::{Kind, Metadata, Object};
 const CLAIMS: &str = "ociseed/claims";
 
 /// Gives what another seed has, or has claimed first.
-pub async fn claim(session: &Session, spec: &SeedSpec) -> Result<Option<Problem>> {
+pub async fn claim(session: &Session, spec: &SeedSpec, features: &Features) -> Result<Option<Problem>> {
     let Session { api, seed, .. } = session;
     let seed_port = format!("port {}", spec.port);
     let mut wanted = vec![seed_port.clone()];
-    if let Some(mirror) = &spec.mirror {
-        wanted.extend([format!("port {}", mirror.port), "the mirror".into()]);
+    for feature in features.all() {
+        wanted.extend(feature.claims(spec));
     }
     let mut lease = ObjectSettings::of(spec).lease(Component::Claim);
     lease.metadata.annotate(CLAIMS, wanted.join(","));
@@ -46,8 +46,7 @@ pub async fn claim(session: &Session, spec: &SeedSpec) -> Result<Option<Problem>
         ));
     }
     // A run that has ended since the survey has no claim any more, but it has its seed.
-    let (seeds, other_mirror) = tokio::try_join!(survey::other_seeds(api, seed), mirror::other_mirror(session, spec))?;
-    Ok(checks::port_clash(&seeds, spec.port).or(other_mirror))
+    Ok(checks::port_clash(&survey::other_seeds(api, seed).await?, spec.port))
 }
 
 fn version_of(object: &ObjectMeta) -> Option<u128> {

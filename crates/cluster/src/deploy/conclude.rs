@@ -6,11 +6,11 @@ use super::outcome::Outcome;
 use super::undo::{self, Ending};
 use super::{start, tidy};
 use crate::health::advice;
-use crate::model::{Failure, Fault, Result, Seed};
+use crate::model::{Failure, Fault, ProofTime, Result, Seed};
 use crate::run::CommitState;
 use crate::{plan, safeguards};
 use ociseed_base::{Interrupted, Problem, count};
-use ociseed_kube::{PodState, Refusal};
+use ociseed_kube::PodState;
 
 /// For a run that is to leave a seed.
 pub async fn conclude(converge: Converge<'_>, seeded: Result<Seeded>) -> Result<Outcome> {
@@ -73,19 +73,15 @@ async fn complete(converge: Converge<'_>, seeded: Seeded) -> Result<Seeded> {
 
 /// Adds what looks after the seed with no CLI running.
 async fn add_the_rest(converge: Converge<'_>, mut seeded: Seeded) -> Result<Seeded> {
-    let Converge { session, observed, .. } = converge;
-    let joiners = Phase::Joiners(seeded.mirrored.ledger.as_ref());
-    let spec = converge
-        .apply_all(&seeded.spec, &[Phase::Settle, Phase::DrainGuards, Phase::Password, joiners, Phase::Keepers])
-        .await?;
+    let session = converge.session;
+    let phases = [Phase::Settle, Phase::DrainGuards, Phase::Password, Phase::CompleteFeatures];
+    let spec = converge.apply_all(&seeded.spec, &phases).await?;
     for risk in safeguards::of_safeguards(&spec) {
         session.events.warning(risk.message);
     }
 
-    // The old pods have gone by now, and may have made room in a quota.
-    let was_over_quota =
-        seeded.obstacle.as_ref().is_some_and(|obstacle| obstacle.refusal() == Some(Refusal::OverQuota));
-    if seeded.full < spec.replicas && was_over_quota && observed.running.finished().is_some() {
+    // The old pods have gone by now, and have made room in the quota.
+    if seeded.full < spec.replicas && spec.quota_fit.proof == ProofTime::AfterTheOldPods {
         session.events.step(format!("Filling {}", count((spec.replicas - seeded.full) as usize, "more replica")));
         let started =
             start::several(session, &plan::objects(&spec), spec.replicas, |_| true, |pod| pod.is_ready()).await?;

@@ -3,19 +3,23 @@
 use super::{start, tidy};
 use crate::access::{self, RelaySets, password, relays, service};
 use crate::chunks::{self, Payload};
+use crate::feature::{Readiness, Scene};
+use crate::features::Features;
 use crate::gate::{Confirmed, Holding};
-use crate::model::{Content, Failure, GROUP, Ledger, Observed, Record, Result, Route, SeedSpec};
+use crate::model::{Content, Failure, GROUP, Observed, Record, Result, Route, SeedSpec};
+use crate::plan;
 use crate::pods::{File, ObjectSettings};
 use crate::run::{self, Session};
 use crate::safeguards::{self, port};
 use crate::storage::{self, Pace};
-use crate::{health, keep, mirror, plan};
 use futures::future::try_join_all;
 use ociseed_kube::{Kind, Metadata, Object, PodState, ownership};
 
 /// In the order in which a run applies them.
 #[derive(Clone, Copy)]
 pub enum Phase<'a> {
+    /// The last checks of the optional features. A run makes them once, before its first attempt.
+    PrepareFeatures,
     /// Clears the way. A first run also writes an unfinished record, by which `down` finds the seed.
     Begin,
     /// While an old seed serves, this keeps the pulls on its pods.
@@ -36,13 +40,14 @@ pub enum Phase<'a> {
     Relays,
     /// The commit: one request makes the spec the seed.
     Record(&'a Confirmed),
+    /// The copy of the record on the ServiceAccount.
+    RecordCopy,
     /// All that the spec has changed since its objects were applied, and all that no undo could restore.
     Settle,
     DrainGuards,
     Password,
-    /// What gives the mirror of this ledger to nodes that join.
-    Joiners(Option<&'a Ledger>),
-    Keepers,
+    /// What the optional features leave running.
+    CompleteFeatures,
     /// Gives the running seed the temporary replicas of a `load`. The undo log takes them back.
     Spread,
 }
@@ -65,6 +70,7 @@ pub struct Converge<'a> {
     pub payload: &'a Payload,
     pub content: &'a Content,
     pub observed: &'a Observed,
+    pub features: &'a Features,
 }
 
 impl<'a> Converge<'a> {
@@ -82,6 +88,11 @@ impl<'a> Converge<'a> {
         let Self { session, observed, .. } = *self;
         let running = &observed.running;
         match phase {
+            Phase::PrepareFeatures => {
+                for feature in self.features.all() {
+                    feature.prepare(self.scene(), spec).await?;
+                }
+            }
             Phase::Begin => Box::pin(self.begin(spec)).await?,
             Phase::Service => match self.predecessor(spec) {
                 Some(old) => Box::pin(keep_on_old(session, old)).await?,
@@ -98,15 +109,31 @@ impl<'a> Converge<'a> {
             Phase::TakeOver => return Box::pin(self.take_over(spec)).await,
             Phase::Relays => Box::pin(self.relays(spec)).await?,
             Phase::Record(confirmed) => Box::pin(self.commit(spec, confirmed)).await?,
+            Phase::RecordCopy => Box::pin(self.copy_the_record(spec)).await?,
             Phase::Settle => Box::pin(self.settle(spec)).await?,
             Phase::DrainGuards => return Box::pin(self.drain_guards(spec)).await,
             Phase::Password => Box::pin(password::rotate(session, spec)).await?,
-            Phase::Joiners(None) => {}
-            Phase::Joiners(Some(ledger)) => Box::pin(self.joiners(spec, ledger)).await?,
-            Phase::Keepers => Box::pin(self.keepers(spec)).await?,
+            Phase::CompleteFeatures => {
+                for feature in self.features.all() {
+                    feature.complete(self.scene(), spec).await?;
+                }
+            }
             Phase::Spread => Box::pin(self.spread(spec)).await?,
         }
         Ok(spec.clone())
+    }
+
+    pub fn scene(&self) -> Scene<'a> {
+        Scene { session: self.session, content: self.content, observed: self.observed }
+    }
+
+    /// Sets up the optional features, and proves them.
+    pub async fn start_features(&self, spec: &SeedSpec) -> Result<Readiness> {
+        let mut readiness = Readiness::Ready;
+        for feature in self.features.all() {
+            readiness = readiness.max(feature.start(self.scene(), spec).await?);
+        }
+        Ok(readiness)
     }
 
     /// The seed whose own pods go on taking pulls while those of `spec` start beside them.
@@ -181,13 +208,13 @@ impl<'a> Converge<'a> {
             }
         }
         // Relays then start beside the replicas. Under a quota they could take the room that those need.
-        if is_first_run && self.observed.has_no_quota {
+        if is_first_run && self.observed.has_no_quota() {
             relays::apply(session, spec, &RelaySets::of_the_seed(spec)).await?;
         }
         Ok(())
     }
 
-    /// Those on the seed's own port. The mirror starts its own.
+    /// Those on the seed's own port.
     async fn relays(&self, spec: &SeedSpec) -> Result<()> {
         relays::start(self.session, spec, self.observed.nodes.as_deref(), &RelaySets::of_the_seed(spec)).await?;
         Ok(())
@@ -199,13 +226,11 @@ impl<'a> Converge<'a> {
         let is_same_service = !old.is_pinned() && spec.exposure.cluster_ip().is_some();
         let reaches_both = is_same_service || spec.upstreams() == old.upstreams();
         let needs_new_relays =
-            old.admission.is_none() || (old.route() == Route::NodePort && self.observed.has_no_quota);
+            old.admission.is_none() || (old.route() == Route::NodePort && self.observed.has_no_quota());
         if reaches_both && needs_new_relays {
             self.relays(spec).await?;
-            if let (Some(old_mirror), Some(mirror)) = (&self.observed.running.ledger, &spec.mirror)
-                && old_mirror.port == mirror.port
-            {
-                mirror::start_relays(self.session, spec, self.observed.nodes.as_deref()).await?;
+            for feature in self.features.all() {
+                feature.replace_relays(self.scene(), spec).await?;
             }
         }
         self.route_to(spec).await
@@ -255,27 +280,14 @@ impl<'a> Converge<'a> {
         let spec = SeedSpec { safeguards, ..planned.clone() };
         if spec != *planned {
             self.session.log.apply(&self.record(&spec)).await?;
-            self.session.log.apply(&plan::objects(&spec).account).await?;
+            self.copy_the_record(&spec).await?;
         }
         Ok(spec)
     }
 
-    async fn joiners(&self, spec: &SeedSpec, ledger: &Ledger) -> Result<()> {
-        for joiner in mirror::joiners(spec, ledger, self.observed.known_nodes()) {
-            let outcome = self.session.log.apply(&Object::from(&joiner)).await;
-            outcome.map_err(|failure| failure.about("nodes that join later will not get the mirror"))?;
-        }
+    async fn copy_the_record(&self, spec: &SeedSpec) -> Result<()> {
+        self.session.log.apply(&plan::objects(spec).account).await?;
         Ok(())
-    }
-
-    async fn keepers(&self, spec: &SeedSpec) -> Result<()> {
-        let session = self.session;
-        let mut images = self.content.images.clone();
-        // The seed may not have answered before it was repaired.
-        if images.is_empty() && spec.keep.is_some() {
-            images = health::inspect(&session.api, &session.seed).await?.images;
-        }
-        keep::start(session, spec, self.observed.nodes.as_deref(), &images).await
     }
 
     async fn spread(&self, spec: &SeedSpec) -> Result<()> {

@@ -85,9 +85,9 @@ async fn check_unpacked(session: &Session, old: &Record, pods: &[&Pod]) -> Resul
     for pod in pods {
         let is_done = async || {
             let answers = survey::ask_damage(&session.api, pod, old, session.timeout).await.unwrap_or_default();
-            Ok(answers.iter().all(|damage| !damage.is_checking).then_some(()))
+            Ok(answers.iter().all(|damage| !damage.is_checking))
         };
-        wait::polling(session, is_done).await?;
+        wait::until(session, is_done).await?;
     }
     Ok(())
 }

@@ -40,7 +40,7 @@ impl Outcome {
             proved: seeded.proved,
             full: seeded.full,
             images: content.images.clone(),
-            mirror: seeded.mirrored.ledger,
+            mirror: converge.features.mirror.ledger(),
         }
     }
 
@@ -61,7 +61,7 @@ impl Outcome {
 }
 
 fn bytes_to_send(converge: Converge, spec: &SeedSpec) -> u64 {
-    let Converge { session, payload, content, observed } = converge;
+    let Converge { session, payload, content, observed, .. } = converge;
     let running = &observed.running;
     if !spec.is_stream() {
         return payload.missing_bytes(spec, &running.inventory);

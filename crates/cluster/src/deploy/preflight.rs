@@ -3,32 +3,34 @@
 use super::claim;
 use super::converge::Converge;
 use crate::access::port_trial;
-use crate::mirror;
+use crate::features::Features;
 use crate::model::{Content, Failure, Fault, Observed, OwnPod, Probe, Result, SeedSpec, node_port};
 use crate::placement::limits;
 use crate::plan::{self, Objects, checks};
 use crate::pods::{FORCED_PULL, ObjectSettings, admission, short_lived};
+use crate::quota;
 use crate::run::{Rehearsal, Session, Verdict};
 use crate::safeguards::port;
 use crate::storage::{Forecast, Role};
-use crate::survey::Doing;
-use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::Problem;
-use ociseed_kube::{Filter, Kind, Object, Refusal, unless_forbidden};
+use ociseed_kube::{Kind, Object, Refusal};
 
 pub struct Preflight<'a> {
     session: &'a Session,
     content: &'a Content,
     observed: &'a Observed,
     spec: &'a SeedSpec,
+    features: &'a Features,
     objects: Objects,
     rehearsal: Rehearsal<'a>,
 }
 
 impl<'a> Preflight<'a> {
     pub fn new(converge: Converge<'a>, spec: &'a SeedSpec) -> Self {
-        let Converge { session, content, observed, .. } = converge;
+        let Converge { session, content, observed, features, .. } = converge;
         Self {
+            features,
             session,
             content,
             observed,
@@ -40,25 +42,38 @@ impl<'a> Preflight<'a> {
 
     /// What is in the way whichever the route.
     pub async fn obstacles(&self) -> Result<Vec<Problem>> {
-        let claim =
-            async { if self.session.log.has_begun() { claim::claim(self.session, self.spec).await } else { Ok(None) } };
-        let (clash, refusals, of_probe, over_quota, taken_port, imposed, of_mirror) = tokio::try_join!(
-            claim,
+        let (clash, refusals, of_probe, taken_port, imposed, of_features) = tokio::try_join!(
+            self.clash(),
             self.rehearsal.refusals(self.samples()),
             self.probe_refusal(),
-            self.over_quota(),
             self.taken_node_port(),
             self.imposed(),
-            mirror::obstacles(&self.rehearsal)
+            self.obstacles_of_features()
         )?;
         let mut problems = limits::problems(self.spec, &self.content.blob_sizes);
         problems.extend(clash);
         problems.extend(refusals.into_iter().chain(of_probe).map(|failure| *failure.problem));
-        problems.extend(over_quota);
+        problems.extend(self.over_quota());
         problems.extend(taken_port);
         problems.extend(imposed);
         problems.extend(self.unknowable());
-        problems.extend(of_mirror);
+        problems.extend(of_features);
+        Ok(problems)
+    }
+
+    /// Only a run that has the lock can write its claim.
+    pub async fn clash(&self) -> Result<Option<Problem>> {
+        if !self.session.log.has_begun() {
+            return Ok(None);
+        }
+        claim::claim(self.session, self.spec, self.features).await
+    }
+
+    pub async fn obstacles_of_features(&self) -> Result<Vec<Problem>> {
+        let mut problems = Vec::new();
+        for feature in self.features.all() {
+            problems.extend(feature.obstacles(&self.rehearsal).await?);
+        }
         Ok(problems)
     }
 
@@ -79,9 +94,8 @@ impl<'a> Preflight<'a> {
         samples
     }
 
-    async fn over_quota(&self) -> Result<Vec<Problem>> {
-        let quotas = self.session.api.list::<ResourceQuota>(&Filter::default()).await;
-        let quotas = unless_forbidden(quotas).doing("list the quotas")?.unwrap_or_default();
+    fn over_quota(&self) -> Vec<Problem> {
+        let quotas = self.observed.quotas.as_deref().unwrap_or_default();
         let mut new_objects: Vec<&Object> = self.new_files().collect();
         if !self.rehearsal.exists(&self.objects.record.key()) {
             new_objects.push(&self.objects.record);
@@ -89,9 +103,9 @@ impl<'a> Preflight<'a> {
         let mut problems = Vec::new();
         for kind in [Kind::ConfigMap, Kind::Secret] {
             let needed = new_objects.iter().filter(|object| object.kind == kind).count();
-            problems.extend(checks::object_quota(&quotas, kind, needed));
+            problems.extend(quota::too_many_objects(quotas, kind, needed));
         }
-        Ok(problems)
+        problems
     }
 
     async fn probe_refusal(&self) -> Result<Option<Failure>> {

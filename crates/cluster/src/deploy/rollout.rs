@@ -3,18 +3,19 @@
 use super::attempt::{Attempt, Seeded};
 use super::conclude::conclude;
 use super::converge::{Converge, Phase};
+use super::open;
 use super::outcome::Outcome;
 use super::preflight::Preflight;
-use super::{claim, open};
 use crate::chunks::{self, Payload, transport};
+use crate::features::Features;
 use crate::gate::Gate;
 use crate::health::{self, advice};
-use crate::model::{Content, Failure, Fault, Found, Observed, Record, Result, SeedSpec};
+use crate::model::{Content, Expose, Failure, Fault, Found, Observed, Record, Result, Route, Saving, SeedSpec};
 use crate::placement::{Tried, hazards, replicas};
 use crate::plan::{self, checks};
-use crate::run::{CommitState, Rehearsal, Session};
+use crate::recovery;
+use crate::run::{CommitState, Session};
 use crate::stream::Allowance;
-use crate::{mirror, recovery};
 use ociseed_base::{Problem, refuse_for};
 use ociseed_images::Images;
 
@@ -24,6 +25,7 @@ pub struct Rollout<'a> {
     pub payload: Payload,
     pub content: Content,
     pub observed: Observed,
+    pub features: Features,
     tried: Tried,
 }
 
@@ -31,7 +33,7 @@ impl<'a> Rollout<'a> {
     /// Reads the cluster while it packs. It changes nothing. `old` is the seed that the command goes on from, if it has read that.
     pub async fn survey(session: &'a Session, gate: &'a Gate, images: Images, old: Option<&SeedSpec>) -> Result<Self> {
         let (payload, content, observed) = session.guard(Box::pin(open::survey(session, images, old))).await?;
-        Ok(Self { session, gate, payload, content, observed, tried: Tried::default() })
+        Ok(Self { session, gate, payload, content, observed, features: Features::default(), tried: Tried::default() })
     }
 
     /// Makes the seed what was asked for, or leaves it as it was.
@@ -63,14 +65,20 @@ impl<'a> Rollout<'a> {
         self.warn_about(&spec);
         self.confirm_losses(&spec).await?;
         let seeded = if request.dry_run { Seeded::planned(spec) } else { Box::pin(self.try_each_spec(spec)).await? };
-        if let Some(shortfall) = replicas::shortfall(&seeded.spec, &request.command, &self.tried) {
+        if let Some(shortfall) = replicas::shortfall(&seeded.spec, &request.command) {
             self.session.events.warning(shortfall);
         }
         Ok(seeded)
     }
 
     pub fn converge(&self) -> Converge<'_> {
-        Converge { session: self.session, payload: &self.payload, content: &self.content, observed: &self.observed }
+        Converge {
+            session: self.session,
+            payload: &self.payload,
+            content: &self.content,
+            observed: &self.observed,
+            features: &self.features,
+        }
     }
 
     fn ensure_there_is_something_to_restore(&self) -> Result<()> {
@@ -192,6 +200,12 @@ impl<'a> Rollout<'a> {
         {
             events.note(note);
         }
+        if spec.quota_fit.saving >= Saving::Relays
+            && spec.route() == Route::NodePort
+            && spec.settings.expose == Expose::Auto
+        {
+            events.note("The quota has no room for a relay on each node, so the seed gets a NodePort");
+        }
         for hazard in hazards::warnings(spec, &request.command, &self.content, &self.observed) {
             events.warning(hazard.to_string());
         }
@@ -206,13 +220,13 @@ impl<'a> Rollout<'a> {
     /// Begins with `spec`, whose route admission is known to allow.
     async fn try_each_spec(&mut self, mut spec: SeedSpec) -> Result<Seeded> {
         let session = self.session;
-        mirror::refuse_a_node_port(session, &spec, &self.observed.running).await?;
+        self.converge().apply(&spec, Phase::PrepareFeatures).await?;
         let allowance = Allowance::new(&self.payload.images);
         let mut admitted_route = spec.route();
         loop {
             if spec.route() != admitted_route {
                 if let Some(refusal) = Preflight::new(self.converge(), &spec).route_refusal().await? {
-                    spec = self.after_failure(refusal, &spec, None).await?;
+                    spec = self.after_failure(refusal, &spec).await?;
                     continue;
                 }
                 admitted_route = spec.route();
@@ -226,21 +240,21 @@ impl<'a> Rollout<'a> {
             spec = if let Fault::Outdated(found) = &failure.fault {
                 Box::pin(self.go_on_from_the_replicas(found, &spec)).await?
             } else {
-                let remark = plan::remark(&spec, &failure);
-                self.after_failure(failure, &spec, remark).await?
+                self.after_failure(failure, &spec).await?
             };
         }
     }
 
     /// The spec to try next. It may give up nothing that the user has not agreed to lose.
-    async fn after_failure(&mut self, failure: Failure, failed: &SeedSpec, remark: Option<String>) -> Result<SeedSpec> {
+    async fn after_failure(&mut self, failure: Failure, failed: &SeedSpec) -> Result<SeedSpec> {
         self.session.events.failed();
-        let cause = *failure.problem.clone();
-        self.learn(failure, failed)?;
+        self.learn(failure.clone(), failed)?;
         let next = self.resolve()?;
         let (before, after) = self.converge().holdings(&next);
-        self.gate.check(&before, &after).map_err(|loss| cause.including(loss))?;
-        if let Some(remark) = remark {
+        if let Err(loss) = self.gate.check(&before, &after) {
+            return Err(failure.problem.including(loss).into());
+        }
+        if let Some(remark) = plan::remark(failed, &failure, &next) {
             self.session.events.note(remark);
         }
         self.packed(next).await
@@ -264,7 +278,7 @@ impl<'a> Rollout<'a> {
         Ok(spec)
     }
 
-    /// For a plain `load` with no sources. It adds only temporary replicas, and a mirror if one is asked for.
+    /// For a plain `load` with no sources. It adds only temporary replicas, and the features that are asked for.
     async fn use_the_running_seed(&mut self) -> Result<Seeded> {
         let session = self.session;
         let has_seed = self.observed.running.finished().is_some();
@@ -280,19 +294,18 @@ impl<'a> Rollout<'a> {
 
         let mut spec = self.resolve()?;
         self.warn_about(&spec);
-        refuse_for(mirror::obstacles(&Rehearsal { session, observed: &self.observed, spec: &spec }).await?)?;
+        let preflight = Preflight::new(self.converge(), &spec);
+        refuse_for(preflight.obstacles_of_features().await?)?;
         if session.request.dry_run {
             return Ok(Seeded::planned(spec));
         }
-        self.converge().apply(&spec, Phase::Spread).await?;
-        if spec.mirror.is_none() {
-            return Ok(Seeded::planned(spec));
+        if let Some(clash) = preflight.clash().await? {
+            return Err(clash.into());
         }
-        refuse_for(claim::claim(session, &spec).await?.into_iter().collect())?;
-        mirror::refuse_a_node_port(session, &spec, &self.observed.running).await?;
+        self.converge().apply_all(&spec, &[Phase::PrepareFeatures, Phase::Spread]).await?;
         loop {
-            match mirror::start(session, &spec, &self.observed).await {
-                Ok(mirrored) => return Ok(Seeded { mirrored, ..Seeded::planned(spec) }),
+            match self.converge().start_features(&spec).await {
+                Ok(_) => return Ok(Seeded::planned(spec)),
                 Err(failure) if matches!(failure.fault, Fault::RelayCarrier(_)) => self.learn(failure, &spec)?,
                 Err(failure) => return Err(failure),
             }

@@ -1,9 +1,8 @@
 //! Removes what the new seed does not need.
 
 use super::attempt::Seeded;
-use super::converge::Converge;
+use super::converge::{Converge, Phase};
 use crate::gate::Confirmed;
-use crate::mirror;
 use crate::model::{Component, GROUP, Observed, OwnPod, REVISION, Result};
 use crate::plan::{self, Objects};
 use crate::run::{Session, wait};
@@ -25,9 +24,11 @@ pub async fn tidy(converge: Converge<'_>, seeded: &Seeded) -> Vec<String> {
     let spec = &seeded.spec;
     let objects = plan::objects(spec);
     // The copy of the record comes first, since the old one names what is about to go.
-    let mut leftovers = lines_of(session.log.apply(&objects.account).await);
+    let mut leftovers = lines_of(converge.apply(spec, Phase::RecordCopy).await);
     let mut kept = objects.keys();
-    kept.extend(mirror::retire_the_old(session, spec, observed, seeded.mirrored.unrestored.clone()).await);
+    for feature in converge.features.all() {
+        kept.extend(feature.retire(converge.scene(), spec).await);
+    }
 
     if let Some(confirmed) = &seeded.erasure {
         match clear_folders(session, observed, &kept, &storage::folders_of(spec), confirmed).await {

@@ -2,12 +2,13 @@
 
 use super::converge::Converge;
 use super::tidy::{self, lines_of};
+use crate::feature::UndoTo;
 use crate::gate::Confirmed;
 use crate::health::drift;
-use crate::model::{GROUP, Ledger, Observed, OnFailure, OwnPod, Running};
-use crate::run::{Change, Session};
+use crate::model::{GROUP, Observed, OnFailure, OwnPod, Running};
+use crate::run::Session;
 use crate::safeguards::port;
-use crate::{mirror, plan, storage, stream, survey};
+use crate::{plan, storage, stream, survey};
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_kube::{Key, Kind, Metadata, Object, PodState};
 use std::collections::BTreeSet;
@@ -45,7 +46,12 @@ pub async fn undo(converge: Converge<'_>, ending: Ending) -> Vec<String> {
     }
 
     let mut undo = Undo::new(session, observed, leftovers);
-    undo.restore_node_files().await;
+    for feature in converge.features.all() {
+        if let Err(remains) = feature.undo(converge.scene(), undo.goal).await {
+            undo.leftovers.extend(remains.problem.lines());
+            undo.kept.extend(remains.needed);
+        }
+    }
     events.step(if keeps_new_objects { "Going back to the old seed" } else { "Removing what this run made" });
     undo.restore_objects().await;
     if keeps_new_objects {
@@ -66,8 +72,7 @@ pub async fn drop_claim(session: &Session) -> Vec<String> {
 struct Undo<'a> {
     session: &'a Session,
     observed: &'a Observed,
-    /// A plain `load` also removes what an earlier run has left, if that never finished a seed.
-    removes_everything: bool,
+    goal: UndoTo,
     /// The objects that are to stay.
     kept: BTreeSet<Key>,
     /// What could not be done.
@@ -77,9 +82,10 @@ struct Undo<'a> {
 impl<'a> Undo<'a> {
     fn new(session: &'a Session, observed: &'a Observed, leftovers: Vec<String>) -> Self {
         let running = &observed.running;
-        let removes_everything = running.finished().is_none() && !session.request.command.is_lasting();
+        let leaves_a_seed = running.finished().is_some() || session.request.command.is_lasting();
+        let goal = if leaves_a_seed { UndoTo::TheStart } else { UndoTo::NoSeed };
         let mut kept = BTreeSet::new();
-        if !removes_everything {
+        if goal == UndoTo::TheStart {
             kept.extend(running.inventory.objects.keys().filter(|key| key.kind != Kind::Lease).cloned());
         }
         // The old StatefulSet makes a missing claim again, and its pod would keep that from going.
@@ -88,20 +94,7 @@ impl<'a> Undo<'a> {
         {
             kept.extend(old.claims.iter().map(Object::key));
         }
-        Self { session, observed, removes_everything, kept, leftovers }
-    }
-
-    async fn restore_node_files(&mut self) {
-        let Self { session, observed, .. } = *self;
-        if !self.removes_everything && !session.log.has(&Change::WroteNodeFiles) {
-            return;
-        }
-        let ledger = if self.removes_everything { None } else { observed.running.ledger.as_ref() };
-        let policy = session.request.settings(observed.running.finished_spec()).policy;
-        if let Err((problem, needed)) = mirror::go_back(session, observed.nodes.as_deref(), &policy, ledger).await {
-            self.leftovers.extend(problem.lines());
-            self.kept.extend(needed);
-        }
+        Self { session, observed, goal, kept, leftovers }
     }
 
     async fn restore_objects(&mut self) {
@@ -111,9 +104,7 @@ impl<'a> Undo<'a> {
         if !self.kept.contains(&port::key(&session.seed)) {
             self.leftovers.extend(lines_of(port::release(session).await));
         }
-        // The ledger says what the nodes have now, so it is never put back.
-        let ledger = Ledger::key(&session.seed);
-        self.leftovers.extend(session.log.restore(|key| self.kept.contains(key) && *key != ledger).await);
+        self.leftovers.extend(session.log.restore(|key| self.kept.contains(key)).await);
         if let Some(old) = self.observed.running.finished_spec() {
             self.leftovers.extend(lines_of(Box::pin(storage::go_back(session, old, &changes)).await));
         }
@@ -149,7 +140,7 @@ impl<'a> Undo<'a> {
         if !self.leftovers.is_empty() {
             return;
         }
-        let has_removed_leftovers = self.removes_everything && !self.observed.running.inventory.objects.is_empty();
+        let has_removed_leftovers = self.goal == UndoTo::NoSeed && !self.observed.running.inventory.objects.is_empty();
         if session.has_made_namespace() || has_removed_leftovers {
             self.leftovers.extend(lines_of(session.delete_namespace().await));
         }
@@ -176,7 +167,8 @@ impl<'a> Undo<'a> {
 
     fn stays(&self, revision: &str) -> bool {
         let running = &self.observed.running;
-        let was_there = !self.removes_everything && running.pods.iter().any(|pod| pod.revision() == Some(revision));
+        let was_there =
+            self.goal == UndoTo::TheStart && running.pods.iter().any(|pod| pod.revision() == Some(revision));
         was_there || running.finished().is_some_and(|old| old.revision == revision)
     }
 }

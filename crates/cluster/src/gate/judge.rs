@@ -103,7 +103,7 @@ fn of_the_unasked(losses: &[&Loss], seed: &Seed) -> Verdict {
 }
 
 fn unless_forced(objection: Problem, request: &Request) -> Verdict {
-    if matches!(request.command, Command::Remove { is_forced: true } | Command::Prune { is_forced: true }) {
+    if request.command.is_forced() {
         Verdict::Warn(objection)
     } else {
         Verdict::Refuse(objection.hint("--force goes on all the same"))

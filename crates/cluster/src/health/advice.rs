@@ -85,5 +85,5 @@ pub fn too_few(spec: &SeedSpec, full: u32, obstacle: Option<&Failure>) -> Proble
         None => Problem::new("the node of another is down or drained"),
     };
     let problem = Problem::new(format!("only {full} of {} are full", count(spec.replicas as usize, "replica")));
-    problem.including(why).hint(format!("when that is mended, run {}", spec.seed.command("repair")))
+    problem.including(why).hint(format!("when that is fixed, run {}", spec.seed.command("repair")))
 }

@@ -1,9 +1,10 @@
 //! How a seed is doing, by its own word.
 
 use super::advice;
-use super::findings::{Findings, NodeCheck, Replica, State, Trouble};
 use super::missing::Missing;
-use crate::mirror::{Instructions, manual};
+use super::replicas::{Answer, Replica, Replicas, State};
+use super::troubles::{self, NodeCheck, Trouble};
+use crate::mirror::{self, Instructions, manual};
 use crate::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedSpec};
 use crate::pods::ObjectSettings;
 use crate::recovery::running;
@@ -64,8 +65,9 @@ impl Status {
 
     /// All problems as one error.
     pub fn trouble(&self) -> Option<Problem> {
-        let mut all = Vec::from_iter(self.troubles().into_iter().map(Trouble::with_hint));
-        let problem = all.pop().map(|last| Problem::all(all, last))?;
+        let mut others: Vec<Problem> = self.troubles().into_iter().map(Trouble::with_hint).collect();
+        let last = others.pop()?;
+        let problem = Problem::all(others, last);
         Some(Problem { message: format!("the seed {} is unhealthy: {}", self.spec.seed, problem.message), ..problem })
     }
 }
@@ -80,45 +82,47 @@ pub async fn inspect(api: &Api, seed: &Seed) -> Result<Status> {
     if running.inventory.hidden.contains(&Kind::Pod) {
         api.list::<Pod>(&Filter::labels(seed.selector())).await.doing("list the seed's pods")?;
     }
-    let (spec, pods) = (&record.spec, Vec::from_iter(running.replicas()));
-    let answers = stream::iter(&pods).map(async |pod| match pod.is_running() && !running.is_stranded(pod) {
-        true => {
-            let served = ask(api, pod, spec, ANSWER_PATIENCE).await?;
-            let damage = ask_damage(api, pod, record, ANSWER_PATIENCE).await?;
-            Ok(Served { missing: ask_missing(api, pod, spec).await, damage, ..served })
-        }
-        false => Err(String::new()),
-    });
-    let answers: Vec<_> = answers.buffered(PODS_AT_ONCE).collect().await;
-    let events = match pods.iter().filter(|pod| pod.is_ready()).count() < spec.replicas as usize {
-        true => unless_forbidden(api.list::<Event>(&Filter::fields("type=Warning")).await).doing("list the events")?,
-        false => None,
-    };
+    let spec = &record.spec;
+    let questions =
+        running.replicas().map(async |pod| Answer { pod, served: ask_all(api, pod, record, &running).await });
+    let answers = stream::iter(questions).buffered(PODS_AT_ONCE).collect().await;
+    let mut events = Vec::new();
+    if running.replicas().filter(|pod| pod.is_ready()).count() < spec.replicas as usize {
+        let warnings = api.list::<Event>(&Filter::fields("type=Warning")).await;
+        events = unless_forbidden(warnings).doing("list the events")?.unwrap_or_default();
+    }
     let (nodes, isolation) = tokio::try_join!(nodes(api), isolation(api, ObjectSettings::of(spec)))?;
-    let findings = Findings {
-        record,
-        running: &running,
-        answers: Vec::from_iter(pods.into_iter().zip(answers)),
-        events: Vec::from_iter(events.iter().flatten()),
-        nodes: &nodes.unwrap_or_default(),
-        isolation,
-    };
-    let (node, served) = findings.best().unzip();
+    let nodes = &nodes.unwrap_or_default();
+
+    let replicas = Replicas { record, running: &running, answers, events: events.iter().collect(), nodes };
+    let best = replicas.best();
+    let best_pod = best.map(|(pod, _)| pod).or(running.pod());
+    let is_whole_record = record.is_finished && !record.is_reconstructed;
     Ok(Status {
         spec: spec.clone(),
-        node: node.or(running.pod()).and_then(|pod| pod.node()).map(String::from),
+        node: best_pod.and_then(|pod| pod.node()).map(String::from),
         mirror: running.ledger.clone(),
-        images: served.map(|served| served.images.clone()).unwrap_or_default(),
-        index_bytes: served.map(|served| served.index_bytes.clone()).unwrap_or_default(),
-        replicas: findings.replicas(),
-        damaged: findings.damaged_names(),
-        missing: findings.missing(),
+        images: replicas.images().to_vec(),
+        index_bytes: best.map(|(_, served)| served.index_bytes.clone()).unwrap_or_default(),
+        replicas: replicas.list(),
+        damaged: replicas.damaged_names(),
+        missing: replicas.missing(),
         nodes: None,
-        instructions: manual::instructions(spec, running.ledger.as_ref(), findings.nodes),
-        unproved: findings.unproved(),
-        problems: findings.problems(),
-        risks: if record.is_reconstructed || !record.is_finished { Vec::new() } else { risks(spec, findings.nodes) },
+        instructions: manual::instructions(spec, running.ledger.as_ref(), nodes),
+        unproved: mirror::unproved(&running, nodes).map(|problem| Trouble::new(problem, seed, "status --nodes")),
+        problems: troubles::of_the_seed(&replicas, isolation),
+        risks: if is_whole_record { risks(spec, nodes) } else { Vec::new() },
     })
+}
+
+/// The error is why there is no answer.
+async fn ask_all(api: &Api, pod: &Pod, record: &Record, running: &Running) -> Result<Served, String> {
+    if !pod.is_running() || running.is_stranded(pod) {
+        return Err("it does not run".into());
+    }
+    let served = ask(api, pod, &record.spec, ANSWER_PATIENCE).await?;
+    let damage = ask_damage(api, pod, record, ANSWER_PATIENCE).await?;
+    Ok(Served { missing: ask_missing(api, pod, &record.spec).await, damage, ..served })
 }
 
 /// Notes in `running` which images the seed has, as far as it tells. It notes none if they are just those of `next_index`.
@@ -134,15 +138,17 @@ pub async fn read_images(api: &Api, running: &mut Running, next_index: Option<&D
     if old.catalog.index.as_ref() == next_index && indexes.keys().all(|index| Some(index) == next_index) {
         return;
     }
-    let recorded = old.catalog.index.as_ref().and_then(|index| indexes.remove(index));
+    let mut recorded = old.catalog.index.as_ref().and_then(|index| indexes.remove(index));
     // If a replica serves other images, the record may be older than that one, and name what has been removed since.
-    let recorded = recorded.or_else(|| indexes.is_empty().then(|| running.index_copy())?);
+    if recorded.is_none() && indexes.is_empty() {
+        recorded = running.index_copy();
+    }
     for index in recorded.iter().chain(indexes.values()) {
         running.take_in_index(index);
     }
 }
 
-/// The first release's pods keep no such list.
+/// Empty if the pod does not tell.
 async fn ask_missing(api: &Api, pod: &Pod, spec: &SeedSpec) -> String {
     let request = api.tunnels.get(pod.name(), spec.pod_port(), MISSING_PATH, MAX_MISSING_NAMES << 10);
     let text = tokio::time::timeout(ANSWER_PATIENCE, request).await.ok().and_then(Result::ok).unwrap_or_default();

@@ -1,6 +1,6 @@
 //! Has each node pull the probe image, to see whether it reaches the seed and has the mirror.
 
-use super::findings::NodeCheck;
+use super::troubles::NodeCheck;
 use crate::access::{NODES_AT_ONCE, PULL_PATIENCE};
 use crate::mirror::explain_pull;
 use crate::model::{Health, Ledger, Node, Result, SeedSpec};
@@ -27,31 +27,36 @@ pub async fn check(
 }
 
 async fn check_one(session: &Session, spec: &SeedSpec, ledger: Option<&Ledger>, node: &Node) -> Result<NodeCheck> {
-    let (name, target) = (node.name.clone(), Target { name: &node.name, node: Some(node) });
+    let name = node.name.clone();
     let distribution = node.distribution;
     if let Health::Down(reason) = &node.health {
         let why = Err(Problem::new(format!("it is not ready: {reason}")));
         return Ok(NodeCheck { name, distribution, mirror: ledger.map(|_| why.clone()), reach: why });
     }
+    let target = Target { name: &node.name, node: Some(node) };
     let of_mirror = |error: &PullError| explain_pull(error, target, spec, ledger);
     let of_seed = |error: &PullError| match error.obstacle {
         Some(Obstacle::WantsTls) if ledger.is_some() => of_mirror(error),
         _ => pulls::explain(error, Some(node), spec.port),
     };
-    let verdict = |mut pulls: Vec<Pull>, explain: &dyn Fn(&PullError) -> Problem| match pulls.pop() {
+    let (pulls, _) =
+        pull::run(session, &short_lived::probe(spec, "1", Some(target)), PULL_PATIENCE, Queue::Wait).await?;
+    let reach = verdict(pulls, of_seed);
+
+    let mut mirror = None;
+    if let Some(host) = ledger.and_then(|ledger| ledger.hosts.first()) {
+        let image = format!("{host}/{}", ociseed_registry::probe::IMAGE);
+        mirror = Some(verdict(pull::images(session, spec, target, &[&image], PULL_PATIENCE).await?, of_mirror));
+    }
+    Ok(NodeCheck { name, distribution, reach, mirror })
+}
+
+/// For a pod of one container.
+fn verdict(mut pulls: Vec<Pull>, explain: impl Fn(&PullError) -> Problem) -> Result<(), Problem> {
+    match pulls.pop() {
         Some(Pull::Done(_)) => Ok(()),
         Some(Pull::Failed(error)) => Err(explain(&error)),
         Some(Pull::NotTried(why)) => Err(Problem::new(why)),
         None => Err(Problem::new("its pod has no container")),
-    };
-    let probe = short_lived::probe(spec, "1", Some(target));
-    let reach = verdict(pull::run(session, &probe, PULL_PATIENCE, Queue::Wait).await?.0, &of_seed);
-    let mirror = match ledger.and_then(|ledger| ledger.hosts.first()) {
-        Some(host) => {
-            let image = format!("{host}/{}", ociseed_registry::probe::IMAGE);
-            Some(verdict(pull::images(session, spec, target, &[&image], PULL_PATIENCE).await?, &of_mirror))
-        }
-        None => None,
-    };
-    Ok(NodeCheck { name, distribution, reach, mirror })
+    }
 }

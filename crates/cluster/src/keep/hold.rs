@@ -1,21 +1,36 @@
 //! Starts the pods that hold the images on each node.
 
 use super::objects::{self, Priority};
-use crate::mirror;
-use crate::model::{Node, REVISION, Result, SeedSpec};
+use crate::model::{Keep, Node, REVISION, Result, SeedSpec};
 use crate::pods::{ObjectSettings, short_lived};
 use crate::run::{self, Session, wait};
+use crate::{mirror, survey};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
-use ociseed_base::count;
+use ociseed_base::{Problem, count};
 use ociseed_images::Summary;
 use ociseed_kube::{ApiError, Cause, Metadata, Object, PodState};
 use serde::de::IgnoredAny;
 
-/// Does nothing for a spec that keeps nothing. Returns once every live node that is meant holds every image.
+pub async fn served_images(session: &Session, spec: &SeedSpec) -> Result<Vec<Summary>> {
+    let running = survey::running(&session.api, &session.seed).await?;
+    for pod in running.serving() {
+        if let Ok(served) = survey::ask(&session.api, pod, spec, session.timeout).await {
+            return Ok(served.images);
+        }
+    }
+    Err(Problem::new("the images cannot be kept, since the seed does not tell which it has").into())
+}
+
+/// Returns once every live node that is meant holds every image.
 /// `nodes` is `None` if we may not list them.
-pub async fn start(session: &Session, spec: &SeedSpec, nodes: Option<&[Node]>, images: &[Summary]) -> Result<()> {
-    let Some(keep) = &spec.keep else { return Ok(()) };
+pub async fn start(
+    session: &Session,
+    spec: &SeedSpec,
+    keep: &Keep,
+    nodes: Option<&[Node]>,
+    images: &[Summary],
+) -> Result<()> {
     let images = mirror::with_pull_names(images, spec);
     run::upload_injectors(session, ObjectSettings::of(spec), keep.pods.keys().copied()).await?;
     let mut keepers = objects::keepers(spec, keep, &images, Priority::Critical);

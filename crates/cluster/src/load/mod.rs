@@ -11,7 +11,6 @@ use super::mirror;
 use super::model::{Ledger, Result, SeedSpec};
 use super::run::Session;
 use crate::deploy::{self, Ending, Rollout, Seeded};
-use crate::model::Observed;
 use crate::repair;
 use ociseed_base::Interrupted;
 use ociseed_images::{Images, Summary};
@@ -56,7 +55,7 @@ pub async fn load(session: &Session, images: Images) -> Result<Loaded> {
 
 async fn pull_until_stopped(rollout: &Rollout<'_>, seeded: &Seeded) -> Result<Loaded> {
     let session = rollout.session;
-    let pulls = Box::pin(pull(session, &rollout.content.images, &rollout.observed, seeded));
+    let pulls = Box::pin(pull(rollout, &seeded.spec));
     // The guard stops nothing after a commit.
     if session.request.command.is_lasting() {
         return session.unless_interrupted(pulls).await.unwrap_or(Err(Interrupted::ByUser.into()));
@@ -64,19 +63,21 @@ async fn pull_until_stopped(rollout: &Rollout<'_>, seeded: &Seeded) -> Result<Lo
     session.guard(pulls).await
 }
 
-async fn pull(session: &Session, images: &[Summary], observed: &Observed, seeded: &Seeded) -> Result<Loaded> {
-    let Seeded { spec, mirrored, .. } = seeded;
+async fn pull(rollout: &Rollout<'_>, spec: &SeedSpec) -> Result<Loaded> {
+    let Rollout { session, content, observed, features, .. } = rollout;
+    let ledger = features.mirror.ledger();
+    let without_the_mirror = features.mirror.left_out();
     let asked = session.request.command.load().cloned().unwrap_or_default();
-    let mut images = mirror::with_pull_names(images, spec);
+    let mut images = mirror::with_pull_names(&content.images, spec);
     images.retain(|image| !image.is_superseded());
-    let mut loads = plan::plan(observed.nodes.as_deref(), &asked, &images, spec.is_pinned());
+    let mut loads = plan::plan(observed.nodes.as_deref(), &asked, &images, spec.route());
     for load in &mut loads {
-        if let Some(why) = mirrored.left_out.get(&load.name) {
+        if let Some(why) = without_the_mirror.get(&load.name) {
             load.give_up(&why.message);
         }
     }
     if !session.request.dry_run {
-        nodes::load(session, spec, observed.known_nodes(), mirrored.ledger.as_ref(), &mut loads).await?;
+        nodes::load(session, spec, observed.known_nodes(), ledger.as_ref(), &mut loads).await?;
     }
-    Ok(Loaded { spec: spec.clone(), images, mirror: mirrored.ledger.clone(), nodes: loads, is_clean: true })
+    Ok(Loaded { spec: spec.clone(), images, mirror: ledger, nodes: loads, is_clean: true })
 }

@@ -1,6 +1,6 @@
 //! Which images each node is to pull, and under which names.
 
-use crate::model::{Health, Load, Node};
+use crate::model::{Health, Load, Node, Route};
 use crate::placement::would_be_spoilt;
 use ociseed_images::Summary;
 use serde::Serialize;
@@ -24,9 +24,9 @@ pub struct ImageLoad {
     pub image_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// `pull`, pinned to the seed's digest.
+    /// `pull`, with the seed's digest in place of its tag.
     #[serde(skip)]
-    pub pinned: String,
+    pub by_digest: String,
     #[serde(skip)]
     pub size: u64,
 }
@@ -48,68 +48,78 @@ impl NodeLoad {
 
     /// Ends what is still planned.
     pub fn give_up(&mut self, reason: &str) {
-        self.images.iter_mut().filter(|image| image.outcome == Outcome::Planned).for_each(|image| image.fail(reason));
+        for image in self.images.iter_mut().filter(|image| image.outcome == Outcome::Planned) {
+            image.fail(reason);
+        }
     }
 }
 
 impl ImageLoad {
     pub fn fail(&mut self, reason: &str) {
-        (self.outcome, self.reason) = (Outcome::Failed, Some(reason.into()));
+        self.outcome = Outcome::Failed;
+        self.reason = Some(reason.into());
     }
 
     /// Whether the node's image ID is the seed's digest itself. If not, it may still lead to the same config.
-    pub fn is_plainly(&self, image_id: &str) -> bool {
-        image_id.rsplit('@').next() == self.pinned.rsplit('@').next()
+    pub fn has_the_digest_of(&self, image_id: &str) -> bool {
+        image_id.rsplit('@').next() == self.by_digest.rsplit('@').next()
     }
 }
 
-/// Each of `images` has its `pull` name.
-pub fn plan(nodes: Option<&[Node]>, asked: &Load, images: &[Summary], is_pinned: bool) -> Vec<NodeLoad> {
-    let selection = &asked.nodes;
-    let load = |name: &String, node: Option<&Node>| {
-        let mut load = NodeLoad {
-            name: name.clone(),
-            images: images.iter().map(|image| image_on(node, image, asked.is_forced)).collect(),
-        };
-        match node.map(|node| &node.health) {
-            Some(Health::Down(reason)) => load.give_up(&format!("the node is not ready: {reason}")),
-            Some(Health::NoPodNetwork) if !is_pinned => load.give_up("the node has no pod network"),
-            _ => {}
-        }
-        load
+/// Each of `images` has its `pull` name. `nodes` is `None` if we may not list them.
+pub fn plan(nodes: Option<&[Node]>, asked: &Load, images: &[Summary], route: Route) -> Vec<NodeLoad> {
+    let load_of = |name: &String, node: Option<&Node>| NodeLoad {
+        name: name.clone(),
+        images: images.iter().map(|image| image_on(node, image, asked)).collect(),
     };
-    match nodes {
-        Some(nodes) => {
-            nodes.iter().filter(|node| selection.includes(node)).map(|node| load(&node.name, Some(node))).collect()
+    let Some(nodes) = nodes else { return asked.nodes.names.iter().map(|name| load_of(name, None)).collect() };
+    let mut loads = Vec::new();
+    for node in nodes.iter().filter(|node| asked.nodes.includes(node)) {
+        let mut load = load_of(&node.name, Some(node));
+        match &node.health {
+            Health::Down(reason) => load.give_up(&format!("the node is not ready: {reason}")),
+            Health::NoPodNetwork if route != Route::Pinned => load.give_up("the node has no pod network"),
+            Health::NoPodNetwork | Health::Ready => {}
         }
-        None => selection.names.iter().map(|name| load(name, None)).collect(),
+        loads.push(load);
     }
+    loads
 }
 
-fn image_on(node: Option<&Node>, image: &Summary, is_forced: bool) -> ImageLoad {
-    let reason = match node {
-        _ if image.platforms.is_empty() => Some("it is not a runnable image".into()),
-        // A node that has never reported has no platform, and fails for that.
-        Some(node) if node.os.is_empty() => None,
-        Some(node) if node.os != "linux" => Some("the node is not Linux".into()),
-        Some(node) if !image.runs_on(&node.platform()) => Some(format!("it has nothing for {}", node.platform())),
-        Some(node) if !is_forced && image.pull.as_ref() != Some(&image.name) && would_be_spoilt(node, image) => {
-            Some(format!(
-                "the node has it as {}, which this kubelet would no longer start after a pull under another name; use that name, --mirror or --force",
-                image.name
-            ))
-        }
-        _ => None,
-    };
+fn image_on(node: Option<&Node>, image: &Summary, asked: &Load) -> ImageLoad {
+    let reason = why_skipped(node, image, asked);
     let pull = image.pull.clone().unwrap_or(image.name.clone());
     let repository = ociseed_registry::name::Written::parse(&pull).map_or(pull.as_str(), |written| written.repository);
     ImageLoad {
         name: image.name.clone(),
-        pinned: format!("{repository}@{}", image.digest),
+        by_digest: format!("{repository}@{}", image.digest),
         pull,
         outcome: if reason.is_some() { Outcome::Skipped } else { Outcome::Planned },
         image_id: None,
         size: image.size,
         reason,
     }
+}
+
+fn why_skipped(node: Option<&Node>, image: &Summary, asked: &Load) -> Option<String> {
+    if image.platforms.is_empty() {
+        return Some("it is not a runnable image".into());
+    }
+    // A node that has never reported has no platform, and fails for that.
+    let node = node.filter(|node| !node.os.is_empty())?;
+    if node.os != "linux" {
+        return Some("the node is not Linux".into());
+    }
+    if !image.runs_on(&node.platform()) {
+        return Some(format!("it has nothing for {}", node.platform()));
+    }
+    let gets_another_name = image.pull.as_ref() != Some(&image.name);
+    if gets_another_name && !asked.is_forced && would_be_spoilt(node, image) {
+        return Some(format!(
+            "the node has it as {}, which this kubelet would no longer start after a pull under another name; \
+             use that name, --mirror or --force",
+            image.name
+        ));
+    }
+    None
 }

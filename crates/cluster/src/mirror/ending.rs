@@ -3,9 +3,10 @@
 
 use super::plan::{Failures, REMOVE_SETTINGS};
 use super::writers::Writers;
+use crate::feature::{Remains, UndoTo};
 use crate::model::{Component, Ledger, Node, Observed, Policy, Result, SeedSpec};
 use crate::pods::ObjectSettings;
-use crate::run::Session;
+use crate::run::{Change, Session};
 use ociseed_base::Problem;
 use ociseed_kube::{Key, Kind, Object};
 
@@ -36,14 +37,17 @@ pub async fn retire_the_old(
     observed.running.inventory.objects.values().filter(is_needed).map(Object::key).collect()
 }
 
-/// For an undo: makes the nodes' files as `ledger` says. The error has why not, and the objects that must then stay.
-pub async fn go_back(
-    session: &Session,
-    nodes: Option<&[Node]>,
-    policy: &Policy,
-    ledger: Option<&Ledger>,
-) -> Result<(), (Problem, Vec<Key>)> {
-    let unrestored = set_node_files(session, nodes, policy, ledger).await;
+/// Makes the nodes' files as they were before the run, or takes the block out of them all.
+pub async fn go_back(session: &Session, observed: &Observed, goal: UndoTo) -> Result<(), Remains> {
+    let running = &observed.running;
+    let ledger = match goal {
+        UndoTo::TheStart if !session.log.has(&Change::WroteNodeFiles) => return Ok(()),
+        UndoTo::TheStart => running.ledger.as_ref(),
+        UndoTo::NoSeed => None,
+    };
+    let policy = session.request.settings(running.finished_spec()).policy;
+    let unrestored = set_node_files(session, observed.nodes.as_deref(), &policy, ledger).await;
+
     if unrestored.is_empty() {
         return Ok(());
     }
@@ -52,7 +56,7 @@ pub async fn go_back(
         let keys = session.log.existing(kind).into_iter();
         needed.extend(keys.filter(|key| session.seed.has_suffix(key, &["-mirror", "-injector-"])));
     }
-    Err((Problem::new("the registry files were not restored").including_each(unrestored), needed))
+    Err(Remains { problem: Problem::new("the registry files were not restored").including_each(unrestored), needed })
 }
 
 /// Gives the nodes whose files are not as `ledger` says.

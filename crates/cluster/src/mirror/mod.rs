@@ -1,29 +1,28 @@
-//! Makes the original image names work, by a block in each node's registry files.
+//! Makes the original image names work, by a block in each node's registry files. Start with `hooks`.
 //!
 //! `plan` decides which nodes get the block, and the ledger lists them. `setup` starts the relays on the mirror's port, has
-//! `writers` put the block on the nodes, and proves it. `ending` takes it off again.
+//! `writers` put the block on the nodes, and proves it. `joiners` do that for nodes that come later. `ending` and `removal`
+//! take it off again.
 
 mod ending;
 mod faults;
 mod health;
+mod hooks;
 mod joiners;
 pub mod manual;
 mod objects;
 mod plan;
 mod preflight;
+mod removal;
 mod setup;
 mod writers;
 
-pub use ending::{go_back, retire_the_old};
 pub use faults::explain_pull;
-pub use health::{problems, unproved};
-pub use joiners::joiners;
+pub use health::unproved;
+pub use hooks::Mirroring;
 pub use manual::Instructions;
-pub use objects::relays;
-pub use plan::{Failures, REMOVE_SETTINGS, plan, planned_ledger, with_pull_names};
-pub use preflight::{obstacles, other_mirror, refuse_a_node_port};
-pub use setup::{Mirrored, note_proved, start, start_relays};
-pub use writers::Writers;
+pub use plan::{plan, planned_ledger, with_pull_names};
+pub use setup::note_proved;
 
 #[cfg(test)]
 pub use objects::{Job, writer};

@@ -2,6 +2,7 @@
 
 use crate::access::{self, Relay};
 use crate::model::{Component, Entry, Ledger, Mirror, Seed, SeedSpec, registry_address};
+use crate::pods::short_lived::Network;
 use crate::pods::{Draft, Mount, ObjectSettings, Target, run_as, short_lived};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
@@ -38,7 +39,8 @@ pub fn ledger_map(settings: ObjectSettings, ledger: &Ledger) -> Object {
 pub fn writer(settings: ObjectSettings, ledger: &Ledger, entry: &Entry, target: Target, job: Job) -> Pod {
     let settings = ObjectSettings { policy: &ledger.policy, ..settings };
     let mut draft = writer_draft(settings, ledger, entry, job);
-    short_lived::place(&mut draft, target, ledger.on_host_network);
+    let network = if ledger.on_host_network { Network::OfTheHost } else { Network::OfPods };
+    short_lived::place(&mut draft, target, network);
     short_lived::pod(settings, "writer", short_lived::finish(&draft, Component::Writer))
 }
 

@@ -69,6 +69,7 @@ impl Writers<'_> {
 
         next.nodes.extend(stored.nodes.into_iter().filter(|(node, _)| unrestored.contains_key(node)));
         if next.nodes.is_empty() && !wanted.is_some_and(|ledger| ledger.is_manual) {
+            log.exempt(&Ledger::key(seed));
             log.remove(&Ledger::key(seed)).await?;
             return Ok(Outcome { unrestored, ..Outcome::default() });
         }
@@ -102,7 +103,10 @@ impl Writers<'_> {
     }
 
     async fn store(&self, ledger: &Ledger) -> Result<()> {
-        self.session.log.apply(&objects::ledger_map(self.settings, ledger)).await?;
+        let object = objects::ledger_map(self.settings, ledger);
+        // The ledger says what the nodes may have now, so no undo may put an older one back.
+        self.session.log.exempt(&object.key());
+        self.session.log.apply(&object).await?;
         Ok(())
     }
 
@@ -148,7 +152,7 @@ impl Writers<'_> {
         run::upload_injectors(session, settings, entries.map(|entry| entry.arch)).await?;
         let mut leftovers =
             Watch::<Pod>::new(&session.api, &Filter::labels(session.seed.selector_of(Component::Writer)));
-        let have_ended = |watch: &Watch<Pod>| watch.objects().all(|pod| last_words(pod).is_some()).then_some(());
+        let have_ended = |watch: &Watch<Pod>| watch.objects().all(|pod| last_words(pod).is_some());
         leftovers.until(Instant::now() + LEFTOVER_PATIENCE, have_ended).await.doing("watch the pods")?;
         for pod in leftovers.objects() {
             session.discard(pod).await?;

@@ -35,11 +35,15 @@ impl Damage {
 
     /// The images that need a blob which each of `all` lacks.
     pub fn lost_images<'a>(mut all: impl Iterator<Item = &'a Self>) -> BTreeSet<Digest> {
-        let first = all.next().map(|own| own.lacking.clone()).unwrap_or_default();
-        all.fold(first, |common, own| &common & &own.lacking).into_iter().map(|(_, image)| image).collect()
+        let Some(first) = all.next() else { return BTreeSet::new() };
+        let mut lacking_everywhere = first.lacking.clone();
+        for other in all {
+            lacking_everywhere.retain(|pair| other.lacking.contains(pair));
+        }
+        lacking_everywhere.into_iter().map(|(_, image)| image).collect()
     }
 
-    /// Whether it has damage beyond the `lost` images, which time or another replica will mend.
+    /// Whether it has damage beyond the `lost` images, which time or another replica will fix.
     pub fn is_mendable(&self, lost: &BTreeSet<Digest>) -> bool {
         self.is_checking || self.lacking.iter().any(|(_, image)| !lost.contains(image))
     }

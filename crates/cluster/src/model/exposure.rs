@@ -110,6 +110,14 @@ impl Exposure {
 }
 
 impl Route {
+    /// For a sentence.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::NodePort => "a NodePort",
+            Self::Relayed => "relays on the host network",
+            Self::Pinned => "replicas on the host network, which need no pod network",
+        }
+    }
     /// The value of --expose that selects this route.
     pub fn flag(self) -> Expose {
         match self {
@@ -124,7 +132,7 @@ impl fmt::Display for Route {
         f.write_str(match self {
             Self::NodePort => "node-port",
             Self::Relayed => "host-network",
-            Self::Pinned => "host-network, pinned to one node",
+            Self::Pinned => "host-network without a Service",
         })
     }
 }

@@ -107,10 +107,14 @@ impl Seed {
     }
 
     pub fn command_line(&self, words: &str) -> String {
-        let flag =
-            |flag, value: &str, default| if value == default { String::new() } else { format!(" {flag} {value}") };
-        let (namespace, name) = (flag("-n", &self.namespace, OCISEED), flag("--name", &self.name, "seed"));
-        format!("ociseed {words}{namespace}{name}{}", self.login_flags)
+        let mut line = format!("ociseed {words}");
+        if self.namespace != OCISEED {
+            line += &format!(" -n {}", self.namespace);
+        }
+        if self.name != "seed" {
+            line += &format!(" --name {}", self.name);
+        }
+        line + &self.login_flags
     }
 
     pub fn kubectl(&self, words: &str) -> String {

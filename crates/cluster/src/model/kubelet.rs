@@ -43,8 +43,10 @@ pub struct Disks {
 /// `config` is the answer of `/configz`. `None` leaves it to the version.
 pub fn keeps_pull_records(config: &Value) -> Option<bool> {
     let config = &config["kubeletconfig"];
-    let never_verifies = config["imagePullCredentialsVerificationPolicy"] == "NeverVerify";
-    never_verifies.then_some(false).or(config["featureGates"][PULL_RECORDS_GATE].as_bool())
+    if config["imagePullCredentialsVerificationPolicy"] == "NeverVerify" {
+        return Some(false);
+    }
+    config["featureGates"][PULL_RECORDS_GATE].as_bool()
 }
 
 pub fn pulls_in_parallel(config: &Value) -> Option<bool> {
@@ -53,31 +55,41 @@ pub fn pulls_in_parallel(config: &Value) -> Option<bool> {
 
 /// `summary` is the answer of `/stats/summary`.
 pub fn disks(config: &Value, summary: &Value) -> Option<Disks> {
-    let (config, node) = (&config["kubeletconfig"], &summary["node"]);
-    let disk = |stats: &Value, signal: &str, collects_at: u64| {
-        let capacity = stats["capacityBytes"].as_u64()?;
-        let threshold = |kind: &str| match config[kind][signal].as_str()? {
-            // Both ends switch a threshold off.
-            "100%" => None,
-            text if let Some(share) = text.strip_suffix('%') => {
-                Some((capacity as f64 * share.parse::<f64>().ok()? / 100.0) as u64)
-            }
-            text => (thousandths(text)? / 1000).try_into().ok(),
-        };
-        Some(Disk {
-            available: stats["availableBytes"].as_u64()?,
-            collects_below: capacity / 100 * 100u64.saturating_sub(collects_at),
-            evicts_below: threshold("evictionHard").max(threshold("evictionSoft")).unwrap_or(0),
-        })
-    };
-    let (of_pods, of_images) = (&node["fs"], &node["runtime"]["imageFs"]);
-    let pods = disk(of_pods, "nodefs.available", 100)?;
-    let images = disk(of_images, "imagefs.available", config["imageGCHighThresholdPercent"].as_u64()?)?;
+    let config = &config["kubeletconfig"];
+    let of_pods = &summary["node"]["fs"];
+    let of_images = &summary["node"]["runtime"]["imageFs"];
+    let pods = disk(of_pods, config, "nodefs.available", 100)?;
+    let images = disk(of_images, config, "imagefs.available", config["imageGCHighThresholdPercent"].as_u64()?)?;
     if of_pods["capacityBytes"] != of_images["capacityBytes"] {
         return Some(Disks { pods, images });
     }
     let shared = Disk { evicts_below: pods.evicts_below.max(images.evicts_below), ..images };
     Some(Disks { pods: shared.clone(), images: shared })
+}
+
+/// `signal` is the kubelet's name for its free space.
+fn disk(stats: &Value, config: &Value, signal: &str, collects_at_percent: u64) -> Option<Disk> {
+    let capacity = stats["capacityBytes"].as_u64()?;
+    let hard = threshold(&config["evictionHard"][signal], capacity);
+    let soft = threshold(&config["evictionSoft"][signal], capacity);
+    Some(Disk {
+        available: stats["availableBytes"].as_u64()?,
+        collects_below: capacity / 100 * 100u64.saturating_sub(collects_at_percent),
+        evicts_below: hard.max(soft).unwrap_or(0),
+    })
+}
+
+/// In bytes. The setting is a quantity or a percentage.
+fn threshold(setting: &Value, capacity: u64) -> Option<u64> {
+    let text = setting.as_str()?;
+    // Like 0%, this switches a threshold off.
+    if text == "100%" {
+        return None;
+    }
+    match text.strip_suffix('%') {
+        Some(percent) => Some((capacity as f64 * percent.parse::<f64>().ok()? / 100.0) as u64),
+        None => (thousandths(text)? / 1000).try_into().ok(),
+    }
 }
 
 #[cfg(test)]
@@ -94,7 +106,7 @@ mod tests {
             let Disks { pods, images } =
                 disks(&config, &json!({"node": {"fs": stats(20_000), "runtime": {"imageFs": stats(capacity)}}}))
                     .unwrap();
-            [pods, images].map(|own| (own.collects_below, own.evicts_below))
+            [pods, images].map(|disk| (disk.collects_below, disk.evicts_below))
         };
         assert_eq!((of(20_000), of(9000)), ([(4000, 2000); 2], [(0, 2000), (1800, 1000)]));
     }

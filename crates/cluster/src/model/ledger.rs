@@ -22,7 +22,7 @@ pub struct Ledger {
     pub port: u16,
     pub hosts: BTreeSet<String>,
     pub nodes: BTreeMap<String, Entry>,
-    /// These three are what a writer's pod needs, and `down` is not told.
+    /// A writer's pod needs this field and the next two, and `down` has no flags for them.
     pub pull_secrets: Vec<String>,
     pub policy: Policy,
     pub on_host_network: bool,
@@ -67,16 +67,23 @@ impl Ledger {
 
     /// `None` if the ConfigMap is somebody else's.
     pub fn parse(seed: &Seed, map: ConfigMap) -> Result<Option<Self>, Unreadable> {
-        let text = map.data.filter(|_| seed.owns(&map.metadata)).and_then(|mut data| data.remove(Self::FILE));
-        text.map(|text| stored::parse(&text)).transpose()
+        if !seed.owns(&map.metadata) {
+            return Ok(None);
+        }
+        match map.data.unwrap_or_default().get(Self::FILE) {
+            Some(text) => Ok(Some(stored::parse(text)?)),
+            None => Ok(None),
+        }
     }
 
     /// Adds the nodes that have joined since it was stored, and on which a joiner has started.
     pub fn adopt(&mut self, pods: &[Pod]) {
         for pod in pods.iter().filter(|pod| Component::Joiner.includes(&pod.metadata)) {
-            let statuses = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
-            let has_started = statuses.into_iter().any(|status| status.container_id.is_some());
-            if let Some((node, entry)) = pod.node().zip(Entry::of(&pod.metadata)).filter(|_| has_started) {
+            let mut writers = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+            if writers.any(|writer| writer.container_id.is_some())
+                && let Some(node) = pod.node()
+                && let Some(entry) = Entry::of(&pod.metadata)
+            {
                 self.nodes.entry(node.into()).or_insert(entry);
             }
         }
@@ -88,17 +95,7 @@ impl Ledger {
         self.adopt(pods);
         let templates = joiners.iter().filter_map(|set| set.spec.as_ref()?.template.metadata.as_ref());
         for entry in templates.filter_map(Entry::of) {
-            // A node is slow to list an image, and lists only its largest.
-            let was_evicted = |node: &Node| {
-                let mut own = pods.iter().filter(|pod| pod.node() == Some(&node.name));
-                own.any(|pod| pod.phase() == Some("Failed") && Entry::of(&pod.metadata).as_ref() == Some(&entry))
-            };
-            let alike = nodes.iter().filter(|node| {
-                node.is_alive_linux()
-                    && Arch::from_name(&node.arch) == Some(entry.arch)
-                    && Runtime::of(&node.runtime) == Some(entry.runtime)
-            });
-            for node in alike.filter(|node| node.holds(&entry.carrier) || was_evicted(node)) {
+            for node in nodes.iter().filter(|node| entry.may_have_run_on(node, pods)) {
                 self.nodes.entry(node.name.clone()).or_insert_with(|| entry.clone());
             }
         }
@@ -127,21 +124,30 @@ impl Entry {
         stored::parse(joiner.annotation(Self::ANNOTATION)?).ok()
     }
 
+    fn may_have_run_on(&self, node: &Node, pods: &[Pod]) -> bool {
+        let is_alike = node.is_alive_linux()
+            && Arch::from_name(&node.arch) == Some(self.arch)
+            && Runtime::of(&node.runtime) == Some(self.runtime);
+        // A node is slow to list an image, and lists only its largest. So an evicted pod counts too.
+        let mut evicted = pods.iter().filter(|pod| pod.node() == Some(&node.name) && pod.phase() == Some("Failed"));
+        is_alike && (node.holds(&self.carrier) || evicted.any(|pod| Self::of(&pod.metadata).as_ref() == Some(self)))
+    }
+
     /// What to try after a writer has met `fault`.
     pub fn after(&self, fault: &Fault) -> Option<Self> {
-        let own = self.clone();
+        let mut next = self.clone();
         match fault {
-            Fault::NoFolder if !self.makes_folder => Some(Self { makes_folder: true, ..own }),
+            Fault::NoFolder if !self.makes_folder => next.makes_folder = true,
             // A distribution can be set up with the node's own runtime.
-            Fault::NoFolder if self.is_distributions => Some(Self {
-                folder: self.runtime.usual_folder().into(),
-                makes_folder: false,
-                is_distributions: false,
-                ..own
-            }),
-            Fault::NoAccess if !self.needs_capabilities => Some(Self { needs_capabilities: true, ..own }),
-            _ => None,
+            Fault::NoFolder if self.is_distributions => {
+                next.folder = self.runtime.usual_folder().into();
+                next.makes_folder = false;
+                next.is_distributions = false;
+            }
+            Fault::NoAccess if !self.needs_capabilities => next.needs_capabilities = true,
+            _ => return None,
         }
+        Some(next)
     }
 
     pub fn has_same_files(&self, other: &Self) -> bool {
@@ -184,6 +190,6 @@ mod tests {
 
         let mut ledger = Ledger::default();
         ledger.adopt_possible(&[joiner], &[pod("evicted", "Failed"), pod("no-carrier", "Pending")], &nodes);
-        assert_eq!(Vec::from_iter(ledger.nodes.keys()), ["alike", "evicted"]);
+        assert_eq!(ledger.nodes.keys().collect::<Vec<_>>(), ["alike", "evicted"]);
     }
 }

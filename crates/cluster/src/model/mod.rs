@@ -16,6 +16,7 @@ mod node;
 mod observed;
 mod on_replicas;
 mod pod;
+mod quota_fit;
 pub mod record;
 mod request;
 mod rights;
@@ -45,6 +46,7 @@ pub use node::{Access, Health, Node, NodeImage, Taint, Tenant, combine, is_on_lo
 pub use observed::{Classes, NamespaceState, Observed, OtherSeed, StandIn};
 pub use on_replicas::{Found, StoredSettings};
 pub use pod::{CONTAINER, OwnPod};
+pub use quota_fit::{ProofTime, QuotaFit, Saving};
 pub use record::Record;
 pub use request::{Command, Load, OnFailure, Probe, Request};
 pub use rights::{NEEDS, Purpose, Rights};

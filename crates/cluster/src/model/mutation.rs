@@ -21,23 +21,29 @@ pub fn containers(spec: &Option<PodSpec>) -> impl Iterator<Item = &Container> {
 
 /// For a template whose containers are final.
 pub fn with_list(mut template: PodTemplateSpec) -> PodTemplateSpec {
-    let images = containers(&template.spec).map(|own| (own.name.clone(), own.image.clone().unwrap_or_default()));
-    let list = serde_json::json!(Labels::from_iter(images)).to_string();
-    template.metadata.get_or_insert_default().annotate(ANNOTATION, list);
+    let mut images = Labels::new();
+    for container in containers(&template.spec) {
+        images.insert(container.name.clone(), container.image.clone().unwrap_or_default());
+    }
+    template.metadata.get_or_insert_default().annotate(ANNOTATION, serde_json::json!(images).to_string());
     template
 }
 
-/// An image that was only pinned to a digest, or written out in full, has not changed.
+/// An image that was only given a digest, or written out in full, has not changed.
 pub fn of(pod: &Pod) -> Vec<Mutation<'_>> {
-    let Some(list) = pod.metadata.annotation(ANNOTATION).and_then(|text| serde_json::from_str::<Labels>(text).ok())
-    else {
-        return Vec::new();
-    };
-    let repository = |name: &str| ImageName::full(name).map_or(name.into(), |own| own.repository.to_string());
-    let all = containers(&pod.spec).map(|own| Mutation {
-        container: &own.name,
-        image: own.image.as_deref().unwrap_or_default(),
-        sent: list.get(&own.name).cloned(),
-    });
-    all.filter(|own| own.sent.as_ref().is_none_or(|sent| repository(sent) != repository(own.image))).collect()
+    let mut mutations = Vec::new();
+    let Some(list) = pod.metadata.annotation(ANNOTATION) else { return mutations };
+    let Ok(sent_images) = serde_json::from_str::<Labels>(list) else { return mutations };
+    for container in containers(&pod.spec) {
+        let image = container.image.as_deref().unwrap_or_default();
+        let sent = sent_images.get(&container.name).cloned();
+        if sent.as_ref().is_none_or(|sent| repository_of(sent) != repository_of(image)) {
+            mutations.push(Mutation { container: &container.name, image, sent });
+        }
+    }
+    mutations
+}
+
+fn repository_of(image: &str) -> String {
+    ImageName::full(image).map_or(image.into(), |name| name.repository.to_string())
 }

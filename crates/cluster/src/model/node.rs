@@ -94,23 +94,25 @@ pub struct Tenant {
 
 impl Tenant {
     pub fn of(pod: core::Pod) -> Option<Self> {
-        let (spec, status) = (pod.spec?, pod.status.unwrap_or_default());
-        let requests = spec.containers.iter().filter_map(|container| container.resources.as_ref()?.requests.as_ref());
-        let statuses = status.container_statuses.unwrap_or_default();
-        let is_running = |name: &str| {
-            statuses
-                .iter()
-                .any(|status| status.name == name && status.state.as_ref().is_some_and(|state| state.running.is_some()))
-        };
-        let running = spec.containers.iter().filter(|container| is_running(&container.name));
+        let spec = pod.spec?;
+        let status = pod.status.unwrap_or_default();
+        let mut requests = vec![("pods".into(), 1000)];
+        let mut running_images = Vec::new();
+        for container in &spec.containers {
+            if let Some(stated) = container.resources.as_ref().and_then(|resources| resources.requests.as_ref()) {
+                requests.extend(amounts(stated));
+            }
+            let state = status.container_statuses.iter().flatten().find(|state| state.name == container.name);
+            if state.and_then(|state| state.state.as_ref()).is_some_and(|state| state.running.is_some()) {
+                running_images.extend(container.image.clone());
+            }
+        }
         // A pod that runs is past its init containers, so their images were there too.
-        let finished = spec.init_containers.iter().flatten().filter(|_| status.phase.as_deref() == Some("Running"));
-        Some(Self {
-            requests: requests.flat_map(amounts).chain([("pods".into(), 1000)]).collect(),
-            running_images: running.chain(finished).filter_map(|container| container.image.clone()).collect(),
-            has_pull_secrets: spec.image_pull_secrets.is_some_and(|secrets| !secrets.is_empty()),
-            node: spec.node_name?,
-        })
+        if status.phase.as_deref() == Some("Running") {
+            running_images.extend(spec.init_containers.into_iter().flatten().filter_map(|init| init.image));
+        }
+        let has_pull_secrets = spec.image_pull_secrets.is_some_and(|secrets| !secrets.is_empty());
+        Some(Self { node: spec.node_name?, requests, running_images, has_pull_secrets })
     }
 }
 
@@ -120,50 +122,26 @@ fn amounts(quantities: &BTreeMap<String, Quantity>) -> impl Iterator<Item = (Str
 
 impl Node {
     pub fn of(node: core::Node) -> Option<Self> {
-        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let spec = node.spec.unwrap_or_default();
+        let status = node.status.unwrap_or_default();
         let info = status.node_info.unwrap_or_default();
-        let mut addresses = status.addresses.unwrap_or_default();
-        addresses.sort_by_key(|address| address.type_ != "InternalIP");
-        let taints = spec.taints.unwrap_or_default().into_iter().filter(|taint| taint.effect != "PreferNoSchedule");
-        let image = |image: core::ContainerImage| {
-            let mut names: Vec<String> =
-                image.names?.into_iter().filter(|name| ImageName::full(name).is_ok()).collect();
-            names.sort_by_key(|name| name.contains('@'));
-            Some(NodeImage { names, size: image.size_bytes, access: Access::Unknown })
-        };
         let labels = node.metadata.labels.unwrap_or_default();
-        let minor_version = info.kubelet_version.split('.').nth(1).and_then(|own| own.parse().ok()).unwrap_or(0);
-        let disk = |amounts: &Option<BTreeMap<String, Quantity>>| {
-            let bytes = amounts.as_ref().and_then(|amounts| thousandths(&amounts.get("ephemeral-storage")?.0));
-            bytes.map_or(0, |bytes| u64::try_from(bytes / 1000).unwrap_or(u64::MAX))
-        };
-        let (provider_id, annotations) =
-            (spec.provider_id.unwrap_or_default(), node.metadata.annotations.unwrap_or_default());
-        // These distributions give an ID to machines that nobody replaces.
-        let has_cloud =
-            provider_id.split_once("://").is_some_and(|(own, _)| !["k3s", "rke2", "kind", "talos"].contains(&own));
-        // flannel has the first address of the node's pod range, and a bridge the second.
-        let ranges = spec.pod_cidrs.iter().flatten().filter_map(|range| range.parse::<IpNet>().ok());
-        let of_calico = CALICO_TUNNELS.iter().filter_map(|key| annotations.get(*key)?.parse().ok());
+        let annotations = node.metadata.annotations.unwrap_or_default();
+        let provider_id = spec.provider_id.as_deref().unwrap_or_default();
+        let minor_version = info.kubelet_version.split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap_or(0);
         let distribution = Distribution::of(Signs {
             labels: &labels,
             kubelet_version: &info.kubelet_version,
             os_image: &info.os_image,
-            provider_id: &provider_id,
+            provider_id,
         });
+        let disk_size = disk_in(status.capacity.as_ref());
         Some(Self {
             name: node.metadata.name?,
-            tunnel_addresses: ranges
-                .flat_map(|range| {
-                    [range.network()].into_iter().chain(range.hosts().find(|own| *own != range.network()))
-                })
-                .chain(of_calico)
-                .collect(),
-            gets_replaced: has_cloud
-                || annotations.contains_key("cluster.x-k8s.io/machine")
-                || labels.contains_key("karpenter.sh/nodepool"),
-            disk_size: disk(&status.capacity),
-            disk_held_back: disk(&status.capacity).saturating_sub(disk(&status.allocatable)),
+            tunnel_addresses: tunnel_addresses(&spec, &annotations),
+            gets_replaced: gets_replaced(provider_id, &labels, &annotations),
+            disk_size,
+            disk_held_back: disk_size.saturating_sub(disk_in(status.allocatable.as_ref())),
             distribution,
             kubelet: Kubelet {
                 keeps_pull_records: minor_version >= PULL_RECORDS_SINCE,
@@ -176,19 +154,21 @@ impl Node {
             arch: info.architecture,
             runtime: info.container_runtime_version,
             minor_version,
-            addresses: addresses.iter().filter_map(|address| address.address.parse().ok()).collect(),
+            addresses: addresses(status.addresses.unwrap_or_default()),
             health: health(&status.conditions.unwrap_or_default()),
             is_cordoned: spec.unschedulable == Some(true),
-            taints: taints.map(|taint| Taint { key: taint.key, effect: taint.effect }).collect(),
+            taints: binding_taints(spec.taints.unwrap_or_default()),
             free: amounts(&status.allocatable.unwrap_or_default()).collect(),
-            images: status.images.unwrap_or_default().into_iter().filter_map(image).collect(),
+            images: status.images.unwrap_or_default().into_iter().filter_map(NodeImage::of).collect(),
         })
     }
 
     /// A node lists only its 50 largest images, so running pods tell of more.
     fn take_in(&mut self, tenant: &Tenant) {
         for (resource, amount) in &tenant.requests {
-            self.free.entry(resource.clone()).and_modify(|free| *free -= amount);
+            if let Some(free) = self.free.get_mut(resource) {
+                *free -= amount;
+            }
         }
         let access = if tenant.has_pull_secrets { Access::NeedsSecret } else { Access::Open };
         for name in &tenant.running_images {
@@ -209,7 +189,7 @@ impl Node {
     }
 
     pub fn holds(&self, image: &str) -> bool {
-        self.images.iter().any(|own| own.is_called(image))
+        self.images.iter().any(|present| present.is_called(image))
     }
 
     /// The first numbers of its runtime's version.
@@ -220,7 +200,7 @@ impl Node {
 
     /// The name under which it has pulled `image` from a seed, if it has.
     pub fn seeded_name_of(&self, image: &str) -> Option<&String> {
-        self.images.iter().filter(|own| own.is_called(image)).find_map(NodeImage::seeded_name)
+        self.images.iter().filter(|present| present.is_called(image)).find_map(NodeImage::seeded_name)
     }
 
     pub fn can_run_the_probe(&self) -> bool {
@@ -242,15 +222,21 @@ pub fn is_on_loopback(image: &str) -> bool {
 }
 
 impl NodeImage {
+    fn of(image: core::ContainerImage) -> Option<Self> {
+        let mut names = image.names?;
+        names.retain(|name| ImageName::full(name).is_ok());
+        names.sort_by_key(|name| name.contains('@'));
+        Some(Self { names, size: image.size_bytes, access: Access::Unknown })
+    }
     pub fn seeded_name(&self) -> Option<&String> {
         self.names.iter().find(|name| is_on_loopback(name))
     }
 
     pub fn is_called(&self, name: &str) -> bool {
-        self.names.iter().any(|own| own == name) || {
-            let full = ImageName::full(name).map(|full| full.to_string());
-            full.is_ok_and(|full| self.names.contains(&full))
+        if self.names.iter().any(|listed| listed == name) {
+            return true;
         }
+        ImageName::full(name).is_ok_and(|full| self.names.contains(&full.to_string()))
     }
 }
 
@@ -258,7 +244,9 @@ impl NodeImage {
 pub fn combine(nodes: Vec<Node>, tenants: &[Tenant]) -> Vec<Node> {
     let mut nodes: BTreeMap<String, Node> = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
     for tenant in tenants {
-        nodes.entry(tenant.node.clone()).and_modify(|node| node.take_in(tenant));
+        if let Some(node) = nodes.get_mut(&tenant.node) {
+            node.take_in(tenant);
+        }
     }
     nodes.into_values().collect()
 }
@@ -275,6 +263,41 @@ fn health(conditions: &[core::NodeCondition]) -> Health {
         "False" if message.contains("NetworkReady=false") => Health::NoPodNetwork,
         _ => Health::Down(message),
     }
+}
+
+/// The internal ones come first.
+fn addresses(mut all: Vec<core::NodeAddress>) -> Vec<IpAddr> {
+    all.sort_by_key(|address| address.type_ != "InternalIP");
+    all.iter().filter_map(|address| address.address.parse().ok()).collect()
+}
+
+fn tunnel_addresses(spec: &core::NodeSpec, annotations: &Labels) -> Vec<IpAddr> {
+    let mut addresses = Vec::new();
+    for range in spec.pod_cidrs.iter().flatten().filter_map(|range| range.parse::<IpNet>().ok()) {
+        // flannel has the first address of the node's pod range, and a bridge the second.
+        addresses.push(range.network());
+        addresses.extend(range.hosts().find(|host| *host != range.network()));
+    }
+    addresses.extend(CALICO_TUNNELS.iter().filter_map(|key| annotations.get(*key)?.parse::<IpAddr>().ok()));
+    addresses
+}
+
+fn gets_replaced(provider_id: &str, labels: &Labels, annotations: &Labels) -> bool {
+    // These distributions give an ID to machines that nobody replaces.
+    const WITHOUT_A_CLOUD: [&str; 4] = ["k3s", "rke2", "kind", "talos"];
+    let has_cloud = provider_id.split_once("://").is_some_and(|(provider, _)| !WITHOUT_A_CLOUD.contains(&provider));
+    has_cloud || annotations.contains_key("cluster.x-k8s.io/machine") || labels.contains_key("karpenter.sh/nodepool")
+}
+
+/// In bytes. 0 if the node does not tell.
+fn disk_in(resources: Option<&BTreeMap<String, Quantity>>) -> u64 {
+    let amount = resources.and_then(|resources| thousandths(&resources.get("ephemeral-storage")?.0));
+    u64::try_from(amount.unwrap_or(0) / 1000).unwrap_or(u64::MAX)
+}
+
+fn binding_taints(all: Vec<core::Taint>) -> Vec<Taint> {
+    let binding = all.into_iter().filter(|taint| taint.effect != "PreferNoSchedule");
+    binding.map(|taint| Taint { key: taint.key, effect: taint.effect }).collect()
 }
 
 #[cfg(test)]

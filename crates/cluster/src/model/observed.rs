@@ -6,6 +6,7 @@ use super::node::Node;
 use super::rights::Rights;
 use super::running::Running;
 use super::storage::Storage;
+use k8s_openapi::api::core::v1::ResourceQuota;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 #[derive(Clone, Debug, Default)]
@@ -23,8 +24,8 @@ pub struct Observed {
     pub other_seeds: Vec<OtherSeed>,
     pub classes: Classes,
     pub isolation: Isolation,
-    /// The namespace is known to have no ResourceQuota.
-    pub has_no_quota: bool,
+    /// Those of the seed's namespace. `None` if we may not list them.
+    pub quotas: Option<Vec<ResourceQuota>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -86,6 +87,10 @@ impl Observed {
 
     pub fn replaces_nodes(&self) -> bool {
         self.known_nodes().iter().any(|node| node.gets_replaced)
+    }
+
+    pub fn has_no_quota(&self) -> bool {
+        self.quotas.as_ref().is_some_and(Vec::is_empty)
     }
 
     pub fn lacks_namespace(&self) -> bool {

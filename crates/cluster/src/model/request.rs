@@ -132,6 +132,15 @@ impl Command {
         if let Self::Load(load) = self { Some(load) } else { None }
     }
 
+    /// `--force`.
+    pub fn is_forced(&self) -> bool {
+        match self {
+            Self::Remove { is_forced } | Self::Prune { is_forced } | Self::Down { is_forced } => *is_forced,
+            Self::Load(load) => load.is_forced,
+            Self::Up | Self::Add { .. } | Self::Repair | Self::Status => false,
+        }
+    }
+
     /// Whether its images are made from those of the running seed: `add`, `rm` and `prune`.
     pub fn is_edit(&self) -> bool {
         matches!(self, Self::Add { .. } | Self::Remove { .. } | Self::Prune { .. })

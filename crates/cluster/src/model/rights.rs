@@ -57,24 +57,26 @@ pub struct Rights {
 
 impl Rights {
     pub fn allow(&self, purpose: Purpose) -> bool {
-        self.gaps.iter().all(|(own, _)| *own != purpose)
+        self.gaps.iter().all(|(lacking, _)| *lacking != purpose)
     }
 
     pub fn allow_listing(&self, kind: Kind) -> bool {
-        NEEDS.iter().any(|(purpose, own, _, verbs)| *own == kind && verbs.contains(&"list") && self.allow(*purpose))
+        NEEDS
+            .iter()
+            .any(|(purpose, needed, _, verbs)| *needed == kind && verbs.contains(&"list") && self.allow(*purpose))
     }
 
+    /// Names the rights that are missing for any of `purposes`.
     pub fn problem(&self, purposes: &[Purpose], namespace: &str) -> Option<Problem> {
         let gaps = self.gaps.iter().filter(|(purpose, _)| purposes.contains(purpose)).map(|(_, gap)| gap.clone());
-        let hint = match purposes.contains(&Purpose::NewNamespace) && !self.allow(Purpose::NewNamespace) {
-            true => "name a namespace that exists with -n; docs/rbac/ has the least roles for each mode",
-            false => "ask for those permissions; docs/rbac/ has the least roles for each mode",
+        let hint = if let Some(better) = &self.better_namespace {
+            format!("you have them in your context's namespace, so pass -n {better}")
+        } else if purposes.contains(&Purpose::NewNamespace) && !self.allow(Purpose::NewNamespace) {
+            "name a namespace that exists with -n; docs/rbac/ has the least roles for each mode".into()
+        } else {
+            "ask for those permissions; docs/rbac/ has the least roles for each mode".into()
         };
-        let hint = self
-            .better_namespace
-            .as_ref()
-            .map_or(hint.into(), |own| format!("you have them in your context's namespace, so pass -n {own}"));
-        let problem = Problem::new(format!("in namespace {namespace}, you lack the permission to:")).details(gaps);
-        (!problem.details.is_empty()).then(|| problem.hint(hint))
+        let problem = Problem::new(format!("in namespace {namespace}, you lack the permission to:"));
+        problem.details(gaps).hint(hint).if_it_has_details()
     }
 }

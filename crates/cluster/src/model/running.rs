@@ -59,7 +59,10 @@ pub struct Running {
 
 impl Running {
     pub fn readable(self, seed: &Seed) -> Result<Self, Problem> {
-        self.unreadable.as_ref().map(|why| why.problem(seed)).map_or(Ok(self), Err)
+        match &self.unreadable {
+            Some(why) => Err(why.problem(seed)),
+            None => Ok(self),
+        }
     }
 
     pub fn spec(&self) -> Option<&SeedSpec> {

@@ -47,17 +47,24 @@ pub struct Settings {
 
 impl Settings {
     /// For `up`. The port and where the images are kept stay as they were `stored`, unless this request says otherwise.
-    pub fn keeping_the_place_of(self, stored: &Self) -> Self {
-        let port = self.port.or(stored.port);
-        let via = self.via.or(stored.via.filter(|via| *via == Via::Stream || !self.names_a_storage()));
-        let stored = Some(stored).filter(|_| self.via.is_none_or(|via| via == Via::Stream));
-        let storage = self.storage.or(stored.and_then(|own| own.storage.clone()));
-        Self { port, via, storage, storage_size: self.storage_size.or(stored.and_then(|own| own.storage_size)), ..self }
+    pub fn keeping_the_place_of(mut self, stored: &Self) -> Self {
+        let may_be_a_stream = self.via.is_none_or(|via| via == Via::Stream);
+        // Naming a storage takes the seed out of etcd.
+        if self.via.is_none() && (stored.via == Some(Via::Stream) || !self.names_a_storage()) {
+            self.via = stored.via;
+        }
+        if may_be_a_stream {
+            self.storage = self.storage.or(stored.storage.clone());
+            self.storage_size = self.storage_size.or(stored.storage_size);
+        }
+        self.port = self.port.or(stored.port);
+        self
     }
 
     /// For `add`, `rm` and `repair`. All that was `stored` stays, unless this request says otherwise.
     pub fn merged_into(self, stored: &Self) -> Self {
-        let (given, stored) = (self.keeping_the_place_of(stored), stored.clone());
+        let given = self.keeping_the_place_of(stored);
+        let stored = stored.clone();
         let join = |stored: Labels, given: Labels| stored.into_iter().chain(given).collect();
         let policy = Policy {
             labels: join(stored.policy.labels, given.policy.labels),
@@ -68,12 +75,12 @@ impl Settings {
             pod_security: stored.policy.pod_security,
         };
         let mirror = match (given.mirror, stored.mirror) {
-            (Some(new), Some(own)) => Some(MirrorOptions {
-                config: new.config.or(own.config),
-                port: new.port.or(own.port),
-                folder: new.folder.or(own.folder),
+            (Some(new), Some(old)) => Some(MirrorOptions {
+                config: new.config.or(old.config),
+                port: new.port.or(old.port),
+                folder: new.folder.or(old.folder),
             }),
-            (new, own) => new.or(own),
+            (new, old) => new.or(old),
         };
         Self {
             expose: if given.expose == Expose::Auto { stored.expose } else { given.expose },
@@ -108,11 +115,11 @@ impl Settings {
     }
 
     pub fn is_open(&self) -> bool {
-        self.allowed().iter().any(|own| own == EVERYBODY)
+        self.allowed().iter().any(|range| range == EVERYBODY)
     }
 
     pub fn names_a_storage(&self) -> bool {
-        self.storage.as_ref().is_some_and(|own| *own != StorageChoice::Auto)
+        self.storage.as_ref().is_some_and(|choice| *choice != StorageChoice::Auto)
     }
 }
 

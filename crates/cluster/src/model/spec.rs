@@ -4,7 +4,8 @@ use super::admission::Admission;
 use super::exposure::{Exposure, Relays, Route};
 use super::identity::Seed;
 use super::last_add::LastAdd;
-use super::node::Taint;
+use super::node::{Node, Taint};
+use super::quota_fit::QuotaFit;
 use super::safeguard::{Safeguard, Safeguards};
 use super::settings::{Selection, Settings, Via};
 use super::storage::Storage;
@@ -41,6 +42,8 @@ pub struct SeedSpec {
     pub replicas: u32,
     /// The temporary replicas that a `load` adds for its own run. They are not stored.
     pub spread: Option<Spread>,
+    /// What the run does without for the sake of a quota. It is not stored.
+    pub quota_fit: QuotaFit,
     pub pods: PodOptions,
     pub safeguards: Safeguards,
     pub mirror: Option<Mirror>,
@@ -166,6 +169,10 @@ impl SeedSpec {
         self.route() == Route::Pinned
     }
 
+    pub fn has_relay_group_for(&self, node: &Node) -> bool {
+        self.relays.as_ref().is_some_and(|relays| relays.group_of(node).is_some())
+    }
+
     /// Whether nodes have no password, and get in by their addresses.
     pub fn admits_nodes_by_address(&self) -> bool {
         self.admission.is_some() && self.route() == Route::NodePort && !self.settings.is_open()
@@ -185,6 +192,12 @@ impl SeedSpec {
     /// The port on which a replica itself listens.
     pub fn pod_port(&self) -> u16 {
         if self.is_pinned() { self.port } else { POD_PORT }
+    }
+
+    /// A port-forward to a replica on the host network reaches that node's relay, which takes the replicas in turn. So it takes
+    /// this many questions to hear from the one that is meant.
+    pub fn questions_for_each_replica(&self) -> u32 {
+        if self.is_pinned() { self.replicas } else { 1 }
     }
 
     /// Where relays forward to and empty replicas copy from, as far as that is known yet.

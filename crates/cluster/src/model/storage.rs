@@ -154,6 +154,18 @@ impl Storage {
     }
 }
 
+impl Medium {
+    /// For a sentence.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Node => "a folder on each node",
+            Self::Class => "volumes of a StorageClass",
+            Self::Temporary => "the replicas' pods",
+            Self::Api => "ConfigMaps or Secrets",
+        }
+    }
+}
+
 impl fmt::Display for Medium {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())

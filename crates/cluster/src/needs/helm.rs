@@ -29,8 +29,13 @@ struct Chart {
 pub fn named_in(stored: &[u8]) -> Option<(BTreeSet<String>, Vec<ChartUse>)> {
     let packed = BASE64_STANDARD.decode(stored).ok()?;
     let release: Release = serde_json::from_reader(BufReader::new(GzDecoder::new(&packed[..]).take(MAX_BYTES))).ok()?;
-    let texts = release.hooks.iter().flatten().chain([&release]).map(|own| manifests::possible_images(&own.manifest));
-    let images = texts.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect();
-    let chart = release.chart.and_then(|own| own.metadata).and_then(|own| ChartUse::new(&own.name, &own.version));
-    Some((images, Vec::from_iter(chart)))
+    let mut images = manifests::possible_images(&release.manifest)?;
+    for hook in release.hooks.iter().flatten() {
+        images.extend(manifests::possible_images(&hook.manifest)?);
+    }
+    let mut charts = Vec::new();
+    if let Some(metadata) = release.chart.and_then(|chart| chart.metadata) {
+        charts.extend(ChartUse::new(&metadata.name, &metadata.version));
+    }
+    Some((images, charts))
 }

@@ -13,46 +13,66 @@ const NAMES_SHOWN: usize = 20;
 
 /// `names` are as a pod would write them, with or without the seed's address. One with no tag means all of its tags.
 pub fn without(images: &Images, names: &[String], port: u16) -> Result<Images, Problem> {
-    let mut doomed = BTreeSet::new();
+    // An alias and an image may have the same name.
+    let identity = |image: &Image| (image.name.clone(), image.alias_of.is_some());
+    let mut to_remove = BTreeSet::new();
     for name in names {
-        doomed.extend(meant(images, name, port)?.into_iter().map(|image| (&image.name, image.alias_of.is_some())));
+        let meant = if name.contains(['*', '?']) { by_glob(images, name)? } else { by_name(images, name, port)? };
+        to_remove.extend(meant.into_iter().map(identity));
     }
-    Ok(edit::keep(images.clone(), |_| true, |image| doomed.contains(&(&image.name, image.alias_of.is_some()))))
+    Ok(edit::keep(images.clone(), |_| true, |image| to_remove.contains(&identity(image))))
 }
 
-fn meant<'a>(images: &'a Images, name: &str, port: u16) -> Result<Vec<&'a Image>, Problem> {
-    if name.contains(['*', '?']) {
-        let pattern = Pattern::new(name).map_err(|cause| Problem::new(format!("{name} is not a glob: {cause}")))?;
-        let found = Vec::from_iter(images.named.iter().filter(|image| pattern.matches(&image.name.to_string())));
-        let none = Problem::new(format!("the seed has no image whose full name matches {name}"))
-            .details(images.named.iter().take(NAMES_SHOWN).map(|image| format!("it has {}", image.name)));
-        return if found.is_empty() { Err(none) } else { Ok(found) };
+fn by_glob<'a>(images: &'a Images, glob: &str) -> Result<Vec<&'a Image>, Problem> {
+    let pattern = Pattern::new(glob).map_err(|cause| Problem::new(format!("{glob} is not a glob: {cause}")))?;
+    let found: Vec<&Image> = images.named.iter().filter(|image| pattern.matches(&image.name.to_string())).collect();
+    if found.is_empty() {
+        let problem = Problem::new(format!("the seed has no image whose full name matches {glob}"));
+        return Err(problem.details(some_names(&images.named)));
     }
-    let written =
-        Written::parse(below_the_seed(name, port).unwrap_or(name)).map_err(|cause| Problem::new(cause.to_string()))?;
-    let full = Repository::full(written.repository).ok();
-    let is_exact = |own: &Repository| own.served() == written.repository || own.to_string() == written.repository;
-    let tests: [&dyn Fn(&Repository) -> bool; 3] = [&is_exact, &|own| Some(own) == full.as_ref(), &|own| {
-        own.short_names().any(|short| short == written.repository)
-    }];
-    let in_repository = |test: &dyn Fn(&Repository) -> bool| {
-        Vec::from_iter(images.named.iter().filter(|image| test(&image.name.repository)))
-    };
-    let mut found = tests.into_iter().map(in_repository).find(|found| !found.is_empty()).unwrap_or_default();
-    let listed = |images: &[&Image]| {
-        Vec::from_iter(images.iter().take(NAMES_SHOWN).map(|image| format!("it has {}", image.name)))
-    };
-    if found.windows(2).any(|pair| pair[0].name.repository != pair[1].name.repository) {
-        return Err(Problem::new(format!("{name} is ambiguous"))
-            .details(listed(&found))
-            .hint("write the name in full"));
+    Ok(found)
+}
+
+fn by_name<'a>(images: &'a Images, name: &str, port: u16) -> Result<Vec<&'a Image>, Problem> {
+    let without_the_seed = below_the_seed(name, port).unwrap_or(name);
+    let written = Written::parse(without_the_seed).map_err(|cause| Problem::new(cause.to_string()))?;
+    let missing = Problem::new(format!("the seed has no image {name}"));
+    let candidates = in_repository(images, written.repository);
+    let Some(first) = candidates.first() else { return Err(missing.details(some_names(&images.named))) };
+    if candidates.iter().any(|image| image.name.repository != first.name.repository) {
+        let problem = Problem::new(format!("{name} is ambiguous")).details(some_names(candidates));
+        return Err(problem.hint("write the name in full"));
     }
-    let alike = listed(&if found.is_empty() { Vec::from_iter(&images.named) } else { found.clone() });
-    found.retain(|image| {
+    let is_meant = |image: &&Image| {
         written.tag.as_ref().is_none_or(|tag| image.name.reference == Reference::Tag(tag.clone()))
             && written.digest.as_ref().is_none_or(|digest| image.descriptor.digest == *digest)
-    });
-    if found.is_empty() { Err(Problem::new(format!("the seed has no image {name}")).details(alike)) } else { Ok(found) }
+    };
+    let found: Vec<&Image> = candidates.iter().copied().filter(is_meant).collect();
+    if found.is_empty() {
+        return Err(missing.details(some_names(candidates)));
+    }
+    Ok(found)
+}
+
+/// An exact name counts first, then one with Docker Hub's defaults, and then the end of a name.
+fn in_repository<'a>(images: &'a Images, written: &str) -> Vec<&'a Image> {
+    let those = |test: &dyn Fn(&Repository) -> bool| -> Vec<&Image> {
+        images.named.iter().filter(|image| test(&image.name.repository)).collect()
+    };
+    let mut found = those(&|repository| repository.served() == written || repository.to_string() == written);
+    if found.is_empty()
+        && let Ok(full) = Repository::full(written)
+    {
+        found = those(&|repository| *repository == full);
+    }
+    if found.is_empty() {
+        found = those(&|repository| repository.short_names().any(|short| short == written));
+    }
+    found
+}
+
+fn some_names<'a>(images: impl IntoIterator<Item = &'a Image>) -> Vec<String> {
+    images.into_iter().take(NAMES_SHOWN).map(|image| format!("it has {}", image.name)).collect()
 }
 
 /// Without the images that nothing `needs` and that `is_spared` does not take. What is kept keeps its aliases and signatures.

@@ -135,20 +135,17 @@ async fn list(
 
 /// Only their own groups are discovered, since another, such as that of the metrics, may well be down.
 async fn custom_resources(api: &Api) -> Result<Vec<ApiResource>, ApiError> {
-    let definitions =
-        api.list_metadata(&collection(&all::<CustomResourceDefinition>("").0, None), &Filter::default()).await?;
-    let groups =
-        Vec::from_iter(BTreeSet::from_iter(definitions.iter().filter_map(|own| Some(own.name().split_once('.')?.1))));
+    let (resource, filter) = all::<CustomResourceDefinition>("");
+    let definitions = api.list_metadata(&collection(&resource, None), &filter).await?;
+    // A definition is called PLURAL.GROUP.
+    let names = definitions.iter().filter_map(|definition| definition.name().split_once('.'));
+    let groups: BTreeSet<&str> = names.map(|(_, group)| group).collect();
     if groups.is_empty() {
         return Ok(Vec::new());
     }
-    Ok(api
-        .discover(Some(&groups))
-        .await?
-        .into_iter()
-        .filter(|(_, can)| can.supports_operation("list"))
-        .map(|(resource, _)| resource)
-        .collect())
+    let discovered = api.discover(Some(&groups.into_iter().collect::<Vec<_>>())).await?;
+    let listable = discovered.into_iter().filter(|(_, capabilities)| capabilities.supports_operation("list"));
+    Ok(listable.map(|(resource, _)| resource).collect())
 }
 
 fn user(resource: &ApiResource, metadata: &ObjectMeta, mut object: Value) -> Option<Found> {

@@ -11,9 +11,10 @@ const INJECTOR_MIB: u64 = 1;
 const LOG_MIB: u64 = 50;
 
 /// The least memory limit for chunks of these sizes, in MiB.
-pub fn memory_for(sizes: impl Iterator<Item = u64>) -> u64 {
+pub fn memory_for(sizes: impl IntoIterator<Item = u64>) -> u64 {
     const LARGEST_PAGE: u64 = 64 << 10;
-    (sizes.map(|size| size.next_multiple_of(LARGEST_PAGE)).sum::<u64>() >> 20) + 2
+    let bytes: u64 = sizes.into_iter().map(|size| size.next_multiple_of(LARGEST_PAGE)).sum();
+    (bytes >> 20) + 2
 }
 
 /// The least memory limit for a pod that serves this many blobs, in MiB. It grows in few steps, since another limit
@@ -28,18 +29,17 @@ pub fn memory_for_blobs(count: usize) -> u64 {
 /// What the user's own limits rule out.
 pub fn problems(spec: &SeedSpec, blob_sizes: &[u64]) -> Vec<Problem> {
     let limits = &spec.settings.policy.limits;
-    let memory = limits.get("memory").zip(spec.storage.chunks());
-    let memory = memory.and_then(|(limit, chunks)| memory_problem(limit, chunks.memory_mib));
+    let mut problems = Vec::new();
+    if let (Some(limit), Some(chunks)) = (limits.get("memory"), spec.storage.chunks()) {
+        problems.extend(memory_problem(limit, chunks.memory_mib));
+    }
     // The limit counts an emptyDir, and no claim.
-    memory
-        .into_iter()
-        .chain(
-            limits
-                .get(DISK)
-                .filter(|_| !spec.storage.has_volumes())
-                .and_then(|limit| disk_problem(limit, blob_sizes.to_vec())),
-        )
-        .collect()
+    if let Some(limit) = limits.get(DISK)
+        && !spec.storage.has_volumes()
+    {
+        problems.extend(disk_problem(limit, blob_sizes.to_vec()));
+    }
+    problems
 }
 
 fn memory_problem(limit: &str, needed: u64) -> Option<Problem> {

@@ -247,6 +247,6 @@ impl<'a> Placer<'a> {
             return problem;
         }
         let describe = self.demands.seed.kubectl("describe nodes");
-        problem.hint(format!("{describe} tells more; mend one, or widen --node and --selector"))
+        problem.hint(format!("{describe} tells more; fix one, or widen --node and --selector"))
     }
 }

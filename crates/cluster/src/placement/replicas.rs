@@ -1,8 +1,7 @@
 //! How many replicas a seed has, and how many pods it has while a run is under way.
 
 use super::placer::{Location, Placer};
-use super::tried::Tried;
-use crate::model::{Command, Node, Observed, SeedSpec, Settings, Spread, Storage, Via};
+use crate::model::{Command, Node, Observed, Saving, SeedSpec, Settings, Spread, Storage, Via};
 use ociseed_base::count;
 
 /// How many a stream gets if the user names no number.
@@ -21,7 +20,7 @@ pub fn wanted(command: &Command, settings: &Settings, via: Via) -> u32 {
     }
 }
 
-/// The least that a tight quota may leave. No retry gives up a copy that the running seed has.
+/// The least that a tight quota may leave. A quota never costs a copy that the running seed has.
 pub fn fewest(observed: &Observed) -> u32 {
     observed.running_copies().max(1)
 }
@@ -36,12 +35,16 @@ pub fn most(placer: &Placer, location: &Location) -> u32 {
 }
 
 /// Why the seed has fewer than were asked for, where that is known before it starts.
-pub fn shortfall(spec: &SeedSpec, command: &Command, tried: &Tried) -> Option<String> {
+pub fn shortfall(spec: &SeedSpec, command: &Command) -> Option<String> {
     let wanted = wanted(command, &spec.settings, spec.via());
     if spec.replicas >= wanted {
         return None;
     }
-    let why = if tried.is_quota_tight { "the quota has no room for more" } else { "no other node can run one" };
+    let why = if spec.quota_fit.saving == Saving::Replicas {
+        "the quota has no room for more"
+    } else {
+        "no other node can run one"
+    };
     let risk = match (&spec.storage, spec.replicas) {
         (Storage::Temporary, 1) => ", so its images are lost with its pod",
         (Storage::Node(_), 1) => ", so its images are on one disk only",
@@ -66,7 +69,7 @@ pub fn can_prefer_own_node(nodes: &[Node]) -> bool {
 
 /// The temporary replicas that give each of `targets` nodes one of its own.
 pub fn spread(spec: &SeedSpec, targets: u32, placer: &Placer) -> Option<Spread> {
-    if !spec.is_stream() || spec.is_pinned() || placer.tried.is_quota_tight {
+    if !spec.is_stream() || spec.is_pinned() || spec.quota_fit.saving == Saving::Replicas {
         return None;
     }
     let total = placer.room(&Location::of(spec)).min(targets);

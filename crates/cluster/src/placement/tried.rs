@@ -21,8 +21,7 @@ pub struct Tried {
     pub cannot_grow: bool,
     /// A request with a full chunk has failed.
     pub needs_small_chunks: bool,
-    /// A quota has no room for a second replica beside the run's other pods.
-    pub is_quota_tight: bool,
+
     /// How often the seed's own pod has not started.
     pub failed_starts: usize,
     /// The last spec, if nothing is wrong with its placement. Keeping that keeps the pod, and what was streamed to it.

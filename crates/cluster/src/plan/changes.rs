@@ -1,6 +1,7 @@
 //! What a run changes of a seed: its names and its settings.
 
-use crate::model::{Ledger, MirrorConfig, Running, SeedSpec, Settings};
+use crate::features::Features;
+use crate::model::{Running, SeedSpec, Settings};
 use crate::pods::short_hash;
 use ociseed_images::Summary;
 use ociseed_registry::digest::Digest;
@@ -42,7 +43,7 @@ pub fn changes(spec: &SeedSpec, images: &[Summary], running: &Running) -> Change
     let Some(old) = running.finished_spec() else {
         return Changes { added: current_names.collect(), ..Default::default() };
     };
-    let mut changes = Changes { settings: changed_settings(old, running.ledger.as_ref(), spec), ..Default::default() };
+    let mut changes = Changes { settings: changed_settings(old, running, spec), ..Default::default() };
     if old.catalog.index == spec.catalog.index && running.images.is_none() {
         return changes;
     }
@@ -67,9 +68,9 @@ pub fn changes(spec: &SeedSpec, images: &[Summary], running: &Running) -> Change
     changes
 }
 
-fn changed_settings(old: &SeedSpec, old_ledger: Option<&Ledger>, new: &SeedSpec) -> Vec<Setting> {
-    let before = flags_of(old, old_ledger);
-    let after = flags_of(new, None);
+fn changed_settings(old: &SeedSpec, running: &Running, new: &SeedSpec) -> Vec<Setting> {
+    let before = flags_of_the_running(old, running);
+    let after = flags_of(new);
     let names: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
     let changed = names.into_iter().filter(|name| before.get(*name) != after.get(*name));
     changed
@@ -78,7 +79,11 @@ fn changed_settings(old: &SeedSpec, old_ledger: Option<&Ledger>, new: &SeedSpec)
 }
 
 /// The seed's settings, by the flag that sets each.
-pub fn flags_of(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, String> {
+pub fn flags_of(spec: &SeedSpec) -> BTreeMap<String, String> {
+    flags_of_the_running(spec, &Running::default())
+}
+
+fn flags_of_the_running(spec: &SeedSpec, running: &Running) -> BTreeMap<String, String> {
     let Settings { nodes, policy, .. } = &spec.settings;
     let mut flags = BTreeMap::new();
     let mut set = |flag: &str, value: String| {
@@ -108,16 +113,10 @@ pub fn flags_of(spec: &SeedSpec, ledger: Option<&Ledger>) -> BTreeMap<String, St
     set("--selector", nodes.labels.0.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));
     set("--pull-secret", spec.settings.pull_secrets.join(","));
     set("--priority-class", policy.priority_class.clone().unwrap_or_default());
-    if let Some(asked) = &spec.settings.mirror {
-        let of_spec = spec.mirror.as_ref().map(|mirror| (&mirror.hosts, mirror.port));
-        if let Some((hosts, port)) = ledger.map(|ledger| (&ledger.hosts, ledger.port)).or(of_spec) {
-            set("--mirror", hosts.iter().cloned().collect::<Vec<_>>().join(","));
-            set("--mirror-port", port.to_string());
+    for feature in Features::default().all() {
+        for (flag, value) in feature.flags(spec, running) {
+            set(flag, value);
         }
-        if asked.config == Some(MirrorConfig::Manual) {
-            set("--mirror-config", "manual".into());
-        }
-        set("--mirror-dir", asked.folder.clone().unwrap_or_default());
     }
 
     let maps = [

@@ -10,11 +10,9 @@ use crate::placement::Tried;
 use crate::pods::pulls;
 use crate::recovery::outdated_record;
 use crate::storage::{self, Choice};
-use k8s_openapi::api::core::v1::ResourceQuota;
 use ociseed_base::Problem;
 use ociseed_images::Summary;
-use ociseed_kube::quantity::thousandths;
-use ociseed_kube::{Kind, Metadata};
+use ociseed_kube::Metadata;
 use ociseed_node::runtime::Runtime;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::Platform;
@@ -155,32 +153,6 @@ pub fn plain_http_advice(nodes: &[Node], port: u16) -> Option<String> {
 pub fn port_clash(others: &[OtherSeed], port: u16) -> Option<Problem> {
     let other = others.iter().find(|other| other.port == port)?;
     Some(Problem::new(format!("port {port} is already taken by the seed {}", other.seed)).hint(OTHER_PORT))
-}
-
-/// A dry run judges each object alone, so it cannot tell that they do not fit together.
-pub fn object_quota(quotas: &[ResourceQuota], kind: Kind, needed: usize) -> Option<Problem> {
-    let plural = kind.resource().plural;
-    for quota in quotas {
-        let limits = [room_in(quota, &plural), room_in(quota, &format!("count/{plural}"))];
-        if let Some(room) = limits.into_iter().flatten().min()
-            && room < needed as i128
-        {
-            let name = quota.metadata.name();
-            let message = format!("the quota {name} leaves room for {room} more {plural}, and the seed needs {needed}");
-            return Some(
-                Problem::new(message).hint("raise the quota, or use --via stream, which needs two ConfigMaps"),
-            );
-        }
-    }
-    None
-}
-
-/// `None` if the quota does not limit `resource`.
-fn room_in(quota: &ResourceQuota, resource: &str) -> Option<i128> {
-    let status = quota.status.as_ref()?;
-    let hard = thousandths(&status.hard.as_ref()?.get(resource)?.0)?;
-    let used = status.used.as_ref().and_then(|used| thousandths(&used.get(resource)?.0)).unwrap_or(0);
-    Some((hard - used).max(0) / 1000)
 }
 
 fn load_never_replaces(seed: &Seed) -> Problem {

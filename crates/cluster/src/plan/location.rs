@@ -2,7 +2,7 @@
 
 use crate::access::{Routes, routes};
 use crate::model::{
-    Failure, Fault, Node, Observed, OwnPod, Placement, Request, Route, SeedSpec, Selection, Settings, Via,
+    Failure, Fault, Node, Observed, OwnPod, Placement, Request, Route, Saving, SeedSpec, Selection, Settings, Via,
 };
 use crate::placement::{Location, Placer, Tried};
 use ociseed_base::Problem;
@@ -15,10 +15,18 @@ pub fn choose(
     placer: &Placer,
     via: Via,
     replicas: u32,
+    saving: Saving,
 ) -> Result<Location, Problem> {
     let Placer { observed, tried, .. } = placer;
+    let Routes(mut routes) = Routes::new(request, settings, observed, tried);
+    // A running seed does not give up its relays for a quota, since any pod can read the images through a NodePort.
+    let has_relays = observed.running.finished_spec().is_some_and(|old| old.route() != Route::NodePort);
+    if saving >= Saving::Relays && !has_relays {
+        routes.sort_by_key(|(route, _)| *route != Route::NodePort);
+    }
+
     let mut failed = Vec::new();
-    for (route, obstacle) in Routes::new(request, settings, observed, tried).0 {
+    for (route, obstacle) in routes {
         if let Some(failure) = obstacle {
             failed.push((route, failure));
             continue;

@@ -6,6 +6,7 @@
 mod catalog;
 mod changes;
 pub mod checks;
+mod fit;
 mod location;
 mod objects;
 mod resolve;

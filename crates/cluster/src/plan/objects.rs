@@ -2,11 +2,10 @@
 
 use super::workloads;
 use crate::access::{self, Relay};
-use crate::model::{
-    CREATED, Component, Ledger, OCISEED, REVISION, Record, SeedSpec, StoredSettings, index_copy, record,
-};
+use crate::features::Features;
+use crate::model::{CREATED, Component, OCISEED, REVISION, Record, SeedSpec, StoredSettings, index_copy, record};
 use crate::pods::{self, File, ObjectSettings, Source};
-use crate::{chunks, keep, mirror, safeguards, storage};
+use crate::{chunks, safeguards, storage};
 use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
 use ociseed_kube::{Key, Metadata, Object};
 use ociseed_node::Arch;
@@ -38,17 +37,16 @@ pub struct Objects {
     /// An admission policy and its binding.
     pub drain_hold: Vec<Object>,
     pub relays: Vec<Relay>,
-    pub mirror_relays: Vec<Relay>,
-    /// Only a key, since the ledger lists what was done to nodes and not what is wanted.
-    pub ledger: Option<Key>,
-    /// Only keys, since a spec does not say which image runs on which architecture.
-    pub keepers: Vec<Key>,
+    pub of_features: Vec<Object>,
+    /// The features' objects whose content does not follow from the spec.
+    pub keys_of_features: Vec<Key>,
 }
 
 pub fn objects(spec: &SeedSpec) -> Objects {
     let settings = ObjectSettings::of(spec);
     let revision = workloads::revision(spec);
     let record = Record::finished(spec, &revision);
+    let features = Features::default();
     Objects {
         record: record_object(&record, Some(spec), &[]),
         account: account(&record),
@@ -65,9 +63,8 @@ pub fn objects(spec: &SeedSpec) -> Objects {
         port_reservation: safeguards::port::reservation(spec),
         drain_hold: safeguards::drain::hold(spec),
         relays: access::own_relays(spec),
-        mirror_relays: mirror::relays(spec),
-        ledger: spec.mirror.as_ref().map(|_| Ledger::key(&spec.seed)),
-        keepers: keep::keys(spec),
+        of_features: features.all().iter().flat_map(|feature| feature.objects(spec)).collect(),
+        keys_of_features: features.all().iter().flat_map(|feature| feature.other_keys(spec)).collect(),
         revision,
     }
 }
@@ -144,7 +141,8 @@ impl Objects {
         others.extend(self.workloads.clone());
         others.extend(self.budget.clone());
         others.extend(self.drain_hold.clone());
-        others.extend(self.relays.iter().chain(&self.mirror_relays).map(|relay| Object::from(&relay.daemon_set)));
+        others.extend(self.relays.iter().map(|relay| Object::from(&relay.daemon_set)));
+        others.extend(self.of_features.clone());
 
         let mut all = vec![(self.account.clone(), None)];
         all.extend(self.files().map(|file| (file.object.clone(), Some(file.source))));
@@ -158,8 +156,7 @@ impl Objects {
 
     pub fn keys(&self) -> BTreeSet<Key> {
         let mut keys: BTreeSet<Key> = self.in_order().iter().map(|(object, _)| object.key()).collect();
-        keys.extend(self.ledger.clone());
-        keys.extend(self.keepers.clone());
+        keys.extend(self.keys_of_features.clone());
         keys
     }
 

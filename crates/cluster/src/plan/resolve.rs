@@ -1,26 +1,38 @@
 //! Makes a spec of what was asked, what is running, and what the cluster allows. Each feature decides its own field.
 
+use super::fit::Fit;
 use super::{catalog, location, workloads};
 use crate::chunks::transport;
 use crate::model::{
-    ChunkKind, Content, Etcd, Exposure, Mirror, Observed, PodOptions, Record, Request, Result, Route, Running,
-    Safeguards, SeedSpec, ServiceState, Settings, Spread, Storage, Via,
+    ChunkKind, Content, Etcd, Exposure, Mirror, Observed, PodOptions, QuotaFit, Record, Request, Result, Route,
+    Running, Safeguards, Saving, SeedSpec, ServiceState, Settings, Spread, Storage, Via,
 };
 use crate::placement::{Demands, Location, Placer, Tried, limits, replicas};
 use crate::storage::{self, Choice, WantedClaims};
 use crate::{access, keep, mirror, pods, safeguards};
 use ociseed_base::Problem;
 
-/// The best spec that `tried` does not rule out. It has no chunks yet, since those take packing.
+/// The best spec that `tried` does not rule out, and that fits the quotas. It has no chunks yet, since those take packing.
 pub fn resolve(request: &Request, content: &Content, observed: &Observed, tried: &Tried) -> Result<SeedSpec, Problem> {
     let running = &observed.running;
     let settings = &request.settings(running.finished_spec());
     let placer = Placer { demands: Demands::new(request, settings, content, running), observed, tried };
     let resolver = Resolver { request, settings, content, observed, placer };
-    match &running.record {
-        Some(old) if request.command.only_pulls() => Ok(resolver.for_a_load_from(old)),
-        _ => resolver.for_a_seed(),
+    if let Some(old) = &running.record
+        && request.command.only_pulls()
+    {
+        let spec = resolver.for_a_load_from(old);
+        return Ok(if resolver.fit(&spec).is_ample() { spec } else { SeedSpec { spread: None, ..spec } });
     }
+    for saving in [Saving::Nothing, Saving::Relays] {
+        let spec = resolver.for_a_seed(saving)?;
+        if resolver.fit(&spec).is_ample() {
+            return Ok(spec);
+        }
+    }
+    let least = resolver.for_a_seed(Saving::Replicas)?;
+    let quota_fit = QuotaFit { proof: resolver.fit(&least).proof_time(), ..least.quota_fit };
+    Ok(SeedSpec { quota_fit, ..least })
 }
 
 struct Resolver<'a> {
@@ -32,16 +44,20 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    fn for_a_seed(&self) -> Result<SeedSpec, Problem> {
+    fn fit<'a>(&'a self, spec: &'a SeedSpec) -> Fit<'a> {
+        Fit::new(self.request, self.content, self.observed, spec)
+    }
+
+    fn for_a_seed(&self, saving: Saving) -> Result<SeedSpec, Problem> {
         let Self { request, settings, content, observed, placer } = self;
         let (command, running) = (&request.command, &observed.running);
         let via = transport::choose(request, settings, content, observed, placer.tried)?;
         let mut wanted_replicas = replicas::wanted(command, settings, via);
-        if placer.tried.is_quota_tight {
+        if saving == Saving::Replicas {
             wanted_replicas = wanted_replicas.min(replicas::fewest(observed));
         }
 
-        let mut location = location::choose(request, settings, placer, via, wanted_replicas)?;
+        let mut location = location::choose(request, settings, placer, via, wanted_replicas, saving)?;
         let storage = self.storage(via, wanted_replicas, &location)?;
         let replicas = if let Storage::Node(folders) = &storage {
             location = storage::located_on(folders, location, observed);
@@ -67,6 +83,7 @@ impl Resolver<'_> {
             placement,
             replicas,
             spread: None,
+            quota_fit: QuotaFit { saving, ..QuotaFit::default() },
             pods: self.pod_options(),
             safeguards: Safeguards::default(),
             mirror,

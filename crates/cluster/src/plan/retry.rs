@@ -1,10 +1,8 @@
 //! After a failed attempt: what to do otherwise, or the final error.
 
 use super::location;
-use crate::access::Routes;
 use crate::model::{Failure, Fault, Observed, Request, Result, Route, SeedSpec};
-use crate::placement::{Location, Tried, replicas};
-use ociseed_kube::Refusal;
+use crate::placement::{Location, Tried};
 
 /// A fault of the whole cluster should not be tried on every one of its nodes.
 const MAX_STARTS: usize = 8;
@@ -34,17 +32,7 @@ pub fn learn(
     }
 
     tried.kept = Some(spec.clone());
-    if failure.refusal() == Some(Refusal::OverQuota) {
-        // A NodePort needs no pods.
-        if spec.route() == Route::Relayed && may_have_a_node_port(spec, request, observed, tried) {
-            tried.routes.insert(spec.route(), failure);
-            return Ok(());
-        }
-        if !tried.is_quota_tight && (spec.replicas > replicas::fewest(observed) || spec.spread.is_some()) {
-            tried.is_quota_tight = true;
-            return Ok(());
-        }
-    }
+
     rule_out_a_choice(failure, spec, tried)
 }
 
@@ -97,24 +85,28 @@ fn node_of(failure: &Failure, spec: &SeedSpec) -> Option<String> {
     failure.node.clone().or(spec.placement.preferred.clone())
 }
 
-/// A running seed does not give up its relays for a quota, since a NodePort lets any pod read the images.
-fn may_have_a_node_port(spec: &SeedSpec, request: &Request, observed: &Observed, tried: &Tried) -> bool {
-    let has_relays = observed.running.finished_spec().is_some_and(|old| old.route() == Route::Relayed);
-    !has_relays && Routes::new(request, &spec.settings, observed, tried).open().contains(&Route::NodePort)
-}
-
-/// What to tell the user of a failure after which the run goes on.
-pub fn remark(spec: &SeedSpec, failure: &Failure) -> Option<String> {
-    let message = &failure.problem.message;
+/// What to tell the user of a failure of the `failed` spec, after which the run goes on with `next`.
+pub fn remark(failed: &SeedSpec, failure: &Failure, next: &SeedSpec) -> Option<String> {
+    let reason = &failure.problem.message;
     match failure.fault {
         Fault::NoStream | Fault::RelayCarrier(_) | Fault::Refused(_) => None,
-        _ if failure.refusal() == Some(Refusal::OverQuota) && spec.replicas > 1 => None,
-        Fault::Storage => Some(format!("Giving up {} storage: {message}", spec.storage.medium())),
+        Fault::Storage => Some(format!(
+            "Cannot keep the images in {} ({reason}). Trying {}.",
+            failed.storage.medium().description(),
+            next.storage.medium().description()
+        )),
         Fault::NoGrowth => Some("The StorageClass does not let a claim grow, so the seed moves to larger ones".into()),
-        Fault::Exposure(_) | Fault::Unadmitted => Some(format!("Giving up {}: {message}", spec.route())),
+        Fault::Exposure(_) | Fault::Unadmitted => Some(format!(
+            "Cannot use {} ({reason}). Trying {}.",
+            failed.route().description(),
+            next.route().description()
+        )),
         Fault::TooLarge | Fault::UploadBroke => {
-            Some(format!("A large request failed ({message}); going on with smaller chunks"))
+            Some(format!("A large request failed ({reason}). Trying with smaller chunks."))
         }
-        _ => Some(format!("{}; looking further", failure.clone().about(CANNOT_START).problem.message)),
+        _ => Some(format!(
+            "{}. Trying another node or carrier.",
+            failure.clone().about("The seed cannot start").problem.message
+        )),
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::access::secret;
 use crate::model::{Component, Exposure, GROUP, POD_PORT, Record, Seed, SeedSpec, Spread, Storage, mutation, record};
-use crate::pods::{self, Draft, Mount, ObjectSettings, listed, selecting};
+use crate::pods::{self, Draft, Mount, ObjectSettings, Resources, listed, selecting};
 use crate::{chunks, storage};
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment};
 use k8s_openapi::api::core::v1 as core;
@@ -165,12 +165,7 @@ fn pod<'a>(spec: &'a SeedSpec, arch: Arch, carrier: &str) -> Draft<'a> {
             volume.config_map = Some(record_volume(&spec.seed))
         });
     }
-    let needed_mib = spec.pods.memory_mib.max(spec.storage.chunks().map_or(0, |chunks| chunks.memory_mib));
-    let needed = format!("{needed_mib}Mi");
-    let limit = pod.resources.limits.entry("memory".into()).or_default();
-    if !spec.settings.policy.limits.contains_key("memory") && thousandths(limit) < thousandths(&needed) {
-        *limit = needed;
-    }
+    pod.resources = resources(spec, spec.storage.chunks().map_or(0, |chunks| chunks.memory_mib));
     // It lingers for three seconds, and then gives downloads eight.
     pod.spec.termination_grace_period_seconds = Some(13);
     pod.spec.tolerations = listed(tolerations(spec));
@@ -190,6 +185,18 @@ fn pod<'a>(spec: &'a SeedSpec, arch: Arch, carrier: &str) -> Draft<'a> {
         pod.container.ports = Some(vec![port]);
     }
     pod
+}
+
+/// Those of one replica. Its memory limit rises with its blobs and its chunks, unless the user has set one.
+pub fn resources(spec: &SeedSpec, chunks_mib: u64) -> Resources {
+    let policy = &spec.settings.policy;
+    let mut resources = pods::resources(policy);
+    let needed = format!("{}Mi", spec.pods.memory_mib.max(chunks_mib));
+    let limit = resources.limits.entry("memory".into()).or_default();
+    if !policy.limits.contains_key("memory") && thousandths(limit) < thousandths(&needed) {
+        *limit = needed;
+    }
+    resources
 }
 
 fn arguments(spec: &SeedSpec) -> Vec<String> {

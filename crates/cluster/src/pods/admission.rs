@@ -30,49 +30,56 @@ pub fn changed(seed: &Seed, Mutation { container, image, sent }: &Mutation, cons
 
 /// For a pod that is to pull from the seed.
 pub fn redirected(seed: &Seed, pod: &Pod) -> Option<Failure> {
-    let mutation = mutation::of(pod).into_iter().find(|own| own.sent.is_some())?;
+    let mutation = mutation::of(pod).into_iter().find(|mutation| mutation.sent.is_some())?;
     Some(changed(seed, &mutation, "so no node would pull from the seed"))
 }
 
 /// What a real run would most likely fail on. Only that can tell for sure, since nodes list only some of their images.
 pub fn absent_images(seed: &Seed, pod: &Pod, nodes: &[Node]) -> Vec<Problem> {
-    let absent = mutation::of(pod).into_iter().filter(|own| !nodes.iter().any(|node| node.holds(own.image)));
-    let consequence = |own: &Mutation| match own.sent {
-        Some(_) => "which no node is known to have",
-        None => "which no node is known to have; the seed starts only if nodes can pull it",
-    };
-    absent.map(|own| *changed(seed, &own, consequence(&own)).problem).collect()
+    let mut problems = Vec::new();
+    for mutation in mutation::of(pod) {
+        if nodes.iter().any(|node| node.holds(mutation.image)) {
+            continue;
+        }
+        let consequence = match mutation.sent {
+            Some(_) => "which no node is known to have",
+            None => "which no node is known to have; the seed starts only if nodes can pull it",
+        };
+        problems.push(*changed(seed, &mutation, consequence).problem);
+    }
+    problems
 }
 
 /// Adds what a refusal of `pod` does not say by itself.
 pub fn explain_refusal(seed: &Seed, pod: &Pod, failure: Failure) -> Failure {
-    let (message, fault) = (&failure.problem.message, failure.fault.clone());
-    let images = Vec::from_iter(mutation::containers(&pod.spec).filter_map(|own| own.image.as_deref()));
     let problem = match failure.refusal() {
-        Some(Refusal::Policy) => {
-            let says = |sign: &str| message.to_lowercase().contains(sign);
-            let is_about_images = ["image", "registr", "repo"].iter().chain(&images).any(|sign| says(sign));
-            let kinds = "validatingadmissionpolicybindings,validatingwebhookconfigurations";
-            let named = Problem { hints: Vec::new(), ..*failure.problem.clone() }
-                .details([format!("the pod's image is {}", images.join(", "))])
-                .hint(how_to_exempt(seed, "policy", kinds));
-            match is_about_images {
-                true => {
-                    named.hint("or have it allow that image; --carrier IMAGE replaces the one that the seed runs in")
-                }
-                false => failure.problem.hints.iter().fold(named, Problem::hint),
-            }
-        }
-        Some(Refusal::Scc) => {
-            let (scc, Seed { name, namespace, .. }) = (needed_scc(pod), seed);
-            Problem::new(format!(
-                "OpenShift refuses the pod, since the ServiceAccount {name} may not use the SCC {scc}"
-            ))
-            .hint(format!("run `oc adm policy add-scc-to-user {scc} -z {name} -n {namespace}`"))
-        }
+        Some(Refusal::Policy) => explain_policy(seed, pod, &failure.problem),
+        Some(Refusal::Scc) => explain_scc(seed, pod),
         _ => return failure,
     };
-    Failure::new(fault, problem)
+    Failure::new(failure.fault, problem)
+}
+
+fn explain_policy(seed: &Seed, pod: &Pod, refusal: &Problem) -> Problem {
+    let images: Vec<&str> =
+        mutation::containers(&pod.spec).filter_map(|container| container.image.as_deref()).collect();
+    let kinds = "validatingadmissionpolicybindings,validatingwebhookconfigurations";
+    let mut problem = Problem { hints: Vec::new(), ..refusal.clone() }
+        .details([format!("the pod's image is {}", images.join(", "))])
+        .hint(how_to_exempt(seed, "policy", kinds));
+    let words = refusal.message.to_lowercase();
+    if ["image", "registr", "repo"].iter().chain(&images).any(|sign| words.contains(sign)) {
+        return problem.hint("or have it allow that image; --carrier IMAGE replaces the one that the seed runs in");
+    }
+    problem.hints.extend(refusal.hints.clone());
+    problem
+}
+
+fn explain_scc(seed: &Seed, pod: &Pod) -> Problem {
+    let Seed { name, namespace, .. } = seed;
+    let scc = needed_scc(pod);
+    Problem::new(format!("OpenShift refuses the pod, since the ServiceAccount {name} may not use the SCC {scc}"))
+        .hint(format!("run `oc adm policy add-scc-to-user {scc} -z {name} -n {namespace}`"))
 }
 
 /// The least of OpenShift's own security context constraints that admits `pod`.
@@ -86,18 +93,19 @@ pub fn needed_scc(pod: &Pod) -> &'static str {
 
 /// Chooses one of `namespaces` that each of the named `selectors` treats as it will a new one with `labels`.
 pub fn stand_in(labels: &Labels, selectors: &[(String, Selector)], namespaces: &[(String, Labels)]) -> StandIn {
-    let differences = |other: &Labels| {
+    let unlike = |other: &Labels| -> Vec<String> {
         let differing = selectors.iter().filter(|(_, selector)| selector.matches(labels) != selector.matches(other));
-        Vec::from_iter(differing.map(|(name, _)| name.clone()))
+        differing.map(|(name, _)| name.clone()).collect()
     };
-    let ranked = namespaces.iter().map(|(name, labels)| {
-        (name, differences(labels), labels.get(POD_SECURITY).is_some_and(|level| level != "privileged"))
-    });
     // Policy engines exempt the system's namespaces, and Pod Security would refuse a pod before a policy sees it.
-    let best = ranked.min_by_key(|(name, unlike, is_strict)| {
-        (unlike.len(), name.starts_with("kube-"), *is_strict, *name != StandIn::USUAL)
+    let best = namespaces.iter().min_by_key(|(name, labels)| {
+        let is_strict = labels.get(POD_SECURITY).is_some_and(|level| level != "privileged");
+        (unlike(labels).len(), name.starts_with("kube-"), is_strict, name != StandIn::USUAL)
     });
-    best.map_or_else(StandIn::default, |(name, unlike, _)| StandIn { namespace: name.clone(), unlike: Some(unlike) })
+    match best {
+        Some((name, labels)) => StandIn { namespace: name.clone(), unlike: Some(unlike(labels)) },
+        None => StandIn::default(),
+    }
 }
 
 /// For a dry run that no existing namespace can answer.
@@ -108,5 +116,5 @@ pub fn unknowable(seed: &Seed, unlike: &[String]) -> Option<Problem> {
     );
     let create = seed.kubectl(&format!("create namespace {namespace}"));
     let problem = Problem::new(message).details(unlike.iter().cloned());
-    (!unlike.is_empty()).then(|| problem.hint(format!("run {create}, and then the dry run again")))
+    problem.hint(format!("run {create}, and then the dry run again")).if_it_has_details()
 }

@@ -24,13 +24,19 @@ pub struct Resources {
 
 /// A default gives way where it would contradict what the user chose.
 pub fn resources(policy: &Policy) -> Resources {
-    let (mut requests, mut limits) = (policy.requests.clone(), policy.limits.clone());
-    for (resource, request, limit) in [("cpu", "10m", "1"), ("memory", "16Mi", "64Mi")] {
-        let amount = |quantity: &String| thousandths(quantity);
-        let request = [Some(request.into()), limits.get(resource).cloned()].into_iter().flatten().min_by_key(amount);
-        let limit = [Some(limit.into()), requests.get(resource).cloned()].into_iter().flatten().max_by_key(amount);
-        requests.entry(resource.into()).or_insert(request.unwrap_or_default());
-        limits.entry(resource.into()).or_insert(limit.unwrap_or_default());
+    let mut requests = policy.requests.clone();
+    let mut limits = policy.limits.clone();
+    for (resource, usual_request, usual_limit) in [("cpu", "10m", "1"), ("memory", "16Mi", "64Mi")] {
+        let request = match policy.limits.get(resource) {
+            Some(limit) if thousandths(limit) < thousandths(usual_request) => limit,
+            _ => usual_request,
+        };
+        let limit = match policy.requests.get(resource) {
+            Some(request) if thousandths(request) >= thousandths(usual_limit) => request,
+            _ => usual_limit,
+        };
+        requests.entry(resource.into()).or_insert(request.into());
+        limits.entry(resource.into()).or_insert(limit.into());
     }
     Resources { requests, limits }
 }
@@ -117,29 +123,19 @@ impl<'a> Draft<'a> {
     }
 
     pub fn choose_nodes(&mut self, allowed: &Selection, avoided: &[String], preferred: Option<&str>) {
-        // By `metadata.name`, since a node's hostname label may differ from its name.
-        let named = |operator: &str, name: &str| requirement("metadata.name", operator, &[name.into()]);
-        let labelled = |own: &Requirement| requirement(&own.key, &format!("{:?}", own.operator), &own.values);
-        let term = |fields, labels: &[Requirement]| core::NodeSelectorTerm {
-            match_fields: listed(fields),
-            match_expressions: listed(labels.iter().map(labelled)),
-        };
-        // A field requirement takes a single value, and terms are alternatives.
-        let (labels, names) = (&allowed.labels.0, allowed.names.iter().filter(|name| !avoided.contains(name)));
-        let terms: Vec<_> = match (&allowed.names[..], avoided) {
-            ([], []) if labels.is_empty() => Vec::new(),
-            ([], _) => vec![term(avoided.iter().map(|name| named("NotIn", name)).collect(), labels)],
-            _ => names.map(|name| term(vec![named("In", name)], labels)).collect(),
-        };
-        let prefer =
-            |name| core::PreferredSchedulingTerm { weight: 100, preference: term(vec![named("In", name)], &[]) };
-        let affinity = core::NodeAffinity {
-            required_during_scheduling_ignored_during_execution: listed(terms)
-                .map(|node_selector_terms| core::NodeSelector { node_selector_terms }),
-            preferred_during_scheduling_ignored_during_execution: listed(preferred.map(prefer)),
-        };
-        let is_needed = affinity != core::NodeAffinity::default();
-        self.spec.affinity = is_needed.then(|| core::Affinity { node_affinity: Some(affinity), ..Default::default() });
+        let mut affinity = core::NodeAffinity::default();
+        if let Some(node_selector_terms) = listed(node_terms(allowed, avoided)) {
+            affinity.required_during_scheduling_ignored_during_execution =
+                Some(core::NodeSelector { node_selector_terms });
+        }
+        if let Some(name) = preferred {
+            let preference = node_term(vec![by_name("In", name)], &[]);
+            affinity.preferred_during_scheduling_ignored_during_execution =
+                Some(vec![core::PreferredSchedulingTerm { weight: 100, preference }]);
+        }
+        if affinity != core::NodeAffinity::default() {
+            self.spec.affinity = Some(core::Affinity { node_affinity: Some(affinity), ..Default::default() });
+        }
     }
 
     /// A hash of all that is set so far. It covers the seed's namespace, so that no two seeds share one.
@@ -160,7 +156,8 @@ impl<'a> Draft<'a> {
         let amounts = |given: &Labels| -> BTreeMap<_, _> {
             given.iter().map(|(key, amount)| (key.clone(), Quantity(amount.clone()))).collect()
         };
-        let (requests, limits) = (Some(amounts(&self.resources.requests)), Some(amounts(&self.resources.limits)));
+        let requests = Some(amounts(&self.resources.requests));
+        let limits = Some(amounts(&self.resources.limits));
         let resources = Some(core::ResourceRequirements { requests, limits, claims: None });
         core::Container { resources, ..self.container.clone() }
     }
@@ -169,7 +166,9 @@ impl<'a> Draft<'a> {
     pub fn as_user(&self) -> core::Container {
         let mut container = self.finished_container();
         let context = container.security_context.get_or_insert_default();
-        (context.run_as_user, context.run_as_group, context.run_as_non_root) = (Some(NOBODY), Some(NOBODY), Some(true));
+        context.run_as_user = Some(NOBODY);
+        context.run_as_group = Some(NOBODY);
+        context.run_as_non_root = Some(true);
         container
     }
 }
@@ -181,4 +180,28 @@ pub fn run_as(user: Option<i64>) -> core::PodSecurityContext {
 
 fn requirement(key: &str, operator: &str, values: &[String]) -> core::NodeSelectorRequirement {
     core::NodeSelectorRequirement { key: key.into(), operator: operator.into(), values: listed(values.to_vec()) }
+}
+
+/// A node must match any one of these. A requirement of a field takes a single value, so each allowed name needs a term.
+fn node_terms(allowed: &Selection, avoided: &[String]) -> Vec<core::NodeSelectorTerm> {
+    let labels = &allowed.labels.0;
+    if !allowed.names.is_empty() {
+        let names = allowed.names.iter().filter(|name| !avoided.contains(name));
+        return names.map(|name| node_term(vec![by_name("In", name)], labels)).collect();
+    }
+    if avoided.is_empty() && labels.is_empty() {
+        return Vec::new();
+    }
+    vec![node_term(avoided.iter().map(|name| by_name("NotIn", name)).collect(), labels)]
+}
+
+fn node_term(fields: Vec<core::NodeSelectorRequirement>, labels: &[Requirement]) -> core::NodeSelectorTerm {
+    let expressions =
+        labels.iter().map(|label| requirement(&label.key, &format!("{:?}", label.operator), &label.values));
+    core::NodeSelectorTerm { match_fields: listed(fields), match_expressions: listed(expressions) }
+}
+
+/// A node's hostname label may differ from its name.
+fn by_name(operator: &str, name: &str) -> core::NodeSelectorRequirement {
+    requirement("metadata.name", operator, &[name.into()])
 }

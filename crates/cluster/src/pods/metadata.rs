@@ -84,7 +84,8 @@ pub fn short_hash(text: &str) -> String {
 
 /// The API server drops an empty list, and an object should compare equal to its stored self.
 pub fn listed<T>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
-    Some(Vec::from_iter(items)).filter(|items| !items.is_empty())
+    let items: Vec<T> = items.into_iter().collect();
+    if items.is_empty() { None } else { Some(items) }
 }
 
 pub fn selecting(labels: Labels) -> LabelSelector {
@@ -98,5 +99,5 @@ pub fn of_revision(seed: &Seed, revision: &str) -> Labels {
 /// The first of a fixed series of suffixes for a workload's name that is not `taken`. The series begins with none.
 pub fn free_suffix(seed_id: &str, taken: &[&str]) -> String {
     let others = (0..=taken.len()).map(|number| format!("-{}", &short_hash(&format!("{seed_id} {number}"))[..5]));
-    [String::new()].into_iter().chain(others).find(|suffix| !taken.contains(&suffix.as_str())).unwrap_or_default()
+    std::iter::once(String::new()).chain(others).find(|suffix| !taken.contains(&suffix.as_str())).unwrap_or_default()
 }

@@ -12,7 +12,7 @@ pub mod short_lived;
 pub use admission::NAME_LABEL;
 pub use daemon_set::daemon_set;
 pub use diagnose::{FORCED_PULL, KUBELET_PATIENCE, Stuck, last_words};
-pub use draft::{Draft, INJECTOR_PATH, Mount, resources, run_as};
+pub use draft::{Draft, INJECTOR_PATH, Mount, Resources, resources, run_as};
 pub use files::{File, Source, injector_file};
 pub use metadata::{ObjectSettings, free_suffix, listed, of_revision, selecting, short_hash, with};
 pub use pulls::{Obstacle, Pull, PullError, insecure_entry};

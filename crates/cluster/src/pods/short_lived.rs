@@ -1,6 +1,6 @@
 //! Pods that last for seconds: what they share, and those that make a node pull images.
 
-use super::draft::{Draft, INJECTOR_PATH};
+use super::draft::Draft;
 use super::metadata::{ObjectSettings, selecting, with};
 use crate::model::{Component, Node, SeedSpec, mutation};
 use k8s_openapi::api::core::v1 as core;
@@ -24,6 +24,27 @@ pub enum Tolerance {
     NoTaint,
 }
 
+/// What a pod that only pulls asks of its node, where the user has not said.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Requests {
+    /// So that a full node takes it too.
+    Zero,
+    Usual,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Network {
+    OfPods,
+    /// For a seed that works without a pod network.
+    OfTheHost,
+}
+
+impl Network {
+    pub fn of(spec: &SeedSpec) -> Self {
+        if spec.is_pinned() { Self::OfTheHost } else { Self::OfPods }
+    }
+}
+
 impl<'a> Target<'a> {
     pub fn among(nodes: &'a [Node], name: &'a str) -> Self {
         Self { name, node: nodes.iter().find(|node| node.name == name) }
@@ -43,14 +64,16 @@ pub fn pod(settings: ObjectSettings, role: &str, template: core::PodTemplateSpec
 }
 
 /// Runs it once on the target, whatever that node's taints.
-pub fn place(pod: &mut Draft, target: Target, on_host_network: bool) {
+pub fn place(pod: &mut Draft, target: Target, network: Network) {
     // It passes the scheduler by, so only NoExecute matters. Many sites' policies forbid tolerating everything.
     if target.node.is_none_or(|node| node.taints.iter().any(|taint| taint.effect == "NoExecute")) {
         pod.tolerate_everything();
     }
     pod.spec.node_name = Some(target.name.into());
     pod.spec.restart_policy = Some("Never".into());
-    pod.spec.host_network = on_host_network.then_some(true);
+    if network == Network::OfTheHost {
+        pod.spec.host_network = Some(true);
+    }
 }
 
 pub fn finish(pod: &Draft, component: Component) -> core::PodTemplateSpec {
@@ -64,7 +87,7 @@ pub fn probe(spec: &SeedSpec, tag: &str, target: Option<Target>) -> core::Pod {
     draft.container.image_pull_policy = Some("Always".into());
     draft.spec.restart_policy = Some("Never".into());
     if let Some(target) = target {
-        place(&mut draft, target, spec.is_pinned());
+        place(&mut draft, target, Network::of(spec));
     } else {
         let pod_affinity_term = core::PodAffinityTerm {
             label_selector: Some(selecting(spec.seed.labels(Component::Registry))),
@@ -80,7 +103,7 @@ pub fn probe(spec: &SeedSpec, tag: &str, target: Option<Target>) -> core::Pod {
     pod(settings, "probe", finish(&draft, Component::Pull))
 }
 
-/// Pulls the probe image on any node but the `avoided`. If it `tolerates`, no taint keeps it away.
+/// Pulls the probe image on any node but the `avoided`.
 pub fn scout(spec: &SeedSpec, avoided: &[String], tolerance: Tolerance) -> core::Pod {
     let mut draft = Draft::new(ObjectSettings::of(spec), &format!("{}/{}", spec.registry(), probe::IMAGE));
     draft.spec.restart_policy = Some("Never".into());
@@ -91,33 +114,39 @@ pub fn scout(spec: &SeedSpec, avoided: &[String], tolerance: Tolerance) -> core:
     pod(ObjectSettings::of(spec), "probe", finish(&draft, Component::Pull))
 }
 
-/// Pulls `images`, and runs nothing of theirs. If it `asks_nothing`, it drops our default requests, so that a full
-/// node takes it too.
-///
-/// Only a container that was created has an image ID, so each runs the injector. Without one for the node, each names
-/// a program that no image has.
-pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, asks_nothing: bool) -> core::Pod {
-    let settings = ObjectSettings::of(spec);
-    let arch =
-        target.node.and_then(|node| Arch::from_name(&node.arch)).filter(|arch| spec.pods.injectors.contains_key(arch));
-    let (mut draft, command) = match arch {
-        Some(arch) => (Draft::injector(settings, arch, "", &[], &[]), vec![INJECTOR_PATH.into(), "--version".into()]),
-        None => (Draft::new(settings, ""), vec![format!("/absent-{:x}", RandomState::new().hash_one(images))]),
-    };
-    place(&mut draft, target, spec.is_pinned());
-    (draft.container.command, draft.container.image_pull_policy) = (Some(command), Some("Always".into()));
-    for resource in
-        ["cpu", "memory"].into_iter().filter(|own| asks_nothing && !spec.settings.policy.requests.contains_key(*own))
-    {
-        draft.resources.requests.insert(resource.into(), "0".into());
+/// Pulls `images`, and runs nothing of theirs.
+pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, requests: Requests) -> core::Pod {
+    let mut draft = running_nothing_of_its_image(spec, target);
+    place(&mut draft, target, Network::of(spec));
+    draft.container.image_pull_policy = Some("Always".into());
+    for resource in ["cpu", "memory"] {
+        if requests == Requests::Zero && !spec.settings.policy.requests.contains_key(resource) {
+            draft.resources.requests.insert(resource.into(), "0".into());
+        }
     }
     let mut template = finish(&draft, Component::Pull);
     let containers = &mut template.spec.get_or_insert_default().containers;
     let model = containers.pop().unwrap_or_default();
-    containers.extend(images.iter().enumerate().map(|(number, image)| core::Container {
-        name: format!("image-{number}"),
-        image: Some(image.to_string()),
-        ..model.clone()
-    }));
-    pod(settings, "pull", template)
+    for (number, image) in images.iter().enumerate() {
+        containers.push(core::Container {
+            name: format!("image-{number}"),
+            image: Some(image.to_string()),
+            ..model.clone()
+        });
+    }
+    pod(ObjectSettings::of(spec), "pull", template)
+}
+
+/// Only a container that was created has an image ID, so it runs the injector. If there is none for the node, it names a
+/// program that no image has.
+fn running_nothing_of_its_image<'a>(spec: &'a SeedSpec, target: Target) -> Draft<'a> {
+    let settings = ObjectSettings::of(spec);
+    if let Some(arch) = target.node.and_then(|node| Arch::from_name(&node.arch))
+        && spec.pods.injectors.contains_key(&arch)
+    {
+        return Draft::injector(settings, arch, "", &[], &["--version"]);
+    }
+    let mut draft = Draft::new(settings, "");
+    draft.container.command = Some(vec![format!("/absent-{:x}", RandomState::new().hash_one(target.name))]);
+    draft
 }

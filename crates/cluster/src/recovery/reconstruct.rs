@@ -2,9 +2,9 @@
 
 use super::folders;
 use crate::model::{
-    Admission, Catalog, Claims, Component, DEFAULT_PORT, Exposure, Folders, Keep, Placement, PodOptions, REVISION,
-    Record, Result, Running, Safeguards, Seed, SeedSpec, Selection, ServiceState, Settings, Storage, Via, cluster_ip,
-    node_port, template,
+    Admission, Catalog, Claims, Component, DEFAULT_PORT, Exposure, Folders, Keep, Placement, PodOptions, QuotaFit,
+    REVISION, Record, Result, Running, Safeguards, Seed, SeedSpec, Selection, ServiceState, Settings, Storage, Via,
+    cluster_ip, node_port, template,
 };
 use crate::pods::short_hash;
 use crate::{storage, survey};
@@ -190,6 +190,7 @@ fn blank(seed: &Seed, arch: Arch, carrier: String) -> SeedSpec {
         placement: Placement::anywhere(arch, carrier),
         replicas: 1,
         spread: None,
+        quota_fit: QuotaFit::default(),
         pods: PodOptions::default(),
         safeguards: Safeguards::default(),
         mirror: None,

@@ -108,26 +108,29 @@ impl Lock {
     }
 
     async fn keep_renewed(lock: Weak<Self>) {
-        let mut due = Instant::now();
+        let mut last_try = Instant::now();
         loop {
-            sleep_until(due + RENEW_EVERY).await;
-            due = Instant::now();
+            sleep_until(last_try + RENEW_EVERY).await;
+            last_try = Instant::now();
             let Some(lock) = lock.upgrade() else { return };
             let _renewing = lock.renewing.lock().await;
             let State::Renewed(renewed) = lock.state.borrow().clone() else { return };
-            let renewal = async { lock.write(lock.read_own().await?).await };
-            let silence = || Err(Failure::new(Fault::Unanswered, Problem::new("no answer in time")));
-            match timeout(TRUSTED_FOR, renewal).await.unwrap_or_else(|_| silence()) {
-                // Writes wait meanwhile. If a renewal then succeeds, no other run has come between.
-                Err(failure)
-                    if failure.fault == Fault::Unanswered && renewed.elapsed() < lock.patience.max(TRUSTED_FOR) => {}
-                Err(failure) => {
-                    let fault = if failure.fault == Fault::EtcdFull { Fault::EtcdFull } else { Fault::Other };
-                    lock.state
-                        .send_replace(State::Lost(Failure { fault, ..failure.about("this run has lost its lock") }));
-                }
-                Ok(_) => {}
+            let Err(failure) = lock.renew().await else { continue };
+            // Writes wait meanwhile. If a renewal then succeeds, no other run has come between.
+            if failure.fault == Fault::Unanswered && renewed.elapsed() < lock.patience.max(TRUSTED_FOR) {
+                continue;
             }
+            let fault = if failure.fault == Fault::EtcdFull { Fault::EtcdFull } else { Fault::Other };
+            let loss = Failure { fault, ..failure.about("this run has lost its lock") };
+            lock.state.send_replace(State::Lost(loss));
+        }
+    }
+
+    async fn renew(&self) -> Result<bool> {
+        let renewal = async { self.write(self.read_own().await?).await };
+        match timeout(TRUSTED_FOR, renewal).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(Failure::new(Fault::Unanswered, Problem::new("no answer in time"))),
         }
     }
 
@@ -148,21 +151,24 @@ impl Lock {
         let is_known = |state: &State| !matches!(state, State::Renewed(at) if at.elapsed() > TRUSTED_FOR);
         let is_lost =
             self.state.subscribe().wait_for(is_known).await.is_ok_and(|state| matches!(*state, State::Lost(_)));
-        if is_lost { self.read_own().await.map(drop) } else { Ok(()) }
+        if is_lost {
+            self.read_own().await?;
+        }
+        Ok(())
     }
 
     /// Safe to call at any time: it deletes only a Lease that names us.
     pub async fn release(&self) -> Result<()> {
         let _renewing = self.renewing.lock().await;
-        if !matches!(self.state.send_replace(State::Unasked), State::Unasked)
-            && let Some(lease) = self.read().await?.filter(|lease| holder_of(lease) == self.holder)
-        {
-            self.api
-                .delete(&Key::of(&lease), lease.metadata.uid.as_deref(), Grace::Given)
-                .await
-                .doing("give up the lock")?;
+        let state_before = self.state.send_replace(State::Unasked);
+        if matches!(state_before, State::Unasked) {
+            return Ok(());
         }
-        Ok(())
+        let Some(lease) = self.read().await? else { return Ok(()) };
+        if holder_of(&lease) != self.holder {
+            return Ok(());
+        }
+        self.api.delete(&Key::of(&lease), lease.metadata.uid.as_deref(), Grace::Given).await.doing("give up the lock")
     }
 
     async fn read(&self) -> Result<Option<Lease>> {

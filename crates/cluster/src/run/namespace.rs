@@ -26,7 +26,8 @@ pub async fn create(api: &Api, namespace: &Namespace, patience: Duration, events
     loop {
         match api.create(&Object::from(namespace)).await {
             Err(error) if error.cause == Cause::Conflict => {}
-            other => return other.map(drop).doing(format!("create the namespace {name}")),
+            Err(error) => return Err(error).doing(format!("create the namespace {name}")),
+            Ok(_) => return Ok(()),
         }
         if !matches!(survey::namespace(api).await?, NamespaceState::Absent) {
             return Ok(());
@@ -66,14 +67,15 @@ pub async fn delete_if_unused(api: &Api, seed: &Seed, events: &Events) -> Result
 }
 
 pub async fn await_deletion(api: &Api, uid: &str, events: &Events) {
-    if !has_gone(api, |own| own.uid.as_deref() == Some(uid), DELETION_PATIENCE).await.unwrap_or(false) {
+    if !has_gone(api, |namespace| namespace.uid.as_deref() == Some(uid), DELETION_PATIENCE).await.unwrap_or(false) {
         events.note(format!("The namespace {} is empty, and Kubernetes is still deleting it", api.namespace));
     }
 }
 
-async fn has_gone(api: &Api, is_it: impl Fn(&ObjectMeta) -> bool, patience: Duration) -> Result<bool, ApiError> {
-    let is_gone = |watch: &Watch<Namespace>| (!watch.objects().any(|own| is_it(&own.metadata))).then_some(());
-    Ok(Watch::namespace(api).until(Instant::now() + patience, is_gone).await?.is_some())
+/// `is_meant` tells the namespace that is to go from a later one of its name.
+async fn has_gone(api: &Api, is_meant: impl Fn(&ObjectMeta) -> bool, patience: Duration) -> Result<bool, ApiError> {
+    let is_gone = |watch: &Watch<Namespace>| !watch.objects().any(|namespace| is_meant(&namespace.metadata));
+    Watch::namespace(api).until(Instant::now() + patience, is_gone).await
 }
 
 /// Of every kind that the cluster knows, custom ones included.

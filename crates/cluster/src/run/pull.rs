@@ -1,8 +1,9 @@
 //! Makes a node pull images, by a short-lived pod, and reads from the pod how that went.
 
 use super::session::Session;
-use crate::model::{Fault, OwnPod, Result, SeedSpec};
-use crate::pods::{KUBELET_PATIENCE, Obstacle, Pull, PullError, Target, admission, diagnose, pulls, short_lived};
+use crate::model::{Failure, Fault, OwnPod, Result, SeedSpec};
+use crate::pods::short_lived::{self, Requests};
+use crate::pods::{KUBELET_PATIENCE, Obstacle, Pull, PullError, Target, admission, diagnose, pulls};
 use crate::survey::{self, Doing};
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_kube::{Filter, PodState, Refusal, Watch};
@@ -30,76 +31,111 @@ pub async fn run(
     queue: Queue,
 ) -> Result<(Vec<Pull>, Option<String>)> {
     let _turn = session.launch(pod).await?;
-    let names =
-        Vec::from_iter(pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| container.name.as_str()));
-    let mutated = |pod: &Pod| {
-        let stuck = || Some(diagnose::from_webhook(&session.seed, pod, &[])?.failure);
-        admission::redirected(&session.seed, pod).or_else(stuck)
-    };
-    let has_pulled = |pod: &Pod| names.iter().all(|name| pulls::outcome(pod, name).is_some());
-    let has_ended = |pod: &Pod| has_pulled(pod) || mutated(pod).is_some();
-    let first_patience = KUBELET_PATIENCE.min(session.timeout);
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| container.name.as_str());
+    let puller = Puller { session, containers: containers.collect(), patience };
+
     let mut watch = Watch::<Pod>::new(&session.api, &Filter::named(pod.name()));
-    let is_taken =
-        |watch: &Watch<Pod>| watch.objects().all(|pod| pod.is_acknowledged() || has_ended(pod)).then_some(());
-    let ahead = match watch.until(Instant::now() + first_patience, is_taken).await.doing("watch the pods")? {
-        Some(()) => await_end(session, &mut watch, has_ended, patience, queue).await?,
-        None => None,
-    };
+    let is_taken = |watch: &Watch<Pod>| watch.objects().all(|pod| pod.is_acknowledged() || puller.has_ended(pod));
+    let mut waits_for = None;
+    if watch.until(Instant::now() + puller.kubelet_patience(), is_taken).await.doing("watch the pods")? {
+        waits_for = puller.await_end(&mut watch, queue).await?;
+    }
     session.discard(pod).await?;
 
-    let (last, within) = (watch.objects().next(), humantime::format_duration);
-    // An added container does no harm once ours have pulled.
-    let is_harmless = |pod: &&Pod| has_pulled(pod) && admission::redirected(&session.seed, pod).is_none();
-    last.filter(|pod| !is_harmless(pod)).and_then(mutated).map_or(Ok(()), Err)?;
-    let unfinished = match last.map(|pod| (pod, pod.node())) {
-        None => Pull::NotTried("its pod was deleted".into()),
-        _ if let Some(other) = ahead => {
-            Pull::NotTried(format!("its kubelet pulls one image at a time, and is busy with that of the pod {other}"))
-        }
-        Some((pod, _)) if pod.is_acknowledged() || has_ended(pod) => Pull::Failed(PullError {
-            cause: format!("the pull did not end within {}", within(patience)),
-            loopback_ports: None,
-            obstacle: Some(Obstacle::Stalled),
-        }),
-        Some((_, None)) => Pull::NotTried(format!("its pod was not scheduled within {}", within(first_patience))),
-        Some((_, Some(node))) => {
-            session.mark_dead(node);
-            Pull::NotTried(format!("its kubelet did not answer within {}", within(first_patience)))
-        }
+    let Some(last) = watch.objects().next() else {
+        return Ok((vec![Pull::NotTried("its pod was deleted".into()); puller.containers.len()], None));
     };
-    let pulls = names.iter().map(|name| last.and_then(|pod| pulls::outcome(pod, name)).unwrap_or(unfinished.clone()));
-    Ok((pulls.collect(), last.and_then(|pod| pod.node()).map(String::from)))
+    if let Some(failure) = puller.harm_of_a_webhook(last) {
+        return Err(failure);
+    }
+    let unfinished = puller.why_unfinished(last, waits_for);
+    let pulls = puller.containers.iter().map(|name| pulls::outcome(last, name).unwrap_or(unfinished.clone()));
+    Ok((pulls.collect(), last.node().map(String::from)))
 }
 
-/// Time spent behind another pod's pull does not count against `patience`. Gives that pod if we are still behind it.
-async fn await_end(
-    session: &Session,
-    watch: &mut Watch<Pod>,
-    has_ended: impl Fn(&Pod) -> bool,
+/// Follows one pod that pulls.
+struct Puller<'a> {
+    session: &'a Session,
+    /// The names of those that we have given it.
+    containers: Vec<&'a str>,
     patience: Duration,
-    queue: Queue,
-) -> Result<Option<String>> {
-    let (mut deadline, stops_queueing_at) = (Instant::now() + patience, Instant::now() + session.timeout);
-    loop {
-        let is_over = |watch: &Watch<Pod>| watch.objects().all(&has_ended).then_some(());
-        let ended = watch.until(deadline.min(Instant::now() + QUEUE_EVERY), is_over).await.doing("watch the pods")?;
-        let Some(pod) = watch.objects().next().filter(|_| ended.is_none() && !patience.is_zero()) else {
-            return Ok(None);
-        };
-        let may_queue = !pod.node().is_some_and(|node| session.pulls_in_parallel(node));
-        match if may_queue { survey::pull_ahead_of(&session.api, pod).await } else { None } {
-            Some(other) if queue == Queue::Leave || Instant::now() >= stops_queueing_at => return Ok(Some(other)),
-            Some(other) => {
-                let node = pod.node().unwrap_or_default();
-                session
-                    .events
-                    .warning(format!("{node} pulls one image at a time, so ours waits for that of the pod {other}"));
-                deadline = Instant::now() + QUEUE_EVERY + patience;
-            }
-            None if Instant::now() >= deadline => return Ok(None),
-            None => {}
+}
+
+impl Puller<'_> {
+    fn kubelet_patience(&self) -> Duration {
+        KUBELET_PATIENCE.min(self.session.timeout)
+    }
+
+    fn has_pulled(&self, pod: &Pod) -> bool {
+        self.containers.iter().all(|name| pulls::outcome(pod, name).is_some())
+    }
+
+    fn has_ended(&self, pod: &Pod) -> bool {
+        self.has_pulled(pod) || self.harm_of_a_webhook(pod).is_some()
+    }
+
+    fn harm_of_a_webhook(&self, pod: &Pod) -> Option<Failure> {
+        let seed = &self.session.seed;
+        if let Some(failure) = admission::redirected(seed, pod) {
+            return Some(failure);
         }
+        // An added container does no harm once ours have pulled.
+        if self.has_pulled(pod) {
+            return None;
+        }
+        Some(diagnose::from_webhook(seed, pod, &[])?.failure)
+    }
+
+    /// Time spent behind another pod's pull does not count against the patience. Gives that pod if we are still behind it.
+    async fn await_end(&self, watch: &mut Watch<Pod>, queue: Queue) -> Result<Option<String>> {
+        let mut deadline = Instant::now() + self.patience;
+        let stops_queueing_at = Instant::now() + self.session.timeout;
+        let is_over = |watch: &Watch<Pod>| watch.objects().all(|pod| self.has_ended(pod));
+        loop {
+            let next_look = deadline.min(Instant::now() + QUEUE_EVERY);
+            if watch.until(next_look, is_over).await.doing("watch the pods")? || self.patience.is_zero() {
+                return Ok(None);
+            }
+            let Some(pod) = watch.objects().next() else { return Ok(None) };
+            let Some(other) = self.pod_ahead_of(pod).await else {
+                if Instant::now() >= deadline {
+                    return Ok(None);
+                }
+                continue;
+            };
+            if queue == Queue::Leave || Instant::now() >= stops_queueing_at {
+                return Ok(Some(other));
+            }
+            let node = pod.node().unwrap_or_default();
+            let warning = format!("{node} pulls one image at a time, so ours waits for that of the pod {other}");
+            self.session.events.warning(warning);
+            deadline = Instant::now() + QUEUE_EVERY + self.patience;
+        }
+    }
+
+    async fn pod_ahead_of(&self, pod: &Pod) -> Option<String> {
+        if pod.node().is_some_and(|node| self.session.pulls_in_parallel(node)) {
+            return None;
+        }
+        survey::pull_ahead_of(&self.session.api, pod).await
+    }
+
+    /// What to say of each container whose pull has no outcome.
+    fn why_unfinished(&self, pod: &Pod, waits_for: Option<String>) -> Pull {
+        if let Some(other) = waits_for {
+            let reason = format!("its kubelet pulls one image at a time, and is busy with that of the pod {other}");
+            return Pull::NotTried(reason);
+        }
+        if pod.is_acknowledged() || self.has_ended(pod) {
+            let cause = format!("the pull did not end within {}", humantime::format_duration(self.patience));
+            return Pull::Failed(PullError { cause, loopback_ports: None, obstacle: Some(Obstacle::Stalled) });
+        }
+        let waited = humantime::format_duration(self.kubelet_patience());
+        let Some(node) = pod.node() else {
+            return Pull::NotTried(format!("its pod was not scheduled within {waited}"));
+        };
+        self.session.mark_dead(node);
+        Pull::NotTried(format!("its kubelet did not answer within {waited}"))
     }
 }
 
@@ -116,13 +152,14 @@ pub async fn images(
         Err(Fault::Refused(refusal)) => Some(*refusal),
         _ => None,
     };
-    let try_pod = async |asks_nothing| {
-        Ok(run(session, &short_lived::pull(spec, names, target, asks_nothing), patience, Queue::Wait).await?.0)
+    let try_pod = async |requests| {
+        let (pulls, _) = run(session, &short_lived::pull(spec, names, target, requests), patience, Queue::Wait).await?;
+        Ok(pulls)
     };
-    let mut outcome = try_pod(true).await;
+    let mut outcome = try_pod(Requests::Zero).await;
     if refusal(&outcome).is_some_and(|refusal| refusal != Refusal::OverQuota) {
         // A LimitRange or a policy may demand requests.
-        outcome = try_pod(false).await;
+        outcome = try_pod(Requests::Usual).await;
     }
     if refusal(&outcome).is_none() || names.len() < 2 {
         return outcome;

@@ -6,7 +6,7 @@ use crate::pods::{ObjectSettings, admission, short_lived};
 use crate::survey::{self, Doing};
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
-use ociseed_kube::{Cause, Key, Kind, Object, Refusal};
+use ociseed_kube::{ApiError, Cause, Key, Kind, Object, Refusal};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 /// Like the controllers that make our lasting pods, it may create any pod and use no security context constraint.
@@ -41,47 +41,58 @@ impl Rehearsal<'_> {
     }
 
     pub async fn judge<T: DeserializeOwned>(&self, sample: Object) -> Result<Verdict<T>> {
-        use Refusal::*;
-        let (key, api) = (sample.key(), &self.session.api);
-        if self.exists(&key) {
+        if self.exists(&sample.key()) {
             return Ok(Verdict::Unknown);
         }
-        let is_stand_in = !self.has_namespace();
-        let api = if is_stand_in { &api.in_namespace(&self.observed.stand_in.namespace) } else { api };
-        // OpenShift admits a pod if its account or its maker may use a fitting constraint, and an admin may use all.
-        let is_controllers = key.kind == Kind::Pod && !Component::Pull.includes(&sample.metadata);
-        let user = (is_controllers && self.observed.is_openshift).then_some(CONTROLLER);
-        let outcome = match api.dry_run_as(user, sample.clone()).await {
-            Err(error) if user.is_some() && error.cause == Cause::Refused(Permission) => {
-                api.dry_run(sample.clone()).await
-            }
-            outcome => outcome,
-        };
-        let error = match outcome {
+        let error = match self.dry_run(&sample).await {
             Ok(admitted) => return Ok(Verdict::Admitted(admitted)),
             Err(error) => error,
         };
-        let (seed, pod) = (&self.spec.seed, sample.pod());
-        // Until the seed has its account, another one stands in, which lacks what was granted to it.
-        if let Some(pod) = pod.as_ref().filter(|_| error.cause == Cause::Refused(Scc) && !self.has_account())
-            && survey::account_may_use_scc(api, seed, admission::needed_scc(pod)).await
-        {
+        if self.is_only_against_the_dry_run(&sample, &error).await {
             return Ok(Verdict::Unknown);
         }
+        let seed = &self.spec.seed;
+        let failure = match (&error.cause, sample.pod()) {
+            (Cause::Conflict, _) => Failure::new(Fault::Refused(Refusal::Other), seed.name_clash(&sample.key())),
+            (Cause::Refused(_), Some(pod)) => admission::explain_refusal(seed, &pod, error.into()),
+            (Cause::Refused(_), None) => error.into(),
+            _ => return Err(error).doing(format!("try out {}", sample.key())),
+        };
+        Ok(Verdict::Refused(failure))
+    }
+
+    async fn dry_run<T: DeserializeOwned>(&self, sample: &Object) -> Result<T, ApiError> {
+        let mut api = self.session.api.clone();
+        if !self.has_namespace() {
+            api = api.in_namespace(&self.observed.stand_in.namespace);
+        }
+        // OpenShift admits a pod if its account or its maker may use a fitting constraint, and an admin may use all.
+        let is_made_by_a_controller = sample.kind == Kind::Pod && !Component::Pull.includes(&sample.metadata);
+        if is_made_by_a_controller && self.observed.is_openshift {
+            match api.dry_run_as(Some(CONTROLLER), sample.clone()).await {
+                // The user may not impersonate.
+                Err(error) if error.cause == Cause::Refused(Refusal::Permission) => {}
+                outcome => return outcome,
+            }
+        }
+        api.dry_run(sample.clone()).await
+    }
+
+    async fn is_only_against_the_dry_run(&self, sample: &Object, error: &ApiError) -> bool {
+        use Refusal::{LimitRange, NoServiceAccount, OverQuota, Permission, PodSecurity, Scc, UnstatedAmounts};
         match error.cause {
             // The check of permissions has already told of these.
-            Cause::Refused(Permission | NoServiceAccount) => Ok(Verdict::Unknown),
-            Cause::Conflict | Cause::Refused(OverQuota | UnstatedAmounts | LimitRange | PodSecurity) if is_stand_in => {
-                Ok(Verdict::Unknown)
+            Cause::Refused(Permission | NoServiceAccount) => true,
+            // The new namespace will not have the objects or the limits of the one that stands in for it.
+            Cause::Conflict | Cause::Refused(OverQuota | UnstatedAmounts | LimitRange | PodSecurity) => {
+                !self.has_namespace()
             }
-            Cause::Conflict => {
-                Ok(Verdict::Refused(Failure::new(Fault::Refused(Other), self.spec.seed.name_clash(&key))))
+            // Until the seed has its account, another one stands in, which lacks what was granted to it.
+            Cause::Refused(Scc) if !self.has_account() => {
+                let Some(pod) = sample.pod() else { return false };
+                survey::account_may_use_scc(&self.session.api, &self.spec.seed, admission::needed_scc(&pod)).await
             }
-            Cause::Refused(_) => Ok(Verdict::Refused(match pod {
-                Some(pod) => admission::explain_refusal(seed, &pod, error.into()),
-                None => error.into(),
-            })),
-            _ => Err(error).doing(format!("try out {key}")),
+            _ => false,
         }
     }
 

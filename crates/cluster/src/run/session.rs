@@ -162,8 +162,13 @@ impl Session {
 
     /// Creates a short-lived pod. One of several containers does not wait for a quota, since its caller can split it.
     pub async fn launch(&self, pod: &Pod) -> Result<Turn<'_>> {
-        let (object, may_wait) = (Object::from(pod), pod.spec.as_ref().is_some_and(|spec| spec.containers.len() == 1));
-        self.turns.take(may_wait, async || self.log.apply(&object).await).await
+        let object = Object::from(pod);
+        let create = async || self.log.apply(&object).await;
+        if pod.spec.as_ref().is_some_and(|spec| spec.containers.len() == 1) {
+            return self.turns.wait_for_one(create).await;
+        }
+        create().await?;
+        Ok(self.turns.begin())
     }
 
     pub async fn discard(&self, pod: &Pod) -> Result<()> {

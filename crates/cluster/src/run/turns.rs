@@ -29,20 +29,25 @@ struct Usage {
 pub struct Turn<'a>(&'a Turns);
 
 impl Turns {
-    /// If it `may_wait`, it repeats `create` for as long as a quota refuses it and one of our own pods may yet make room.
-    pub async fn take(&self, may_wait: bool, create: impl AsyncFn() -> Result<bool>) -> Result<Turn<'_>> {
-        let is_over_quota = |outcome: &Result<bool>| {
-            may_wait && outcome.as_ref().is_err_and(|failure| failure.fault == Fault::Refused(Refusal::OverQuota))
-        };
-        let (started, mut outcome) = (Instant::now(), create().await);
-        let _first = if is_over_quota(&outcome) { Some(self.line.lock().await) } else { None };
-        while is_over_quota(&outcome) && self.may_make_room(started) {
-            sleep(PAUSE).await;
-            outcome = create().await;
+    /// Repeats `create` for as long as a quota refuses it, and one of our own pods may yet make room.
+    pub async fn wait_for_one(&self, create: impl AsyncFn() -> Result<bool>) -> Result<Turn<'_>> {
+        let started = Instant::now();
+        let mut outcome = create().await;
+        if is_over_quota(&outcome) {
+            let _first_in_line = self.line.lock().await;
+            while is_over_quota(&outcome) && self.may_make_room(started) {
+                sleep(PAUSE).await;
+                outcome = create().await;
+            }
         }
         outcome?;
+        Ok(self.begin())
+    }
+
+    /// For a pod that has been created.
+    pub fn begin(&self) -> Turn<'_> {
         self.usage().running += 1;
-        Ok(Turn(self))
+        Turn(self)
     }
 
     fn usage(&self) -> MutexGuard<'_, Usage> {
@@ -60,4 +65,8 @@ impl Drop for Turn<'_> {
         let mut usage = self.0.usage();
         *usage = Usage { running: usage.running - 1, last_ended: Some(Instant::now()) };
     }
+}
+
+fn is_over_quota<T>(outcome: &Result<T>) -> bool {
+    outcome.as_ref().is_err_and(|failure| failure.fault == Fault::Refused(Refusal::OverQuota))
 }

@@ -38,6 +38,8 @@ struct State {
     uncertain: BTreeSet<Key>,
     /// Objects that this run has written, or has found to be right.
     checked: BTreeSet<Key>,
+    /// Objects that no undo puts back.
+    exempt: BTreeSet<Key>,
     /// In their order, each once.
     changes: Vec<Change>,
 }
@@ -98,6 +100,11 @@ impl UndoLog {
     /// Takes the object as it is now for the one that an undo goes back to.
     pub fn accept(&self, key: &Key) {
         self.state().changes.retain(|change| change.replaced_key().as_ref() != Some(key));
+    }
+
+    /// From now on, the changes of this object are not noted, and so stay after an undo.
+    pub fn exempt(&self, key: &Key) {
+        self.state().exempt.insert(key.clone());
     }
 
     /// Makes the cluster hold `object`. Gives false if it already did.
@@ -237,7 +244,7 @@ impl UndoLog {
     fn remember(&self, live: Object) -> bool {
         let was_there = self.state().before.as_ref().is_some_and(|before| before.contains(&live.key()));
         // A claim's spec cannot be put back.
-        if !was_there || live.kind == Kind::PersistentVolumeClaim {
+        if !was_there || self.state().exempt.contains(&live.key()) || live.kind == Kind::PersistentVolumeClaim {
             return false;
         }
         self.note(Change::Replaced(Box::new(live)))

@@ -78,6 +78,12 @@ pub async fn polling<T>(session: &Session, mut check: impl AsyncFnMut() -> Resul
     }
 }
 
+/// The same for a plain condition. Gives false when the time is up.
+pub async fn until(session: &Session, mut check: impl AsyncFnMut() -> Result<bool>) -> Result<bool> {
+    let found = polling(session, async || Ok(check().await?.then_some(()))).await?;
+    Ok(found.is_some())
+}
+
 async fn watch<T>(
     session: &Session,
     makers: &[String],
@@ -177,12 +183,12 @@ pub async fn gone_or(session: &Session, should_go: impl Fn(&Pod) -> bool, overdu
 pub async fn lingering(session: &Session, should_go: impl Fn(&Pod) -> bool, overdue: Overdue) -> Result<Vec<Pod>> {
     let mut watch = Watch::<Pod>::new(&session.api, &Filter::labels(session.seed.selector()));
     let is_stranded = |pod: &Pod| pod.is_terminating() && session.is_stranded(pod);
-    let is_settled = |watch: &Watch<Pod>| watch.objects().filter(|pod| should_go(pod)).all(is_stranded).then_some(());
+    let is_settled = |watch: &Watch<Pod>| watch.objects().filter(|pod| should_go(pod)).all(is_stranded);
     let deadline = Instant::now() + session.timeout;
     while Instant::now() < deadline {
         match watch.until(deadline.min(Instant::now() + NODES_EVERY), is_settled).await.doing("watch the pods") {
-            Ok(Some(())) => break,
-            Ok(None) => session.mark_those_down(&survey::nodes(&session.api).await?.unwrap_or_default()),
+            Ok(true) => break,
+            Ok(false) => session.mark_those_down(&survey::nodes(&session.api).await?.unwrap_or_default()),
             Err(failure) if failure.fault == Fault::Unanswered && Instant::now() < deadline => {}
             Err(failure) => return Err(failure),
         }

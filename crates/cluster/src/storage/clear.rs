@@ -5,11 +5,12 @@ use super::{bind, objects};
 use crate::gate::Confirmed;
 use crate::model::{Component, Failure, Fault, Node, Result, Running, Seed};
 use crate::placement;
-use crate::pods::{Draft, ObjectSettings, Target, short_lived};
+use crate::pods::short_lived::{self, Network};
+use crate::pods::{Draft, ObjectSettings, Target};
 use crate::run::{self, Change, Session, wait};
 use crate::survey::{self, Doing};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use ociseed_base::{Problem, count};
 use ociseed_kube::{Filter, Key, Kind, Metadata, Object, unless_forbidden};
 
@@ -70,96 +71,110 @@ impl Cleaner<'_> {
     }
 
     async fn empty(&self, folder: &Folder, erasure: Erasure<'_>) -> Result<()> {
-        let (session, name) = (self.session, &folder.host.node);
-        let target = Target::among(self.nodes.unwrap_or_default(), name);
+        let session = self.session;
+        let node = &folder.host.node;
+        let target = Target::among(self.nodes.unwrap_or_default(), node);
         if self.nodes.is_some() && target.node.is_none() {
             let path = folder.full_path(&session.seed);
-            session
-                .events
-                .warning(format!("{name} has left the cluster; if its disk is used again, delete {path} there"));
+            let warning = format!("{node} has left the cluster; if its disk is used again, delete {path} there");
+            session.events.warning(warning);
             return Ok(());
         }
-        if session.is_dead(name) {
+        if session.is_dead(node) {
             return Err(Problem::new("it does not answer").into());
         }
-        let ids = session.request.injector_ids();
+        let injectors = session.request.injector_ids();
         let settings = ObjectSettings {
             seed: &session.seed,
             policy: &folder.policy,
-            injectors: &ids,
+            injectors: &injectors,
             leaves_uid_open: folder.leaves_uid_open,
         };
         session.log.apply_if_absent(&Object::from(&settings.account())).await?;
         run::upload_injectors(session, settings, [folder.arch]).await?;
-        let claims = Role::BOTH.map(|role| PersistentVolumeClaim {
-            metadata: settings
-                .metadata(&format!("-helper-{}-{}", folder.id(&session.seed), role.word()), Component::Storage),
-            spec: Some(objects::claim_spec(&session.seed, None)),
-            status: None,
-        });
-        let names = claims.each_ref().map(|claim| claim.metadata.name().to_owned());
-        bind::to_folder(session, folder, claims, &names[0]).await?;
+        let claims = Role::BOTH.map(|role| helper_claim(settings, folder, role));
+        let first_claim = claims[0].metadata.name().to_owned();
+        bind::to_folder(session, folder, claims, &first_claim).await?;
 
         let spare = target.node.map(placement::spare_carriers).unwrap_or_default();
-        let mut spare = spare.into_iter().filter(|own| **own != folder.carrier).take(SPARE_CARRIERS);
+        let mut spare = spare.into_iter().filter(|carrier| **carrier != folder.carrier).take(SPARE_CARRIERS);
         let mut carrier = &folder.carrier;
-        let arguments = match erasure {
-            Erasure::UnlessAnothers(id) => vec!["clear", "--seed", id],
-            Erasure::Thorough | Erasure::Forced => vec!["clear"],
-        };
         loop {
-            let mut draft = Draft::injector(settings, folder.arch, carrier, &folder.pull_secrets, &arguments);
-            objects::mount_claims(&mut draft, Role::BOTH.into_iter().zip(names.clone()));
-            short_lived::place(&mut draft, target, folder.on_host_network);
-            let pod = short_lived::pod(settings, "helper", short_lived::finish(&draft, Component::Helper));
-            match wait::to_its_end(session, &pod).await {
-                Err(Failure { fault: Fault::Carrier, .. }) if let Some(next) = spare.next() => carrier = next,
-                ended => return ended?.map_err(|fatal| Problem::new(fatal.message).into()),
+            let failure = match wait::to_its_end(session, &helper(settings, folder, carrier, target, erasure)).await {
+                Ok(Ok(())) => return Ok(()),
+                Ok(Err(fatal)) => return Err(Problem::new(fatal.message).into()),
+                Err(failure) => failure,
+            };
+            match spare.next() {
+                Some(next) if failure.fault == Fault::Carrier => carrier = next,
+                _ => return Err(failure),
             }
         }
     }
 }
 
+fn helper_claim(settings: ObjectSettings, folder: &Folder, role: Role) -> PersistentVolumeClaim {
+    let suffix = format!("-helper-{}-{}", folder.id(settings.seed), role.word());
+    let spec = Some(objects::claim_spec(settings.seed, None));
+    PersistentVolumeClaim { metadata: settings.metadata(&suffix, Component::Storage), spec, status: None }
+}
+
+/// The pod that empties `folder`.
+fn helper(settings: ObjectSettings, folder: &Folder, carrier: &str, target: Target, erasure: Erasure) -> Pod {
+    let arguments = match erasure {
+        Erasure::UnlessAnothers(id) => vec!["clear", "--seed", id],
+        Erasure::Thorough | Erasure::Forced => vec!["clear"],
+    };
+    let mut draft = Draft::injector(settings, folder.arch, carrier, &folder.pull_secrets, &arguments);
+    let claims = Role::BOTH.map(|role| (role, helper_claim(settings, folder, role).metadata.name().to_owned()));
+    objects::mount_claims(&mut draft, claims.into_iter());
+    let network = if folder.on_host_network { Network::OfTheHost } else { Network::OfPods };
+    short_lived::place(&mut draft, target, network);
+    short_lived::pod(settings, "helper", short_lived::finish(&draft, Component::Helper))
+}
+
 /// Waits for the claims and volumes that were deleted to go, which they do only after their pods.
 pub async fn await_removal(session: &Session) -> Result<()> {
-    let Session { api, seed, log, .. } = session;
-    if !log.has(&Change::DeletedStorage) {
+    if !session.log.has(&Change::DeletedStorage) {
         return Ok(());
     }
     let mut lingering = Vec::new();
     let have_gone = async || {
-        let claims = unless_forbidden(api.list::<PersistentVolumeClaim>(&Filter::labels(seed.selector())).await)
-            .doing("list the seed's claims")?;
-        let volumes = survey::volumes(api, seed).await?;
-        let all = claims.iter().flatten().map(Object::from).chain(volumes.iter().map(Object::from));
-        lingering = all.filter(Object::is_terminating).map(|own| own.key().to_string()).collect();
-        Ok(lingering.is_empty().then_some(()))
+        lingering = being_deleted(session).await?;
+        Ok(lingering.is_empty())
     };
-    let outcome = wait::polling(session, have_gone).await?;
-    Ok(outcome
-        .ok_or(Problem::new("these have not gone in time:").details(lingering).hint("look at their finalizers"))?)
+    wait::until(session, have_gone).await?;
+    let problem = Problem::new("these have not gone in time:").details(lingering).hint("look at their finalizers");
+    Ok(problem.fail_if_it_has_details()?)
+}
+
+async fn being_deleted(session: &Session) -> Result<Vec<String>> {
+    let Session { api, seed, .. } = session;
+    let claims = api.list::<PersistentVolumeClaim>(&Filter::labels(seed.selector())).await;
+    let claims = unless_forbidden(claims).doing("list the seed's claims")?.unwrap_or_default();
+    let volumes = survey::volumes(api, seed).await?;
+    let all = claims.iter().map(Object::from).chain(volumes.iter().map(Object::from));
+    Ok(all.filter(Object::is_terminating).map(|object| object.key().to_string()).collect())
 }
 
 /// Names each folder with its node and the reason.
 pub fn uncleared(seed: &Seed, folders: Vec<(Folder, Problem)>) -> Option<Problem> {
     let named =
         folders.into_iter().map(|(folder, why)| (format!("{} on {}", folder.full_path(seed), folder.host.node), why));
-    Some(Problem::new("these folders could not be emptied").including_each(named))
-        .filter(|problem| !problem.details.is_empty())
+    Problem::new("these folders could not be emptied").including_each(named).if_it_has_details()
 }
 
 /// A StorageClass may keep a volume after its claim has gone. Such a volume is the site's, so it is only named.
 pub async fn warn_of_retained(session: &Session, running: &Running) {
-    let claims = running.inventory.all::<PersistentVolumeClaim>().filter_map(|claim| claim.spec);
-    for name in claims
-        .filter(|own| own.storage_class_name.as_ref().is_some_and(|class| !class.is_empty()))
-        .filter_map(|own| own.volume_name)
-    {
-        let volume = session.api.get::<PersistentVolume>(&name).await.ok().flatten();
-        if volume.and_then(|own| own.spec?.persistent_volume_reclaim_policy).as_deref() == Some("Retain") {
-            session
-                .events
-                .warning(format!("its StorageClass retains the volume {name}, so that stays, with the images on it"));
+    for claim in running.inventory.all::<PersistentVolumeClaim>().filter_map(|claim| claim.spec) {
+        let is_of_a_class = claim.storage_class_name.is_some_and(|class| !class.is_empty());
+        if is_of_a_class
+            && let Some(name) = claim.volume_name
+            && let Ok(Some(volume)) = session.api.get::<PersistentVolume>(&name).await
+            && volume.spec.and_then(|spec| spec.persistent_volume_reclaim_policy).as_deref() == Some("Retain")
+        {
+            let warning = format!("its StorageClass retains the volume {name}, so that stays, with the images on it");
+            session.events.warning(warning);
         }
     }
 }

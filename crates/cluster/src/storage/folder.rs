@@ -62,8 +62,11 @@ impl Folder {
 
     /// Those that `volumes` lead to and the `others`, each once.
     pub fn all_of(volumes: &[PersistentVolume], others: Vec<Self>) -> Vec<Self> {
-        let all = others.into_iter().chain(volumes.iter().filter_map(Self::of));
-        BTreeMap::from_iter(all.map(|own| ((own.host.node.clone(), own.path.clone()), own))).into_values().collect()
+        let mut by_place = BTreeMap::new();
+        for folder in others.into_iter().chain(volumes.iter().filter_map(Self::of)) {
+            by_place.insert((folder.host.node.clone(), folder.path.clone()), folder);
+        }
+        by_place.into_values().collect()
     }
 
     /// For each of its volumes.
@@ -92,7 +95,8 @@ impl Folder {
     /// Only the claim of this name can have it.
     pub fn volume(&self, seed: &Seed, role: Role, claim: &str) -> PersistentVolume {
         let mut metadata = ObjectSettings::without_pods(seed, &self.policy).metadata("", Component::Storage);
-        (metadata.name, metadata.namespace) = (Some(self.volume_name(seed, role)), None);
+        metadata.name = Some(self.volume_name(seed, role));
+        metadata.namespace = None;
         metadata.labels.get_or_insert_default().extend(volume_labels(seed));
         metadata.annotate(ANNOTATION, json!(self).to_string());
         let path = self.full_path(seed);
@@ -103,7 +107,7 @@ impl Folder {
         };
         let node_selector_terms =
             vec![core::NodeSelectorTerm { match_expressions: Some(vec![on_the_node]), match_fields: None }];
-        let spec = core::PersistentVolumeSpec {
+        let mut spec = core::PersistentVolumeSpec {
             access_modes: Some(vec!["ReadWriteOnce".into()]),
             capacity: Some([("storage".into(), Quantity(NOMINAL_SIZE.into()))].into()),
             claim_ref: Some(core::ObjectReference {
@@ -111,15 +115,19 @@ impl Folder {
                 name: Some(claim.into()),
                 ..Default::default()
             }),
-            host_path: (role == Role::Maker)
-                .then(|| core::HostPathVolumeSource { path: path.clone(), type_: Some("DirectoryOrCreate".into()) }),
-            local: (role == Role::Data).then_some(core::LocalVolumeSource { path, fs_type: None }),
+
             node_affinity: Some(core::VolumeNodeAffinity {
                 required: Some(core::NodeSelector { node_selector_terms }),
             }),
             persistent_volume_reclaim_policy: Some("Retain".into()),
             ..Default::default()
         };
+        match role {
+            Role::Maker => {
+                spec.host_path = Some(core::HostPathVolumeSource { path, type_: Some("DirectoryOrCreate".into()) })
+            }
+            Role::Data => spec.local = Some(core::LocalVolumeSource { path, fs_type: None }),
+        }
         PersistentVolume { metadata, spec: Some(spec), status: None }
     }
 }

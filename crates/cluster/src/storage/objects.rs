@@ -1,7 +1,7 @@
 //! The StatefulSets and claims of a seed on volumes.
 
 use super::folder::{self, Folder, Role};
-use crate::model::{Claims, Component, FolderSet, GROUP, Host, Running, Seed, SeedSpec, Storage};
+use crate::model::{Claims, Component, FolderSet, GROUP, Running, Seed, SeedSpec, Storage};
 use crate::pods::{self, Draft, Mount, ObjectSettings, selecting, short_hash, with};
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetOrdinals, StatefulSetSpec};
 use k8s_openapi::api::core::v1 as core;
@@ -58,9 +58,17 @@ pub fn revision(spec: &SeedSpec) -> Option<String> {
 
 /// None for a seed without volumes.
 pub fn sets(spec: &SeedSpec) -> Vec<Set> {
-    let slot = |suffix: &str, ordinal, folder| Slot { set: format!("{}{suffix}", spec.seed.name), ordinal, folder };
-    let of_folders = |path: &str, set: &FolderSet| {
-        let folder = |host: &Host| Folder {
+    match &spec.storage {
+        Storage::Node(folders) => folders.sets.iter().map(|set| set_on_folders(spec, &folders.path, set)).collect(),
+        Storage::Class(claims) => vec![set_on_claims(spec, claims)],
+        Storage::Etcd(_) | Storage::Temporary => Vec::new(),
+    }
+}
+
+fn set_on_folders(spec: &SeedSpec, path: &str, set: &FolderSet) -> Set {
+    let mut slots = Vec::new();
+    for (ordinal, host) in (set.first_ordinal..).zip(&set.hosts) {
+        let folder = Folder {
             host: host.clone(),
             path: path.into(),
             arch: set.arch,
@@ -72,23 +80,15 @@ pub fn sets(spec: &SeedSpec) -> Vec<Set> {
             port: Some(spec.port),
             is_given_up: false,
         };
-        let slots =
-            (set.first_ordinal..).zip(&set.hosts).map(|(ordinal, host)| slot(&set.suffix, ordinal, Some(folder(host))));
-        Set { suffix: set.suffix.clone(), arch: set.arch, carrier: set.carrier.clone(), slots: slots.collect() }
-    };
-    match &spec.storage {
-        Storage::Node(folders) => folders.sets.iter().map(|set| of_folders(&folders.path, set)).collect(),
-        Storage::Class(Claims { suffix, .. }) => {
-            let slots = (0..spec.replicas).map(|ordinal| slot(suffix, ordinal, None)).collect();
-            vec![Set {
-                suffix: suffix.clone(),
-                arch: spec.placement.arch,
-                carrier: spec.placement.carrier.clone(),
-                slots,
-            }]
-        }
-        _ => Vec::new(),
+        slots.push(Slot { set: format!("{}{}", spec.seed.name, set.suffix), ordinal, folder: Some(folder) });
     }
+    Set { suffix: set.suffix.clone(), arch: set.arch, carrier: set.carrier.clone(), slots }
+}
+
+fn set_on_claims(spec: &SeedSpec, claims: &Claims) -> Set {
+    let name = format!("{}{}", spec.seed.name, claims.suffix);
+    let slots = (0..spec.replicas).map(|ordinal| Slot { set: name.clone(), ordinal, folder: None }).collect();
+    Set { suffix: claims.suffix.clone(), arch: spec.placement.arch, carrier: spec.placement.carrier.clone(), slots }
 }
 
 pub fn slots(spec: &SeedSpec) -> Vec<Slot> {
@@ -139,7 +139,7 @@ pub fn claim(spec: &SeedSpec, slot: &Slot, role: Role) -> PersistentVolumeClaim 
         name: Some(slot.claim_name(spec, role)),
         ..ObjectSettings::of(spec).metadata("", Component::Registry)
     };
-    let class = spec.storage.claims().map(|own| (own.class.as_str(), own.size));
+    let class = spec.storage.claims().map(|claims| (claims.class.as_str(), claims.size));
     PersistentVolumeClaim { metadata, spec: Some(claim_spec(&spec.seed, class)), status: None }
 }
 
@@ -148,10 +148,14 @@ pub fn claims(spec: &SeedSpec) -> Vec<PersistentVolumeClaim> {
 }
 
 pub fn volumes(spec: &SeedSpec) -> Vec<PersistentVolume> {
-    let of_slot = |slot: &Slot| {
-        Some(Role::BOTH.map(|role| Some(slot.folder.as_ref()?.volume(&spec.seed, role, &slot.claim_name(spec, role)))))
-    };
-    slots(spec).iter().filter_map(of_slot).flatten().flatten().collect()
+    let mut volumes = Vec::new();
+    for slot in slots(spec) {
+        let Some(folder) = &slot.folder else { continue };
+        for role in Role::BOTH {
+            volumes.push(folder.volume(&spec.seed, role, &slot.claim_name(spec, role)));
+        }
+    }
+    volumes
 }
 
 /// Gives `pod` the claims with these names, and the right to write there.
@@ -164,7 +168,8 @@ pub fn mount_claims(pod: &mut Draft, claims: impl Iterator<Item = (Role, String)
         pod.mount(&name, path, access, |volume| volume.persistent_volume_claim = Some(source));
     }
     let context = pod.spec.security_context.get_or_insert_default();
-    (context.fs_group, context.fs_group_change_policy) = (context.run_as_group, Some("OnRootMismatch".into()));
+    context.fs_group = context.run_as_group;
+    context.fs_group_change_policy = Some("OnRootMismatch".into());
 }
 
 /// For a StatefulSet's template, in which the controller replaces each claim's name with the pod's own.
@@ -179,11 +184,14 @@ pub fn stateful_set(spec: &SeedSpec, set: &Set, mut template: PodTemplateSpec) -
     template.metadata.get_or_insert_default().labels.get_or_insert_default().extend(selected.clone());
     let claim_template = |role: &Role| PersistentVolumeClaim {
         metadata: ObjectMeta { name: Some(template_name(spec, *role)), ..Default::default() },
-        spec: Some(claim_spec(&spec.seed, spec.storage.claims().map(|own| (own.class.as_str(), own.first_size)))),
+        spec: Some(claim_spec(
+            &spec.seed,
+            spec.storage.claims().map(|claims| (claims.class.as_str(), claims.first_size)),
+        )),
         status: None,
     };
     let start = set.slots.first().and_then(|slot| slot.ordinal.try_into().ok()).filter(|ordinal| *ordinal > 0);
-    let own = StatefulSetSpec {
+    let set_spec = StatefulSetSpec {
         replicas: set.slots.len().try_into().ok(),
         ordinals: start.is_some().then_some(StatefulSetOrdinals { start }),
         // A replica whose node is away must not hold up the others.
@@ -196,5 +204,5 @@ pub fn stateful_set(spec: &SeedSpec, set: &Set, mut template: PodTemplateSpec) -
         volume_claim_templates: Some(roles(spec).iter().map(claim_template).collect()),
         ..Default::default()
     };
-    StatefulSet { metadata, spec: Some(own), status: None }
+    StatefulSet { metadata, spec: Some(set_spec), status: None }
 }

@@ -20,12 +20,17 @@ impl Allowance {
         self.is_lifted.send_replace(true);
     }
 
-    /// Waits until `bytes` may be sent. Gives whether the limit is lifted.
-    pub async fn spend(&self, bytes: u64) -> bool {
-        match self.left.get().checked_sub(bytes) {
-            Some(left) => self.left.set(left),
-            None => drop(self.is_lifted.subscribe().wait_for(|is_lifted| *is_lifted).await),
-        }
+    pub fn is_lifted(&self) -> bool {
         *self.is_lifted.borrow()
+    }
+
+    /// Waits until `bytes` may be sent.
+    pub async fn spend(&self, bytes: u64) {
+        if let Some(left) = self.left.get().checked_sub(bytes) {
+            self.left.set(left);
+            return;
+        }
+        // The sender lives as long as `self`, so this cannot fail.
+        let _ = self.is_lifted.subscribe().wait_for(|is_lifted| *is_lifted).await;
     }
 }

@@ -4,28 +4,23 @@ use super::allowance::Allowance;
 use super::frames;
 use super::holdings::Holdings;
 use super::resume::{Next, Reach, Tries};
-use crate::model::{CONTAINER, Failure, Fault, OwnPod, Result, SeedSpec, Space};
-use crate::pods::INJECTOR_PATH;
+use super::wire::{self, Break, STALL, ask, next_reply, out_of_turn, tell, write};
+use crate::model::{Failure, Fault, OwnPod, Result, SeedSpec};
 use crate::run::{Change, Session};
 use crate::survey::Doing;
 use bytes::Bytes;
-use futures::stream::BoxStream;
-use futures::{SinkExt, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::Problem;
 use ociseed_images::{Blob, Images, download};
-use ociseed_kube::{ApiError, Cause, Exec, PodState};
+use ociseed_kube::{Exec, PodState};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::stream::{Command, Reply};
 use std::cell::Cell;
-use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
-/// A write hangs for ever once the other end has died.
-const STALL: Duration = Duration::from_secs(45);
 /// A peer may be busy with other replicas for a moment.
 const COPY_TRIES: u32 = 4;
 
@@ -41,21 +36,6 @@ pub enum Goal {
     Staged,
     /// It serves the new images in place of the old.
     Served,
-}
-
-enum Break {
-    /// The API server, or a proxy before it, will not open the stream.
-    Refused(String),
-    Passing(String),
-    /// The pod has said no.
-    Declined(String),
-    Lasting(Failure),
-}
-
-impl<E: Into<Failure>> From<E> for Break {
-    fn from(cause: E) -> Self {
-        Self::Lasting(cause.into())
-    }
 }
 
 /// What the pods of a seed are to get.
@@ -112,25 +92,31 @@ pub struct Stream<'a> {
     tries: Tries,
     /// What the pod lacked when the current try opened.
     lacked: Option<u64>,
-    /// With how far the pod has got on it, and when.
-    connection: Option<(Exec, Goal, Instant)>,
+    connection: Option<Connection>,
     is_served: bool,
+}
+
+/// One that is open, and waits for the next goal.
+struct Connection {
+    exec: Exec,
+    /// How far the pod has got on it.
+    reached: Goal,
+    idle_since: Instant,
 }
 
 impl<'a> Stream<'a> {
     pub fn new(delivery: &'a Delivery<'a>, pod: Pod) -> Self {
-        let (holdings, tries) = Default::default();
         Self {
             delivery,
             pod,
-            holdings,
+            holdings: Holdings::default(),
             peer: None,
             base: None,
             reserve: 0,
             checks: false,
             is_damaged: false,
             failed_copies: 0,
-            tries,
+            tries: Tries::default(),
             lacked: None,
             connection: None,
             is_served: false,
@@ -150,45 +136,48 @@ impl<'a> Stream<'a> {
 
     /// It resumes after a broken connection.
     pub async fn reach(&mut self, goal: Goal) -> Result<()> {
-        let (session, mut last_why) = (self.delivery.session, String::new());
+        let session = self.delivery.session;
+        let mut last_reason = String::new();
         loop {
             let started = Instant::now();
-            let (reach, why) = match self.try_once(goal).await {
+            let (reach, reason) = match self.try_once(goal).await {
                 Ok(()) => return Ok(()),
                 Err(Break::Lasting(failure)) => return Err(failure),
-                Err(Break::Declined(why)) => {
-                    self.give_up_peer(why).await?;
+                Err(Break::Declined(reason)) => {
+                    self.give_up_peer(reason).await?;
                     continue;
                 }
-                Err(Break::Refused(why)) => (Reach::Refusal, why),
-                Err(Break::Passing(why)) => (self.lacked.take().map_or(Reach::Silence, Reach::Opened), why),
+                Err(Break::Refused(reason)) => (Reach::Refusal, reason),
+                Err(Break::Passing(reason)) => (self.lacked.take().map_or(Reach::Silence, Reach::Opened), reason),
             };
             if self.delivery.has_opened.get() {
                 self.tries.note_that_streams_work();
             }
-            let pause = match self.tries.after(reach, started.elapsed(), session.timeout) {
-                Next::TryAfter(pause) => pause,
-                next => {
-                    // It says nothing of streams if no other request gets an answer either.
-                    session.api.get::<Pod>(self.pod.name()).await.doing("reach the API server")?;
-                    let hint = "with --keep-on-failure, the same command then goes on from where it stopped";
-                    return Err(match next {
-                        Next::FallBack => Failure::new(Fault::NoStream, Problem::new(why)),
-                        _ => Problem::new(format!("the stream keeps breaking: {why}")).hint(hint).into(),
-                    });
-                }
-            };
-            if matches!(reach, Reach::Opened(_)) || why != last_why {
-                session.events.note(format!("The stream broke ({why}); resuming"));
+            let next = self.tries.after(reach, started.elapsed(), session.timeout);
+            let Next::TryAfter(pause) = next else { return self.give_up(next, reason).await };
+            if matches!(reach, Reach::Opened(_)) || reason != last_reason {
+                session.events.note(format!("The stream broke ({reason}); resuming"));
             }
-            last_why = why;
+            last_reason = reason;
             tokio::time::sleep(pause).await;
         }
     }
 
+    /// Always fails.
+    async fn give_up(&self, next: Next, reason: String) -> Result<()> {
+        // The failure says nothing of streams if no other request gets an answer either.
+        self.delivery.session.api.get::<Pod>(self.pod.name()).await.doing("reach the API server")?;
+        if next == Next::FallBack {
+            return Err(Failure::new(Fault::NoStream, Problem::new(reason)));
+        }
+        let problem = Problem::new(format!("the stream keeps breaking: {reason}"));
+        Err(problem.hint("with --keep-on-failure, the same command then goes on from where it stopped").into())
+    }
+
     /// Returns if there is another way to try: the peer again, or the stream itself.
     async fn give_up_peer(&mut self, why: String) -> Result<()> {
-        let (events, node) = (&self.delivery.session.events, self.pod.node().unwrap_or("its node"));
+        let events = &self.delivery.session.events;
+        let node = self.pod.node().unwrap_or("its node");
         self.failed_copies += 1;
         if self.base.take().is_some() {
             events.detail(format!("the replica on {node} cannot copy the old images: {why}"));
@@ -209,14 +198,11 @@ impl<'a> Stream<'a> {
     }
 
     async fn try_once(&mut self, goal: Goal) -> Result<(), Break> {
-        let Delivery { session, index, generation, peers, settings, .. } = self.delivery;
+        let session = self.delivery.session;
         if self.is_served {
             return Ok(());
         }
-        let (mut exec, mut reached) = match self.connection.take().filter(|(.., since)| since.elapsed() < IDLE) {
-            Some((exec, reached, _)) => (exec, reached),
-            None => (self.open().await?, Goal::Greeted),
-        };
+        let Connection { mut exec, mut reached, .. } = self.connect().await?;
         let lacking = self.delivery.images.map(|images| self.holdings.lacking(images)).unwrap_or_default();
         self.lacked = Some(bytes_of(&lacking));
         if goal > Goal::Greeted && reached == Goal::Greeted {
@@ -236,62 +222,71 @@ impl<'a> Stream<'a> {
             reached = Goal::Staged;
         }
         if goal == Goal::Served {
-            session.confirm_lock().await?;
-            // The injector of an earlier release tells no generation, and knows neither command.
-            if self.holdings.generation.is_some()
-                && let Some(settings) = settings.clone()
-            {
-                let lines = format!("{}{}", Command::Peers(peers.clone()), Command::Settings(settings));
-                write(&mut exec.input, lines.into()).await?;
-            }
-            ask(session, &mut exec, Command::Serve { index: index.clone(), generation: *generation }).await?;
+            self.serve(&mut exec).await?;
             self.is_served = true;
         } else {
-            self.connection = Some((exec, reached, Instant::now()));
+            self.connection = Some(Connection { exec, reached, idle_since: Instant::now() });
         }
         self.lacked = None;
         Ok(())
     }
 
-    async fn open(&mut self) -> Result<Exec, Break> {
-        let session = self.delivery.session;
+    async fn serve(&self, exec: &mut Exec) -> Result<(), Break> {
+        let Delivery { session, index, generation, peers, settings, .. } = self.delivery;
         session.confirm_lock().await?;
-        // An earlier release's pod has its socket in the usual place.
-        let arguments = self.pod.container().into_iter().flat_map(|own| own.args.iter().flatten().map(String::as_str));
-        let command = Vec::from_iter(
-            [INJECTOR_PATH, "receive"].into_iter().chain(arguments.filter(|own| own.starts_with("--socket="))),
-        );
-        let opening = session.api.tunnels.exec(self.pod.name(), CONTAINER, &command);
-        let mut exec = timeout(STALL, opening).await.unwrap_or(Err(ApiError::unanswered())).map_err(unopened)?;
-        // The seed first hashes the files that have changed.
-        self.holdings =
-            timeout(session.timeout.max(STALL), read_holdings(&mut exec.lines)).await.map_err(|_| stalled())??;
+        // An injector that tells no generation knows neither command.
+        if self.holdings.generation.is_some()
+            && let Some(settings) = settings.clone()
+        {
+            let lines = format!("{}{}", Command::Peers(peers.clone()), Command::Settings(settings));
+            write(&mut exec.input, lines.into()).await?;
+        }
+        ask(session, exec, Command::Serve { index: index.clone(), generation: *generation }).await?;
+        Ok(())
+    }
+
+    async fn connect(&mut self) -> Result<Connection, Break> {
+        if let Some(connection) = self.connection.take()
+            && connection.idle_since.elapsed() < IDLE
+        {
+            return Ok(connection);
+        }
+        let (exec, holdings) = wire::open(self.delivery.session, &self.pod).await?;
+        self.holdings = holdings;
         self.delivery.has_opened.set(true);
-        Ok(exec)
+        Ok(Connection { exec, reached: Goal::Greeted, idle_since: Instant::now() })
     }
 
     /// Gives whether it has every blob now.
-    async fn stage(&self, exec: &mut Exec, mut lacking: Vec<(Blob, u64)>) -> Result<bool, Break> {
-        let Delivery { session, index, index_bytes, images, .. } = self.delivery;
+    async fn stage(&self, exec: &mut Exec, lacking: Vec<(Blob, u64)>) -> Result<bool, Break> {
+        let Delivery { session, index, images, .. } = self.delivery;
         if self.reserve > 0 {
-            write(&mut exec.input, Command::Reserve(self.reserve).to_string().into()).await?;
+            tell(exec, Command::Reserve(self.reserve)).await?;
         }
-        if let Some(images) = images.filter(|_| self.peer.is_none()) {
+        if self.peer.is_none() {
+            self.send_what_we_have(exec, lacking).await?;
+        }
+        let reply = ask(session, exec, Command::Stage { index: index.clone(), from: self.peer }).await?;
+        if reply == Reply::Damaged && images.is_some() {
+            let reason = "it lacks some blobs".into();
+            return Err(if self.peer.is_some() { Break::Declined(reason) } else { Break::Passing(reason) });
+        }
+        Ok(reply == Reply::Staged)
+    }
+
+    async fn send_what_we_have(&self, exec: &mut Exec, mut lacking: Vec<(Blob, u64)>) -> Result<(), Break> {
+        let Delivery { session, index_bytes, images, .. } = self.delivery;
+        if let Some(images) = images {
             // These are blobs that only the old seed has, and that this pod could not copy from there.
             download::all(lacking.iter_mut().map(|(blob, _)| blob), &session.events).await?;
-            let left = bytes_of(&lacking);
+            let total = bytes_of(&lacking);
             lacking.push((Blob::made(images.index()), 0));
-            self.send(exec, lacking, left).await?;
-        } else if self.peer.is_none() && self.has_missed_the_index() && !index_bytes.is_empty() {
-            self.send(exec, vec![(Blob::made(index_bytes.to_vec()), 0)], 0).await?;
+            return self.send(exec, lacking, total).await;
         }
-        let (why, stage) = ("it lacks some blobs".into(), Command::Stage { index: index.clone(), from: self.peer });
-        match ask(session, exec, stage).await? {
-            Reply::Damaged if images.is_some() => {
-                Err(if self.peer.is_some() { Break::Declined(why) } else { Break::Passing(why) })
-            }
-            reply => Ok(reply == Reply::Staged),
+        if self.has_missed_the_index() && !index_bytes.is_empty() {
+            return self.send(exec, vec![(Blob::made(index_bytes.to_vec()), 0)], 0).await;
         }
+        Ok(())
     }
 
     /// Whether it serves older images, some of which the newer index may still have.
@@ -302,38 +297,34 @@ impl<'a> Stream<'a> {
     /// The bytes of an index that it has named in its greeting.
     pub async fn show(&mut self, index: &Digest) -> Result<Bytes> {
         self.reach(Goal::Greeted).await?;
-        let mut reply = None;
-        if let Some((mut exec, ..)) = self.connection.take()
-            && write(&mut exec.input, Command::Show(index.clone()).to_string().into()).await.is_ok()
+        if let Some(Connection { mut exec, .. }) = self.connection.take()
+            && tell(&mut exec, Command::Show(index.clone())).await.is_ok()
+            && let Ok(Ok(Reply::Index(text))) = timeout(STALL, next_reply(&mut exec.lines)).await
+            && Digest::of(text.as_bytes()) == *index
         {
-            reply = timeout(STALL, next_reply(&mut exec.lines)).await.ok();
+            return Ok(text.into());
         }
-        match reply {
-            Some(Ok(Reply::Index(text))) if Digest::of(text.as_bytes()) == *index => Ok(text.into()),
-            _ => {
-                let node = self.pod.node().unwrap_or("its node");
-                let problem = Problem::new(format!("the replica on {node} has images, but did not tell which"));
-                Err(problem.hint("run the same command again").into())
-            }
-        }
+        let node = self.pod.node().unwrap_or("its node");
+        let problem = Problem::new(format!("the replica on {node} has images, but did not tell which"));
+        Err(problem.hint("run the same command again").into())
     }
 
     /// Has it copy each of `blobs` from a replica that is getting them just now. What it misses, it copies when it stages.
-    pub async fn shadow(&mut self, blobs: Vec<Blob>, from: SocketAddr) {
-        let session = self.delivery.session;
-        let Some((mut exec, reached, _)) = self.connection.take() else { return };
+    pub async fn copy_alongside(&mut self, blobs: Vec<Blob>, from: SocketAddr) {
+        let Some(mut connection) = self.connection.take() else { return };
         self.note_that_it_is_filled();
-        let fetch_all = async {
-            write(&mut exec.input, Command::Reserve(self.reserve).to_string().into()).await?;
-            for blob in blobs.iter().filter(|blob| !self.holdings.whole.contains_key(&blob.digest)) {
-                ask(session, &mut exec, Command::Fetch { digest: blob.digest.clone(), size: blob.size(), from })
-                    .await?;
-            }
-            Ok::<_, Break>(())
-        };
-        if fetch_all.await.is_ok() {
-            self.connection = Some((exec, reached, Instant::now()));
+        if self.fetch(&mut connection.exec, blobs, from).await.is_ok() {
+            self.connection = Some(Connection { idle_since: Instant::now(), ..connection });
         }
+    }
+
+    async fn fetch(&self, exec: &mut Exec, blobs: Vec<Blob>, from: SocketAddr) -> Result<(), Break> {
+        tell(exec, Command::Reserve(self.reserve)).await?;
+        for blob in blobs.iter().filter(|blob| !self.holdings.whole.contains_key(&blob.digest)) {
+            let command = Command::Fetch { digest: blob.digest.clone(), size: blob.size(), from };
+            ask(self.delivery.session, exec, command).await?;
+        }
+        Ok(())
     }
 
     async fn send(&self, Exec { input, lines }: &mut Exec, blobs: Vec<(Blob, u64)>, total: u64) -> Result<(), Break> {
@@ -342,16 +333,21 @@ impl<'a> Stream<'a> {
             // Reading and hashing go on beside the sending, a few frames ahead.
             let (sender, mut frames) = mpsc::channel(8);
             let reading = tokio::task::spawn_blocking(move || frames::read(&blobs, &sender));
-            let (mut is_shown, mut left) = (false, total);
+            let mut is_shown = false;
+            let mut left = total;
             while let Some((frame, size)) = frames.recv().await {
-                // Until then, the user is shown the proof.
-                if allowance.spend(size).await && !std::mem::replace(&mut is_shown, true) {
+                allowance.spend(size).await;
+                // Until the limit is lifted, the user is shown the proof.
+                if allowance.is_lifted() && !is_shown {
+                    is_shown = true;
                     session.events.transfer("Streaming", total);
                     session.events.advanced(total - left);
                 }
                 session.confirm_lock().await?;
                 write(input, frame).await?;
-                session.events.advanced(if is_shown { size.min(left) } else { 0 });
+                if is_shown {
+                    session.events.advanced(size.min(left));
+                }
                 left = left.saturating_sub(size);
             }
             Ok::<_, Break>(reading.await.map_err(anyhow::Error::from)??)
@@ -365,72 +361,4 @@ impl<'a> Stream<'a> {
 
 fn bytes_of(lacking: &[(Blob, u64)]) -> u64 {
     lacking.iter().map(|(blob, offset)| blob.size() - offset).sum()
-}
-
-/// A pod that copies tells of its progress, so only silence ends the wait.
-async fn ask(session: &Session, exec: &mut Exec, command: Command) -> Result<Reply, Break> {
-    write(&mut exec.input, command.to_string().into()).await?;
-    let is_last = matches!(command, Command::Serve { .. });
-    loop {
-        match timeout(session.timeout.max(STALL), next_reply(&mut exec.lines)).await.map_err(|_| stalled())?? {
-            Reply::Copied(_) => {}
-            Reply::Done if is_last => return Ok(Reply::Done),
-            reply @ (Reply::Staged | Reply::Damaged) if !is_last => return Ok(reply),
-            _ => return Err(out_of_turn()),
-        }
-    }
-}
-
-fn stalled() -> Break {
-    Break::Passing("it stalled".into())
-}
-
-fn out_of_turn() -> Break {
-    Break::Passing("the seed answered out of turn".into())
-}
-
-fn unopened(error: ApiError) -> Break {
-    match error.code {
-        Some(code @ (401 | 403)) => {
-            Break::Refused(format!("the request for a WebSocket was answered with {code}: {error}"))
-        }
-        Some(code) if error.cause != Cause::Unavailable => {
-            Break::Refused(format!("the request for a WebSocket was answered with {code}"))
-        }
-        _ => Break::Passing(error.to_string()),
-    }
-}
-
-async fn write(
-    input: &mut (impl futures::Sink<Vec<u8>, Error = io::Error> + Unpin),
-    piece: Vec<u8>,
-) -> Result<(), Break> {
-    timeout(STALL, input.send(piece)).await.map_err(|_| stalled())?.map_err(|cause| Break::Passing(cause.to_string()))
-}
-
-async fn next_reply(replies: &mut BoxStream<'_, io::Result<String>>) -> Result<Reply, Break> {
-    let line = replies.next().await.and_then(Result::ok).ok_or(Break::Passing("the connection ended".into()))?;
-    match Reply::parse(&line) {
-        // The seed has dropped the bad part, and our own copy is checked as it is read, so another try can mend it.
-        Some(Reply::Corrupt(message)) => Err(Break::Passing(message)),
-        Some(Reply::Error(message)) => Err(Break::Declined(message)),
-        Some(reply) => Ok(reply),
-        None => Err(Break::Passing(format!("the seed answered '{line}'"))),
-    }
-}
-
-async fn read_holdings(replies: &mut BoxStream<'_, io::Result<String>>) -> Result<Holdings, Break> {
-    let mut holdings = Holdings::default();
-    loop {
-        match next_reply(replies).await? {
-            Reply::Whole(digest, size) => drop(holdings.whole.insert(digest, size)),
-            Reply::Part(digest, size) => drop(holdings.parts.insert(digest, size)),
-            Reply::Serving(index) => holdings.serving = Some(index),
-            Reply::Left(index) => holdings.left = Some(index),
-            Reply::Generation(number) => holdings.generation = Some(number),
-            Reply::Settings(text) => holdings.settings = Some(text),
-            Reply::Disk { free, total } => return Ok(Holdings { space: Space { free, total }, ..holdings }),
-            _ => return Err(out_of_turn()),
-        }
-    }
 }

@@ -4,9 +4,8 @@ use super::delivery::{Delivery, Goal, Stream};
 use crate::model::{Failure, Observed, OwnPod, Result, Running, SeedSpec};
 use crate::placement::limits;
 use crate::storage;
-use futures::future::OptionFuture;
 use futures::stream::{self, FuturesUnordered};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::count;
 use ociseed_images::Blob;
@@ -14,11 +13,12 @@ use ociseed_images::pack::is_raw;
 use ociseed_kube::PodState;
 use ociseed_registry::digest::Digest;
 use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
 
 /// Each holds a connection through the API server.
 const MOST_AT_ONCE: usize = 128;
 /// A smaller blob is copied in less time than it takes to ask for it.
-const LEAST_SHADOWED_BYTES: u64 = 4 << 20;
+const LEAST_BYTES_ALONGSIDE: u64 = 4 << 20;
 
 pub struct Fill<'a> {
     delivery: &'a Delivery<'a>,
@@ -54,76 +54,78 @@ impl<'a> Fill<'a> {
         observed: &Observed,
         streams: Vec<Stream<'a>>,
     ) -> Result<Self> {
-        let (port, is_pinned, may_lose_some) = (spec.pod_port(), spec.is_pinned(), spec.spread.is_some());
-        let mut fill = Self { delivery, streams, port, is_pinned, may_lose_some, reached: Goal::Greeted };
-        let own_blobs =
-            delivery.images.map(|images| images.content.blobs.values().map(|blob| (blob.digest.clone(), blob.size())));
-        let mut blobs = BTreeMap::from_iter(own_blobs.into_iter().flatten());
-        let is_full = |stream: &Stream| stream.holdings.serving.as_ref() == Some(&delivery.index);
-        fill.streams.sort_by_cached_key(|stream| {
-            let holdings = &stream.holdings;
-            let lacking: u64 = holdings.lacking_sizes(&blobs).iter().sum();
-            let has_the_index = holdings.whole.contains_key(&delivery.index);
-            (!is_full(stream), lacking, !has_the_index, holdings.serving.is_none(), !stream.pod.is_ready())
-        });
-        match fill.streams.first() {
-            Some(first) if is_full(first) && blobs.is_empty() => blobs = first.holdings.whole.clone(),
-            Some(first)
-                if !is_full(first)
-                    && first.holdings.serving
-                        != observed.running.finished().and_then(|old| old.spec.catalog.index.clone()) =>
-            {
-                blobs.extend(fill.copy_from_an_old_replica(&observed.running).await)
-            }
-            _ => {}
+        let mut fill = Self {
+            delivery,
+            streams,
+            port: spec.pod_port(),
+            is_pinned: spec.is_pinned(),
+            may_lose_some: spec.spread.is_some(),
+            reached: Goal::Greeted,
+        };
+        // By digest: the size of each blob that a replica is to have, as far as that is known.
+        let mut blobs = BTreeMap::new();
+        if let Some(images) = delivery.images {
+            blobs.extend(images.content.blobs.values().map(|blob| (blob.digest.clone(), blob.size())));
         }
-        for stream in fill.streams.iter_mut().filter(|stream| !is_full(stream)) {
-            let (holdings, node) = (&stream.holdings, stream.pod.node().unwrap_or("its node"));
-            let lacking = holdings.lacking_sizes(&blobs);
-            let limit = stream.pod.limit(limits::DISK).filter(|_| !spec.storage.has_volumes());
-            limit.and_then(|limit| holdings.over_the_limit(&lacking, limit)).map_or(Ok(()), Err)?;
-            let needed = lacking.iter().sum();
-            storage::shortage(spec.storage.medium(), observed, node, holdings.space, needed).map_or(Ok(()), Err)?;
-            let floor = storage::floor(observed.node(node), spec.storage.medium(), holdings.space.total);
-            stream.reserve = if needed > 0 { floor + needed } else { 0 };
+        fill.put_the_fullest_first(&blobs);
+
+        let old_index = observed.running.finished_spec().and_then(|old| old.catalog.index.as_ref());
+        if let Some(first) = fill.streams.first() {
+            if is_full(first, delivery) && blobs.is_empty() {
+                blobs = first.holdings.whole.clone();
+            } else if !is_full(first, delivery) && first.holdings.serving.as_ref() != old_index {
+                blobs.extend(fill.copy_from_an_old_replica(&observed.running).await.unwrap_or_default());
+            }
+        }
+        for stream in fill.streams.iter_mut().filter(|stream| !is_full(stream, delivery)) {
+            reserve_room(stream, &blobs, spec, observed)?;
         }
         Ok(fill)
     }
 
-    /// Has the first replica copy what an old one serves, where that has most of the images. Gives the old one's blobs.
-    async fn copy_from_an_old_replica(&mut self, running: &Running) -> BTreeMap<Digest, u64> {
+    fn put_the_fullest_first(&mut self, blobs: &BTreeMap<Digest, u64>) {
         let delivery = self.delivery;
-        let is_other = |pod: &&Pod| self.streams.iter().all(|stream| stream.pod.name() != pod.name());
-        let Some((old, pod)) = running.finished().map(|old| &old.spec).zip(running.serving().find(is_other)) else {
-            return BTreeMap::new();
-        };
-        let Some(((index, address), first)) =
-            old.catalog.index.clone().zip(pod.address(old.pod_port())).zip(self.streams.first_mut())
-        else {
-            return BTreeMap::new();
-        };
-        if index == delivery.index {
+        self.streams.sort_by_cached_key(|stream| {
+            let holdings = &stream.holdings;
+            let lacking: u64 = holdings.lacking_sizes(blobs).iter().sum();
+            let has_the_index = holdings.whole.contains_key(&delivery.index);
+            (!is_full(stream, delivery), lacking, !has_the_index, holdings.serving.is_none(), !stream.pod.is_ready())
+        });
+    }
+
+    /// Has the first replica copy what an old one serves, where that has most of the images. Gives the old one's blobs,
+    /// if it tells them.
+    async fn copy_from_an_old_replica(&mut self, running: &Running) -> Option<BTreeMap<Digest, u64>> {
+        let delivery = self.delivery;
+        let old = running.finished_spec()?;
+        let old_index = old.catalog.index.clone()?;
+        let old_pod =
+            running.serving().find(|pod| self.streams.iter().all(|stream| stream.pod.name() != pod.name()))?;
+        let address = old_pod.address(old.pod_port())?;
+        let first = self.streams.first_mut()?;
+
+        let builds_on_the_old_images =
+            delivery.session.request.command.continues() || delivery.images.is_some_and(|images| !images.is_local());
+        if old_index == delivery.index {
             delivery.session.events.step("Copying from the old replica");
             first.peer = Some(address);
-        } else if delivery.session.request.command.continues()
-            || delivery.images.is_some_and(|images| !images.is_local())
-        {
-            first.base = Some((index, address));
+        } else if builds_on_the_old_images {
+            first.base = Some((old_index, address));
         } else {
-            return BTreeMap::new();
+            return None;
         }
-        let mut source = Stream::new(delivery, pod.clone());
-        if old.is_stream() && source.reach(Goal::Greeted).await.is_ok() {
-            source.holdings.whole
-        } else {
-            BTreeMap::new()
+        if !old.is_stream() {
+            return None;
         }
+        let mut source = Stream::new(delivery, old_pod.clone());
+        source.reach(Goal::Greeted).await.ok()?;
+        Some(source.holdings.whole)
     }
 
     /// The pods that serve `index` already.
     pub fn serving(&self, index: Option<&Digest>) -> Vec<Pod> {
-        let own = self.streams.iter().filter(|stream| index.is_some() && stream.holdings.serving.as_ref() == index);
-        own.map(|stream| stream.pod.clone()).collect()
+        let serving = self.streams.iter().filter(|stream| index.is_some() && stream.holdings.serving.as_ref() == index);
+        serving.map(|stream| stream.pod.clone()).collect()
     }
 
     pub fn pods(&self) -> Vec<Pod> {
@@ -148,52 +150,82 @@ impl<'a> Fill<'a> {
             return Ok(());
         }
         self.reached = goal;
-        let mut waiting = std::mem::take(&mut self.streams);
-        waiting.reverse();
-        let Some(mut first) = waiting.pop() else { return Ok(()) };
-        let events = &self.delivery.session.events;
+        let mut waiting = VecDeque::from(std::mem::take(&mut self.streams));
+        let Some(mut first) = waiting.pop_front() else { return Ok(()) };
 
-        // A pinned pod listens only once it serves something.
-        let (port, is_listening) = (self.port, !self.is_pinned || goal == Goal::Served);
-        let feeder = |own: &Stream| own.pod.address(port).filter(|_| is_listening || own.holdings.serving.is_some());
-        let shadowed = self.delivery.images.filter(|_| {
-            first.peer.is_none() && first.base.is_none() && (!self.is_pinned || first.holdings.serving.is_some())
-        });
-        let blobs = shadowed.map(|images| worth_shadowing(first.holdings.lacking(images))).unwrap_or_default();
-        let shadow = waiting.last_mut().zip(feeder(&first)).filter(|_| !blobs.is_empty());
-        let shadow = OptionFuture::from(shadow.map(|(second, from)| second.shadow(blobs, from)));
-        tokio::try_join!(first.reach(goal), shadow.map(Ok))?;
+        let blobs = self.blobs_to_copy_alongside(&first);
+        let source = self.address_as_a_source(&first);
+        let second_copies = async {
+            if let (Some(second), Some(source)) = (waiting.front_mut(), source)
+                && !blobs.is_empty()
+            {
+                second.copy_alongside(blobs, source).await;
+            }
+            Ok(())
+        };
+        tokio::try_join!(first.reach(goal), second_copies)?;
+
         if !waiting.is_empty() {
-            events.step(format!("Copying to {}", count(waiting.len(), "more replica")));
+            self.delivery.session.events.step(format!("Copying to {}", count(waiting.len(), "more replica")));
         }
-        let (mut idle, mut under_way) = (VecDeque::from([feeder(&first)]), FuturesUnordered::new());
+        let source = self.address_as_a_source(&first);
         self.streams.push(first);
+        self.pass_on(source, waiting).await
+    }
+
+    /// Each replica that is done feeds one more. Without a `source`, a replica gets a stream of its own.
+    async fn pass_on(&mut self, source: Option<SocketAddr>, mut waiting: VecDeque<Stream<'a>>) -> Result<()> {
+        let goal = self.reached;
+        let mut idle_sources = VecDeque::from([source]);
+        let mut under_way = FuturesUnordered::new();
         loop {
             while under_way.len() < MOST_AT_ONCE
-                && !idle.is_empty()
-                && let Some(mut stream) = waiting.pop()
+                && !idle_sources.is_empty()
+                && let Some(mut stream) = waiting.pop_front()
             {
-                let peer = idle.pop_front().flatten();
-                stream.peer = peer;
-                under_way.push(async move { (stream.reach(goal).await, stream, peer) });
+                let source = idle_sources.pop_front().flatten();
+                stream.peer = source;
+                under_way.push(async move { (stream.reach(goal).await, stream, source) });
             }
-            let Some((outcome, mut stream, peer)) = under_way.next().await else { return Ok(()) };
-            match outcome
-                .map_err(|failure| failure.on(stream.pod.node().map(String::from)).about("a replica cannot be filled"))
-            {
-                Ok(()) => {
-                    // The new one goes first, so that the one that has sent the most gets a rest where not all are needed.
-                    idle.extend(feeder(&stream).map(Some));
-                    if self.streams.len() >= MOST_AT_ONCE {
-                        stream.hang_up();
-                    }
-                    self.streams.push(stream);
+            let Some((outcome, mut stream, source)) = under_way.next().await else { return Ok(()) };
+            if let Err(failure) = outcome {
+                let failure = failure.on(stream.pod.node().map(String::from)).about("a replica cannot be filled");
+                if !self.may_lose_some {
+                    return Err(failure);
                 }
-                Err(failure) if self.may_lose_some => events.warning(failure.problem.to_string()),
-                Err(failure) => return Err(failure),
+                self.delivery.session.events.warning(failure.problem.to_string());
+            } else {
+                // The new one goes first, so that the one that has sent the most gets a rest where not all are needed.
+                if let Some(address) = self.address_as_a_source(&stream) {
+                    idle_sources.push_back(Some(address));
+                }
+                if self.streams.len() >= MOST_AT_ONCE {
+                    stream.hang_up();
+                }
+                self.streams.push(stream);
             }
-            idle.push_back(peer);
+            idle_sources.push_back(source);
         }
+    }
+
+    /// A replica on the host network listens only once it serves something.
+    fn address_as_a_source(&self, stream: &Stream) -> Option<SocketAddr> {
+        let will_listen = !self.is_pinned || self.reached == Goal::Served || stream.holdings.serving.is_some();
+        if will_listen { stream.pod.address(self.port) } else { None }
+    }
+
+    /// The blobs that the second replica copies while the `first` is getting them. A raw layer is better copied later, as gzip.
+    fn blobs_to_copy_alongside(&self, first: &Stream) -> Vec<Blob> {
+        let Some(images) = self.delivery.images else { return Vec::new() };
+        let gets_the_stream = first.peer.is_none() && first.base.is_none();
+        let listens_now = !self.is_pinned || first.holdings.serving.is_some();
+        if !gets_the_stream || !listens_now {
+            return Vec::new();
+        }
+        let is_worth_it = |blob: &Blob| {
+            blob.size() >= LEAST_BYTES_ALONGSIDE && blob.is_local() && is_raw(blob).is_ok_and(|is_raw| !is_raw)
+        };
+        first.holdings.lacking(images).into_iter().map(|(blob, _)| blob).filter(is_worth_it).collect()
     }
 
     /// Has every replica serve the new images, all at once. Gives the pods that did not answer, each with the reason.
@@ -207,10 +239,32 @@ impl<'a> Fill<'a> {
     }
 }
 
-/// The blobs that the second replica copies while the first is getting them. A raw layer is better copied later, as gzip.
-fn worth_shadowing(lacking: Vec<(Blob, u64)>) -> Vec<Blob> {
-    let is_worth = |blob: &Blob| {
-        blob.size() >= LEAST_SHADOWED_BYTES && blob.is_local() && is_raw(blob).is_ok_and(|is_raw| !is_raw)
-    };
-    lacking.into_iter().map(|(blob, _)| blob).filter(is_worth).collect()
+fn is_full(stream: &Stream, delivery: &Delivery) -> bool {
+    stream.holdings.serving.as_ref() == Some(&delivery.index)
+}
+
+/// Fails if those of `blobs` that the replica lacks do not fit. Otherwise it has the replica keep room for them.
+fn reserve_room(
+    stream: &mut Stream,
+    blobs: &BTreeMap<Digest, u64>,
+    spec: &SeedSpec,
+    observed: &Observed,
+) -> Result<()> {
+    let holdings = &stream.holdings;
+    let lacking = holdings.lacking_sizes(blobs);
+    if !spec.storage.has_volumes()
+        && let Some(limit) = stream.pod.limit(limits::DISK)
+        && let Some(problem) = holdings.over_the_limit(&lacking, limit)
+    {
+        return Err(problem.into());
+    }
+    let node = stream.pod.node().unwrap_or("its node");
+    let needed = lacking.iter().sum();
+    if let Some(shortage) = storage::shortage(spec.storage.medium(), observed, node, holdings.space, needed) {
+        return Err(shortage);
+    }
+    if needed > 0 {
+        stream.reserve = storage::floor(observed.node(node), spec.storage.medium(), holdings.space.total) + needed;
+    }
+    Ok(())
 }

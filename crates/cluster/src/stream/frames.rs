@@ -19,7 +19,9 @@ const LEVEL: Compression = Compression::new(2);
 pub fn read(blobs: &[(Blob, u64)], sender: &mpsc::Sender<(Vec<u8>, u64)>) -> Result<()> {
     let emit = |frame: Vec<u8>, size| sender.blocking_send((frame, size)).ok().context("the stream has ended");
     for (blob, offset) in blobs {
-        let (digest, offset, size) = (blob.digest.clone(), *offset, blob.size());
+        let digest = blob.digest.clone();
+        let offset = *offset;
+        let size = blob.size();
         let is_gzip = size >= LEAST_GZIP_BYTES && is_raw(blob)?;
         let command =
             if is_gzip { Command::Gzip { digest, offset, size } } else { Command::Blob { digest, offset, size } };
@@ -29,16 +31,20 @@ pub fn read(blobs: &[(Blob, u64)], sender: &mpsc::Sender<(Vec<u8>, u64)>) -> Res
         io::copy(&mut content.by_ref().take(offset), &mut io::sink())?;
         loop {
             let mut frame = Vec::with_capacity(FRAME_BYTES.min(size) as usize);
-            match content.by_ref().take(FRAME_BYTES).read_to_end(&mut frame)? {
-                0 => break,
-                count => emit(if is_gzip { member(&frame)? } else { frame }, count as u64)?,
+            let count = content.by_ref().take(FRAME_BYTES).read_to_end(&mut frame)?;
+            if count == 0 {
+                break;
             }
+            if is_gzip {
+                frame = gzip_member(&frame)?;
+            }
+            emit(frame, count as u64)?;
         }
     }
     Ok(())
 }
 
-fn member(bytes: &[u8]) -> io::Result<Vec<u8>> {
+fn gzip_member(bytes: &[u8]) -> io::Result<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::with_capacity(bytes.len()), LEVEL);
     encoder.write_all(bytes)?;
     encoder.finish()

@@ -29,7 +29,7 @@ impl Holdings {
     pub fn lacking(&self, images: &Images) -> Vec<(Blob, u64)> {
         let offset = |blob: &Blob| self.parts.get(&blob.digest).copied().filter(|part| *part <= blob.size());
         let absent = images.content.blobs.values().filter(|blob| !self.whole.contains_key(&blob.digest));
-        let mut lacking = Vec::from_iter(absent.map(|blob| (blob.clone(), offset(blob).unwrap_or(0))));
+        let mut lacking = absent.map(|blob| (blob.clone(), offset(blob).unwrap_or(0))).collect::<Vec<_>>();
         lacking.sort_by_key(|(blob, _)| images.content.manifests.get(&blob.digest).map(Manifest::is_index));
         lacking
     }

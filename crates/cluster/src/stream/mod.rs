@@ -7,6 +7,7 @@ mod frames;
 mod holdings;
 mod resume;
 mod upkeep;
+mod wire;
 
 pub use allowance::Allowance;
 pub use delivery::{Delivery, Goal, Stream};

@@ -45,9 +45,11 @@ impl Tries {
         match reach {
             Reach::Opened(left) => {
                 if self.least_left.is_none_or(|least| left < least) {
-                    (self.least_left, self.fruitless) = (Some(left), 0);
+                    self.least_left = Some(left);
+                    self.fruitless = 0;
                 }
-                (self.fruitless, self.silence) = (self.fruitless + 1, Duration::ZERO);
+                self.fruitless += 1;
+                self.silence = Duration::ZERO;
             }
             Reach::Refusal if !was_open => return Next::FallBack,
             Reach::Silence if was_open => {
@@ -57,11 +59,10 @@ impl Tries {
             }
             Reach::Silence | Reach::Refusal => self.fruitless += 1,
         }
-        match self.least_left {
-            _ if self.fruitless < MAX_TRIES => Next::TryAfter(SHORTEST_PAUSE * (1 << (self.fruitless - 1))),
-            None => Next::FallBack,
-            Some(_) => Next::GiveUp,
+        if self.fruitless < MAX_TRIES {
+            return Next::TryAfter(SHORTEST_PAUSE * (1 << (self.fruitless - 1)));
         }
+        if self.least_left.is_some() { Next::GiveUp } else { Next::FallBack }
     }
 }
 

@@ -30,8 +30,9 @@ pub async fn mend(session: &Session, spec: &SeedSpec, pods: &[&Pod]) -> Result<b
     let mut streams = try_join_all(pods.iter().map(look)).await?;
     // One round gives the first all that the others have, and the next passes that on.
     for _ in 0..2 {
-        for stream in streams.iter_mut().filter(|own| own.is_damaged) {
-            let (name, node) = (stream.pod.name().to_owned(), stream.pod.node().unwrap_or_default());
+        for stream in streams.iter_mut().filter(|stream| stream.is_damaged) {
+            let name = stream.pod.name().to_owned();
+            let node = stream.pod.node().unwrap_or_default();
             session.events.detail(format!("the replica on {node} is damaged"));
             for other in pods.iter().filter(|pod| pod.name() != name) {
                 if stream.is_damaged {
@@ -42,27 +43,32 @@ pub async fn mend(session: &Session, spec: &SeedSpec, pods: &[&Pod]) -> Result<b
             }
         }
     }
-    Ok(streams.iter().all(|own| !own.is_damaged))
+    Ok(streams.iter().all(|stream| !stream.is_damaged))
 }
 
 /// Has each of `pods` delete what a failed run has sent it. Gives what could not be done.
 pub async fn drop_leftovers(session: &Session, spec: &SeedSpec, pods: &[&Pod]) -> Vec<String> {
     let allowance = Allowance::new(&Images::default());
     let Ok(delivery) = Delivery::new(session, spec, &allowance) else { return Vec::new() };
-    let on_one = async |pod: &&Pod| {
-        let mut stream = Stream::new(&delivery, (*pod).clone());
-        let serve_again = async {
-            stream.reach(Goal::Greeted).await?;
-            let is_ahead = stream.holdings.generation > Some(delivery.generation);
-            if stream.holdings.serving.as_ref() == Some(&delivery.index) && !is_ahead {
-                stream.reach(Goal::Served).await
-            } else {
-                Ok(())
-            }
-        };
-        let is_done = matches!(tokio::time::timeout(DROP_PATIENCE.min(session.timeout), serve_again).await, Ok(Ok(())));
-        (!is_done)
-            .then(|| format!("the replica on {} may still have what this run sent", pod.node().unwrap_or_default()))
-    };
-    join_all(pods.iter().map(on_one)).await.into_iter().flatten().collect()
+    let patience = DROP_PATIENCE.min(session.timeout);
+    let outcomes = join_all(pods.iter().map(|pod| tokio::time::timeout(patience, serve_again(&delivery, pod)))).await;
+    let mut failures = Vec::new();
+    for (pod, outcome) in pods.iter().zip(outcomes) {
+        if !matches!(outcome, Ok(Ok(()))) {
+            failures
+                .push(format!("the replica on {} may still have what this run sent", pod.node().unwrap_or_default()));
+        }
+    }
+    failures
+}
+
+/// A replica that is told to serve an index deletes all that the index does not need.
+async fn serve_again(delivery: &Delivery<'_>, pod: &Pod) -> Result<()> {
+    let mut stream = Stream::new(delivery, pod.clone());
+    stream.reach(Goal::Greeted).await?;
+    let is_ahead = stream.holdings.generation > Some(delivery.generation);
+    if stream.holdings.serving.as_ref() == Some(&delivery.index) && !is_ahead {
+        stream.reach(Goal::Served).await?;
+    }
+    Ok(())
 }

@@ -3,10 +3,10 @@
 use super::edge::Doing;
 use crate::model::{Result, StandIn};
 use crate::pods::{NAME_LABEL, admission};
-use futures::future::join_all;
+use futures::future::try_join_all;
 use kube::core::{ApiResource, GroupVersionKind};
 use ociseed_kube::selector::Selector;
-use ociseed_kube::{Api, Cause, Filter, Kind, Labels, Metadata, collection};
+use ociseed_kube::{Api, ApiError, Cause, Filter, Kind, Labels, Metadata, collection, unless_forbidden};
 use serde_json::Value;
 
 const KINDS: [&str; 6] = [
@@ -18,41 +18,50 @@ const KINDS: [&str; 6] = [
     "mutatingadmissionpolicybindings",
 ];
 
+/// The resources in a rule that may mean one of our pods, or what makes one.
+const OUR_RESOURCES: [&str; 6] = ["*", "*/*", "pods", "deployments", "statefulsets", "daemonsets"];
+
 /// `labels` are those that we would give the new namespace.
 pub async fn stand_in(api: &Api, mut labels: Labels) -> Result<StandIn> {
     labels.insert(NAME_LABEL.into(), api.namespace.clone());
-    let list = async |kind: &str| {
-        let version = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", "");
-        let path = collection(&ApiResource::from_gvk_with_plural(&version, kind), None);
-        match api.list_map(&path, &Filter::default(), |object: Value| Some(selectors(kind, &object))).await {
-            // Older clusters have no policies.
-            Err(error) if error.cause == Cause::NotFound => Ok(Vec::new()),
-            outcome => outcome.map(|all| all.concat()),
-        }
-    };
-    let (path, everything) = (api.collection(Kind::Namespace), Filter::default());
-    let (selectors, namespaces) = tokio::join!(join_all(KINDS.map(list)), api.list_metadata(&path, &everything));
-    let both = selectors.into_iter().collect::<Result<Vec<_>, _>>().and_then(|all| Ok((all.concat(), namespaces?)));
-    if both.as_ref().is_err_and(|error| error.code == Some(403)) {
-        return Ok(StandIn::default());
+    let all_selectors = try_join_all(KINDS.map(|kind| selectors_of_kind(api, kind)));
+    let both = tokio::try_join!(all_selectors, lasting_namespaces(api));
+    match unless_forbidden(both).doing("list the webhooks and policies")? {
+        Some((selectors, namespaces)) => Ok(admission::stand_in(&labels, &selectors.concat(), &namespaces)),
+        None => Ok(StandIn::default()),
     }
-    let (selectors, namespaces) = both.doing("list the webhooks and policies")?;
-    let lasting = namespaces.into_iter().filter(|own| own.deletion_timestamp.is_none());
-    let namespaces = Vec::from_iter(lasting.map(|own| (own.name().into(), own.labels.unwrap_or_default())));
-    Ok(admission::stand_in(&labels, &selectors, &namespaces))
+}
+
+/// Each with its labels.
+async fn lasting_namespaces(api: &Api) -> Result<Vec<(String, Labels)>, ApiError> {
+    let all = api.list_metadata(&api.collection(Kind::Namespace), &Filter::default()).await?;
+    let lasting = all.into_iter().filter(|namespace| namespace.deletion_timestamp.is_none());
+    Ok(lasting.map(|namespace| (namespace.name().into(), namespace.labels.unwrap_or_default())).collect())
+}
+
+async fn selectors_of_kind(api: &Api, kind: &str) -> Result<Vec<(String, Selector)>, ApiError> {
+    let version = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", "");
+    let path = collection(&ApiResource::from_gvk_with_plural(&version, kind), None);
+    match api.list_map(&path, &Filter::default(), |object: Value| Some(selectors(kind, &object))).await {
+        Ok(all) => Ok(all.concat()),
+        // Older clusters have no policies.
+        Err(error) if error.cause == Cause::NotFound => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
 }
 
 /// The namespace selectors of those parts of `object` that may concern a pod or what makes one.
 fn selectors(kind: &str, object: &Value) -> Vec<(String, Selector)> {
     let name = format!("{kind}/{}", object["metadata"]["name"].as_str().unwrap_or_default());
-    let of_policy = ["matchConstraints", "matchResources"].map(|key| &object["spec"][key]);
-    let concerns_pods = |part: &&Value| {
-        let rules = part["rules"].as_array().or(part["resourceRules"].as_array());
-        let is_ours = |own: &Value| {
-            matches!(own.as_str(), Some("*" | "*/*" | "pods" | "deployments" | "statefulsets" | "daemonsets"))
-        };
-        rules.is_none_or(|rules| rules.iter().filter_map(|rule| rule["resources"].as_array()).flatten().any(is_ours))
-    };
-    let parts = object["webhooks"].as_array().into_iter().flatten().chain(of_policy).filter(concerns_pods);
-    parts.map(|part| (name.clone(), Selector::from_json(&part["namespaceSelector"]))).collect()
+    let mut parts: Vec<&Value> = object["webhooks"].as_array().into_iter().flatten().collect();
+    parts.push(&object["spec"]["matchConstraints"]);
+    parts.push(&object["spec"]["matchResources"]);
+    parts.retain(|part| concerns_pods(part));
+    parts.iter().map(|part| (name.clone(), Selector::from_json(&part["namespaceSelector"]))).collect()
+}
+
+fn concerns_pods(part: &Value) -> bool {
+    let Some(rules) = part["rules"].as_array().or(part["resourceRules"].as_array()) else { return true };
+    let resources = rules.iter().filter_map(|rule| rule["resources"].as_array()).flatten();
+    resources.filter_map(Value::as_str).any(|resource| OUR_RESOURCES.contains(&resource))
 }

@@ -11,22 +11,24 @@ use serde_json::json;
 /// A class with this provisioner only groups volumes that somebody has made by hand.
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
+const DEFAULT_MARKS: [&str; 2] =
+    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+
 /// `None` if we may not list them.
 pub async fn list(api: &Api) -> Result<Option<Classes>> {
-    let all = unless_forbidden(api.list::<StorageClass>(&Filter::default()).await).doing("list the StorageClasses")?;
-    let is_default = |class: &&StorageClass| {
-        let marks = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
-        class.provisioner != NO_PROVISIONER && marks.iter().any(|key| class.metadata.annotation(key) == Some("true"))
-    };
-    Ok(all.map(|all| Classes {
-        // Of several, Kubernetes takes the newest.
-        default: all
-            .iter()
-            .filter(is_default)
-            .max_by_key(|class| &class.metadata.creation_timestamp)
-            .map(|class| class.metadata.name().into()),
-        all: Some(all.iter().map(|class| class.metadata.name().into()).collect()),
-    }))
+    let listed =
+        unless_forbidden(api.list::<StorageClass>(&Filter::default()).await).doing("list the StorageClasses")?;
+    let Some(classes) = listed else { return Ok(None) };
+    // Of several, Kubernetes takes the newest.
+    let default =
+        classes.iter().filter(|class| is_default(class)).max_by_key(|class| &class.metadata.creation_timestamp);
+    let name_of = |class: &StorageClass| class.metadata.name().to_owned();
+    Ok(Some(Classes { default: default.map(name_of), all: Some(classes.iter().map(name_of).collect()) }))
+}
+
+fn is_default(class: &StorageClass) -> bool {
+    class.provisioner != NO_PROVISIONER
+        && DEFAULT_MARKS.iter().any(|key| class.metadata.annotation(key) == Some("true"))
 }
 
 /// Admission writes the default class into a claim that names none, also in a dry run.

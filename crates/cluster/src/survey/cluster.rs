@@ -4,7 +4,7 @@ use super::edge::Doing;
 use super::{admission, classes, kubelets, rights, seeds};
 use crate::model::{
     Classes, Distribution, Expose, NamespaceState, Node, Observed, Purpose, Request, Result, Running, Selection,
-    Settings, Tenant, combine,
+    Settings, StandIn, Tenant, combine,
 };
 use crate::pods::ObjectSettings;
 use futures::future::try_join_all;
@@ -16,27 +16,13 @@ use std::collections::BTreeSet;
 /// All but the seed itself. `settings` say where its pods may go.
 pub async fn cluster(api: &Api, request: &Request, settings: &Settings) -> Result<Observed> {
     let object_settings = ObjectSettings::without_pods(&request.seed, &settings.policy);
-    // The nodes' pods tell of free room and of more carriers. Only choosing a place needs that.
-    let places_pods = settings.mirror.is_some() || !request.command.only_pulls();
-    let openshift = async { unless_forbidden(api.has_group("security.openshift.io").await).doing("read the API") };
-    let tenants = async { if places_pods { tenants(api, settings).await } else { Ok(Vec::new()) } };
-    let nodes = async {
-        let mut nodes = nodes(api).await?;
-        kubelets::add_settings(api, nodes.as_deref_mut().unwrap_or_default()).await;
-        Ok(nodes)
-    };
-    let quotas =
-        async { unless_forbidden(api.list::<ResourceQuota>(&Filter::default()).await).doing("list the quotas") };
-    let isolation = super::isolation(api, object_settings);
-    let version = async { Ok(minor_version(api).await) };
-    let (minor_version, quotas, isolation, namespace, nodes, tenants, openshift, other_seeds, rights, classes) = tokio::try_join!(
-        version,
-        quotas,
-        isolation,
+    let (minor_version, quotas, isolation, namespace, nodes, has_openshift_api, other_seeds, rights, classes) = tokio::try_join!(
+        async { Ok(minor_version(api).await) },
+        quotas(api),
+        super::isolation(api, object_settings),
         namespace(api),
-        nodes,
-        tenants,
-        openshift,
+        nodes_in_full(api, request, settings),
+        has_openshift_api(api),
         seeds::other_seeds(api, &request.seed),
         rights::read(api),
         classes::list(api)
@@ -46,19 +32,14 @@ pub async fn cluster(api: &Api, request: &Request, settings: &Settings) -> Resul
         None if rights.allow(Purpose::Claims) => classes::ask_admission(api, object_settings, &namespace).await,
         None => Classes::default(),
     };
-    let has_uid_range =
-        matches!(&namespace, NamespaceState::Present(own) if own.annotation("openshift.io/sa.scc.uid-range").is_some());
-    let has_its_nodes = nodes.iter().flatten().any(|node| node.distribution == Distribution::OpenShift);
-    let is_openshift = openshift == Some(true) || has_uid_range || has_its_nodes;
+    let has_openshift_nodes = nodes.iter().flatten().any(|node| node.distribution == Distribution::OpenShift);
+    let is_openshift = has_openshift_api || has_openshift_nodes || has_uid_range(&namespace);
     // A real run makes the namespace first.
-    let stand_in = match namespace {
-        NamespaceState::Absent if request.dry_run => {
-            let labels = object_settings.namespace().metadata.labels;
-            admission::stand_in(api, labels.unwrap_or_default()).await?
-        }
-        _ => Default::default(),
-    };
-    let nodes = nodes.map(|nodes| combine(nodes, &tenants));
+    let mut stand_in = StandIn::default();
+    if request.dry_run && matches!(namespace, NamespaceState::Absent) {
+        let labels = object_settings.namespace().metadata.labels;
+        stand_in = admission::stand_in(api, labels.unwrap_or_default()).await?;
+    }
     Ok(Observed {
         running: Running::default(),
         namespace,
@@ -70,8 +51,33 @@ pub async fn cluster(api: &Api, request: &Request, settings: &Settings) -> Resul
         other_seeds,
         classes,
         isolation,
-        has_no_quota: quotas.is_some_and(|all| all.is_empty()),
+        quotas,
     })
+}
+
+async fn quotas(api: &Api) -> Result<Option<Vec<ResourceQuota>>> {
+    unless_forbidden(api.list(&Filter::default()).await).doing("list the quotas")
+}
+
+async fn has_openshift_api(api: &Api) -> Result<bool> {
+    let answer = unless_forbidden(api.has_group("security.openshift.io").await).doing("read the API")?;
+    Ok(answer == Some(true))
+}
+
+fn has_uid_range(namespace: &NamespaceState) -> bool {
+    let NamespaceState::Present(metadata) = namespace else { return false };
+    metadata.annotation("openshift.io/sa.scc.uid-range").is_some()
+}
+
+/// With what their kubelets and their pods tell. `None` if we may not list them.
+async fn nodes_in_full(api: &Api, request: &Request, settings: &Settings) -> Result<Option<Vec<Node>>> {
+    let with_kubelets = async {
+        let mut nodes = nodes(api).await?;
+        kubelets::add_settings(api, nodes.as_deref_mut().unwrap_or_default()).await;
+        Ok(nodes)
+    };
+    let (nodes, tenants) = tokio::try_join!(with_kubelets, tenants(api, request, settings))?;
+    Ok(nodes.map(|nodes| combine(nodes, &tenants)))
 }
 
 async fn minor_version(api: &Api) -> Option<u32> {
@@ -96,30 +102,39 @@ pub async fn nodes(api: &Api) -> Result<Option<Vec<Node>>> {
 
 /// `None` if it is gone, or we may not list nodes. The least role may not get one.
 pub async fn node(api: &Api, name: &str) -> Result<Option<Node>> {
-    Ok(list_nodes(api, &Filter::named(name)).await?.into_iter().flatten().next())
+    Ok(list_nodes(api, &Filter::named(name)).await?.unwrap_or_default().pop())
 }
 
 async fn list_nodes(api: &Api, filter: &Filter) -> Result<Option<Vec<Node>>> {
     unless_forbidden(api.list_map(&api.collection(Kind::Node), filter, Node::of).await).doing("list the nodes")
 }
 
-/// The pods that take room on the nodes where one of ours may have to be placed.
-async fn tenants(api: &Api, settings: &Settings) -> Result<Vec<Tenant>> {
+/// The pods on the nodes where one of ours may have to be placed. They tell of free room and of more carriers.
+async fn tenants(api: &Api, request: &Request, settings: &Settings) -> Result<Vec<Tenant>> {
+    if request.command.only_pulls() && settings.mirror.is_none() {
+        return Ok(Vec::new());
+    }
     let has_relays = settings.mirror.is_some() || settings.expose == Expose::HostNetwork;
-    let places = match &settings.nodes.names[..] {
-        names @ [_, ..] if !has_relays => BTreeSet::from_iter(names.iter().map(|name| format!("={name}"))),
-        _ => ["!=".into()].into(),
-    };
-    let lists = try_join_all(places.iter().map(|place| async move {
-        let filter = Filter::fields(format!("spec.nodeName{place},status.phase!=Succeeded,status.phase!=Failed"));
-        unless_forbidden(api.list_map(&collection(&Kind::Pod.resource(), None), &filter, Tenant::of).await)
-    }));
-    Ok(lists.await.doing("list the pods")?.into_iter().flatten().flatten().collect())
+    let mut places: BTreeSet<String> =
+        settings.nodes.names.iter().map(|name| format!("spec.nodeName={name}")).collect();
+    if has_relays || places.is_empty() {
+        places = BTreeSet::from(["spec.nodeName!=".into()]);
+    }
+    let lists = places.iter().map(async |place| {
+        let filter = Filter::fields(format!("{place},status.phase!=Succeeded,status.phase!=Failed"));
+        let tenants = api.list_map(&collection(&Kind::Pod.resource(), None), &filter, Tenant::of).await;
+        Ok(unless_forbidden(tenants)?.unwrap_or_default())
+    });
+    Ok(try_join_all(lists).await.doing("list the pods")?.into_iter().flatten().collect())
 }
 
 /// Those of the selected Linux nodes. Empty if we may not list nodes.
 pub async fn platforms(api: &Api, selection: &Selection) -> Result<Vec<Platform>> {
-    let selected =
-        nodes(api).await?.into_iter().flatten().filter(|node| node.os == "linux" && selection.includes(node));
-    Ok(BTreeSet::from_iter(selected.map(|node| node.platform())).into_iter().collect())
+    let mut platforms = BTreeSet::new();
+    for node in nodes(api).await?.unwrap_or_default() {
+        if node.os == "linux" && selection.includes(&node) {
+            platforms.insert(node.platform());
+        }
+    }
+    Ok(platforms.into_iter().collect())
 }

@@ -16,11 +16,11 @@ impl From<ApiError> for Failure {
             _ => Fault::Other,
         };
         let failure = Self::new(fault, Problem::new(error.to_string()));
-        match error.is_of_a_webhook() {
-            true => failure
-                .hint("that webhook is down: mend it, or leave the seed's namespace out of its namespaceSelector"),
-            false => failure,
+        if error.is_of_a_webhook() {
+            return failure
+                .hint("that webhook is down: fix it, or leave the seed's namespace out of its namespaceSelector");
         }
+        failure
     }
 }
 

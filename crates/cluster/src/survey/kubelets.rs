@@ -24,24 +24,30 @@ pub async fn add_settings(api: &Api, nodes: &mut [Node]) {
     let _ = tokio::time::timeout(PATIENCE, stream::iter(alive).for_each_concurrent(NODES_AT_ONCE, &ask)).await;
 }
 
-/// Names another pod whose pull was under way on the node before that of `own`, and still is. A kubelet pulls one image
+/// Names another pod whose pull was under way on the node before that of `pod`, and still is. A kubelet pulls one image
 /// at a time, and only its events tell which.
-pub async fn pull_ahead_of(api: &Api, own: &Pod) -> Option<String> {
-    let (pulling, everywhere) = (Filter::fields("reason=Pulling"), collection(&Kind::Event.resource(), None));
-    let on_node = |event: Event| (event.source.as_ref()?.host.as_deref() == own.node()).then_some(event);
-    let mut begun = match api.list_map(&everywhere, &pulling, on_node).await {
-        Ok(all) => all,
-        Err(_) => api.list_map(&api.collection(Kind::Event), &pulling, on_node).await.ok()?,
-    };
+pub async fn pull_ahead_of(api: &Api, pod: &Pod) -> Option<String> {
+    let mut begun = pulls_begun_on(api, pod.node()?).await?;
     begun.sort_by_key(|event| std::cmp::Reverse(event.last_timestamp.clone()));
-    let is_own = |event: &Event| event.involved_object.uid == own.metadata.uid;
-    let since = &begun.iter().find(|event| is_own(event))?.last_timestamp;
-    for event in begun.iter().filter(|event| !is_own(event) && event.last_timestamp <= *since).take(MOST_SUSPECTS) {
-        if let Some(pod) = still_pulling(api, event).await {
-            return Some(pod);
+    let is_ours = |event: &Event| event.involved_object.uid == pod.metadata.uid;
+    let ours_began = &begun.iter().find(|event| is_ours(event))?.last_timestamp;
+    let earlier = begun.iter().filter(|event| !is_ours(event) && event.last_timestamp <= *ours_began);
+    for event in earlier.take(MOST_SUSPECTS) {
+        if let Some(other) = still_pulling(api, event).await {
+            return Some(other);
         }
     }
     None
+}
+
+/// In every namespace, or in ours if that is all that we may see.
+async fn pulls_begun_on(api: &Api, node: &str) -> Option<Vec<Event>> {
+    let pulling = Filter::fields("reason=Pulling");
+    let on_the_node = |event: Event| (event.source.as_ref()?.host.as_deref() == Some(node)).then_some(event);
+    match api.list_map(&collection(&Kind::Event.resource(), None), &pulling, on_the_node).await {
+        Ok(events) => Some(events),
+        Err(_) => api.list_map(&api.collection(Kind::Event), &pulling, on_the_node).await.ok(),
+    }
 }
 
 async fn still_pulling(api: &Api, begun: &Event) -> Option<String> {
@@ -55,5 +61,8 @@ async fn still_pulling(api: &Api, begun: &Event) -> Option<String> {
             && event.involved_object.field_path == about.field_path
             && event.last_timestamp >= begun.last_timestamp
     });
-    (!has_ended && pod.metadata.uid == about.uid).then(|| format!("{}/{}", api.namespace, pod.metadata.name()))
+    if has_ended || pod.metadata.uid != about.uid {
+        return None;
+    }
+    Some(format!("{}/{}", api.namespace, pod.metadata.name()))
 }

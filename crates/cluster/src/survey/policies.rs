@@ -8,11 +8,19 @@ use ociseed_kube::selector::Selector;
 use ociseed_kube::{Api, Filter, unless_forbidden};
 
 pub async fn isolation(api: &Api, settings: ObjectSettings<'_>) -> Result<Isolation> {
-    let all =
-        unless_forbidden(api.list::<NetworkPolicy>(&Filter::default()).await).doing("list the NetworkPolicies")?;
-    let theirs = all.into_iter().flatten().filter(|own| !settings.seed.owns(&own.metadata)).filter_map(|own| own.spec);
+    let policies = api.list::<NetworkPolicy>(&Filter::default()).await;
+    let policies = unless_forbidden(policies).doing("list the NetworkPolicies")?.unwrap_or_default();
     let labels = settings.labels(Component::Registry);
-    let selecting = theirs.filter(|own| Selector::from_json(&serde_json::json!(own.pod_selector)).matches(&labels));
-    let types = Vec::from_iter(selecting.flat_map(|own| own.policy_types.unwrap_or_default()));
-    Ok(Isolation { ingress: types.contains(&"Ingress".into()), egress: types.contains(&"Egress".into()) })
+    let mut isolation = Isolation::default();
+    for policy in policies.into_iter().filter(|policy| !settings.seed.owns(&policy.metadata)) {
+        let Some(spec) = policy.spec else { continue };
+        if !Selector::from_json(&serde_json::json!(spec.pod_selector)).matches(&labels) {
+            continue;
+        }
+        for direction in spec.policy_types.unwrap_or_default() {
+            isolation.ingress |= direction == "Ingress";
+            isolation.egress |= direction == "Egress";
+        }
+    }
+    Ok(isolation)
 }

@@ -31,7 +31,6 @@ impl Served {
 
 /// Asks a seed's pod by port-forward. The error is why there is no answer.
 pub async fn ask(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> Result<Served, String> {
-    // A port-forward to a pod on the host network reaches that node's relay.
     let asking = async {
         let request = api.tunnels.get(pod.name(), spec.pod_port(), INDEX_PATH, INDEX_BYTES as usize);
         let index = tokio::time::timeout(patience, request).await.context("no answer in time")??;
@@ -46,19 +45,22 @@ pub async fn ask(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> R
     asking.await.map_err(|cause| format!("{cause:#}"))
 }
 
-/// A pinned replica is asked through a relay, which takes the replicas in turn. So that gives the word of each.
+/// Gives several answers where it takes several questions to hear from `pod`, and none if it cannot check its blobs.
 pub async fn ask_damage(api: &Api, pod: &Pod, record: &Record, patience: Duration) -> Result<Vec<Damage>, String> {
-    let (spec, mut all) = (&record.spec, Vec::new());
-    let times = if spec.is_pinned() { spec.replicas } else { 1 };
-    for _ in (0..times).filter(|_| record.has_checking_replicas()) {
-        let request = api.tunnels.get(pod.name(), spec.pod_port(), DAMAGE_PATH, 2 * INDEX_BYTES as usize);
-        let text = tokio::time::timeout(patience, request).await.context("no answer in time").flatten();
-        all.push(Damage::parse(&String::from_utf8_lossy(&text.map_err(|cause| format!("{cause:#}"))?)));
+    let mut answers = Vec::new();
+    if !record.has_checking_replicas() {
+        return Ok(answers);
     }
-    Ok(all)
+    for _ in 0..record.spec.questions_for_each_replica() {
+        let request = api.tunnels.get(pod.name(), record.spec.pod_port(), DAMAGE_PATH, 2 * INDEX_BYTES as usize);
+        let answer = tokio::time::timeout(patience, request).await.context("no answer in time").flatten();
+        let text = answer.map_err(|cause| format!("{cause:#}"))?;
+        answers.push(Damage::parse(&String::from_utf8_lossy(&text)));
+    }
+    Ok(answers)
 }
 
-/// The disk that holds its images, from its metrics. An earlier release's pod does not tell.
+/// The disk that holds its images, from its metrics. `None` if those do not tell.
 pub async fn ask_disk(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> Option<Space> {
     let request = api.tunnels.get(pod.name(), spec.pod_port(), ociseed_registry::http::METRICS_PATH, 64 << 10);
     let metrics = tokio::time::timeout(patience, request).await.ok()?.ok()?;

@@ -1,64 +1,96 @@
 //! Reads the seed as it is now.
 
 use super::edge::Doing;
+use crate::model::record::earlier::Annotated;
 use crate::model::{Component, Inventory, Ledger, NAMESPACE, Record, Result, Running, Seed, Unreadable, record};
 use futures::future::try_join_all;
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolume, Pod};
 use ociseed_kube::{Api, ApiError, Cause, Filter, Key, Kind, Metadata, Object, Typed, unless_forbidden};
 use serde_json::json;
 
+/// The kinds of a seed's objects, but for its volumes.
+const KINDS: [Kind; 14] = [
+    Kind::Pod,
+    Kind::DaemonSet,
+    Kind::Service,
+    Kind::Deployment,
+    Kind::StatefulSet,
+    Kind::PersistentVolumeClaim,
+    Kind::NetworkPolicy,
+    Kind::PodDisruptionBudget,
+    Kind::ValidatingAdmissionPolicyBinding,
+    Kind::ValidatingAdmissionPolicy,
+    Kind::ConfigMap,
+    Kind::Secret,
+    Kind::ServiceAccount,
+    Kind::Lease,
+];
+
 pub async fn running(api: &Api, seed: &Seed) -> Result<Running> {
-    let (keys, own) = ([Record::key(seed), Ledger::key(seed)], Filter::labels(seed.selector()));
-    let (inventory, record, ledger, pods, volumes) = tokio::join!(
+    let record_key = Record::key(seed);
+    let ledger_key = Ledger::key(seed);
+    let of_the_seed = Filter::labels(seed.selector());
+    let (inventory, record_map, ledger_map, pods, volumes) = tokio::join!(
         inventory(api, seed),
-        api.get::<ConfigMap>(&keys[0].name),
-        api.get::<ConfigMap>(&keys[1].name),
-        api.list::<Pod>(&own),
+        api.get::<ConfigMap>(&record_key.name),
+        api.get::<ConfigMap>(&ledger_key.name),
+        api.list::<Pod>(&of_the_seed),
         list_volumes(api, seed)
     );
-    let mut inventory = inventory?;
-    let pods = if inventory.hidden.contains(&Kind::Pod) { Vec::new() } else { pods.doing("list the seed's pods")? };
-    let (record, ledger) = (ours(record, seed, &inventory)?, ours(ledger, seed, &inventory)?);
-    inventory.objects.extend(record.iter().map(|map| (Key::of(map), Object::from(map))));
-    let volumes = volumes?;
-    inventory.hidden.extend(volumes.is_none().then_some(Kind::PersistentVolume));
-    let service = inventory.objects.get(&Key::new(Kind::Service, &seed.name)).and_then(Object::typed);
-    let mut running = Running { service, inventory, pods, volumes: volumes.unwrap_or_default(), ..Default::default() };
+    let mut running = Running { inventory: inventory?, ..Running::default() };
+    if !running.inventory.hidden.contains(&Kind::Pod) {
+        running.pods = pods.doing("list the seed's pods")?;
+    }
+    let record_map = ours(record_map, seed, &running.inventory)?;
+    let ledger_map = ours(ledger_map, seed, &running.inventory)?;
+    match volumes? {
+        Some(volumes) => running.volumes = volumes,
+        None => running.inventory.hidden.push(Kind::PersistentVolume),
+    }
+    running.service = running.inventory.objects.get(&Key::new(Kind::Service, &seed.name)).and_then(Object::typed);
 
-    let mut record = match record {
-        Some(map) => Record::parse(seed, &map).map(Some),
+    let record = match &record_map {
+        Some(map) => {
+            running.inventory.objects.insert(record_key, Object::from(map));
+            Record::parse(seed, map).map(Some)
+        }
         None => record_elsewhere(api, seed, &running).await?,
     };
-    let mut ledger = ledger.map_or(Ok(None), |map| Ledger::parse(seed, map));
-    if let Ok(Some(ledger)) = &mut ledger {
-        ledger.adopt(&running.pods);
-        record = record.map(|record| record.map(|record| record::earlier::with_mirror(record, ledger)));
+    match record {
+        Ok(record) => running.record = record,
+        Err(why) => running.unreadable = Some(why),
     }
-    running.unreadable = record.as_ref().err().or(ledger.as_ref().err()).cloned();
-    (running.record, running.ledger) = (record.unwrap_or_default(), ledger.unwrap_or_default());
+    if let Some(map) = ledger_map {
+        add_the_ledger(&mut running, seed, map);
+    }
     Ok(running)
 }
 
-/// For a seed whose record was deleted, or that an earlier release made.
-async fn record_elsewhere(api: &Api, seed: &Seed, running: &Running) -> Result<Result<Option<Record>, Unreadable>> {
-    let Inventory { objects, hidden } = &running.inventory;
-    let find = || {
-        let account = objects.get(&Key::new(Kind::ServiceAccount, &seed.name));
-        let account = account.filter(|_| !hidden.contains(&Kind::ConfigMap) && !hidden.contains(&Kind::Deployment));
-        let copy = account.map_or(Ok(None), |account| record::earlier::copy_on(seed, &account.metadata))?;
-        let deployment = objects.get(&Key::new(Kind::Deployment, &seed.name)).and_then(Object::typed::<Deployment>);
-
-        let pods = Vec::from_iter(running.pods_of(Component::Registry));
-        Ok((deployment.map_or(Ok(None), |own| record::earlier::on_deployment(seed, &own, &pods, copy.as_ref()))?, copy))
-    };
-    Ok(match find() {
-        Ok((Some(record), copy)) if let Some(name) = record::earlier::wanted_name(&record) => {
-            let wanted = ours(api.get::<ConfigMap>(&name).await, seed, &running.inventory)?;
-            Ok(Some(record::earlier::as_served(record, wanted.as_ref(), copy)))
+fn add_the_ledger(running: &mut Running, seed: &Seed, map: ConfigMap) {
+    match Ledger::parse(seed, map) {
+        Ok(Some(mut ledger)) => {
+            ledger.adopt(&running.pods);
+            running.record = running.record.take().map(|record| record::earlier::with_mirror(record, &ledger));
+            running.ledger = Some(ledger);
         }
-        found => found.map(|(record, copy)| record.or(copy)),
-    })
+        Ok(None) => {}
+        Err(why) => {
+            running.unreadable.get_or_insert(why);
+        }
+    }
+}
+
+/// For a seed that has no ConfigMap for its record. The outer error is that of a request.
+async fn record_elsewhere(api: &Api, seed: &Seed, running: &Running) -> Result<Result<Option<Record>, Unreadable>> {
+    let annotated = match Annotated::find(seed, running) {
+        Ok(annotated) => annotated,
+        Err(why) => return Ok(Err(why)),
+    };
+    let mut wanted = None;
+    if let Some(name) = annotated.config_map_to_read() {
+        wanted = ours(api.get::<ConfigMap>(&name).await, seed, &running.inventory)?;
+    }
+    Ok(Ok(annotated.into_record(wanted.as_ref())))
 }
 
 /// Empty if we may not list them.
@@ -86,48 +118,43 @@ fn ours<K: Typed>(found: Result<Option<K>, ApiError>, seed: &Seed, inventory: &I
 
 pub async fn ledger(api: &Api, seed: &Seed) -> Result<Option<Ledger>> {
     let found = api.get(&Ledger::key(seed).name).await.doing("read the mirror's ledger")?;
-    Ok(found.map_or(Ok(None), |map| Ledger::parse(seed, map)).map_err(|why| why.problem(seed))?)
+    let Some(map) = found else { return Ok(None) };
+    Ok(Ledger::parse(seed, map).map_err(|why| why.problem(seed))?)
 }
 
 pub async fn inventory(api: &Api, seed: &Seed) -> Result<Inventory> {
-    use ociseed_kube::Kind::*;
-    let kinds = [
-        Pod,
-        DaemonSet,
-        Service,
-        Deployment,
-        StatefulSet,
-        PersistentVolumeClaim,
-        NetworkPolicy,
-        PodDisruptionBudget,
-        ValidatingAdmissionPolicyBinding,
-        ValidatingAdmissionPolicy,
-        ConfigMap,
-        Secret,
-        ServiceAccount,
-        Lease,
-    ];
-    let lists = try_join_all(kinds.map(|kind| async move {
-        let (collection, filter) = (api.collection(kind), filter_for(kind, seed));
-        let list = if matches!(kind, Pod | ConfigMap | Secret) {
-            let list = api.list_metadata(&collection, &filter).await;
-            list.map(|all| all.into_iter().map(|own| Object::from_json(kind, json!({"metadata": own}))).collect())
-        } else {
-            api.list_map(&collection, &filter, |json| Some(Object::from_json(kind, json))).await
-        };
-        if kind.is_of_admission() && list.as_ref().is_err_and(|error| error.cause == Cause::NotFound) {
-            return Ok(Some(Vec::new()));
-        }
-        unless_forbidden(list).doing(format!("list the {}", kind.resource().plural))
-    }));
+    let lists = try_join_all(KINDS.map(|kind| list_kind(api, seed, kind))).await?;
     let mut inventory = Inventory::default();
-    for (kind, list) in kinds.into_iter().zip(lists.await?) {
-        inventory.hidden.extend(list.is_none().then_some(kind));
-        // Some tools copy labels onto what they derive from an object. Ours have no owner, and bear the seed's name.
-        let own = list.into_iter().flatten().filter(|Object { metadata, .. }| {
-            metadata.owner().is_none() && metadata.name().starts_with(&seed.name) && !Component::Lock.includes(metadata)
-        });
-        inventory.objects.extend(own.map(|object| (object.key(), object)));
+    for (kind, list) in KINDS.into_iter().zip(lists) {
+        let Some(objects) = list else {
+            inventory.hidden.push(kind);
+            continue;
+        };
+        for object in objects {
+            // Some tools copy labels onto what they derive from an object. Ours have no owner, and bear the seed's name.
+            let metadata = &object.metadata;
+            let is_ours = metadata.owner().is_none() && metadata.name().starts_with(&seed.name);
+            if is_ours && !Component::Lock.includes(metadata) {
+                inventory.objects.insert(object.key(), object);
+            }
+        }
     }
     Ok(inventory)
+}
+
+/// `None` if we may not list that kind.
+async fn list_kind(api: &Api, seed: &Seed, kind: Kind) -> Result<Option<Vec<Object>>> {
+    let collection = api.collection(kind);
+    let filter = filter_for(kind, seed);
+    let list = if matches!(kind, Kind::Pod | Kind::ConfigMap | Kind::Secret) {
+        let with_only = |metadata| Object::from_json(kind, json!({"metadata": metadata}));
+        api.list_metadata(&collection, &filter).await.map(|all| all.into_iter().map(with_only).collect())
+    } else {
+        api.list_map(&collection, &filter, |json| Some(Object::from_json(kind, json))).await
+    };
+    // An older API server has no such kind.
+    if kind.is_of_admission() && list.as_ref().is_err_and(|error| error.cause == Cause::NotFound) {
+        return Ok(Some(Vec::new()));
+    }
+    unless_forbidden(list).doing(format!("list the {}", kind.resource().plural))
 }

@@ -22,10 +22,15 @@ fn record_in(object: &Object) -> Option<String> {
     object.metadata.annotation(record::ANNOTATION).map(String::from).or_else(in_data)
 }
 
-pub async fn other_seeds(api: &Api, own: &Seed) -> Result<Vec<OtherSeed>> {
-    let holders = try_join_all(HOLDERS.map(|(kind, component)| of_other_seeds(api, own, kind, component))).await?;
-    let with_port = |(seed, object)| Some(OtherSeed { seed, port: record::port_of(&record_in(&object)?)? });
-    Ok(holders.into_iter().flatten().filter_map(with_port).collect())
+pub async fn other_seeds(api: &Api, ours: &Seed) -> Result<Vec<OtherSeed>> {
+    let holders = try_join_all(HOLDERS.map(|(kind, component)| of_other_seeds(api, ours, kind, component))).await?;
+    let mut others = Vec::new();
+    for (seed, holder) in holders.into_iter().flatten() {
+        if let Some(port) = record_in(&holder).and_then(|text| record::port_of(&text)) {
+            others.push(OtherSeed { seed, port });
+        }
+    }
+    Ok(others)
 }
 
 /// A seed may be there more than once. `like` lends them its login.
@@ -33,24 +38,22 @@ pub async fn recorded_seeds(api: &Api, like: &Seed) -> Result<Vec<Seed>> {
     let mut seeds = Vec::new();
     for (kind, component) in HOLDERS {
         let seed_of = |json| {
-            Some(Object::from_json(kind, json))
-                .filter(|own| record_in(own).is_some())
-                .and_then(|own| like.owner_of(&own.metadata))
+            let holder = Object::from_json(kind, json);
+            record_in(&holder)?;
+            like.owner_of(&holder.metadata)
         };
-        seeds.extend(
-            api.list_map(&collection(&kind.resource(), None), &of_component(component), seed_of)
-                .await
-                .doing("look for seeds")?,
-        );
+        let found = api.list_map(&collection(&kind.resource(), None), &of_component(component), seed_of).await;
+        seeds.extend(found.doing("look for seeds")?);
     }
     Ok(seeds)
 }
 
 /// In every namespace, or in ours if that is all that we may see.
-pub async fn of_other_seeds(api: &Api, own: &Seed, kind: Kind, component: Component) -> Result<Vec<(Seed, Object)>> {
+pub async fn of_other_seeds(api: &Api, ours: &Seed, kind: Kind, component: Component) -> Result<Vec<(Seed, Object)>> {
     let with_seed = |json| {
         let object = Object::from_json(kind, json);
-        Some((own.owner_of(&object.metadata).filter(|seed| seed != own)?, object))
+        let owner = ours.owner_of(&object.metadata)?;
+        if owner == *ours { None } else { Some((owner, object)) }
     };
     for scope in [collection(&kind.resource(), None), api.collection(kind)] {
         let list = api.list_map(&scope, &of_component(component), with_seed).await;

@@ -7,6 +7,7 @@ mod mishaps;
 mod needs;
 mod objects;
 mod plan;
+mod quotas;
 mod replicas;
 mod run;
 mod runs;

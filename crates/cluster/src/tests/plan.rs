@@ -2,7 +2,7 @@
 
 use super::case::{Case, PAUSE, case, image, next, node, resolve, running, spec, taint, two_nodes};
 use crate::load;
-use crate::model::{Access, Expose, Failure, Fault, Health, Node, Purpose, SeedSpec, Via};
+use crate::model::{Access, Expose, Failure, Fault, Health, Node, Purpose, Route, SeedSpec, Via};
 use crate::placement::{Tried, hindrance};
 use crate::plan::checks::plain_http_advice;
 use ociseed_base::Problem;
@@ -135,7 +135,7 @@ fn next_rules_out_one_thing_for_each_fault() {
             vec![unrouted(), Exposure(Some(Refusal::PodSecurity)), Exposure(Some(Refusal::PodSecurity))],
             "label namespace site",
         ),
-        (vec![Refused(Refusal::OverQuota)], "Stream NodePort 30050 a"),
+        (vec![Refused(Refusal::OverQuota)], "Stream Relayed failed"),
         (vec![NoPodNetwork], "Stream Pinned 30050 a"),
         (vec![NoStream], "ConfigMap Relayed 30050 a"),
         (vec![NoStream, UploadBroke], "ConfigMap Relayed 30050 a small"),
@@ -298,12 +298,12 @@ fn each_node_loads_only_what_it_can_run() {
         served: String::new(),
     };
     let images = [image(&["linux/amd64", "linux/arm64/v8", "windows/amd64"]), image(&["linux/arm64"]), image(&[])];
-    let loads = load::plan::plan(Some(&nodes), &Default::default(), &images, false);
+    let loads = load::plan::plan(Some(&nodes), &Default::default(), &images, Route::Relayed);
     let outcomes: Vec<Vec<_>> =
         loads.iter().map(|node| node.images.iter().map(|image| image.outcome).collect()).collect();
     assert_eq!(
         outcomes,
         [[Planned, Skipped, Skipped], [Planned, Planned, Skipped], [Failed, Skipped, Skipped], [Skipped; 3]]
     );
-    assert_eq!(loads[0].images[0].pinned, format!("a.io:1/b@{}", images[0].digest));
+    assert_eq!(loads[0].images[0].by_digest, format!("a.io:1/b@{}", images[0].digest));
 }

@@ -95,7 +95,7 @@ fn three_hundred_images_are_kept_by_ten_pods() {
         .iter()
         .flat_map(|(_, own)| json!(own)["spec"]["template"]["spec"]["initContainers"].as_array().cloned().unwrap());
     assert!(held.map(|own| own["image"].clone()).eq((0..300).map(|number| json!(format!("a.io/{number}")))));
-    assert!(all.iter().map(|(_, own)| Key::of(own)).eq(objects(&spec).keepers));
+    assert!(all.iter().map(|(_, own)| Key::of(own)).eq(objects(&spec).keys_of_features));
 
     let mut running = Running::default();
     running.inventory.objects.extend(all.iter().map(|(_, own)| (Key::of(own), Object::from(own))));

@@ -187,12 +187,11 @@ impl Api {
     /// Every resource of `groups`, or else all that the cluster knows.
     pub async fn discover(&self, groups: Option<&[&str]>) -> Result<Vec<(ApiResource, ApiCapabilities)>> {
         let run = async || {
-            groups
-                .into_iter()
-                .fold(Discovery::new(self.client.clone()), Discovery::filter)
-                .run()
-                .await
-                .map_err(ApiError::from)
+            let mut discovery = Discovery::new(self.client.clone());
+            if let Some(groups) = groups {
+                discovery = discovery.filter(groups);
+            }
+            discovery.run().await.map_err(ApiError::from)
         };
         let found = run.retry(backoff().with_max_times(3)).when(|error| error.cause == Cause::Unavailable).await?;
         Ok(found.groups_alphabetical().iter().flat_map(|group| group.resources_by_stability()).collect())
@@ -231,13 +230,17 @@ impl Api {
         }
         let given = |selector: &str| (!selector.is_empty()).then(|| selector.to_owned());
         let mut parameters = ListParams::default().limit(filter.page_size.unwrap_or(500));
-        (parameters.label_selector, parameters.field_selector) = (given(&filter.labels), given(&filter.fields));
-        let (mut all, mut restarts) = (Vec::new(), 0..3);
+        parameters.label_selector = given(&filter.labels);
+        parameters.field_selector = given(&filter.fields);
+        let mut all = Vec::new();
+        let mut restarts_left = 3;
         loop {
             let page: Page<T> = match self.send(request(&parameters)).await {
                 // etcd has been compacted since the first page, so the list must begin again.
-                Err(error) if error.code == Some(GONE) && restarts.next().is_some() => {
-                    (all, parameters.continue_token) = (Vec::new(), None);
+                Err(error) if error.code == Some(GONE) && restarts_left > 0 => {
+                    restarts_left -= 1;
+                    all.clear();
+                    parameters.continue_token = None;
                     continue;
                 }
                 outcome => outcome?,
@@ -252,7 +255,8 @@ impl Api {
 
     /// A name that is taken gives a conflict, whatever else the server objects to.
     pub async fn create(&self, object: &Object) -> Result<ObjectMeta> {
-        let (key, collection) = (object.key(), self.collection(object.kind));
+        let key = object.key();
+        let collection = self.collection(object.kind);
         let request = match &object.file {
             None => collection.create(&as_ourselves(), object.to_json().to_string().into()),
             Some((name, content)) => {
@@ -273,7 +277,8 @@ impl Api {
 
     /// A server-side apply, which takes back any field that somebody else has changed.
     pub async fn apply(&self, object: &Object) -> Result<ObjectMeta> {
-        let (parameters, patch) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(object.to_json()));
+        let parameters = PatchParams::apply(FIELD_MANAGER).force();
+        let patch = Patch::Apply(object.to_json());
         let request = self.collection(object.kind).patch_metadata(object.metadata.name(), &parameters, &patch);
         Ok(self.send::<WithMetadata>(request).await?.metadata)
     }
@@ -293,9 +298,11 @@ impl Api {
     pub async fn dry_run_as<T: DeserializeOwned>(&self, user: Option<&'static str>, mut object: Object) -> Result<T> {
         object.metadata.namespace = object.kind.is_namespaced().then(|| self.namespace.clone());
         let parameters = PostParams { dry_run: true, ..Default::default() };
-        let request = self.collection(object.kind).create(&parameters, object.to_json().to_string().into());
-        let as_user = |request, user| with_header(request, HeaderName::from_static("impersonate-user"), user);
-        self.send(user.into_iter().fold(request, as_user)).await
+        let mut request = self.collection(object.kind).create(&parameters, object.to_json().to_string().into());
+        if let Some(user) = user {
+            request = with_header(request, HeaderName::from_static("impersonate-user"), user);
+        }
+        self.send(request).await
     }
 
     /// The object's metadata states the version that it replaces.
@@ -327,8 +334,8 @@ impl Api {
     async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
         let started = Instant::now();
         let is_worth_retrying = |error: &ApiError| {
-            error.code != Some(GONE)
-                && started.elapsed() < if error.is_of_a_webhook() { SHORT_PATIENCE } else { SILENCE * 2 }
+            let patience = if error.is_of_a_webhook() { SHORT_PATIENCE } else { SILENCE * 2 };
+            error.code != Some(GONE) && started.elapsed() < patience
         };
         self.send_while(request, SILENCE, is_worth_retrying).await
     }

@@ -26,7 +26,8 @@ pub async fn connect(
 ) -> Result<Api> {
     let (mut config, context) = kubeconfig::load(connection)?;
     // The address may hold a password.
-    let (url, authority) = (&config.cluster_url, config.cluster_url.authority().map_or("", |own| own.as_str()));
+    let url = &config.cluster_url;
+    let authority = url.authority().map_or("", |authority| authority.as_str());
     let host = authority.rsplit('@').next().unwrap_or_default();
     announce(format!(
         "Cluster: {context}, at {}://{host}{}",

@@ -78,7 +78,8 @@ impl From<kube::Error> for ApiError {
         while let Some(cause) = innermost.source() {
             innermost = cause;
         }
-        let (outer, text) = (error.to_string(), innermost.to_string());
+        let outer = error.to_string();
+        let text = innermost.to_string();
         match error {
             kube::Error::Api(status) => Self::answered(status.code, status.message),
             kube::Error::UpgradeConnection(kube::client::UpgradeConnectionError::ProtocolSwitch(status)) => {

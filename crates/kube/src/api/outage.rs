@@ -28,11 +28,15 @@ impl Outage {
 
     /// `error` is how a request has ended that was sent at `started`.
     pub fn note(&self, error: Option<&ApiError>, started: Instant) {
-        let is_away = error.is_some_and(|own| {
-            own.cause == Cause::Unavailable && own.code != Some(TOO_MANY_REQUESTS) && !own.is_of_a_webhook()
+        let is_away = error.is_some_and(|error| {
+            error.cause == Cause::Unavailable && error.code != Some(TOO_MANY_REQUESTS) && !error.is_of_a_webhook()
         });
         let mut since = self.since();
-        *since = is_away.then(|| since.unwrap_or(started));
+        if is_away {
+            since.get_or_insert(started);
+        } else {
+            *since = None;
+        }
     }
 
     pub fn is_too_long(&self) -> bool {

@@ -104,13 +104,16 @@ impl Tunnels for WebSockets {
 }
 
 /// Until the connection is dropped.
-async fn ping(connection: Weak<Mutex<impl Sink<Message> + Unpin>>) -> Option<()> {
+async fn ping(connection: Weak<Mutex<impl Sink<Message> + Unpin>>) {
     loop {
         tokio::time::sleep(PING_EVERY).await;
-        let connection = connection.upgrade()?;
+        let Some(connection) = connection.upgrade() else { return };
         let ping = async { connection.lock().await.send(Message::Ping(Bytes::new())).await.is_ok() };
         // Behind a slow link it may have to wait for data, which keeps the connection open just as well.
-        tokio::time::timeout(PING_EVERY, ping).await.unwrap_or(true).then_some(())?;
+        let is_open = tokio::time::timeout(PING_EVERY, ping).await.unwrap_or(true);
+        if !is_open {
+            return;
+        }
     }
 }
 
@@ -126,6 +129,6 @@ mod tests {
         tokio::time::sleep(PING_EVERY * 7 / 2).await;
         drop(connection);
         pinging.await.unwrap();
-        assert_eq!(sent.map(|own| own.is_ping()).collect::<Vec<_>>().await, [true; 3]);
+        assert_eq!(sent.map(|message| message.is_ping()).collect::<Vec<_>>().await, [true; 3]);
     }
 }

@@ -75,7 +75,9 @@ impl<K: Watchable> Watch<K> {
                 },
             }
         }
-        (self.objects, self.is_listed, self.failure) = (self.store.state(), true, None);
+        self.is_listed = true;
+        self.failure = None;
+        self.objects = self.store.state();
         self.objects.sort_by(|one, other| one.meta().name.cmp(&other.meta().name));
         Ok(())
     }
@@ -89,21 +91,16 @@ impl<K: Watchable> Watch<K> {
         }
     }
 
-    /// What `find` first makes of the objects, or `None` at the deadline.
-    pub async fn until<T>(
-        &mut self,
-        deadline: Instant,
-        mut find: impl FnMut(&Self) -> Option<T>,
-    ) -> Result<Option<T>, ApiError> {
-        loop {
-            if let Some(found) = self.is_listed.then(|| find(self)).flatten() {
-                return Ok(Some(found));
-            }
-            match timeout_at(deadline, self.changed()).await {
-                Ok(outcome) => outcome?,
-                Err(_) => return self.check().map(|()| None),
-            }
+    /// Waits until the objects are as `is_done` wants them. Gives false at the deadline.
+    pub async fn until(&mut self, deadline: Instant, is_done: impl Fn(&Self) -> bool) -> Result<bool, ApiError> {
+        while !self.is_listed || !is_done(self) {
+            let Ok(outcome) = timeout_at(deadline, self.changed()).await else {
+                self.check()?;
+                return Ok(false);
+            };
+            outcome?;
         }
+        Ok(true)
     }
 }
 

@@ -130,9 +130,13 @@ impl Object {
     pub fn from_json(kind: Kind, mut fields: Value) -> Self {
         let metadata = fields.as_object_mut().and_then(|fields| fields.remove("metadata")).unwrap_or_default();
         let metadata = ObjectMeta::deserialize(metadata).unwrap_or_default();
-        let (mut fields, resource) = (if fields.is_object() { fields } else { json!({}) }, kind.resource());
+        if !fields.is_object() {
+            fields = json!({});
+        }
         // The items of a list lack these two.
-        (fields["apiVersion"], fields["kind"]) = (resource.api_version.into(), resource.kind.into());
+        let resource = kind.resource();
+        fields["apiVersion"] = resource.api_version.into();
+        fields["kind"] = resource.kind.into();
         Self { kind, metadata, fields, file: None }
     }
 
@@ -147,7 +151,10 @@ impl Object {
     }
 
     pub fn typed<K: Typed>(&self) -> Option<K> {
-        K::deserialize(self.to_json()).ok().filter(|_| self.kind == K::OF)
+        if self.kind != K::OF {
+            return None;
+        }
+        K::deserialize(self.to_json()).ok()
     }
 
     /// The template of a workload's pods.
@@ -163,15 +170,16 @@ impl Object {
         let mut json = self.fields.clone();
         json["metadata"] = json!(self.metadata);
         if let Some((name, content)) = &self.file {
-            json[if self.kind == Kind::Secret { "data" } else { "binaryData" }] =
-                json!({*name: STANDARD.encode(content)});
+            let field = if self.kind == Kind::Secret { "data" } else { "binaryData" };
+            json[field] = json!({*name: STANDARD.encode(content)});
         }
         json
     }
 
     /// Whether `live` has all that this one states. A file is compared byte for byte.
     pub fn is_met_by(&self, live: &Self) -> bool {
-        let (wanted, live) = (self.to_json(), live.to_json());
+        let wanted = self.to_json();
+        let live = live.to_json();
         match self.file {
             Some(_) => ["data", "binaryData"].iter().all(|field| wanted.get(field) == live.get(field)),
             None => is_subset(&wanted, &live),

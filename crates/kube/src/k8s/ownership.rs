@@ -11,16 +11,21 @@ fn is_ours(entry: &ManagedFieldsEntry) -> bool {
 }
 
 fn owned_fields(live: &ObjectMeta) -> Value {
-    fn join(all: &mut Value, more: &Value) {
-        for (key, below) in more.as_object().into_iter().flatten() {
-            if let Some(all) = all.as_object_mut() {
-                join(all.entry(key).or_insert(json!({})), below);
-            }
+    let mut all = json!({});
+    for entry in live.managed_fields.iter().flatten().filter(|entry| is_ours(entry)) {
+        if let Some(FieldsV1(fields)) = &entry.fields_v1 {
+            join(&mut all, fields);
         }
     }
-    let (mut all, ours) = (json!({}), live.managed_fields.iter().flatten().filter(|entry| is_ours(entry)));
-    ours.filter_map(|entry| entry.fields_v1.as_ref()).for_each(|fields| join(&mut all, &fields.0));
     all
+}
+
+/// Both are trees of field names.
+fn join(all: &mut Value, more: &Value) {
+    let (Some(all), Some(more)) = (all.as_object_mut(), more.as_object()) else { return };
+    for (key, below) in more {
+        join(all.entry(key).or_insert(json!({})), below);
+    }
 }
 
 /// An apply never removes what a create or a replace has written, even under the same manager. This merge patch counts
@@ -33,24 +38,37 @@ pub fn patch_to_apply_all(live: &ObjectMeta) -> Option<Value> {
         fields_v1: Some(FieldsV1(owned_fields(live))),
         ..updated.clone()
     };
-    let entries = Vec::from_iter(entries.iter().filter(|entry| !is_ours(entry)).chain([&applied]));
+    let mut entries: Vec<&ManagedFieldsEntry> = entries.iter().filter(|entry| !is_ours(entry)).collect();
+    entries.push(&applied);
     Some(json!({"metadata": {"resourceVersion": live.resource_version, "managedFields": entries}}))
 }
 
 /// The merge patch that gives `live` the labels and annotations of `wanted`, and takes away our others. `None` if
 /// it has just those.
 pub fn patch_to_relabel(wanted: &ObjectMeta, live: &ObjectMeta) -> Option<Value> {
-    let owned = owned_fields(live);
-    let changes = |field: &str, wanted: &Option<Labels>, live: &Option<Labels>| {
-        let (wanted, live) = (wanted.clone().unwrap_or_default(), live.clone().unwrap_or_default());
-        let is_dropped =
-            |key: &&String| !wanted.contains_key(*key) && owned["f:metadata"][field].get(format!("f:{key}")).is_some();
-        let dropped = live.keys().filter(is_dropped).map(|key| (key.clone(), Value::Null));
-        let stated = wanted.iter().filter(|(key, value)| live.get(*key) != Some(value));
-        Map::from_iter(dropped.chain(stated.map(|(key, value)| (key.clone(), json!(value)))))
-    };
-    let labels = changes("f:labels", &wanted.labels, &live.labels);
-    let annotations = changes("f:annotations", &wanted.annotations, &live.annotations);
-    (!labels.is_empty() || !annotations.is_empty())
-        .then(|| json!({"metadata": {"labels": labels, "annotations": annotations}}))
+    let owned = &owned_fields(live)["f:metadata"];
+    let labels = changes(wanted.labels.clone(), live.labels.clone(), &owned["f:labels"]);
+    let annotations = changes(wanted.annotations.clone(), live.annotations.clone(), &owned["f:annotations"]);
+    if labels.is_empty() && annotations.is_empty() {
+        return None;
+    }
+    Some(json!({"metadata": {"labels": labels, "annotations": annotations}}))
+}
+
+/// `owned` has the keys that count as ours, each after `f:`.
+fn changes(wanted: Option<Labels>, live: Option<Labels>, owned: &Value) -> Map<String, Value> {
+    let wanted = wanted.unwrap_or_default();
+    let live = live.unwrap_or_default();
+    let mut changes = Map::new();
+    for key in live.keys() {
+        if !wanted.contains_key(key) && owned.get(format!("f:{key}")).is_some() {
+            changes.insert(key.clone(), Value::Null);
+        }
+    }
+    for (key, value) in wanted {
+        if live.get(&key) != Some(&value) {
+            changes.insert(key, value.into());
+        }
+    }
+    changes
 }

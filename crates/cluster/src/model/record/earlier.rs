@@ -4,13 +4,13 @@
 use super::flat::FlatSpec;
 use super::{ANNOTATION, Record, WANTED_FILE, version_of};
 use crate::model::{
-    LastAdd, Ledger, MirrorConfig, MirrorOptions, OwnPod, REVISION, Result, Seed, SeedSpec, Selection, Settings,
-    Unreadable, Via, stored, template,
+    Component, Inventory, LastAdd, Ledger, MirrorConfig, MirrorOptions, OwnPod, REVISION, Result, Running, Seed,
+    SeedSpec, Selection, Settings, Unreadable, Via, stored, template,
 };
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use ociseed_kube::{Metadata, PodState};
+use ociseed_kube::{Key, Kind, Metadata, Object, PodState};
 use ociseed_node::Arch;
 use ociseed_registry::stream::Wanted;
 use serde::Deserialize;
@@ -30,8 +30,49 @@ struct Asked {
     arch: Option<Arch>,
 }
 
+/// The records that annotations hold, for a seed whose ConfigMap was deleted or that an earlier release made.
+pub struct Annotated {
+    on_deployment: Option<Record>,
+    copy: Option<Record>,
+}
+
+impl Annotated {
+    pub fn find(seed: &Seed, running: &Running) -> Result<Self, Unreadable> {
+        let Inventory { objects, hidden } = &running.inventory;
+        // The copy counts only where the record itself is known to be gone.
+        let may_have_the_original = hidden.contains(&Kind::ConfigMap) || hidden.contains(&Kind::Deployment);
+        let copy = match objects.get(&Key::new(Kind::ServiceAccount, &seed.name)) {
+            Some(account) if !may_have_the_original => copy_on(seed, &account.metadata)?,
+            _ => None,
+        };
+        let Some(deployment) = objects.get(&Key::new(Kind::Deployment, &seed.name)).and_then(Object::typed) else {
+            return Ok(Self { on_deployment: None, copy });
+        };
+        let pods: Vec<&Pod> = running.pods_of(Component::Registry).collect();
+        Ok(Self { on_deployment: on_deployment(seed, &deployment, &pods, copy.as_ref())?, copy })
+    }
+
+    /// The one that told the streamed replicas of a record of version 2 what to serve.
+    pub fn config_map_to_read(&self) -> Option<String> {
+        let record = self.on_deployment.as_ref()?;
+        if record.version != 2 || !record.spec.is_stream() {
+            return None;
+        }
+        Some(format!("{}-wanted-{}", record.spec.seed.name, record.revision))
+    }
+
+    /// `wanted` is that ConfigMap, if it is there.
+    pub fn into_record(self, wanted: Option<&ConfigMap>) -> Option<Record> {
+        let may_be_ahead = self.config_map_to_read().is_some();
+        match self.on_deployment {
+            Some(record) if may_be_ahead => Some(as_served(record, wanted, self.copy)),
+            record => record.or(self.copy),
+        }
+    }
+}
+
 /// The copy on the seed's ServiceAccount, of any version.
-pub fn copy_on(seed: &Seed, account: &ObjectMeta) -> Result<Option<Record>, Unreadable> {
+fn copy_on(seed: &Seed, account: &ObjectMeta) -> Result<Option<Record>, Unreadable> {
     let (Some(text), Some(revision)) = (account.annotation(ANNOTATION), account.annotation(REVISION)) else {
         return Ok(None);
     };
@@ -76,17 +117,9 @@ fn serving_revision<'a>(deployment: &'a Deployment, pods: &[&'a Pod]) -> &'a str
     ready.max_by_key(|revision| *revision == newest).unwrap_or(newest)
 }
 
-/// The ConfigMap that told the streamed replicas of a record of version 2 what to serve.
-pub fn wanted_name(record: &Record) -> Option<String> {
-    if record.version != 2 || !record.spec.is_stream() {
-        return None;
-    }
-    Some(format!("{}-wanted-{}", record.spec.seed.name, record.revision))
-}
-
 /// Version 2 wrote the Deployment, then that ConfigMap, and then the `copy`. A run that was killed in between has left
 /// the Deployment ahead of what the replicas serve.
-pub fn as_served(mut record: Record, wanted: Option<&ConfigMap>, copy: Option<Record>) -> Record {
+fn as_served(mut record: Record, wanted: Option<&ConfigMap>, copy: Option<Record>) -> Record {
     let served = wanted.and_then(|map| Wanted::parse(map.data.as_ref()?.get(WANTED_FILE)?)?.index);
     if let Some(copy) = copy
         && copy.revision == record.revision

@@ -3,8 +3,8 @@
 
 use crate::model::{
     Admission, Budget, Catalog, ChunkKind, Chunks, Claims, Etcd, Exposure, Folders, InjectorIds, Keep, LastAdd, Mirror,
-    PinnedNode, Placement, PodOptions, Relays, Route, Safeguard, Safeguards, Seed, SeedSpec, Selection, ServiceState,
-    Settings, Storage, Taint, Via,
+    PinnedNode, Placement, PodOptions, QuotaFit, Relays, Route, Safeguard, Safeguards, Seed, SeedSpec, Selection,
+    ServiceState, Settings, Storage, Taint, Via,
 };
 use ociseed_node::Arch;
 use ociseed_registry::digest::Digest;
@@ -175,6 +175,7 @@ impl FlatSpec {
             placement,
             replicas: self.replicas.unwrap_or(1),
             spread: None,
+            quota_fit: QuotaFit::default(),
             pods: PodOptions {
                 injectors: self.injectors,
                 leaves_uid_open: self.leaves_uid_open,

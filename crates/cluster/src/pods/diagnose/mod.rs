@@ -8,10 +8,11 @@ pub use container::{FORCED_PULL, init_failure, last_words};
 pub use events::workload;
 pub use webhook::from_webhook;
 
-use crate::model::{Failure, Fault, OwnPod, Seed, mutation};
+use crate::model::{Component, Failure, Fault, Node, OwnPod, Running, Seed, mutation};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use ociseed_base::Problem;
 use ociseed_kube::PodState;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// A kubelet acknowledges a pod at once, but the API shows a dead node as ready for almost a minute.
@@ -57,6 +58,20 @@ pub fn pod(seed: &Seed, pod: &Pod, events: &[&Event]) -> Option<Stuck> {
         .or_else(|| events::from_kubelet(seed, pod, events))?;
     stuck.failure.node = pod.node().map(String::from);
     Some(stuck)
+}
+
+/// A line for each pod of these components that is not ready. A node that is down pulls nothing, so its pods do not count.
+pub fn unready_pods(seed: &Seed, running: &Running, nodes: &[Node], components: &[Component]) -> BTreeSet<String> {
+    let down: BTreeSet<&str> = nodes.iter().filter(|node| node.is_down()).map(|node| node.name.as_str()).collect();
+    let mut lines = BTreeSet::new();
+    for unready in components.iter().flat_map(|component| running.pods_of(*component)).filter(|pod| !pod.is_ready()) {
+        if running.is_stranded(unready) || unready.node().is_some_and(|node| down.contains(node)) {
+            continue;
+        }
+        let why = pod(seed, unready, &[]).map_or("it is not ready".into(), |stuck| stuck.failure.problem.message);
+        lines.insert(format!("{}: {why}", unready.node().unwrap_or(unready.name())));
+    }
+    lines
 }
 
 fn from_pod_status(pod: &Pod) -> Option<Stuck> {

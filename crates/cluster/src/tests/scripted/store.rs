@@ -61,7 +61,7 @@ impl Store {
 
     pub fn set_pod_quota(&mut self, pods: Option<usize>) {
         self.pod_quota = pods;
-        let quota = json!({"metadata": {"name": "pods", "namespace": "site"}});
+        let quota = json!({"metadata": {"name": "pods", "namespace": "site"}, "spec": {"hard": {"pods": pods.unwrap_or(0).to_string()}}});
         if pods.is_some() {
             self.put("resourcequotas", quota);
         } else {

@@ -88,13 +88,14 @@ fn fields(entry: &Value, folder: &Path) -> Fields {
             (key, Value::String(path)) if PATHS.contains(&key) => *value = resolved(path),
             (key, Value::String(data)) if key.ends_with("-data") => data.retain(|c| !c.is_ascii_whitespace()),
             (_, Value::Number(number)) => *value = number.to_string().into(),
-            ("extensions", Value::Array(all)) => all.retain(|own| own["name"] == PLUGIN_EXTENSION),
+            ("extensions", Value::Array(all)) => all.retain(|extension| extension["name"] == PLUGIN_EXTENSION),
             ("exec", plugin) => {
-                let mut own = without_empty(plugin);
+                let mut settings = without_empty(plugin);
                 // A bare name is looked for on PATH.
-                let path = plugin["command"].as_str().filter(|command| command.contains('/'));
-                own.extend(path.map(|path| ("command".into(), resolved(path))));
-                *plugin = own.into();
+                if let Some(path) = plugin["command"].as_str().filter(|command| command.contains('/')) {
+                    settings.insert("command".into(), resolved(path));
+                }
+                *plugin = settings.into();
             }
             _ => {}
         }

@@ -27,20 +27,22 @@ pub struct Connection {
 
 /// Also gives what to call the context.
 pub fn load(connection: &Connection) -> Result<(Config, String)> {
-    let (paths, mut merged) = (paths(connection), Merged::default());
+    let paths = paths(connection);
+    let mut merged = Merged::default();
     // Like kubectl, pass over the entries of a list that do not exist.
-    let found = Vec::from_iter(paths.iter().filter(|path| path.exists()));
+    let found: Vec<&PathBuf> = paths.iter().filter(|path| path.exists()).collect();
     for path in &found {
         read(path, &mut merged).with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
     }
     let may_be_in_a_pod = merged.is_empty() && connection.kubeconfig.is_none() && connection.context.is_none();
-    let (mut config, context) = match may_be_in_a_pod.then(Config::incluster).and_then(Result::ok) {
+    let of_this_pod = if may_be_in_a_pod { Config::incluster().ok() } else { None };
+    let (mut config, context) = match of_this_pod {
         Some(mut config) => {
             config.proxy_url = proxy::choose(None, &config.cluster_url, variable)?;
             (config, "this pod's own account".into())
         }
         None if found.is_empty() => {
-            let places = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
+            let places: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
             let missing = Problem::new(format!("there is no kubeconfig at {}", places.join(" or ")));
             return Err(missing.hint("name one with --kubeconfig FILE or the variable KUBECONFIG").into());
         }
@@ -110,6 +112,7 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
         (None, Some(path)) => fs::read(path).with_context(|| format!("cannot read {path}"))?,
         (None, None) => return Ok(None),
     };
-    let all = Vec::from_iter(CertificateDer::pem_slice_iter(&pem).flatten().map(|certificate| certificate.to_vec()));
+    let all: Vec<Vec<u8>> =
+        CertificateDer::pem_slice_iter(&pem).flatten().map(|certificate| certificate.to_vec()).collect();
     if all.is_empty() { Err(anyhow!("its certificate authority holds no PEM certificate")) } else { Ok(Some(all)) }
 }

@@ -17,7 +17,8 @@ pub fn choose(
     let (name, usual_port) =
         if server.scheme_str() == Some("https") { ("HTTPS_PROXY", 443) } else { ("HTTP_PROXY", 80) };
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase();
-    let (port, exceptions) = (server.port_u16().unwrap_or(usual_port), either_case("NO_PROXY").unwrap_or_default());
+    let port = server.port_u16().unwrap_or(usual_port);
+    let exceptions = either_case("NO_PROXY").unwrap_or_default();
     let is_direct = host == "localhost"
         || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
         || exceptions.to_lowercase().split(',').any(|entry| covers(entry.trim(), &host, port));
@@ -38,13 +39,17 @@ fn covers(entry: &str, host: &str, port: u16) -> bool {
     if let Ok(network) = entry.parse::<IpNet>() {
         return address.is_some_and(|address| network.contains(&address));
     }
-    let (name, own_port) = entry.rsplit_once(':').filter(|_| entry.parse::<IpAddr>().is_err()).unwrap_or((entry, ""));
+    // The colons of a bare IPv6 address separate no port.
+    let (name, stated_port) = match entry.rsplit_once(':') {
+        Some(parts) if entry.parse::<IpAddr>().is_err() => parts,
+        _ => (entry, ""),
+    };
     let is_named = match (address, name.strip_prefix("*.").or(name.strip_prefix('.'))) {
         (Some(address), _) => name.trim_matches(['[', ']']).parse() == Ok(address),
         (None, Some(parent)) => host.ends_with(&format!(".{parent}")),
         (None, None) => !name.is_empty() && (host == name || host.ends_with(&format!(".{name}"))),
     };
-    entry == "*" || (is_named && (own_port.is_empty() || own_port.parse() == Ok(port)))
+    entry == "*" || (is_named && (stated_port.is_empty() || stated_port.parse() == Ok(port)))
 }
 
 #[cfg(test)]

@@ -17,21 +17,25 @@ pub fn with_credentials(mut user: Fields, read: impl Fn(&str) -> io::Result<Stri
     if let Some(Value::String(path)) = user.remove("tokenFile") {
         // The file wins, and an inline token is only its fallback.
         match read(&path) {
+            Ok(text) if text.trim().is_empty() => {}
             // kube reads the file again when its token rotates, but would send a line end along.
-            Ok(text) if !text.is_empty() && text == text.trim() => {
+            Ok(text) if text == text.trim() => {
                 user.remove("token");
                 user.insert("tokenFile".into(), path.into());
             }
-            Ok(text) if !text.trim().is_empty() => drop(user.insert("token".into(), text.trim().into())),
-            _ if user.contains_key("token") => {}
-            outcome => drop(outcome.with_context(|| format!("cannot read its tokenFile {path}"))?),
+            Ok(text) => {
+                user.insert("token".into(), text.trim().into());
+            }
+            Err(_) if user.contains_key("token") => {}
+            Err(cause) => return Err(cause).context(format!("cannot read its tokenFile {path}")),
         }
     }
     let token = user.get("token").and_then(Value::as_str).unwrap_or_default();
     ensure!(HeaderValue::from_str(token).is_ok(), "its token holds a line break or another control character");
 
     let has = |keys: &[&str]| keys.iter().any(|key| user.contains_key(*key));
-    let (has_token, has_password) = (has(&["token", "tokenFile"]), has(&["username"]));
+    let has_token = has(&["token", "tokenFile"]);
+    let has_password = has(&["username"]);
     let has_certificate = has(&["client-certificate", "client-certificate-data"]);
     ensure!(!(has_token && has_password), "its user has both a token and a username; take one out");
     user.retain(|key, _| match key.as_str() {
