@@ -2,7 +2,16 @@
 //!
 //! Three values carry a run. A [`Request`] is what the user has asked for. `Observed` is what the cluster is like. `plan` makes a
 //! [`SeedSpec`] of the two, and `deploy` makes the cluster match that, or leaves it as it was. Each feature has a folder, in which
-//! only the steps do I/O. Start with [`up`], and then read `deploy/rollout.rs`.
+//! only the steps do I/O. Start with [`up()`], and then read `deploy/rollout.rs`.
+
+// These keep the code plain.
+#![warn(
+    clippy::fn_params_excessive_bools,
+    clippy::from_iter_instead_of_collect,
+    clippy::needless_for_each,
+    clippy::struct_excessive_bools,
+    clippy::too_many_lines
+)]
 
 mod access;
 mod change;

@@ -3,6 +3,15 @@
 //! [`connect`] reads a kubeconfig and gives an [`Api`]. That reads, writes and watches [`Object`]s, and opens tunnels to pods.
 //! Start with [`Api`].
 
+// These keep the code plain.
+#![warn(
+    clippy::fn_params_excessive_bools,
+    clippy::from_iter_instead_of_collect,
+    clippy::needless_for_each,
+    clippy::struct_excessive_bools,
+    clippy::too_many_lines
+)]
+
 mod api;
 mod k8s;
 

@@ -1,9 +1,9 @@
 //! One try of one spec. Every seed takes the same steps: run the pods, stage the images, prove, commit, switch.
 
 use super::converge::{Converge, Phase};
-use super::mend;
 use super::proof::{Proof, Proving};
 use super::start::{self, Started};
+use super::verify;
 use crate::gate::{Confirmed, Gate};
 use crate::health::advice;
 use crate::model::{Failure, Fault, OwnPod, Result, Seed, SeedSpec, Storage, StoredSettings};
@@ -101,7 +101,7 @@ impl Attempt<'_> {
         {
             recovery::ask_the_running(session, running, spec).await?;
         }
-        mend::mend(session, observed, spec).await
+        verify::check_and_fix(session, observed, spec).await
     }
 
     fn delivery(&self, spec: &SeedSpec) -> Result<Delivery<'_>> {
@@ -133,7 +133,7 @@ impl Attempt<'_> {
         Box::pin(recovery::check_greetings(session, running, spec, &plan::revision(spec), &mut streams)).await?;
         Box::pin(recovery::check_chunks(session, running, spec, &unpacked)).await?;
         let mut fill = Box::pin(Fill::open(delivery, spec, observed, streams)).await?;
-        if mend::must_verify_first(observed, spec) {
+        if verify::must_verify_first(observed, spec) {
             fill.check_all_but(verified);
         }
         Ok(Replicas { unpacked, fill, obstacle })
@@ -205,7 +205,7 @@ impl Attempt<'_> {
     fn pass_the_gate(&self, spec: &SeedSpec, replicas: &Replicas) -> Result<Confirmed> {
         let observed = self.converge.observed;
         if !replicas.fill.is_whole() {
-            mend::refuse_to_erase(observed, spec)?;
+            verify::refuse_to_erase(observed, spec)?;
         }
         let (before, mut after) = self.converge.holdings(spec);
         // On other volumes, only the replicas that this run has filled have the images.

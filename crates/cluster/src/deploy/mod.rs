@@ -9,7 +9,6 @@ mod attempt;
 mod claim;
 mod conclude;
 mod converge;
-mod mend;
 mod open;
 mod outcome;
 mod preflight;
@@ -18,6 +17,7 @@ mod rollout;
 mod start;
 mod tidy;
 mod undo;
+mod verify;
 
 pub use attempt::Seeded;
 pub use conclude::{conclude, take_back};

@@ -19,13 +19,18 @@ use crate::stream::Allowance;
 use ociseed_base::{Problem, refuse_for};
 use ociseed_images::Images;
 
+/// Start with [`Self::steps`].
 pub struct Rollout<'a> {
     pub session: &'a Session,
+    /// Asks before anything is lost.
     gate: &'a Gate,
+    /// The images with their bytes, for the steps that upload.
     pub payload: Payload,
+    /// What the decisions need to know of those images.
     pub content: Content,
     pub observed: Observed,
     pub features: Features,
+    /// The nodes, carriers and routes that have failed in this run. `resolve` does not choose them again.
     tried: Tried,
 }
 
@@ -60,7 +65,7 @@ impl<'a> Rollout<'a> {
             return Box::pin(self.use_the_running_seed()).await;
         }
         self.ensure_there_is_something_to_restore()?;
-        let problems = Box::pin(self.lock()).await?;
+        let problems = Box::pin(self.check_and_lock()).await?;
         let spec = Box::pin(self.preflight(problems)).await?;
         self.warn_about(&spec);
         self.confirm_losses(&spec).await?;
@@ -108,8 +113,8 @@ impl<'a> Rollout<'a> {
         plan::resolve(&self.session.request, &self.content, &self.observed, &self.tried)
     }
 
-    /// Takes the lock and reads the seed again, unless this is a dry run or something is known to be in the way. Gives those things.
-    async fn lock(&mut self) -> Result<Vec<Problem>> {
+    /// Gives what is known to be in the way. If nothing is and this is no dry run, it takes the lock and reads the seed again.
+    async fn check_and_lock(&mut self) -> Result<Vec<Problem>> {
         let session = self.session;
         let problems = self.problems();
         let Ok(spec) = self.resolve() else { return Ok(problems) };
@@ -138,6 +143,7 @@ impl<'a> Rollout<'a> {
         self.packed(spec).await
     }
 
+    /// Cuts the payload into chunks, if the spec needs those.
     async fn packed(&mut self, spec: SeedSpec) -> Result<SeedSpec> {
         let Session { request, events, .. } = self.session;
         let running = &self.observed.running;
@@ -154,6 +160,7 @@ impl<'a> Rollout<'a> {
         Ok(plan::with_deployment_name(SeedSpec { storage: spec.storage.with_chunks(chunks), ..spec }, running))
     }
 
+    /// Notes in `tried` what the failure rules out. Fails if no other spec could do better.
     fn learn(&mut self, failure: Failure, spec: &SeedSpec) -> Result<()> {
         plan::learn(failure, spec, &self.session.request, &self.observed, &mut self.tried)
     }
@@ -282,7 +289,7 @@ impl<'a> Rollout<'a> {
     async fn use_the_running_seed(&mut self) -> Result<Seeded> {
         let session = self.session;
         let has_seed = self.observed.running.finished().is_some();
-        refuse_for(if has_seed { self.lock().await? } else { self.problems() })?;
+        refuse_for(if has_seed { self.check_and_lock().await? } else { self.problems() })?;
         let status = health::inspect(&session.api, &session.seed).await?;
         // Trouble on some node is for that node's row of the table.
         if (status.images.is_empty() || !has_seed)

@@ -19,7 +19,7 @@ pub enum Exposure {
     Pinned(Vec<PinnedNode>),
 }
 
-/// Which kind of [`Exposure`] is meant, before anything else about it is decided.
+/// Which kind of exposure is meant, before anything else about it is decided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Route {

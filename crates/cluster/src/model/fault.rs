@@ -120,7 +120,7 @@ impl Failure {
         }
     }
 
-    /// For what another exposure would not mend.
+    /// For what another exposure would not fix.
     pub fn for_any_exposure(self) -> Self {
         let Fault::Exposure(refusal) = self.fault else { return self };
         Self { fault: refusal.map_or(Fault::Other, Fault::Refused), ..self }

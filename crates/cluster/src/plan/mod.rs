@@ -1,6 +1,6 @@
 //! Decides what a seed is to be, and which objects that takes. No I/O.
 //!
-//! [`resolve`] makes a spec of the request and of what was observed, and [`objects`] gives its objects. After a failed attempt,
+//! [`resolve()`] makes a spec of the request and of what was observed, and [`objects()`] gives its objects. After a failed attempt,
 //! [`learn`] rules something out, so that `resolve` gives another spec.
 
 mod catalog;

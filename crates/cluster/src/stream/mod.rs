@@ -12,4 +12,4 @@ mod wire;
 pub use allowance::Allowance;
 pub use delivery::{Delivery, Goal, Stream};
 pub use fill::Fill;
-pub use upkeep::{drop_leftovers, mend};
+pub use upkeep::{drop_leftovers, fix_replicas};

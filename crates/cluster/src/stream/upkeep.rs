@@ -15,7 +15,7 @@ const DROP_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Gives each of `pods` every good blob that any of them has. They hash all their blobs first. Gives whether
 /// the images are whole afterwards.
-pub async fn mend(session: &Session, spec: &SeedSpec, pods: &[&Pod]) -> Result<bool> {
+pub async fn fix_replicas(session: &Session, spec: &SeedSpec, pods: &[&Pod]) -> Result<bool> {
     let allowance = Allowance::new(&Images::default());
     let Ok(delivery) = Delivery::new(session, spec, &allowance) else { return Ok(true) };
     let look = async |pod: &&Pod| {

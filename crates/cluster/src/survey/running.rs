@@ -117,7 +117,7 @@ fn ours<K: Typed>(found: Result<Option<K>, ApiError>, seed: &Seed, inventory: &I
 }
 
 pub async fn ledger(api: &Api, seed: &Seed) -> Result<Option<Ledger>> {
-    let found = api.get(&Ledger::key(seed).name).await.doing("read the mirror's ledger")?;
+    let found = api.get(&Ledger::key(seed).name).await.doing("read which nodes have the mirror")?;
     let Some(map) = found else { return Ok(None) };
     Ok(Ledger::parse(seed, map).map_err(|why| why.problem(seed))?)
 }

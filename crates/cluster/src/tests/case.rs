@@ -144,7 +144,7 @@ pub fn running(spec: &SeedSpec) -> Running {
         pod["status"] = json!({"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [{"name": "injector", "state": {"running": {}}}]});
         from_value(pod).unwrap()
     };
-    let mut pods = Vec::from_iter(storage::slots(spec).iter().map(|slot| pod(slot.pod_name(), slot.node())));
+    let mut pods: Vec<_> = storage::slots(spec).iter().map(|slot| pod(slot.pod_name(), slot.node())).collect();
     pods.extend(pods.is_empty().then(|| pod("seed-a".into(), None)));
     Running { record: Some(Record::finished(spec, &objects.revision)), pods, ..Default::default() }
 }

@@ -12,7 +12,7 @@ use ociseed_registry::name::ImageName;
 /// Each is `NAME=CONTENT`, or `ALIAS=CONTENT=ORIGINAL`.
 fn set(entries: &[&str]) -> Images {
     let one = |entry: &&str| {
-        let parts = Vec::from_iter(entry.split('='));
+        let parts: Vec<_> = entry.split('=').collect();
         let mut images = named(parts[0], parts[1]);
         images.named[0].alias_of = parts.get(2).map(|name| ImageName::full(name).unwrap());
         images
@@ -106,17 +106,16 @@ fn add_keeps_each_setting_that_no_flag_changes() {
     case.request.flags.mirror = Some(MirrorOptions::default());
     case.request.flags.policy.labels = [("c".into(), "d".into())].into();
     assert_eq!(
-        Vec::from_iter(
-            changes(&spec(&case), &case.content.images, &case.observed.running)
-                .settings
-                .into_iter()
-                .map(|own| own.name)
-        ),
+        changes(&spec(&case), &case.content.images, &case.observed.running)
+            .settings
+            .into_iter()
+            .map(|setting| setting.name)
+            .collect::<Vec<_>>(),
         ["--label c"]
     );
 
     case.request = Request::new(seed(), Command::Up);
     let of_up = changes(&spec(&case), &case.content.images, &case.observed.running);
-    let dropped = Vec::from_iter(of_up.dropped().map(|own| &own.name));
+    let dropped: Vec<_> = of_up.dropped().map(|setting| &setting.name).collect();
     assert_eq!(dropped, ["--label a", "--mirror", "--mirror-dir", "--mirror-port", "--priority-class"]);
 }

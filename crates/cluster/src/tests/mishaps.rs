@@ -83,9 +83,9 @@ fn survives_every_mishap(setting: impl Future<Output = Cluster>, job: Job) {
     for (step, call) in steps.iter().enumerate() {
         let times = met.entry((&call.verb, &call.resource, &call.name)).and_modify(|times| *times += 1).or_default();
         if is_change(call) || call.resource == "exec" {
-            [Mishap::Refusal, Mishap::Outage, Mishap::Interrupt, Mishap::Kill]
-                .into_iter()
-                .for_each(|mishap| strike(mishap, step));
+            for mishap in [Mishap::Refusal, Mishap::Outage, Mishap::Interrupt, Mishap::Kill] {
+                strike(mishap, step);
+            }
         } else if *times == 0 {
             // A read leaves the cluster as it was, so to be cut off there is the same as at the next change.
             strike(Mishap::Refusal, step);
@@ -175,7 +175,9 @@ async fn survives(
     let lasts = before.iter().any(|own| own.starts_with("images on") || own.contains("-chunk-"));
     if matches!(mishap, Mishap::Kill | Mishap::Outage) && lasts {
         let pods = cluster.state().store.all("pods");
-        pods.iter().for_each(|pod| cluster.state().store.remove("pods", pod));
+        for pod in &pods {
+            cluster.state().store.remove("pods", pod);
+        }
         sleep(Duration::from_secs(2)).await;
         let repair = Job::Repair.start(&cluster);
         assert!(repair.repair().await.is_ok(), "{case}\nand a repair:\n{}", repair.said());
@@ -229,7 +231,9 @@ fn a_move_from_temporary_storage_to_the_nodes_survives_every_mishap() {
 
 #[test]
 fn add_survives_every_mishap() {
-    [NODE_PORT, STREAM].into_iter().for_each(|flags| survives_every_mishap(seeded(flags), Job::Add));
+    for flags in [NODE_PORT, STREAM] {
+        survives_every_mishap(seeded(flags), Job::Add);
+    }
 }
 
 #[test]

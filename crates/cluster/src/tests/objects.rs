@@ -77,14 +77,17 @@ fn each_kind_of_seed_has_its_objects() {
             ],
         ),
     ];
-    for (change, own) in table {
+    for (change, expected) in table {
         let objects = objects(&changed(change));
         let (common, rest): (Vec<_>, Vec<_>) = (objects.keys().iter())
             .map(ToString::to_string)
             .filter(|key| !key.starts_with("PersistentVolume"))
             .partition(|key| always.contains(&key.as_str()));
         assert_eq!(objects.claims.len(), objects.volumes.len());
-        assert_eq!((common.len(), &rest[..]), (always.len(), &Vec::from_iter(own.iter().map(ToString::to_string))[..]));
+        assert_eq!(
+            (common.len(), &rest[..]),
+            (always.len(), &expected.iter().map(ToString::to_string).collect::<Vec<_>>()[..])
+        );
     }
 }
 
@@ -188,6 +191,6 @@ fn each_node_of_a_mixed_cluster_gets_one_relay_with_its_own_injector() {
             &pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"][0];
         let words =
             term["matchFields"].as_array().unwrap().iter().flat_map(|field| [&field["operator"], &field["values"][0]]);
-        assert_eq!(Vec::from_iter(words.filter_map(Value::as_str)).join(" "), nodes);
+        assert_eq!(words.filter_map(Value::as_str).collect::<Vec<_>>().join(" "), nodes);
     }
 }

@@ -163,7 +163,7 @@ fn next_rules_out_one_thing_for_each_fault() {
 #[test]
 fn a_fault_of_every_node_is_not_tried_on_them_all() {
     let (case, mut tried) =
-        (case(Vec::from_iter((0..100).map(|number| node(&number.to_string(), |_| {})))), Tried::default());
+        (case((0..100).map(|number| node(&number.to_string(), |_| {})).collect::<Vec<_>>()), Tried::default());
     let fail = |spec: &SeedSpec| next(spec, Failure::new(Fault::Node, Problem::new("noexec")), &case, &mut tried).ok();
     assert_eq!(std::iter::successors(Some(spec(&case)), fail).count(), 8);
 }
@@ -216,7 +216,7 @@ fn a_node_that_changes_after_the_choice_is_awaited_only_for_readiness() {
         let changed =
             Node { health, taints: taints.into_iter().map(taint).collect(), is_cordoned, ..node("a", |_| {}) };
         let found = hindrance(&changed, &placement);
-        assert_eq!(found.as_ref().map(|own| (own.reason.as_str(), own.may_pass)), expected);
+        assert_eq!(found.as_ref().map(|cause| (cause.reason.as_str(), cause.may_pass)), expected);
     }
 }
 

@@ -16,7 +16,7 @@ use serde_json::json;
 type Change = fn(&mut Case);
 
 fn streamed(count: usize, change: Change) -> Case {
-    let mut case = case(Vec::from_iter((0..count).map(|number| node(&format!("n{number}"), |_| {}))));
+    let mut case = case((0..count).map(|number| node(&format!("n{number}"), |_| {})).collect::<Vec<_>>());
     case.content.is_small = false;
     change(&mut case);
     case
@@ -58,9 +58,9 @@ fn only_a_pod_with_nothing_to_lose_leaves_a_silent_node() {
         let mut case = streamed(2, |_| {});
         case.request.flags.via = Some(via);
         let tolerations = json!(objects(&spec(&case)).template())["spec"]["tolerations"].take();
-        for (own, key) in tolerations.as_array().unwrap().iter().zip(["unreachable", "not-ready"]) {
+        for (toleration, key) in tolerations.as_array().unwrap().iter().zip(["unreachable", "not-ready"]) {
             assert_eq!(
-                (&own["key"], &own["tolerationSeconds"]),
+                (&toleration["key"], &toleration["tolerationSeconds"]),
                 (&json!(format!("node.kubernetes.io/{key}")), &seconds)
             );
         }
@@ -91,21 +91,23 @@ fn three_hundred_images_are_kept_by_ten_pods() {
     let spec = spec(&case);
     assert_eq!(spec.keep, Some(Keep { nodes: Default::default(), pods: [(Arch::Amd64, 10)].into() }));
     let all = keep::keepers(&spec, spec.keep.as_ref().unwrap(), &case.content.images, keep::Priority::Critical);
-    let held = all
-        .iter()
-        .flat_map(|(_, own)| json!(own)["spec"]["template"]["spec"]["initContainers"].as_array().cloned().unwrap());
-    assert!(held.map(|own| own["image"].clone()).eq((0..300).map(|number| json!(format!("a.io/{number}")))));
-    assert!(all.iter().map(|(_, own)| Key::of(own)).eq(objects(&spec).keys_of_features));
+    let held = all.iter().flat_map(|(_, keeper)| {
+        json!(keeper)["spec"]["template"]["spec"]["initContainers"].as_array().cloned().unwrap()
+    });
+    assert!(
+        held.map(|container| container["image"].clone()).eq((0..300).map(|number| json!(format!("a.io/{number}"))))
+    );
+    assert!(all.iter().map(|(_, keeper)| Key::of(keeper)).eq(objects(&spec).keys_of_features));
 
     let mut running = Running::default();
-    running.inventory.objects.extend(all.iter().map(|(_, own)| (Key::of(own), Object::from(own))));
+    running.inventory.objects.extend(all.iter().map(|(_, keeper)| (Key::of(keeper), Object::from(keeper))));
     let changed =
         SeedSpec { catalog: Catalog { index: Some(Digest::of(b"other")), ..spec.catalog.clone() }, ..spec.clone() };
-    assert_eq!([&spec, &changed].map(|own| keep::stale(own, &running).is_some()), [false, true]);
+    assert_eq!([&spec, &changed].map(|spec| keep::stale(spec, &running).is_some()), [false, true]);
     for (room, fits) in [(10, true), (9, false)] {
         case.observed.nodes.iter_mut().flatten().for_each(|node| node.free.extend([("pods".into(), room * 1000)]));
         let problems = checks::problems(&case.request, &case.content, &case.observed);
-        assert_eq!(problems.iter().all(|own| !own.to_string().contains("would need 10")), fits, "{problems:?}");
+        assert_eq!(problems.iter().all(|problem| !problem.to_string().contains("would need 10")), fits, "{problems:?}");
     }
 }
 
@@ -113,10 +115,10 @@ fn three_hundred_images_are_kept_by_ten_pods() {
 async fn a_load_is_sent_once_and_no_replica_feeds_more_than_log_n() {
     let cluster = Cluster::of(32);
     let most = std::sync::Arc::new(std::sync::Mutex::new((0, 0)));
-    let (seen, own) = (most.clone(), cluster.clone());
+    let (seen, watched) = (most.clone(), cluster.clone());
     tokio::spawn(async move {
         loop {
-            let feeds = Vec::from_iter(own.state().nodes.volumes.values().map(|volume| volume.feeds));
+            let feeds: Vec<_> = watched.state().nodes.volumes.values().map(|volume| volume.feeds).collect();
             let now = (feeds.iter().sum::<usize>(), feeds.iter().copied().max().unwrap_or(0));
             let before = *seen.lock().unwrap();
             *seen.lock().unwrap() = before.max(now);
@@ -130,7 +132,7 @@ async fn a_load_is_sent_once_and_no_replica_feeds_more_than_log_n() {
 
 async fn states(cluster: &Cluster) -> Vec<(String, State)> {
     let replicas = crate::inspect(&cluster.api("site"), &seed()).await.unwrap().replicas;
-    let mut states = Vec::from_iter(replicas.into_iter().map(|own| (own.node.unwrap(), own.state)));
+    let mut states: Vec<_> = replicas.into_iter().map(|replica| (replica.node.unwrap(), replica.state)).collect();
     states.sort_by(|one, other| one.0.cmp(&other.0));
     states
 }
@@ -173,7 +175,10 @@ async fn another_number_of_replicas_keeps_the_pod_and_sends_nothing_again() {
     assert!(cluster.state().store.all("pods").iter().any(|pod| pod["metadata"]["uid"] == first));
 
     Run::new(&cluster, LONE_STREAM).up(images("old")).await.unwrap();
-    assert_eq!(Vec::from_iter(cluster.state().nodes.volumes.keys().filter(|key| key.starts_with("node"))), ["node1"]);
+    assert_eq!(
+        cluster.state().nodes.volumes.keys().filter(|key| key.starts_with("node")).collect::<Vec<_>>(),
+        ["node1"]
+    );
 }
 
 #[test]

@@ -168,7 +168,7 @@ pub fn contents(cluster: &Cluster) -> BTreeSet<String> {
         .and_then(|map| map["data"]["record.json"].as_str()?.parse().ok());
     let record: serde_json::Value = record.unwrap_or_default();
     // A new seed's ID is random, its revision follows from that, and each unfinished run counts a generation.
-    let [id, revision] = [&record["spec"]["id"], &record["revision"]].map(|own| own.as_str().unwrap_or("(none)"));
+    let [id, revision] = [&record["spec"]["id"], &record["revision"]].map(|value| value.as_str().unwrap_or("(none)"));
     let generation = &record["spec"]["generation"];
     let varying = [
         id.into(),
@@ -178,8 +178,8 @@ pub fn contents(cluster: &Cluster) -> BTreeSet<String> {
         format!("added\\\":[{generation}]"),
         format!("\"{generation} sha256"),
     ];
-    let line = |(name, content)| varying.iter().fold(format!("{name} {content}"), |line, own| line.replace(own, "*"));
-    let filled = state.nodes.volumes.iter().filter(|(key, own)| key.starts_with("node") && !own.blobs.is_empty());
+    let line = |(name, content)| varying.iter().fold(format!("{name} {content}"), |line, part| line.replace(part, "*"));
+    let filled = state.nodes.volumes.iter().filter(|(key, volume)| key.starts_with("node") && !volume.blobs.is_empty());
     let on_nodes = state
         .nodes
         .mirrored

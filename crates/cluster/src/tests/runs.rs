@@ -23,6 +23,23 @@ async fn a_wrong_exposure_or_node_costs_no_second_upload() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_undo_log_lists_what_a_run_has_changed_in_order() {
+    let cluster = seeded(PLAIN).await;
+    let run = Run::new(&cluster, super::run::LABELLED);
+    run.up(images("new")).await.unwrap();
+    let printed: Vec<String> = run.session().log.changes().iter().map(ToString::to_string).collect();
+    let expected = [
+        "changed Secret seed-pull",
+        "changed Service seed",
+        "changed Service seed-port",
+        "changed DaemonSet seed-relay-amd64-6f731803",
+        "changed ConfigMap seed-record",
+        "changed ServiceAccount seed",
+    ];
+    assert_eq!(printed, expected);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_seed_on_a_silent_node_moves_within_a_minute() {
     for flags in [PLAIN, LONE_STREAM, RELAYED] {
         let (cluster, started) = (seeded(flags).await, Instant::now());
@@ -144,7 +161,7 @@ async fn a_joiner_that_does_not_stop_holds_up_only_its_own_node() {
 
     let said = Run::new(&cluster, PLAIN).down(false).await.unwrap_err().problem.to_string();
     assert!(said.contains("node2: its pod") && said.contains("--force"), "{said}");
-    assert_eq!(Vec::from_iter(cluster.state().nodes.mirrored.clone()), ["node2"]);
+    assert_eq!(cluster.state().nodes.mirrored.iter().collect::<Vec<_>>(), ["node2"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -23,7 +23,7 @@ fn each_distributions_settings_parse_and_lead_to_the_mirror() {
         (Other, "cri-o", true, "/registry/0/mirror/0/location", below),
         (K0s, "containerd", true, "/host/http:~1~1127.0.0.1:5051/capabilities/0", "pull"),
     ] {
-        let mut case = case([node("a", |own| (own.distribution, own.runtime) = (distribution, runtime.into()))]);
+        let mut case = case([node("a", |node| (node.distribution, node.runtime) = (distribution, runtime.into()))]);
         case.request.flags.mirror = Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
         let spec = spec(&case);
         let ledger = mirror::planned_ledger(&spec, &case.request.command, &case.observed).unwrap();
@@ -45,7 +45,7 @@ fn the_settings_name_what_applying_them_does() {
         (Gke, "containerd", 26, "first take out 2 of these"),
         (OpenShift, "cri-o", 1, "drains every node"),
     ] {
-        let mut case = case([node("a", |own| (own.distribution, own.runtime) = (distribution, runtime.into()))]);
+        let mut case = case([node("a", |node| (node.distribution, node.runtime) = (distribution, runtime.into()))]);
         case.request.flags.mirror = Some(MirrorOptions { config: Some(MirrorConfig::Manual), ..Default::default() });
         let spec = spec(&case);
         let mut ledger = mirror::planned_ledger(&spec, &case.request.command, &case.observed).unwrap();
@@ -58,9 +58,9 @@ fn the_settings_name_what_applying_them_does() {
 #[test]
 fn a_carrier_that_a_pull_would_spoil_comes_last() {
     for (keeps_pull_records, expected) in [(false, PAUSE), (true, "a.io/other:1")] {
-        let mut case = case([node("a", |own| {
-            own.images.push(image("a.io/other:1", Access::Open));
-            own.kubelet.keeps_pull_records = keeps_pull_records;
+        let mut case = case([node("a", |node| {
+            node.images.push(image("a.io/other:1", Access::Open));
+            node.kubelet.keeps_pull_records = keeps_pull_records;
         })]);
         case.content.images[0].name = PAUSE.into();
         assert_eq!(spec(&case).placement.carrier, expected);
@@ -76,7 +76,7 @@ fn a_load_counts_its_images_beside_the_seed() {
         (5000, true, Some("garbage")),
     ] {
         let disk = Disk { available, collects_below: 2000, evicts_below: 1000 };
-        let mut case = case([node("a", |own| own.kubelet.disks = Some(Disks { pods: disk.clone(), images: disk }))]);
+        let mut case = case([node("a", |node| node.kubelet.disks = Some(Disks { pods: disk.clone(), images: disk }))]);
         (case.content.images[0].size, case.content.images[0].platforms) = (1000, vec!["linux/amd64".into()]);
         case.request.command = if is_load { load(false) } else { Command::Up };
         let warnings = hazards::warnings(&spec(&case), &case.request.command, &case.content, &case.observed);
@@ -95,7 +95,7 @@ fn an_added_container_whose_pull_hangs_is_blamed_in_time() {
     let events = ["Pulling", "Pulled"]
         .map(|reason| from_value(json!({"metadata": {}, "involvedObject": about, "reason": reason})).unwrap());
     let after = |count: usize| {
-        let stuck = diagnose::pod(&seed(), &pod, &Vec::from_iter(&events[..count]))?;
+        let stuck = diagnose::pod(&seed(), &pod, &events[..count].iter().collect::<Vec<_>>())?;
         Some((stuck.failure.fault, stuck.patience.as_secs()))
     };
     assert_eq!([0, 1, 2].map(after), [None, Some((Fault::Webhook, 15)), None]);

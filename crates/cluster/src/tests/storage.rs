@@ -34,7 +34,9 @@ fn auto_chooses_what_lasts_or_stops() {
     for (row, (changes, expected)) in table.into_iter().enumerate() {
         let mut case = two_nodes();
         case.content.is_small = false;
-        changes.iter().for_each(|change| change(&mut case));
+        for change in changes {
+            change(&mut case);
+        }
         assert_eq!(resolve(&case, &Tried::default()).ok().map(|spec| spec.storage.medium()), expected, "row {row}");
     }
 }
@@ -56,11 +58,13 @@ fn a_replica_keeps_its_pod_and_waits_for_its_node_until_a_repair() {
         let mut case = case(["a", "b", "c"].map(|name| node(name, |_| {})));
         case.request.flags.via = Some(Via::Stream);
         (case.observed.running, case.request.command) = (running(&spec(&case)), command);
-        changes.iter().for_each(|change| change(&mut case));
-        let slot = |own: &storage::Slot| {
-            format!("seed{}-{} {}", if own.set == "seed" { "" } else { "-*" }, own.ordinal, own.node().unwrap())
+        for change in changes {
+            change(&mut case);
+        }
+        let slot = |slot: &storage::Slot| {
+            format!("seed{}-{} {}", if slot.set == "seed" { "" } else { "-*" }, slot.ordinal, slot.node().unwrap())
         };
-        assert_eq!(Vec::from_iter(storage::slots(&spec(&case)).iter().map(slot)).join(", "), expected);
+        assert_eq!(storage::slots(&spec(&case)).iter().map(slot).collect::<Vec<_>>().join(", "), expected);
     }
 }
 
@@ -103,7 +107,7 @@ fn only_a_pod_with_images_to_lose_holds_up_a_node() {
         (2, Some(StorageChoice::Node(None)), (json!(null), json!("true"), true)),
         (2, Some(class), (json!(null), json!(null), false)),
     ] {
-        let mut case = case(Vec::from_iter(["a", "b"][..count].iter().map(|name| node(name, |_| {}))));
+        let mut case = case(["a", "b"][..count].iter().map(|name| node(name, |_| {})).collect::<Vec<_>>());
         (case.request.flags.storage, case.request.flags.replicas) = (storage, Some(1));
         let objects = objects(&spec(&case));
         let mut notes = json!(objects.template())["metadata"]["annotations"].take();

@@ -36,15 +36,17 @@ pub fn reconcile(store: &mut Store, nodes: &Nodes) {
                 text(pod, "metadata ownerReferences 0 uid") == text(&workload, "metadata uid")
                     && text(pod, REVISION) == text(&workload["spec"]["template"], REVISION)
             };
-            let own = Vec::from_iter(unwanted.extract_if(.., is_its));
+            let pods: Vec<_> = unwanted.extract_if(.., is_its).collect();
             unwanted.extend(if kind == "StatefulSet" {
-                keep_ordinals(store, &workload, own)
+                keep_ordinals(store, &workload, pods)
             } else {
-                keep_count(store, nodes, &workload, kind, own)
+                keep_count(store, nodes, &workload, kind, pods)
             });
         }
     }
-    unwanted.iter().for_each(|pod| store.terminate("pods", pod));
+    for pod in &unwanted {
+        store.terminate("pods", pod);
+    }
     for pod in store.seed_pods() {
         match text(&pod, "spec nodeName") {
             "" if !is_terminating(&pod) => follow_the_claims(store, nodes, &pod),
@@ -55,11 +57,12 @@ pub fn reconcile(store: &mut Store, nodes: &Nodes) {
 }
 
 fn new_pod(workload: &Value, kind: &str, suffix: impl std::fmt::Display) -> Value {
-    let (mut pod, own) = (workload["spec"]["template"].clone(), &workload["metadata"]);
+    let mut pod = workload["spec"]["template"].clone();
+    let metadata = &workload["metadata"];
     (pod["metadata"]["name"], pod["metadata"]["namespace"]) =
-        (format!("{}-{suffix}", text(own, "name")).into(), own["namespace"].clone());
+        (format!("{}-{suffix}", text(metadata, "name")).into(), metadata["namespace"].clone());
     pod["metadata"]["ownerReferences"] =
-        json!([{"apiVersion": "apps/v1", "kind": kind, "name": own["name"], "uid": own["uid"]}]);
+        json!([{"apiVersion": "apps/v1", "kind": kind, "name": metadata["name"], "uid": metadata["uid"]}]);
     pod
 }
 
@@ -82,12 +85,13 @@ fn keep_count(
     nodes: &Nodes,
     workload: &Value,
     kind: &str,
-    mut own: Vec<Arc<Value>>,
+    mut pods: Vec<Arc<Value>>,
 ) -> Vec<Arc<Value>> {
-    let (template, pods) = (&workload["spec"]["template"], store.all("pods"));
+    let template = &workload["spec"]["template"];
+    let all_pods = store.all("pods");
     let count = workload["spec"]["replicas"].as_u64().map_or(store.all("nodes").len(), |count| count as usize);
-    own.sort_by_key(|pod| !is_ready(pod));
-    let surplus = own.split_off(count.min(own.len()));
+    pods.sort_by_key(|pod| !is_ready(pod));
+    let surplus = pods.split_off(count.min(pods.len()));
     let affinity = &template["spec"]["affinity"]["nodeAffinity"];
     let allows = |term: &Value, node: &str| {
         term["matchFields"]
@@ -100,15 +104,15 @@ fn keep_count(
         let terms = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"].as_array();
         let is_alike = |pod: &Value| text(pod, REVISION) == text(template, REVISION) && !is_terminating(pod);
         terms.is_none_or(|terms| terms.iter().any(|term| allows(term, node)))
-            && !pods.iter().any(|pod| text(pod, "spec nodeName") == node && is_alike(pod))
+            && !all_pods.iter().any(|pod| text(pod, "spec nodeName") == node && is_alike(pod))
             && (kind == "DaemonSet" || !nodes.unschedulable.contains(node))
     };
-    let mut places =
-        Vec::from_iter(store.all("nodes").iter().map(|node| text(node, "metadata name").to_owned()).filter(fits));
+    let mut places: Vec<_> =
+        store.all("nodes").iter().map(|node| text(node, "metadata name").to_owned()).filter(fits).collect();
     let preferred =
         text(affinity, "preferredDuringSchedulingIgnoredDuringExecution 0 preference matchFields 0 values 0");
     places.sort_by_key(|node| (node != preferred, nodes.dead.contains(node)));
-    for node in places.into_iter().take(count - own.len()) {
+    for node in places.into_iter().take(count - pods.len()) {
         let mut pod = new_pod(workload, kind, store.history.len());
         pod["spec"]["nodeName"] = node.into();
         create(store, workload, pod);
@@ -117,7 +121,7 @@ fn keep_count(
 }
 
 /// For a StatefulSet. Gives the pods that are to go.
-fn keep_ordinals(store: &mut Store, set: &Value, mut own: Vec<Arc<Value>>) -> Vec<Arc<Value>> {
+fn keep_ordinals(store: &mut Store, set: &Value, mut pods: Vec<Arc<Value>>) -> Vec<Arc<Value>> {
     let (spec, hash) = (&set["spec"], Digest::of(set["spec"]["template"].to_string().as_bytes()).hex()[..8].to_owned());
     store.edit("statefulsets", set, |set| {
         set["status"] =
@@ -128,7 +132,7 @@ fn keep_ordinals(store: &mut Store, set: &Value, mut own: Vec<Arc<Value>>) -> Ve
     for ordinal in start..start + count {
         let mut pod = new_pod(set, "StatefulSet", ordinal);
         let name = text(&pod, "metadata name").to_owned();
-        kept.extend(own.extract_if(.., |pod| text(pod, "metadata name") == name));
+        kept.extend(pods.extract_if(.., |pod| text(pod, "metadata name") == name));
         if store.get("pods", "site", &name).is_some() {
             continue;
         }
@@ -144,7 +148,7 @@ fn keep_ordinals(store: &mut Store, set: &Value, mut own: Vec<Arc<Value>>) -> Ve
                 .as_array_mut()
                 .unwrap()
                 .iter_mut()
-                .find(|own| own["name"] == template["metadata"]["name"]);
+                .find(|claim| claim["name"] == template["metadata"]["name"]);
             volume.unwrap()["persistentVolumeClaim"]["claimName"] = claim.into();
         }
         pod["metadata"]["labels"]["controller-revision-hash"] = hash.as_str().into();
@@ -153,8 +157,10 @@ fn keep_ordinals(store: &mut Store, set: &Value, mut own: Vec<Arc<Value>>) -> Ve
         }
     }
     let may_roll = kept.len() as u64 == count && kept.iter().all(|pod| is_ready(pod));
-    own.extend(kept.into_iter().rfind(|pod| may_roll && text(pod, "metadata labels controller-revision-hash") != hash));
-    own
+    pods.extend(
+        kept.into_iter().rfind(|pod| may_roll && text(pod, "metadata labels controller-revision-hash") != hash),
+    );
+    pods
 }
 
 /// Schedules a pod to the node of its volumes.
@@ -183,16 +189,16 @@ fn bind(store: &mut Store) {
         };
         match store.get(CLAIMS, "site", text(reference, "name")).filter(is_meant) {
             None if is_terminating(&volume) => store.remove(VOLUMES, &volume),
-            None => store.edit(VOLUMES, &volume, |own| {
-                own["status"]["phase"] = if reference["uid"].is_null() { "Available" } else { "Released" }.into()
+            None => store.edit(VOLUMES, &volume, |object| {
+                object["status"]["phase"] = if reference["uid"].is_null() { "Available" } else { "Released" }.into()
             }),
             Some(claim) => {
-                store.edit(VOLUMES, &volume, |own| {
-                    (own["spec"]["claimRef"]["uid"], own["status"]["phase"]) =
+                store.edit(VOLUMES, &volume, |object| {
+                    (object["spec"]["claimRef"]["uid"], object["status"]["phase"]) =
                         (claim["metadata"]["uid"].clone(), "Bound".into())
                 });
-                store.edit(CLAIMS, &claim, |own| {
-                    (own["spec"]["volumeName"], own["status"]["phase"]) = (name.into(), "Bound".into())
+                store.edit(CLAIMS, &claim, |object| {
+                    (object["spec"]["volumeName"], object["status"]["phase"]) = (name.into(), "Bound".into())
                 });
             }
         }

@@ -168,12 +168,13 @@ fn follow(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
     let file = store.get("configmaps", "site", text(mounted, "configMap name"));
     let file = file.unwrap_or_default();
     let (wanted, key) = (Wanted::parse(text(&file, "data wanted")), volume_key(pod));
-    let own = &nodes.volumes[key];
+    let volume = &nodes.volumes[key];
     let is_due = |wanted: &Wanted| {
-        own.index
+        volume
+            .index
             .as_ref()
-            .is_none_or(|index| Some(Digest::of(index)) != wanted.index && wanted.generation >= own.generation)
-            || wanted.generation > own.generation
+            .is_none_or(|index| Some(Digest::of(index)) != wanted.index && wanted.generation >= volume.generation)
+            || wanted.generation > volume.generation
     };
     let is_full = match wanted {
         Some(ref wanted @ Wanted { index: Some(ref digest), generation, .. }) if is_due(wanted) => {
@@ -184,19 +185,19 @@ fn follow(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
                 .filter(|_| is_told)
                 .filter_map(|peer| nodes.volumes.get(volume_key(&peer)));
             let found =
-                [own].into_iter().chain(peers).find_map(|volume| Some((volume.find(digest)?, volume.good_blobs())));
+                [volume].into_iter().chain(peers).find_map(|volume| Some((volume.find(digest)?, volume.good_blobs())));
             let record = serde_json::from_value((*file).clone()).unwrap_or_default();
-            let copy = own.index.as_ref().and_then(|_| index_copy::read(&record, digest));
+            let copy = volume.index.as_ref().and_then(|_| index_copy::read(&record, digest));
             let found = found.or(copy.map(|index| (index.to_vec(), BTreeMap::new())));
             let take = |(index, blobs)| {
-                let own = nodes.volumes.get_mut(key).unwrap();
-                own.next_settings = Some(text(&file, "data settings").into());
-                own.blobs.extend::<BTreeMap<_, _>>(blobs);
-                own.serve(index, generation);
+                let volume = nodes.volumes.get_mut(key).unwrap();
+                volume.next_settings = Some(text(&file, "data settings").into());
+                volume.blobs.extend::<BTreeMap<_, _>>(blobs);
+                volume.serve(index, generation);
             };
             found.map(take).is_some()
         }
-        wanted => wanted.is_some() || own.index.is_some(),
+        wanted => wanted.is_some() || volume.index.is_some(),
     };
     let lacking = nodes.volumes[key].index.as_ref().map(|index| nodes.volumes[key].lacks(index)).unwrap_or_default();
     for digest in lacking {
@@ -251,13 +252,13 @@ fn run(store: &mut Store, nodes: &mut Nodes, pod: &Value) {
                     .unwrap()
                     .iter()
                     .filter_map(Value::as_str)
-                    .find(|own| own.starts_with("--seed="));
-                let own = nodes.volumes.entry(volume_key(&pod).into()).or_default();
+                    .find(|argument| argument.starts_with("--seed="));
+                let volume = nodes.volumes.entry(volume_key(&pod).into()).or_default();
                 if seed.is_none() {
-                    (own.index, own.generation) = (index, 0);
-                } else if own.seed.as_deref() != seed {
-                    own.left = own.index.take().or(own.left.take());
-                    own.seed = seed.map(String::from);
+                    (volume.index, volume.generation) = (index, 0);
+                } else if volume.seed.as_deref() != seed {
+                    volume.left = volume.index.take().or(volume.left.take());
+                    volume.seed = seed.map(String::from);
                 }
                 (json!({"running": {}}), "id")
             }

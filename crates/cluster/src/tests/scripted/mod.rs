@@ -70,14 +70,14 @@ impl Cluster {
     pub fn start_from((store, nodes): (Store, Nodes)) -> Self {
         let cluster =
             Self { state: Arc::new(Mutex::new(State { store, nodes, ..Default::default() })), link: Arc::default() };
-        let own = cluster.clone();
+        let shared = cluster.clone();
         tokio::spawn(async move {
-            let mut changes = own.state().store.changes();
+            let mut changes = shared.state().store.changes();
             loop {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 changes.mark_unchanged();
                 {
-                    let State { store, nodes, .. } = &mut *own.state();
+                    let State { store, nodes, .. } = &mut *shared.state();
                     kubelets::reconcile(store, nodes);
                     controllers::reconcile(store, nodes);
                 }
@@ -98,9 +98,9 @@ impl Cluster {
     }
 
     pub fn api(&self, namespace: &str) -> Api {
-        let own = self.clone();
+        let shared = self.clone();
         let client =
-            kube::Client::new(tower::service_fn(move |request| server::answer(own.clone(), request)), namespace);
+            kube::Client::new(tower::service_fn(move |request| server::answer(shared.clone(), request)), namespace);
         let mut api = Api::new(client, namespace, &Events::ignored());
         api.tunnels = Arc::new(self.clone());
         api
@@ -109,15 +109,15 @@ impl Cluster {
     /// The index that a pull through the seed's Service gets.
     pub fn served(&self) -> Option<Vec<u8>> {
         let State { store, nodes, .. } = &*self.state();
-        let indexes = Vec::from_iter(kubelets::endpoints(store, nodes).iter().map(|pod| nodes.index_of(pod)));
-        assert!(indexes.iter().all(|own| *own == indexes[0]), "the Service leads to pods with different images");
+        let indexes: Vec<_> = kubelets::endpoints(store, nodes).iter().map(|pod| nodes.index_of(pod)).collect();
+        assert!(indexes.iter().all(|index| *index == indexes[0]), "the Service leads to pods with different images");
         indexes.into_iter().next()?
     }
 
     /// As `kubectl delete` would.
     pub fn delete(&self, resource: &str, name: &str) {
         let store = &mut self.state().store;
-        let object = store.all(resource).into_iter().find(|own| own["metadata"]["name"] == name).unwrap();
+        let object = store.all(resource).into_iter().find(|object| object["metadata"]["name"] == name).unwrap();
         store.remove(resource, &object);
     }
 

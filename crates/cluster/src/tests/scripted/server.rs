@@ -36,8 +36,8 @@ pub async fn answer(cluster: Cluster, request: http::Request<kube::client::Body>
         return Ok(respond(status(504)));
     }
     let object = body.strip_prefix(b"k8s\0").map_or_else(|| serde_json::from_slice(&body).unwrap_or_default(), decode);
-    let parts =
-        Vec::from_iter(head.uri.path().split('/').skip(if head.uri.path().starts_with("/apis") { 4 } else { 3 }));
+    let parts: Vec<_> =
+        head.uri.path().split('/').skip(if head.uri.path().starts_with("/apis") { 4 } else { 3 }).collect();
     let (namespace, rest) = match &parts[..] {
         ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
         rest => ("", rest),
@@ -90,7 +90,7 @@ fn act(store: &mut Store, verb: &str, target: &Target, mut object: Value) -> (u1
             .into_iter()
             .flatten()
             .map(|(key, _)| (format!("f:{key}"), json!({})));
-        let owned = json!({"f:metadata": {"f:labels": Value::from_iter(labels)}});
+        let owned = json!({"f:metadata": {"f:labels": labels.collect::<Value>()}});
         object["metadata"]["managedFields"] = json!([{"manager": "ociseed", "operation": "Apply", "fieldsV1": owned}]);
     }
     match (verb, live) {
@@ -102,8 +102,12 @@ fn act(store: &mut Store, verb: &str, target: &Target, mut object: Value) -> (u1
         }
         ("GET", _) if target.name.is_empty() && !resource.is_empty() => {
             let all = store.all(resource);
-            let items =
-                Vec::from_iter(all.iter().filter(|object| target.selects(object)).map(ToString::to_string)).join(",");
+            let items = all
+                .iter()
+                .filter(|object| target.selects(object))
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(",");
             (200, format!(r#"{{"metadata": {{"resourceVersion": "{}"}}, "items": [{items}]}}"#, store.history.len()))
         }
         ("POST" | "dryRun", Some(_)) => status(409),
@@ -120,8 +124,9 @@ fn act(store: &mut Store, verb: &str, target: &Target, mut object: Value) -> (u1
             for (parent, key) in
                 [("", "status"), ("/metadata", "deletionTimestamp"), ("/spec", "volumeName"), ("/spec/claimRef", "uid")]
             {
-                if let Some((own, kept)) = object.pointer_mut(parent).zip(live.pointer(&format!("{parent}/{key}"))) {
-                    own[key] = kept.clone();
+                if let Some((section, kept)) = object.pointer_mut(parent).zip(live.pointer(&format!("{parent}/{key}")))
+                {
+                    section[key] = kept.clone();
                 }
             }
             (200, store.put(resource, object).to_string())
@@ -147,7 +152,7 @@ fn merge(object: &mut Value, patch: Value) {
     let Value::Object(fields) = patch else { return *object = patch };
     for (key, value) in fields {
         match value {
-            Value::Null => drop(object.as_object_mut().map(|own| own.remove(&key))),
+            Value::Null => drop(object.as_object_mut().map(|fields| fields.remove(&key))),
             value => merge(&mut object[key], value),
         }
     }
@@ -206,7 +211,7 @@ fn decode(message: &[u8]) -> Value {
     let (body, metadata) = (first(message, 2), first(first(message, 2), 1));
     let labels = fields(metadata, 11).into_iter().map(|entry| (string(first(entry, 1)), string(first(entry, 2))));
     json!({
-        "metadata": {"name": string(first(metadata, 1)), "namespace": string(first(metadata, 3)), "labels": BTreeMap::from_iter(labels)},
+        "metadata": {"name": string(first(metadata, 1)), "namespace": string(first(metadata, 3)), "labels": labels.into_iter().collect::<BTreeMap<_, _>>()},
         "binaryData": {string(first(first(body, 3), 1)): STANDARD.encode(first(first(body, 3), 2))},
     })
 }

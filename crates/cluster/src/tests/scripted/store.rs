@@ -45,7 +45,7 @@ impl Store {
     }
 
     pub fn all(&self, resource: &str) -> Vec<Arc<Value>> {
-        self.objects.iter().filter(|((own, ..), _)| own == resource).map(|(_, object)| object.clone()).collect()
+        self.objects.iter().filter(|((kind, ..), _)| kind == resource).map(|(_, object)| object.clone()).collect()
     }
 
     /// No controller looks at any other object, which is only there to be listed.
@@ -100,7 +100,7 @@ impl Store {
 
     /// A controller removes it once nothing holds it.
     pub fn terminate(&mut self, resource: &str, object: &Value) {
-        self.edit(resource, object, |own| own["metadata"]["deletionTimestamp"] = "2000-01-01T00:00:00Z".into());
+        self.edit(resource, object, |object| object["metadata"]["deletionTimestamp"] = "2000-01-01T00:00:00Z".into());
     }
 
     /// All that a run may have made, as `RESOURCE/NAME` with what it states. A pod stands as its component and node.

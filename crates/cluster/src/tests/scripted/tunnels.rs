@@ -40,7 +40,7 @@ impl Cluster {
                 let volume = nodes.volumes.get_mut(key)?;
                 volume.rotten.remove(&digest);
                 volume.blobs.insert(digest, size);
-                volume.staged = Some(frame).filter(|own| own.starts_with(b"{")).or(volume.staged.take());
+                volume.staged = Some(frame).filter(|frame| frame.starts_with(b"{")).or(volume.staged.take());
                 return None;
             }
             _ => Command::parse(str::from_utf8(&frame).unwrap().lines().last().unwrap()).unwrap(),
@@ -48,8 +48,8 @@ impl Cluster {
         let absent = || Reply::Error("it is missing".into());
         let verdict =
             |volume: &Volume, index: &[u8]| if volume.lacks(index).is_empty() { Reply::Staged } else { Reply::Damaged };
-        let own = nodes.volumes.get(key)?;
-        let is_whole = |index| own.find(index).is_some_and(|found| own.lacks(&found).is_empty());
+        let volume = nodes.volumes.get(key)?;
+        let is_whole = |index| volume.find(index).is_some_and(|found| volume.lacks(&found).is_empty());
         match command {
             Command::Stage { ref index, from: Some(from) } if !is_whole(index) => {
                 let pod = store.all("pods").into_iter().find(|pod| text(pod, "status podIP") == from.ip().to_string());
@@ -58,13 +58,15 @@ impl Cluster {
                 };
                 let Some(found) = peer.find(index) else { return Some(absent()) };
                 peer.feeds += 1;
-                let (blobs, own) = (peer.good_blobs(), nodes.volumes.get_mut(key)?);
-                own.blobs.extend(blobs);
-                let reply = verdict(own, &found);
-                own.staged = Some(found);
+                let (blobs, volume) = (peer.good_blobs(), nodes.volumes.get_mut(key)?);
+                volume.blobs.extend(blobs);
+                let reply = verdict(volume, &found);
+                volume.staged = Some(found);
                 Some(reply)
             }
-            Command::Stage { index, .. } => Some(own.find(&index).map_or_else(absent, |found| verdict(own, &found))),
+            Command::Stage { index, .. } => {
+                Some(volume.find(&index).map_or_else(absent, |found| verdict(volume, &found)))
+            }
             Command::Serve { index, generation } => {
                 let volume = nodes.volumes.get_mut(key)?;
                 volume.serve(volume.find(&index).expect("it was told to serve what it lacks"), generation);
@@ -75,7 +77,7 @@ impl Cluster {
                 volume.check();
                 Some(verdict(volume, volume.index.as_deref().unwrap_or_default()))
             }
-            Command::Show(index) => Some(Reply::Index(String::from_utf8(own.find(&index)?).unwrap())),
+            Command::Show(index) => Some(Reply::Index(String::from_utf8(volume.find(&index)?).unwrap())),
             Command::Settings(text) => {
                 nodes.volumes.get_mut(key)?.next_settings = Some(text);
                 None

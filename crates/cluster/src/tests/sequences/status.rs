@@ -50,9 +50,9 @@ fn blob_of(image: u8) -> Digest {
 
 fn chosen(bits: u8) -> Images {
     let one = |image: u8| {
-        let mut own = images([b'a' + image]);
-        own.named[0].name = ImageName::full(&format!("a.io/app:{image}")).unwrap();
-        own
+        let mut one = images([b'a' + image]);
+        one.named[0].name = ImageName::full(&format!("a.io/app:{image}")).unwrap();
+        one
     };
     (0..IMAGES).filter(|image| bits >> image & 1 == 1).map(one).fold(Images::default(), edit::merge)
 }
@@ -84,7 +84,9 @@ async fn take(cluster: &Cluster, step: Step, bits: u8) {
         Step::Damage(image, replica) => {
             let state = &mut *cluster.state();
             let folders = state.nodes.volumes.iter_mut().filter(|(key, _)| key.starts_with("node"));
-            for (_, (_, volume)) in folders.enumerate().filter(|(number, _)| replica.is_none_or(|own| own == *number)) {
+            for (_, (_, volume)) in
+                folders.enumerate().filter(|(number, _)| replica.is_none_or(|chosen| chosen == *number))
+            {
                 volume.blobs.remove(&blob_of(image));
             }
         }
@@ -95,7 +97,7 @@ async fn take(cluster: &Cluster, step: Step, bits: u8) {
 /// The images that some node's folder has.
 fn held((_, nodes): &State) -> u8 {
     let has = |image: &u8| {
-        nodes.volumes.iter().any(|(key, own)| key.starts_with("node") && own.blobs.contains_key(&blob_of(*image)))
+        nodes.volumes.iter().any(|(key, volume)| key.starts_with("node") && volume.blobs.contains_key(&blob_of(*image)))
     };
     (0..IMAGES).filter(has).map(|image| 1 << image).sum()
 }
@@ -103,7 +105,9 @@ fn held((_, nodes): &State) -> u8 {
 /// The command that `status` gives first, with what it says. `None` if the seed is healthy.
 fn advice(state: &State) -> Option<(String, String)> {
     after(state, async |cluster| match crate::inspect(&cluster.api("site"), &seed()).await {
-        Ok(status) => status.troubles().first().map(|own| (own.command.clone(), status.trouble().unwrap().to_string())),
+        Ok(status) => {
+            status.troubles().first().map(|trouble| (trouble.command.clone(), status.trouble().unwrap().to_string()))
+        }
         Err(failure) => Some((seed().command_line("up SOURCE…"), failure.problem.to_string())),
     })
     .1
@@ -116,7 +120,9 @@ fn lasting(state: &State) -> BTreeSet<String> {
         !["leases/", "pods/pull", "pods/helper", "pods/writer"].iter().any(|kind| line.starts_with(kind))
     });
     let folders = state.1.volumes.iter().filter(|(key, _)| key.starts_with("node"));
-    all.extend(folders.flat_map(|(node, own)| own.blobs.keys().map(move |digest| format!("{node} has {digest}"))));
+    all.extend(
+        folders.flat_map(|(node, volume)| volume.blobs.keys().map(move |digest| format!("{node} has {digest}"))),
+    );
     all
 }
 
@@ -132,10 +138,10 @@ fn holds_after_each(flags: Flags, steps: &[Step]) {
                 .then(|| held(&cluster.snapshot()))
         });
         let running = after(&state, async |cluster| survey::running(&cluster.api("site"), &seed()).await.unwrap()).1;
-        let is_recorded = |own: &u8| {
+        let is_recorded = |bits: &u8| {
             running
                 .finished()
-                .is_some_and(|record| record.spec.catalog.index == Some(Digest::of(&chosen(*own).index())))
+                .is_some_and(|record| record.spec.catalog.index == Some(Digest::of(&chosen(*bits).index())))
         };
         bits = (1..1 << IMAGES).find(is_recorded).unwrap_or(bits);
         let kept = harm.unwrap_or(before) & old_bits & bits;
@@ -154,7 +160,11 @@ fn holds_after_each(flags: Flags, steps: &[Step]) {
             (mended, outcome) = after(&mended, async |cluster| match command.split(' ').nth(1).unwrap() {
                 "repair" => perform(cluster, Job::Repair, bits).await,
                 "add" => perform(cluster, Job::Change(bits), bits).await,
-                _ => Run::new(cluster, flags).up(chosen(bits)).await.map(drop).map_err(|own| own.problem.to_string()),
+                _ => Run::new(cluster, flags)
+                    .up(chosen(bits))
+                    .await
+                    .map(drop)
+                    .map_err(|failure| failure.problem.to_string()),
             });
             assert_eq!(outcome, Ok(()), "step {number}: {said}");
         }

@@ -10,7 +10,7 @@ use ociseed_registry::http::CHECK_PATH;
 use tokio::time::timeout;
 
 /// `spec` is what the seed is about to become. Gives the names of the pods that have hashed their blobs.
-pub async fn mend(session: &Session, observed: &Observed, spec: &SeedSpec) -> Result<Vec<String>> {
+pub async fn check_and_fix(session: &Session, observed: &Observed, spec: &SeedSpec) -> Result<Vec<String>> {
     let command = &session.request.command;
     let Some(old) = observed.running.finished().filter(|old| old.has_checking_replicas()) else {
         return Ok(Vec::new());
@@ -27,7 +27,7 @@ pub async fn mend(session: &Session, observed: &Observed, spec: &SeedSpec) -> Re
         return Ok(Vec::new());
     }
     // A replica that is to go stops before the others are filled, so it gives them its good blobs now.
-    let is_whole = stream::mend(session, &old.spec, &pods).await?;
+    let is_whole = stream::fix_replicas(session, &old.spec, &pods).await?;
     if !is_whole && !command.has_sources() {
         refuse_to_erase(observed, spec)?;
     }
