@@ -2,7 +2,7 @@
 apiVersion: v1
 type: postrenderer/v1
 name: ociseed
-version: 0.1.0
+version: 0.4.0
 runtime: subprocess
 runtimeConfig:
   platformCommand:

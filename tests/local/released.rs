@@ -12,8 +12,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub fn all() -> Vec<Trial> {
-    let mut trials = tests![[] => a_format_1_payload_is_read, the_flags_stay, each_help_opens_with_an_example, completions_and_the_man_page_cover_every_command];
+    let mut trials = tests![[] => a_format_1_payload_is_read, the_flags_stay, each_help_opens_with_an_example, each_short_help_fits_a_screen, completions_and_the_man_page_cover_every_command];
     trials.extend(tests![[Injector(HOST_ARCH)] => a_format_1_payload_is_served, the_version_gives_the_injectors]);
+    trials.extend(tests![[Tools("script")] => tables_fit_the_terminal]);
+    trials.extend(tests![[Tools("git")] => the_version_gives_the_commit]);
     trials.extend(tests![[Tools("kubectl")] => it_is_a_kubectl_plugin]);
     trials.extend(tests![[Injector(HOST_ARCH), Tools("script")] => a_terminal_gets_colour_unless_no_color]);
     trials
@@ -65,14 +67,42 @@ fn a_format_1_payload_is_served() {
 }
 
 fn help(command: &str) -> String {
-    ociseed().words(command).arg("-h").ok().stdout
+    ociseed().words(command).arg("--help").ok().stdout
 }
 
 fn commands() -> Vec<String> {
     let help = help("");
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let names = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
-    names.filter(|name| *name != "help").map(String::from).collect()
+    let groups = help.lines().take_while(|line| *line != "Options:");
+    let names = groups.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let names: Vec<String> = names.filter(|name| *name != "help").map(String::from).collect();
+    assert!(names.len() > 20, "{help}");
+    names
+}
+
+fn each_short_help_fits_a_screen() {
+    for command in commands().iter().chain([&String::new()]) {
+        let help = ociseed().words(command).arg("-h").env("COLUMNS", "80").ok().stdout;
+        assert!(help.lines().count() <= 45, "{command} -h has {} lines:\n{help}", help.lines().count());
+    }
+}
+
+fn tables_fit_the_terminal() {
+    let folder = scratch();
+    for (command, columns) in [("inspect $FIXTURE", 80), ("inspect $FIXTURE", 60), ("pack $FIXTURE --to copy", 80)] {
+        let script = format!(r#"script -qc "stty cols {columns} rows 40; $OCISEED {command}" /dev/null"#);
+        let said = shell(folder.path(), &script).env("TERM", "dumb").env("FIXTURE", fixture()).ok().stdout;
+        let table: Vec<&str> = said.lines().skip_while(|line| !line.starts_with("NAME")).collect();
+        assert!(table.iter().any(|line| line.contains("example.com:5000/team/app:1")), "{said}");
+        assert!(table.iter().all(|line| line.len() <= columns), "{said}");
+    }
+}
+
+fn the_version_gives_the_commit() {
+    let commit = shell(repository(), "git rev-parse --short=12 HEAD").ok().stdout;
+    let expected = format!("ociseed {} (commit {})\n", env!("CARGO_PKG_VERSION"), commit.trim());
+    assert_eq!(ociseed().arg("-V").ok().stdout, expected);
+    let plugin = std::fs::read_to_string(repository().join("helm-plugin/plugin.yaml")).unwrap();
+    assert!(plugin.contains(concat!("\nversion: ", env!("CARGO_PKG_VERSION"), "\n")), "{plugin}");
 }
 
 fn the_flags_stay() {
@@ -80,7 +110,9 @@ fn the_flags_stay() {
         .map(|page| std::fs::read_to_string(repository().join(format!("docs/{page}.md"))).unwrap())
         .concat();
     let mut actual = String::new();
-    for command in commands() {
+    let mut commands = commands();
+    commands.sort();
+    for command in commands {
         let help = help(&command);
         let openings = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
         let words = openings.map(|line| line.split([' ', ',', '.', '[']).filter(|word| !word.is_empty()));

@@ -1,6 +1,6 @@
 //! The flags of `bootstrap`.
 
-use super::shared::MirrorFiles;
+use super::settings::MirrorFiles;
 use super::values::{duration, image, node_path, socket_address};
 use super::{InjectorFiles, Login, Sources};
 use anyhow::{Context, Result, bail, ensure};
@@ -9,6 +9,7 @@ use ociseed_base::WrongCall;
 use ociseed_bootstrap::user_data::{Format, Part};
 use ociseed_bootstrap::{Options, PlacedFile, RunAs};
 use ociseed_node::runtime::NODE_PORTS;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 /// A shell holds each file in memory, and no cloud takes a hundredth of this.
 const MAX_FILE_BYTES: u64 = 32 << 20;
+const NOT_IN_A_URL: &AsciiSet = &CONTROLS.add(b' ');
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum RunAsFlag {
@@ -104,21 +106,19 @@ impl Bootstrap {
     pub fn options(&self) -> Result<Options> {
         self.check().map_err(|cause| WrongCall(cause.to_string()))?;
         let node = &self.node;
-        let placed = |file: &FileFlag| {
+        let mut files = Vec::new();
+        for file in &node.file {
             let content = read(&file.source).with_context(|| format!("--file {}", file.source.display()))?;
-            Ok(PlacedFile { path: file.path.clone(), mode: file.mode, content })
-        };
-        let part = |path: &PathBuf| {
-            read(path)
-                .and_then(|bytes| Part::parse(self.format, &bytes))
-                .with_context(|| format!("--user-data {}", path.display()))
-        };
+            files.push(PlacedFile { path: file.path.clone(), mode: file.mode, content });
+        }
+        let mut user_data = Vec::new();
+        for path in &self.user_data {
+            let part = read(path).and_then(|bytes| Part::parse(self.format, &bytes));
+            user_data.push(part.with_context(|| format!("--user-data {}", path.display()))?);
+        }
         Ok(Options {
             urls: self.url.clone(),
-            proxy: node
-                .proxy
-                .as_ref()
-                .map(|proxy| if proxy.contains("://") { proxy.clone() } else { format!("http://{proxy}") }),
+            proxy: node.proxy.as_deref().map(with_a_scheme),
             no_proxy: node.no_proxy.clone(),
             listen: node.listen,
             install_dir: node.install_dir.clone(),
@@ -128,19 +128,20 @@ impl Bootstrap {
                 RunAsFlag::Process => RunAs::Process,
             },
             timeout: node.timeout,
-            files: node.file.iter().map(placed).collect::<Result<_>>()?,
+            files,
             mirror: self.mirror.mirror,
             mirror_dir: self.mirror.mirror_dir.clone(),
             wait_for: node.wait_for.clone(),
             then: node.then.clone(),
             unless_exists: node.unless_exists.clone(),
             format: self.format,
-            user_data: self.user_data.iter().map(part).collect::<Result<_>>()?,
+            user_data,
         })
     }
 
     fn check(&self) -> Result<()> {
-        let (node, port) = (&self.node, self.node.listen.port());
+        let node = &self.node;
+        let port = node.listen.port();
         let is_pod = node.run_as == RunAsFlag::StaticPod;
         ensure!(
             self.user_data.is_empty() || self.format != Format::Script,
@@ -171,35 +172,39 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+fn with_a_scheme(proxy: &str) -> String {
+    if proxy.contains("://") { proxy.into() } else { format!("http://{proxy}") }
+}
+
+/// A URL or a path, without a closing slash.
 fn url(text: &str) -> Result<String> {
-    let trimmed = |rest: &str| rest.trim_end_matches('/').to_owned();
-    Ok(
-        match text
-            .split_once("://")
-            .filter(|_| !text.starts_with(['/', '.']))
-            .map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest))
-        {
-            Some((scheme, rest)) if scheme == "file" && rest.starts_with('/') => trimmed(rest),
-            Some((scheme, rest)) if matches!(scheme.as_str(), "http" | "https") && !rest.is_empty() => {
-                ensure!(!rest.contains(['?', '#']), "file names are appended to it, so it can have no ? or #");
-                let escape = |byte: u8| {
-                    if byte.is_ascii_graphic() { char::from(byte).to_string() } else { format!("%{byte:02X}") }
-                };
-                format!("{scheme}://{}", trimmed(rest).bytes().map(escape).collect::<String>())
-            }
-            None if text.starts_with('/') => trimmed(text),
-            None if !text.is_empty() => format!("./{}", trimmed(text)),
-            _ => bail!("expected http://HOST/PATH, https://HOST/PATH or a path on the node"),
-        },
-    )
+    const EXPECTED: &str = "expected http://HOST/PATH, https://HOST/PATH or a path on the node";
+    ensure!(!text.is_empty(), EXPECTED);
+    if text.starts_with('/') {
+        return Ok(text.trim_end_matches('/').into());
+    }
+    let (scheme, rest) = match text.split_once("://") {
+        Some((scheme, rest)) if !text.starts_with('.') => (scheme.to_ascii_lowercase(), rest),
+        _ => return Ok(format!("./{}", text.trim_end_matches('/'))),
+    };
+    match scheme.as_str() {
+        "file" if rest.starts_with('/') => Ok(rest.trim_end_matches('/').into()),
+        "http" | "https" if !rest.is_empty() => {
+            ensure!(!rest.contains(['?', '#']), "file names are appended to it, so it can have no ? or #");
+            Ok(format!("{scheme}://{}", utf8_percent_encode(rest.trim_end_matches('/'), NOT_IN_A_URL)))
+        }
+        _ => bail!(EXPECTED),
+    }
 }
 
 fn file(text: &str) -> Result<FileFlag> {
     let (source, rest) = text.split_once(":/").context("expected SRC:DEST[:MODE], where DEST is an absolute path")?;
-    let stated = rest.rsplit_once(':').filter(|(_, mode)| mode.bytes().all(|byte| byte.is_ascii_digit()));
-    let (path, mode) = stated.unwrap_or((rest, "600"));
-    let mode =
-        u32::from_str_radix(mode, 8).ok().filter(|mode| *mode <= 0o777).context("MODE is octal, such as 0644")?;
+    let (path, mode) = match rest.rsplit_once(':') {
+        Some((path, mode)) if mode.bytes().all(|byte| byte.is_ascii_digit()) => (path, mode),
+        _ => (rest, "600"),
+    };
+    let Ok(mode @ ..=0o777) = u32::from_str_radix(mode, 8) else { bail!("MODE is octal, such as 0644") };
     ensure!(!path.ends_with('/'), "DEST must name the file, not its folder");
-    Ok(FileFlag { source: source.into(), path: node_path(&format!("/{path}")).map_err(anyhow::Error::msg)?, mode })
+    let path = node_path(&format!("/{path}")).map_err(anyhow::Error::msg)?;
+    Ok(FileFlag { source: source.into(), path, mode })
 }

@@ -1,261 +1,13 @@
 //! The flags of the commands that concern a cluster.
 
-use super::shared::MirrorFiles;
-use super::values::{
-    MAX_REPLICAS, NOBODY, Replicas, address_range, annotation, class_name, duration, image, label, mirror_port,
-    namespace, node_path, replicas, resource, seed_name, storage_size,
-};
+use super::login::{Access, Existing, Login};
+use super::settings::{Mirror, Shape, StorageFlags};
+use super::values::MAX_REPLICAS;
 use super::{InjectorFiles, Sources};
 use anyhow::Result;
-use clap::{Args, ValueEnum};
-use ociseed_base::WrongCall;
-use ociseed_cluster::{
-    Command, Expose, MirrorConfig, MirrorOptions, OCISEED, OnFailure, Policy, Probe, Request, Seed, Selection,
-    Settings, StorageChoice, Via,
-};
-use ociseed_kube::Connection;
-use ociseed_kube::selector::Selector;
-use ociseed_node::Arch;
+use clap::Args;
+use ociseed_cluster::{Command, OnFailure, Probe, Request, Settings};
 use std::path::PathBuf;
-use std::time::Duration;
-
-#[derive(Args)]
-#[command(next_help_heading = "Cluster")]
-pub struct Login {
-    /// As for kubectl: $KUBECONFIG, then ~/.kube/config, then the pod's own account
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-    /// The user to impersonate
-    #[arg(long = "as", value_name = "USER")]
-    as_user: Option<String>,
-    /// A group to impersonate
-    #[arg(long, value_name = "GROUP")]
-    as_group: Vec<String>,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Cluster")]
-pub struct Access {
-    #[command(flatten)]
-    pub login: Login,
-    /// How long to wait for each step, such as 90s or 10m
-    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration)]
-    pub timeout: Duration,
-}
-
-impl Access {
-    fn added_to(&self, request: Request) -> Request {
-        Request { seed: Seed { login_flags: self.login.flags(), ..request.seed }, timeout: self.timeout, ..request }
-    }
-}
-
-impl Login {
-    pub fn connection(&self) -> Connection {
-        let Self { kubeconfig, context, as_user, as_group } = self;
-        Connection {
-            kubeconfig: kubeconfig.clone(),
-            context: context.clone(),
-            as_user: as_user.clone(),
-            as_groups: as_group.clone(),
-        }
-    }
-
-    /// As they are typed, each after a space. kubectl takes them too.
-    pub fn flags(&self) -> String {
-        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.to_string_lossy().into_owned());
-        let single = [("kubeconfig", &kubeconfig), ("context", &self.context), ("as", &self.as_user)];
-        let given = single.into_iter().filter_map(|(flag, value)| Some((flag, value.as_ref()?)));
-        let all = given.chain(self.as_group.iter().map(|group| ("as-group", group)));
-        all.filter_map(|(flag, value)| Some(format!(" --{flag} {}", shlex::try_quote(value).ok()?))).collect()
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Seed")]
-pub struct Identity {
-    /// Created if absent. Only one that ociseed made is ever deleted, by `down`, if nothing else is in it
-    #[arg(short, long, value_name = "NAME", default_value = OCISEED, value_parser = namespace)]
-    namespace: String,
-    /// Tells apart seeds that share a namespace
-    #[arg(long, default_value = "seed", value_parser = seed_name)]
-    name: String,
-}
-
-impl Identity {
-    fn seed(&self) -> Seed {
-        Seed { name: self.name.clone(), namespace: self.namespace.clone(), login_flags: String::new() }
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum ViaFlag {
-    /// What was chosen for the running seed, or else ConfigMaps up to 64 MiB and a stream above
-    Auto,
-    /// Comes back by itself when its pod is lost
-    Configmap,
-    /// The same, but not readable as ConfigMaps
-    Secret,
-    /// Any size, through pods/exec and past etcd
-    Stream,
-}
-
-/// What a seed's objects look like.
-#[derive(Args)]
-#[command(next_help_heading = "Seed")]
-pub struct Shape {
-    #[command(flatten)]
-    pub identity: Identity,
-    /// How the payload travels
-    #[arg(long, default_value = "auto")]
-    via: ViaFlag,
-    /// How each node's loopback leads to the seed
-    #[arg(long, default_value = "auto")]
-    expose: Expose,
-    /// Who may read without the password, beside the nodes: ranges, all or none
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = address_range)]
-    allow_from: Option<Vec<String>>,
-    /// How many nodes hold the images. auto is two for a stream where two nodes fit, and otherwise one
-    #[arg(long, value_name = "auto|N", default_value = "auto", value_parser = replicas)]
-    replicas: Replicas,
-    /// The port in the image names [default: the running seed's, or 30050]
-    #[arg(long, value_parser = clap::value_parser!(u16).range(1024..))]
-    port: Option<u16>,
-    /// An image that the node already has, to run the injector inside [default: chosen]
-    #[arg(long, value_name = "IMAGE", value_parser = image)]
-    pub carrier: Option<String>,
-    /// A Secret in the seed's namespace that the carrier needs
-    #[arg(long, value_name = "NAME")]
-    pull_secret: Vec<String>,
-    /// The architecture of the seed's node [default: chosen; for render, amd64]
-    #[arg(long)]
-    arch: Option<Arch>,
-    /// Use only these nodes
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    node: Vec<String>,
-    /// Use only nodes with these labels
-    #[arg(short = 'l', long, value_name = "LABELS", value_parser = Selector::parse)]
-    selector: Option<Selector>,
-    #[command(flatten)]
-    pub injectors: InjectorFiles,
-    #[command(flatten)]
-    policy: PolicyFlags,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Site policy")]
-struct PolicyFlags {
-    /// The Pod Security level of a namespace that ociseed creates
-    #[arg(long, value_name = "LEVEL", value_parser = ["restricted", "baseline", "privileged"])]
-    pod_security: Option<String>,
-    /// A label for every object
-    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
-    label: Vec<(String, String)>,
-    /// An annotation for every object
-    #[arg(long, value_name = "KEY=VALUE", value_parser = annotation)]
-    annotation: Vec<(String, String)>,
-    /// The PriorityClass of every pod
-    #[arg(long, value_name = "NAME")]
-    priority_class: Option<String>,
-    /// Resource requests of every pod [default: cpu=10m,memory=16Mi]
-    #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = resource)]
-    requests: Vec<(String, String)>,
-    /// Resource limits of every pod [default: cpu=1,memory=64Mi]
-    #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = resource)]
-    limits: Vec<(String, String)>,
-}
-
-impl Shape {
-    pub fn request(&self, command: Command) -> Result<Request> {
-        let flags = &self.policy;
-        let map = |pairs: &[(String, String)]| pairs.iter().cloned().collect();
-        let settings = Settings {
-            via: match self.via {
-                ViaFlag::Auto => None,
-                ViaFlag::Configmap => Some(Via::ConfigMap),
-                ViaFlag::Secret => Some(Via::Secret),
-                ViaFlag::Stream => Some(Via::Stream),
-            },
-            expose: self.expose,
-            allow_from: self.allow_from.as_ref().map(|all| all.iter().filter(|own| *own != NOBODY).cloned().collect()),
-            replicas: self.replicas.0,
-            port: self.port,
-            carrier: self.carrier.clone(),
-            arch: self.arch,
-            nodes: Selection { names: self.node.clone(), labels: self.selector.clone().unwrap_or_default() },
-            pull_secrets: self.pull_secret.clone(),
-            policy: Policy {
-                labels: map(&flags.label),
-                annotations: map(&flags.annotation),
-                priority_class: flags.priority_class.clone(),
-                requests: map(&flags.requests),
-                limits: map(&flags.limits),
-                pod_security: flags.pod_security.clone(),
-            },
-            ..Default::default()
-        };
-        Ok(Request {
-            flags: settings,
-            injectors: self.injectors.load()?,
-            ..Request::new(self.identity.seed(), command)
-        })
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum StorageFlag {
-    /// The default StorageClass where nodes get replaced or you may not make volumes, and otherwise node
-    Auto,
-    /// A folder on each replica's node
-    Node,
-    /// In the pod itself, and lost with it
-    Temporary,
-}
-
-/// Where a stream's images lie.
-#[derive(Args)]
-#[command(next_help_heading = "Storage")]
-struct StorageFlags {
-    /// What holds a stream's images. Naming one chooses --via stream [default: the running seed's, or auto]
-    #[arg(long, value_name = "KIND")]
-    storage: Option<StorageFlag>,
-    /// The folder of each node in which the seed gets its own. It implies --storage node [default: /var/lib/kubelet/ociseed]
-    #[arg(long, value_name = "DIR", value_parser = node_path)]
-    storage_path: Option<String>,
-    /// Give each replica a claim of this StorageClass
-    #[arg(long, value_name = "NAME", conflicts_with = "storage_path", value_parser = class_name)]
-    storage_class: Option<String>,
-    /// The size of each such claim, such as 50Gi [default: twice the images, and 1Gi more]
-    #[arg(long, value_name = "SIZE", conflicts_with = "storage_path", value_parser = storage_size)]
-    storage_size: Option<u64>,
-}
-
-impl StorageFlags {
-    fn added_to(&self, settings: Settings) -> Result<Settings, WrongCall> {
-        let is_of_a_class = self.storage_class.is_some() || self.storage_size.is_some();
-        let storage = match (self.storage, &self.storage_path, &self.storage_class) {
-            (Some(StorageFlag::Node | StorageFlag::Temporary), ..) if is_of_a_class => {
-                return Err(WrongCall(
-                    "--storage-class and --storage-size are for a StorageClass, so leave out --storage".into(),
-                ));
-            }
-            (Some(StorageFlag::Temporary), Some(_), _) => {
-                return Err(WrongCall("--storage-path is for --storage node".into()));
-            }
-            (Some(StorageFlag::Temporary), ..) => Some(StorageChoice::Temporary),
-            (_, _, Some(class)) => Some(StorageChoice::Class(class.clone())),
-            (Some(StorageFlag::Node), path, _) | (_, path @ Some(_), _) => Some(StorageChoice::Node(path.clone())),
-            (flag, ..) => flag.map(|_| StorageChoice::Auto),
-        };
-        let settings = Settings { storage, storage_size: self.storage_size, ..settings };
-        if (settings.names_a_storage() || is_of_a_class) && settings.via.is_some_and(|via| via != Via::Stream) {
-            return Err(WrongCall("only a stream has a storage, so leave out --via or the --storage flags".into()));
-        }
-        Ok(settings)
-    }
-}
 
 #[derive(Args)]
 pub struct Up {
@@ -275,13 +27,10 @@ pub struct Up {
 
 #[derive(Args)]
 #[command(next_help_heading = "Checks")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Run {
-    /// Which nodes prove the seed with a real pull
-    #[arg(long, value_name = "NODES", default_value = "one")]
-    probe: Probe,
-    /// The same as --probe none
-    #[arg(long, conflicts_with = "probe")]
-    no_probe: bool,
+    #[command(flatten)]
+    probe: ProbeFlags,
     /// Report what is in the way, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -296,20 +45,33 @@ pub struct Run {
     pub any_platform: bool,
 }
 
+#[derive(Args)]
+struct ProbeFlags {
+    /// Which nodes prove the seed with a real pull
+    #[arg(long, value_name = "NODES", default_value = "one")]
+    probe: Probe,
+    /// The same as --probe none
+    #[arg(long, conflicts_with = "probe")]
+    no_probe: bool,
+}
+
+impl ProbeFlags {
+    fn choice(&self) -> Probe {
+        if self.no_probe { Probe::None } else { self.probe }
+    }
+}
+
 impl Up {
     pub fn request(&self, command: Command) -> Result<Request> {
-        let probe = if self.run.no_probe { Probe::None } else { self.run.probe };
-        let Mirror { files, mirror_port: port, mirror_config: config } = &self.mirror;
-        let mirror = (files.mirror || config.is_some()).then(|| MirrorOptions {
-            config: *config,
-            port: *port,
-            folder: files.mirror_dir.clone(),
-        });
-        let Run { keep_on_failure, dry_run, any_platform, yes: is_confirmed, .. } = self.run;
-        let on_failure = if keep_on_failure { OnFailure::Keep } else { OnFailure::Undo };
-        let request = self.shape.request(command)?;
-        let flags = self.storage.added_to(Settings { mirror, ..request.flags })?;
-        Ok(self.access.added_to(Request { flags, probe, on_failure, dry_run, any_platform, is_confirmed, ..request }))
+        let mut request = self.shape.request(command)?;
+        request.flags.mirror = self.mirror.options();
+        request.flags = self.storage.added_to(request.flags)?;
+        request.probe = self.run.probe.choice();
+        request.on_failure = if self.run.keep_on_failure { OnFailure::Keep } else { OnFailure::Undo };
+        request.dry_run = self.run.dry_run;
+        request.any_platform = self.run.any_platform;
+        request.is_confirmed = self.run.yes;
+        Ok(self.access.added_to(request))
     }
 }
 
@@ -324,19 +86,6 @@ pub struct Add {
     pub no_keys: bool,
     #[command(flatten)]
     pub up: Up,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Mirror")]
-struct Mirror {
-    #[command(flatten)]
-    files: MirrorFiles,
-    /// The port on each node's loopback that the mirror points at [default: the running seed's, or 5051]
-    #[arg(long, value_name = "PORT", requires = "mirroring", value_parser = mirror_port)]
-    mirror_port: Option<u16>,
-    /// How nodes get the mirror's settings. It implies --mirror [default: files]
-    #[arg(long, value_name = "HOW", group = "mirroring")]
-    mirror_config: Option<MirrorConfig>,
 }
 
 #[derive(Args)]
@@ -470,12 +219,8 @@ pub struct Removal {
     /// List what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Which nodes prove the seed with a real pull
-    #[arg(long, value_name = "NODES", default_value = "one")]
-    probe: Probe,
-    /// The same as --probe none
-    #[arg(long, conflicts_with = "probe")]
-    no_probe: bool,
+    #[command(flatten)]
+    probe: ProbeFlags,
     #[command(flatten)]
     pub injectors: InjectorFiles,
     #[command(flatten)]
@@ -484,36 +229,12 @@ pub struct Removal {
 
 impl Removal {
     pub fn request(&self, command: Command) -> Result<Request> {
-        let probe = if self.no_probe { Probe::None } else { self.probe };
         Ok(Request {
-            probe,
+            probe: self.probe.choice(),
             dry_run: self.dry_run,
             injectors: self.injectors.load()?,
             ..self.existing.request(command)
         })
-    }
-}
-
-/// What follows `seed://`.
-pub fn seed_source(written: &str, login: &Login) -> Result<Seed, String> {
-    let (space, name) = written.split_once('/').unwrap_or((OCISEED, written));
-    let wrong = |why: &str| format!("seed://{written} is not like seed://[NAMESPACE/]NAME: {why}");
-    let (namespace, name) = (namespace(space).map_err(wrong)?, seed_name(name).map_err(|why| wrong(&why))?);
-    Ok(Seed { name, namespace, login_flags: login.flags() })
-}
-
-/// For the commands that start no seed.
-#[derive(Args)]
-pub struct Existing {
-    #[command(flatten)]
-    identity: Identity,
-    #[command(flatten)]
-    pub access: Access,
-}
-
-impl Existing {
-    pub fn request(&self, command: Command) -> Request {
-        self.access.added_to(Request::new(self.identity.seed(), command))
     }
 }
 

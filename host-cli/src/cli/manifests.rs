@@ -1,7 +1,8 @@
 //! The arguments of the commands that read Kubernetes manifests.
 
 use super::Login;
-use super::shared::{ChartValues, Patterns, RegistryAccess};
+use super::RegistryAccess;
+use super::sources::{ChartValues, Patterns};
 use clap::Args;
 use glob::Pattern;
 use ociseed_cluster::{DEFAULT_PORT, POD_PORT};
@@ -57,14 +58,16 @@ pub struct Rewrite {
 
 impl Rewrite {
     pub fn chart_registry(&self) -> ChartRegistry {
-        let (registry, service) = (self.registry.as_str(), format!(".svc:{POD_PORT}"));
+        let registry = self.registry.as_str();
+        let service_suffix = format!(".svc:{POD_PORT}");
+        let is_a_seed = registry.starts_with("127.0.0.1:") && !registry.contains('/');
         let address = match &self.chart_registry {
             Some(given) => given.as_str().into(),
-            None if registry.starts_with("127.0.0.1:") && !registry.contains('/') => format!("seed.ociseed{service}"),
+            None if is_a_seed => format!("seed.ociseed{service_suffix}"),
             None => registry.into(),
         };
-        let seed = address.strip_suffix(&service).and_then(|own| own.split_once('.'));
-        ChartRegistry { pull_secret: seed.map(|(name, _)| format!("{name}-pull")), address }
+        let name_and_namespace = address.strip_suffix(&service_suffix).and_then(|service| service.split_once('.'));
+        ChartRegistry { pull_secret: name_and_namespace.map(|(name, _)| format!("{name}-pull")), address }
     }
 }
 

@@ -11,8 +11,10 @@ use serde_json::json;
 
 pub async fn bootstrap(mut arguments: cli::Bootstrap, context: &Context<'_>) -> Result<()> {
     arguments.sources.written_to = Some(arguments.to.clone());
-    let (options, injectors, to, events) =
-        (arguments.options()?, arguments.injectors.load()?, &arguments.to, &context.events);
+    let options = arguments.options()?;
+    let injectors = arguments.injectors.load()?;
+    let to = &arguments.to;
+    let events = &context.events;
     for arch in Arch::ALL {
         match injectors.get(arch) {
             Err(missing) if injectors.0.is_empty() => return Err(missing),
@@ -28,17 +30,25 @@ pub async fn bootstrap(mut arguments: cli::Bootstrap, context: &Context<'_>) -> 
 
     context.terminal.finish();
     let path = |name| to.join(name).display().to_string();
-    let user_data = (options.format != Format::Script).then(|| path(USER_DATA));
-    let way = user_data
-        .as_ref()
-        .map_or(format!("run `sh {SCRIPT}` on each node, as root"), |file| format!("give each node {file}"));
-    events.note(format!("Publish {}, and nothing beside it. Then {way}", path(PUBLIC)));
+    let user_data = if options.format == Format::Script { None } else { Some(path(USER_DATA)) };
+    let next_step = match &user_data {
+        Some(file) => format!("give each node {file}"),
+        None => format!("run `sh {SCRIPT}` on each node, as root"),
+    };
+    events.note(format!("Publish {}, and nothing beside it. Then {next_step}", path(PUBLIC)));
     if !options.listen.ip().is_loopback() {
         events
             .warning(format!("whoever reaches {} on a node can pull these images, without a password", options.listen));
     }
     let registry = options.address().to_string();
     let images = pulled_from(images.summaries(), &registry);
-    let json = json!({"registry": registry, "sha256": sha256.hex(), "public": path(PUBLIC), "script": path(SCRIPT), "userData": user_data, "images": images});
+    let json = json!({
+        "registry": registry,
+        "sha256": sha256.hex(),
+        "public": path(PUBLIC),
+        "script": path(SCRIPT),
+        "userData": user_data,
+        "images": images,
+    });
     context.terminal.result(&json, &pull_names(&images))
 }

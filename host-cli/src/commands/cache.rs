@@ -9,12 +9,18 @@ use ociseed_images::cache::{self, Usage};
 use serde_json::json;
 
 pub fn cache(arguments: &cli::Cache, context: &Context<'_>) -> Result<()> {
-    let (folder, told) =
-        (cache::folder()?, |usage: &Usage| format!("{} ({})", count(usage.blobs, "blob"), HumanBytes(usage.size)));
-    let removed =
-        arguments.prune.then(|| cache::prune(&folder, arguments.older_than.unwrap_or_default())).transpose()?;
-    removed.iter().for_each(|removed| context.events.note(format!("Removed {}", told(removed))));
-    let (usage, path) = (cache::usage(&folder)?, folder.display().to_string());
-    let json = json!({"path": path, "blobs": usage.blobs, "size": usage.size, "removed": removed.unwrap_or_default()});
-    context.terminal.result(&json, &format!("{path} holds {}\n", told(&usage)))
+    let folder = cache::folder()?;
+    let mut removed = Usage::default();
+    if arguments.prune {
+        removed = cache::prune(&folder, arguments.older_than.unwrap_or_default())?;
+        context.events.note(format!("Removed {}", describe(&removed)));
+    }
+    let usage = cache::usage(&folder)?;
+    let path = folder.display().to_string();
+    let json = json!({"path": path, "blobs": usage.blobs, "size": usage.size, "removed": removed});
+    context.terminal.result(&json, &format!("{path} holds {}\n", describe(&usage)))
+}
+
+fn describe(usage: &Usage) -> String {
+    format!("{} ({})", count(usage.blobs, "blob"), HumanBytes(usage.size))
 }

@@ -3,7 +3,7 @@
 use super::cluster::explain_failure;
 use super::report::report;
 use super::trust::Trust;
-use super::{Context, open};
+use super::{Context, open, seed_source};
 use crate::cli;
 use anyhow::{Result, bail};
 use ociseed_base::{Problem, WrongCall};
@@ -14,7 +14,7 @@ use ociseed_kube::Api;
 pub async fn up(arguments: cli::Up, context: &Context<'_>) -> Result<()> {
     let (sources, login) = (&arguments.sources, &arguments.access.login);
     let mut request = arguments.request(Command::Up)?;
-    Trust::of(sources)?.enter(&mut request.flags);
+    Trust::of(sources)?.store_in(&mut request.flags);
     let seed = request.seed.clone();
     let (api, images) =
         tokio::join!(biased; context.connect(login, &seed.namespace), open::listed(sources, login, context));
@@ -43,7 +43,7 @@ async fn base_for_up(api: &Api, request: &Request, images: &Images, context: &Co
     if missing_blobs.is_none() && !request.dry_run {
         return Ok(None);
     }
-    let base = open::base(api, &request.seed, context).await;
+    let base = seed_source::base(api, &request.seed, context).await;
     context.interrupt.check()?;
     match (base, missing_blobs) {
         (Ok(base), _) => Ok(Some(base)),
@@ -79,7 +79,7 @@ pub async fn add(arguments: cli::Add, context: &Context<'_>) -> Result<()> {
         )));
     }
     let trust = Trust::of(sources)?;
-    trust.enter(&mut request.flags);
+    trust.store_in(&mut request.flags);
     let list_sources =
         async { if sources.has_any() { open::unchecked(sources, login, context).await.map(Some) } else { Ok(None) } };
     let (api, listed) = tokio::join!(biased; context.connect(login, &request.seed.namespace), list_sources);
@@ -88,7 +88,7 @@ pub async fn add(arguments: cli::Add, context: &Context<'_>) -> Result<()> {
 
     let new_images = async |base: &Base| {
         let Some(listed) = listed else { return Ok(Job::Add(Images::default())) };
-        let trust = trust.and(&base.spec.settings, context);
+        let trust = trust.with_those_of_the_seed(&base.spec.settings, context);
         let mut images = trust.check(listed.images, &listed.origins, sources.keep_going, context).await?;
         // An image must be known to be whole before it takes another's name.
         if sources.keep_going {
@@ -142,7 +142,7 @@ async fn edit_under_the_lock(
 ) -> Result<Outcome> {
     let explain = explain_failure(&session.seed);
     ociseed_cluster::lock_for_an_edit(session).await.map_err(&explain)?;
-    let base = open::base(api, &session.seed, context).await?;
+    let base = seed_source::base(api, &session.seed, context).await?;
     let edit = match job_for(&base).await? {
         Job::Add(images) => Edit::add(session, &base, images).await,
         Job::Remove(names) => Edit::remove(session, &base, &names).await,

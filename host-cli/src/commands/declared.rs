@@ -23,10 +23,11 @@ pub struct Declared {
 }
 
 impl Declared {
-    /// Blocks. In `request`, what they stand for takes the place of each declaration.
+    /// Blocks. Replaces each declaration in `request` with the sources that it stands for.
     pub fn resolve(request: &mut Request, flags: &Sources, events: &Events) -> Result<Self> {
         let events = &events.with_each_warning_once();
-        let (values, locking) = (flags.chart.values(), flags.locking()?);
+        let values = flags.chart.values();
+        let locking = flags.locking()?;
         // --only and --exclude apply later, to all sources alike.
         let search = |search: &Search| needs::list(search, &Default::default());
         let resolver = Resolver {
@@ -39,10 +40,10 @@ impl Declared {
             search: &search,
             events,
         };
-        let has_declaration = flags.paths()?.iter().any(|own| is_declaration(own));
-        let is_for_nothing = if has_declaration { values.has_settings() } else { !values.is_empty() };
+        // The charts of a declaration take --helm-arg, but their values are written in it.
+        let has_unused_values = if flags.has_declaration()? { values.has_settings() } else { !values.is_empty() };
         ensure!(
-            flags.has_charts_or_manifests() || !is_for_nothing,
+            flags.has_charts_or_manifests() || !has_unused_values,
             WrongCall(
                 "values are for a chart; give one with --chart or --manifests, or write them in ociseed.yaml".into()
             )
@@ -72,8 +73,8 @@ impl Declared {
             request.passed_over.extend(resolved.passed_over.clone());
             request.failures.0.extend(resolved.failures.0.clone());
             // A chart that is carried may well need no image.
-            let is_meant = |(waiver, _): &needs::Gap| *waiver != Waiver::NoImages || !resolved.has_charts;
-            gaps.extend(resolved.lists.iter().flat_map(needs::gaps).filter(is_meant));
+            let counts = |(waiver, _): &needs::Gap| *waiver != Waiver::NoImages || !resolved.has_charts;
+            gaps.extend(resolved.lists.iter().flat_map(needs::gaps).filter(counts));
         }
         refuse_for(needs::unwaived(gaps, &flags.waive, events))?;
         ensure!(!request.sources.is_empty() || !request.failures.0.is_empty(), "there is no image to fetch");
@@ -91,7 +92,7 @@ impl Declared {
         let made = self.all.iter().flat_map(Resolved::artifacts);
         let entries: BTreeMap<&ImageName, &str> =
             made.map(|artifact| (&artifact.name, artifact.origin.as_str())).collect();
-        let call = |name: &ImageName| entries.get(name).map_or(name.to_string(), |origin| origin.to_string());
+        let label_of = |name: &ImageName| entries.get(name).map_or(name.to_string(), |origin| origin.to_string());
         let faults = match extract::plan(images) {
             Ok(plan) => plan.faults,
             Err(cause) => {
@@ -103,23 +104,23 @@ impl Declared {
         let (ours, others): (Vec<_>, Vec<_>) = faults.iter().partition(is_of_an_entry);
         let problem = Problem::new("`extract` could not write these at the site:");
         if !others.is_empty() {
-            let warning = problem.clone().details(others.iter().map(|fault| fault.describe(call)));
+            let warning = problem.clone().details(others.iter().map(|fault| fault.describe(label_of)));
             events.warning(warning.hint("it can choose among them with --only or --exclude").to_string());
         }
-        ensure!(ours.is_empty(), problem.details(ours.iter().map(|fault| fault.describe(call))).hint(NAME_HINT));
+        ensure!(ours.is_empty(), problem.details(ours.iter().map(|fault| fault.describe(label_of))).hint(NAME_HINT));
         Ok(())
     }
 
     pub fn has_manifests(&self) -> bool {
-        self.all.iter().any(|own| !own.lists.is_empty())
+        self.all.iter().any(|resolved| !resolved.lists.is_empty())
     }
 
     /// Whether a lock has said what to fetch.
     pub fn has_pins(&self) -> bool {
-        self.all.iter().flat_map(|own| &own.sources).any(|own| own.pin.is_some())
+        self.all.iter().flat_map(|resolved| &resolved.sources).any(|source| source.pin.is_some())
     }
 
-    /// Holds what has been read against what was declared. `pins` are what the references were found to be.
+    /// Checks what has been read against what was declared. `pins` has the digest that each reference was found to name.
     pub async fn check(
         &mut self,
         mut images: Images,
@@ -127,41 +128,56 @@ impl Declared {
         flags: &Sources,
         context: &Context<'_>,
     ) -> Result<Images> {
-        let choice = flags.patterns.choice();
+        let platforms = PlatformFilter(flags.platform.clone());
         for resolved in &mut self.all {
             resolved.enter(pins);
-            let is_partial =
-                flags.keep_going || !flags.waive.is_empty() || !choice.only.is_empty() || !choice.exclude.is_empty();
-            resolved.lock.iter_mut().filter(|_| is_partial).for_each(Renewal::keep_the_rest);
-            resolved.lock.iter().filter(|_| self.locking.is_strict).try_for_each(Renewal::require_none)?;
-
-            let platforms = PlatformFilter(flags.platform.clone());
+            if let Some(lock) = &mut resolved.lock {
+                if flags.may_be_partial() {
+                    lock.keep_the_rest();
+                }
+                if self.locking.is_strict {
+                    lock.require_none()?;
+                }
+            }
             let gaps = resolved.lists.iter().filter_map(|list| needs::url_layers(list, &images, &platforms));
             refuse_for(needs::unwaived(gaps, &flags.waive, &context.events))?;
-            for (files, references) in &resolved.signed {
-                let digests = BTreeSet::from_iter(references.iter().filter_map(|own| Some(&pins.get(own)?.digest)));
-                let is_for = |image: &Image| digests.contains(&image.descriptor.digest);
-                let demand = Demand { by: &resolved.label, keys: &trust::keys_in(files, "the key")?, is_for: &is_for };
-                images = context
-                    .interrupt
-                    .unless(signatures::verify(images, &demand, flags.keep_going, &context.events))
-                    .await?;
-            }
+            images = check_signatures(images, resolved, pins, flags, context).await?;
         }
-        for pattern in self.locking.update.iter().filter(|pattern| !self.locks().any(|lock| lock.has(pattern))) {
-            context.events.warning(format!("--update '{pattern}' matches nothing in the lock"));
+        for pattern in &self.locking.update {
+            if !self.locks().any(|lock| lock.has(pattern)) {
+                context.events.warning(format!("--update '{pattern}' matches nothing in the lock"));
+            }
         }
         Ok(images)
     }
 
     fn locks(&self) -> impl Iterator<Item = &Renewal> {
-        self.all.iter().filter_map(|own| own.lock.as_ref())
+        self.all.iter().filter_map(|resolved| resolved.lock.as_ref())
     }
 
-    /// Those that `pack` is to write.
-    pub fn new_locks(&self) -> impl Iterator<Item = &Renewal> {
-        self.locks().filter(|_| !self.locking.is_strict)
+    /// The locks that `pack` is to write.
+    pub fn new_locks(&self) -> Vec<&Renewal> {
+        if self.locking.is_strict { Vec::new() } else { self.locks().collect() }
     }
+}
+
+/// Checks the images for which a declaration names keys.
+async fn check_signatures(
+    mut images: Images,
+    resolved: &Resolved,
+    pins: &BTreeMap<String, Pin>,
+    flags: &Sources,
+    context: &Context<'_>,
+) -> Result<Images> {
+    for (key_files, references) in &resolved.signed {
+        let found = references.iter().filter_map(|reference| pins.get(reference));
+        let digests: BTreeSet<&Digest> = found.map(|pin| &pin.digest).collect();
+        let is_for = |image: &Image| digests.contains(&image.descriptor.digest);
+        let demand = Demand { by: &resolved.label, keys: &trust::keys_in(key_files, "the key")?, is_for: &is_for };
+        let verify = signatures::verify(images, &demand, flags.keep_going, &context.events);
+        images = context.interrupt.unless(verify).await?;
+    }
+    Ok(images)
 }
 
 /// Two entries of `files` with one path would be one artifact.
@@ -175,5 +191,5 @@ fn refuse_namesakes<'a>(artifacts: impl Iterator<Item = &'a Artifact>) -> Result
             problem.details.push(format!("{} and {}", first.origin, artifact.origin));
         }
     }
-    if problem.details.is_empty() { Ok(()) } else { Err(problem) }
+    problem.fail_if_it_has_details()
 }

@@ -1,7 +1,7 @@
 //! `inspect`: verifies sources, and lists all that they hold.
 
 use super::open::{self, Listed};
-use super::output::{contents_table, omissions, with_omissions, write_file};
+use super::output::{Omissions, contents_table, write_file};
 use super::trust::Trust;
 use super::{Context, manifests};
 use crate::cli;
@@ -14,11 +14,15 @@ use serde_json::{Value, json};
 use std::path::Path;
 
 pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<()> {
-    let (mut sources, covers) = (arguments.sources.clone(), !arguments.covers.is_empty());
+    let mut sources = arguments.sources.clone();
+    let covers = !arguments.covers.is_empty();
     if covers {
         // The platforms are then what to look for. As a filter, they would refuse a source before the list is made.
         sources.platform.clear();
-        sources.chart = if sources.has_charts_or_manifests() { sources.chart } else { Default::default() };
+        if !sources.has_charts_or_manifests() {
+            // The values are then for the charts of --covers alone.
+            sources.chart = Default::default();
+        }
     }
     let trust = Trust::of(&sources)?;
     let Listed { mut images, origins, .. } = open::checked(&sources, &trust, &arguments.login, context).await?;
@@ -27,10 +31,9 @@ pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<(
     }
     let images = context.blocking(move |events| images.verify(events).map(|()| images)).await?;
     context.terminal.finish();
-    if let Some(lack) = omitted::lack(&images, |_| true) {
-        context
-            .events
-            .warning(lack.hint("`add`, `up` and `push` take them from where the base already is").to_string());
+    if let Some(missing_blobs) = omitted::lack(&images, |_| true) {
+        let warning = missing_blobs.hint("`add`, `up` and `push` take them from where the base already is");
+        context.events.warning(warning.to_string());
     }
     if let Some(path) = &arguments.inventory {
         let text = inventory::write(&images);
@@ -43,18 +46,24 @@ pub async fn inspect(arguments: cli::Inspect, context: &Context<'_>) -> Result<(
     }
     let items =
         context.interrupt.unless(contents::list(&images, &trust.image_keys()?, trust.checks_payloads())).await?;
-    let payloads = Vec::from_iter(origins.carriers.iter().filter_map(|own| describe_payload(own, &trust, context)));
-    let json = json!({"size": images.size(), "images": images.summaries(), "contents": items, "payloads": payloads});
-    let (json, table) = (with_omissions(json, omissions(&images)), contents_table(&items));
-    match covers {
-        true => manifests::coverage(&arguments, images, json, &table, context).await,
-        false => context.terminal.result(&json, &table),
+    let mut payloads = Vec::new();
+    for carrier in &origins.carriers {
+        payloads.extend(describe_payload(carrier, &trust, context));
     }
+    let mut json =
+        json!({"size": images.size(), "images": images.summaries(), "contents": items, "payloads": payloads});
+    Omissions::of(&images).add_to(&mut json);
+    let table = contents_table(&items);
+    if covers {
+        return manifests::coverage(&arguments, images, json, &table, context).await;
+    }
+    context.terminal.result(&json, &table)
 }
 
 /// If it is a payload, its part of the JSON.
 fn describe_payload(carrier: &Carrier, trust: &Trust, context: &Context<'_>) -> Option<Value> {
-    let (payload, path) = (carrier.payload.as_ref()?, carrier.path.display().to_string());
+    let payload = carrier.payload.as_ref()?;
+    let path = carrier.path.display().to_string();
     let signature = match payload.signature {
         None => "none",
         Some(_) if trust.checks_payloads() => "valid",

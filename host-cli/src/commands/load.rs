@@ -1,7 +1,7 @@
 //! `load`: every image on every node.
 
 use super::cluster::{explain_failure, seed_json};
-use super::output::table;
+use super::output::{Width, table};
 use super::trust::Trust;
 use super::{Context, open};
 use crate::cli;
@@ -19,13 +19,13 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
     if !sources.has_any() && !trust.is_empty() {
         bail!(WrongCall(format!("a key checks a SOURCE; for the running seed, give seed://{seed}")));
     }
-    trust.enter(&mut request.flags);
+    trust.store_in(&mut request.flags);
     let api = context.connect(login, &seed.namespace).await?;
     let mut images = Images::default();
     if let Command::Load(Load { has_sources: true, nodes, .. }) = &request.command {
         let platforms = async { ociseed_cluster::platforms(&api, nodes).await.map_err(explain_failure(&seed)) };
         let platforms = context.interrupt.unless(platforms).await?;
-        images = open::whole(&sources.or_for(platforms), login, context).await?;
+        images = open::whole(&sources.with_default_platforms(platforms), login, context).await?;
     }
     let session = context.session(&api, request);
     let loaded = ociseed_cluster::load(&session, images).await.map_err(explain_failure(&seed))?;
@@ -71,5 +71,5 @@ fn node_table(nodes: &[NodeLoad]) -> String {
             rows.push([node.name.clone(), image.pull.clone(), outcome]);
         }
     }
-    table(["NODE", "IMAGE", "OUTCOME"], rows)
+    table(["NODE", "IMAGE", "OUTCOME"], rows, Width::of_stdout())
 }

@@ -49,7 +49,8 @@ pub async fn serve(arguments: cli::Serve, context: &Context<'_>) -> Result<()> {
 pub fn injector(arguments: &cli::Injector, context: &Context<'_>) -> Result<()> {
     let injectors = arguments.injectors.load()?;
     let injector = injectors.get(arguments.arch)?;
-    let (binary, path) = (&injector.binary, &arguments.to);
+    let binary = &injector.binary;
+    let path = &arguments.to;
     if path == Path::new("-") {
         return context.terminal.raw(binary);
     }
@@ -63,8 +64,9 @@ pub fn helm_plugin(arguments: &cli::HelmPlugin, context: &Context<'_>) -> Result
         ("rewrite", include_bytes!("../../../helm-plugin/rewrite"), 0o755),
         ("plugin.yaml", include_bytes!("../../../helm-plugin/plugin.yaml"), 0o644),
     ];
-    let (folder, path) = (arguments.to.display().to_string(), arguments.to.join("plugin.yaml"));
-    let is_ours = std::fs::read_to_string(&path).is_ok_and(|existing| existing.contains("\nname: ociseed\n"));
+    let folder = arguments.to.display().to_string();
+    let existing = std::fs::read_to_string(arguments.to.join("plugin.yaml")).unwrap_or_default();
+    let is_ours = existing.contains("\nname: ociseed\n");
     if !is_ours && FILES.iter().any(|(name, ..)| arguments.to.join(name).exists()) {
         bail!(Problem::new(format!("{folder} holds another plugin")).hint("give --to a new folder"));
     }

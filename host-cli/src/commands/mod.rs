@@ -1,5 +1,6 @@
 //! The commands: each joins the stages that it needs, and prints the result.
 
+mod backup;
 mod bootstrap;
 mod cache;
 mod change;
@@ -19,6 +20,7 @@ mod push;
 mod render;
 mod report;
 mod rewrite;
+mod seed_source;
 mod sites;
 mod status;
 mod status_output;
@@ -28,7 +30,7 @@ pub use output::Terminal;
 
 use crate::cli::{Command, RegistryAccess, about};
 use anyhow::Result;
-use ociseed_base::{Events, Interrupt};
+use ociseed_base::{Events, Interrupt, Problem};
 use ociseed_images::Summary;
 use ociseed_images::remote::Registries;
 use std::sync::{Arc, OnceLock};
@@ -85,6 +87,11 @@ impl Context<'_> {
     /// The same for the whole run.
     fn registries(&self, access: &RegistryAccess) -> Arc<Registries> {
         self.registries.get_or_init(|| Registries::new(access.options(), &self.events).into()).clone()
+    }
+
+    /// Asks whether `loss` is acceptable, unless `--yes` has said so.
+    async fn confirm(&self, loss: Problem, yes: bool) -> Result<()> {
+        self.interrupt.unless(async { Ok(self.events.confirm(loss, yes).await?) }).await
     }
 
     /// Runs work that leaves nothing behind, and so can be abandoned on an interrupt.

@@ -40,31 +40,38 @@ pub fn gaps(list: &List) -> Vec<Gap> {
 }
 
 pub fn url_layers(list: &List, images: &Images, platforms: &PlatformFilter) -> Option<Gap> {
-    let lines = Held::of(images).with_url_layers(list, platforms);
-    (!lines.is_empty()).then(|| (Waiver::UrlLayers, url_problem(lines)))
+    let problem = url_problem(Held::of(images).with_url_layers(list, platforms))?;
+    Some((Waiver::UrlLayers, problem))
 }
 
 /// For any images, whether or not manifests name them.
 pub fn warn_of_url_layers(images: &Images, events: &Events) {
-    let url =
-        |image: &ociseed_images::Image| images.content.url_layer(&image.descriptor.digest, &PlatformFilter::default());
-    let lines =
-        Vec::from_iter(images.named.iter().filter_map(|image| Some(format!("{}: {}", image.name, url(image)?))));
-    (!lines.is_empty()).then(|| events.warning(url_problem(lines).to_string()));
+    let mut lines = Vec::new();
+    for image in &images.named {
+        if let Some(url) = images.content.url_layer(&image.descriptor.digest, &PlatformFilter::default()) {
+            lines.push(format!("{}: {url}", image.name));
+        }
+    }
+    if let Some(problem) = url_problem(lines) {
+        events.warning(problem.to_string());
+    }
 }
 
-fn url_problem(lines: Vec<String>) -> Problem {
-    Problem::new("a layer of these images is not carried, and a node would fetch it from its URL:").details(lines)
+fn url_problem(lines: Vec<String>) -> Option<Problem> {
+    let message = "a layer of these images is not carried, and a node would fetch it from its URL:";
+    Problem::new(message).details(lines).if_it_has_details()
 }
 
-/// Those that are `waived` become warnings.
+/// The gaps that are `waived` become warnings.
 pub fn unwaived(gaps: impl IntoIterator<Item = Gap>, waived: &[Waiver], events: &Events) -> Vec<Problem> {
-    let stays = |(waiver, problem): Gap| {
+    let mut problems = Vec::new();
+    for (waiver, problem) in gaps {
         if waived.contains(&waiver) {
             events.warning(problem.to_string());
-            return None;
+        } else {
+            let value = waiver.to_possible_value().unwrap_or_default();
+            problems.push(problem.hint(format!("--waive {} goes on all the same", value.get_name())));
         }
-        Some(problem.hint(format!("--waive {} goes on all the same", waiver.to_possible_value()?.get_name())))
-    };
-    gaps.into_iter().filter_map(stays).collect()
+    }
+    problems
 }

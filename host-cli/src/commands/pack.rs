@@ -2,19 +2,19 @@
 
 use super::declared::Declared;
 use super::open::{self, Listed};
-use super::output::{describe_delta, image_table, omissions, with_omissions, write_file};
+use super::output::{Omissions, Width, image_table, write_file};
 use super::sites::Sites;
 use super::trust::Trust;
-use super::{Context, needs};
+use super::{Context, backup, needs};
 use crate::cli;
 use anyhow::{Context as _, Result};
 use indicatif::HumanBytes;
 use ociseed_base::{Problem, count};
-use ociseed_images::pack::{Extras, SEED_ID, settings_in};
+use ociseed_images::pack::Extras;
 use ociseed_images::signatures::{self, Carrier, SIGNATURE_FILE, Signer};
-use ociseed_images::{Image, Images, patches};
+use ociseed_images::{Images, patches};
+use ociseed_registry::payload::SeedFile;
 use serde_json::json;
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 pub async fn pack(mut arguments: cli::Pack, context: &Context<'_>) -> Result<()> {
@@ -23,23 +23,26 @@ pub async fn pack(mut arguments: cli::Pack, context: &Context<'_>) -> Result<()>
     ociseed_images::pack::check_folder(&arguments.to)?;
     refuse_to_replace(&arguments.to, cli::paths_in(&arguments.since)?, "--since")?;
     let signer = arguments.sign_key.as_deref().map(Signer::new).transpose()?;
-    let (sites, trust) = (Sites::of(&arguments, context).await?, Trust::of(&arguments.sources)?);
+    let sites = Sites::of(&arguments, context).await?;
+    let trust = Trust::of(&arguments.sources)?;
     let Listed { mut images, declared, origins } =
         open::checked(&arguments.sources, &trust, &arguments.login, context).await?;
     declared.check_paths(&images, &context.events)?;
     let plan = sites.leave_out_of(&mut images, &arguments, context)?;
-    if images.omitted().next().is_some() || !plan.pairs.is_empty() {
+    let makes_patches = !plan.pairs.is_empty();
+    if images.omitted().next().is_some() || makes_patches {
         refuse_to_replace(&arguments.to, arguments.sources.paths()?, "the SOURCE")?;
     }
-    // Otherwise the downloads go on while the payload is written. Here they decide what it holds.
-    if arguments.sources.keep_going || !plan.pairs.is_empty() {
+    // In these two cases the downloads decide what the payload holds. Otherwise they go on while it is written.
+    if arguments.sources.keep_going || makes_patches {
         open::download(&mut images, &arguments.sources, context).await?;
     } else {
         open::rebuild(&mut images, context).await?;
     }
-    let is_whole = images.omitted().next().is_none() && plan.pairs.is_empty();
-    confirm_the_loss_of_a_backup(&arguments, &images, is_whole, context).await?;
-    let whole = context.interrupt.unless(patches::make(&mut images, plan, sites.inventories, &context.events)).await?;
+    let is_delta = images.omitted().next().is_some() || makes_patches;
+    backup::confirm_replacing(&arguments, if is_delta { None } else { Some(&images) }, context).await?;
+    let unpatched =
+        context.interrupt.unless(patches::make(&mut images, plan, sites.inventories, &context.events)).await?;
 
     let finish = |folder: &Path| {
         if signer.is_none() {
@@ -65,19 +68,34 @@ pub async fn pack(mut arguments: cli::Pack, context: &Context<'_>) -> Result<()>
     if !declared.has_manifests() {
         needs::warn_of_url_layers(&images, &context.events);
     }
-    let left_out = omissions(&images);
-    let (images, sha256, chunks) = (images.summaries(), seed_file.sha256.hex(), seed_file.chunks.len());
+    report(&images, &seed_file, &unpatched, &arguments, context)
+}
+
+fn report(
+    images: &Images,
+    seed_file: &SeedFile,
+    unpatched: &patches::Report,
+    arguments: &cli::Pack,
+    context: &Context<'_>,
+) -> Result<()> {
+    let omissions = Omissions::of(images);
+    let summaries = images.summaries();
+    let sha256 = seed_file.sha256.hex();
+    let chunks = seed_file.chunks.len();
     context.terminal.finish();
-    context.events.note(image_table(&images));
+    context.events.note(image_table(&summaries, Width::of_stderr()));
     context.events.note(format!(
         "Wrote {} in {} to {}",
         HumanBytes(seed_file.size),
         count(chunks, "chunk"),
         arguments.to.display()
     ));
-    describe_delta(left_out, &whole, arguments.since.len()).into_iter().for_each(|line| context.events.note(line));
-    let json = json!({"sha256": sha256, "size": seed_file.size, "chunks": chunks, "images": images});
-    context.terminal.result(&with_omissions(json, left_out), &format!("{sha256}\n"))
+    for line in omissions.describe(unpatched, arguments.since.len()) {
+        context.events.note(line);
+    }
+    let mut json = json!({"sha256": sha256, "size": seed_file.size, "chunks": chunks, "images": summaries});
+    omissions.add_to(&mut json);
+    context.terminal.result(&json, &format!("{sha256}\n"))
 }
 
 /// For a payload in `folder` that is not going to be signed. Blocks while it asks.
@@ -89,15 +107,11 @@ fn keep_the_signature(folder: &Path, sources: &[Carrier], arguments: &cli::Pack,
     let to = &arguments.to;
     let signed: Vec<&Carrier> = sources.iter().filter(|source| source.is_signed()).collect();
     let hint = "sign it again with --sign-key";
-    if signed
-        .iter()
-        .any(|source| source.path.canonicalize().is_ok_and(|path| to.canonicalize().is_ok_and(|to| to == path)))
-    {
+    if signed.iter().any(|source| is_the_same_folder(&source.path, to)) {
         let loss = Problem::new("the new payload differs from the one that was signed, so replacing that loses:")
             .details([format!("the signature of {}", to.display())])
             .hint(format!("{hint}, or name another folder with --to"));
-        let question = context.interrupt.unless(async { Ok(context.events.confirm(loss, arguments.yes).await?) });
-        return tokio::runtime::Handle::try_current()?.block_on(question);
+        return tokio::runtime::Handle::try_current()?.block_on(context.confirm(loss, arguments.yes));
     }
 
     let mut lines: Vec<String> = signed.iter().map(|source| format!("{} is signed", source.path.display())).collect();
@@ -111,56 +125,23 @@ fn keep_the_signature(folder: &Path, sources: &[Carrier], arguments: &cli::Pack,
     Ok(())
 }
 
-/// A backup may be the only copy of its images. Without a question, it gives way only to a whole backup: one of the same
-/// seed, or one that has all its images.
-async fn confirm_the_loss_of_a_backup(
-    arguments: &cli::Pack,
-    new: &Images,
-    is_whole: bool,
-    context: &Context<'_>,
-) -> Result<()> {
-    let old_settings = settings_in(&arguments.to);
-    if old_settings.is_empty() {
-        return Ok(());
+fn is_the_same_folder(one: &Path, other: &Path) -> bool {
+    match (one.canonicalize(), other.canonicalize()) {
+        (Ok(one), Ok(other)) => one == other,
+        _ => false,
     }
-    let new_settings = if is_whole { context.seed_settings.get() } else { None };
-    let old_id = old_settings.get(SEED_ID);
-    let is_of_the_same_seed = old_id.is_some() && new_settings.and_then(|settings| settings.get(SEED_ID)) == old_id;
-    // With that flag, the new one lacks what is damaged in the seed, and the old one may have that.
-    if is_of_the_same_seed && !arguments.sources.keep_going {
-        return Ok(());
-    }
-
-    let to = [arguments.to.clone().into_os_string()];
-    let old = open::unchanged(&to, &arguments.sources.access, &arguments.login, context).await;
-    context.interrupt.check()?;
-    let mut losses = match old {
-        Ok(old) => names_only_in(&old, is_whole.then_some(new)),
-        Err(cause) => vec![format!("whatever can still be read of it: {cause:#}")],
-    };
-    if context.seed_settings.get().is_none() {
-        losses.push("the seed's settings".into());
-    }
-    let heading =
-        format!("{} is a backup of a seed, and may be the only copy. Replacing it loses:", arguments.to.display());
-    let problem = Problem::new(heading).details(losses).hint("name another folder with --to");
-    context.interrupt.unless(async { Ok(context.events.confirm(problem, arguments.yes).await?) }).await
-}
-
-fn names_only_in(old: &Images, new: Option<&Images>) -> Vec<String> {
-    let identity = |image: &Image| (image.name.to_string(), image.descriptor.digest.clone());
-    let kept: BTreeSet<_> = new.iter().flat_map(|new| &new.named).map(identity).collect();
-    old.named.iter().map(identity).filter(|image| !kept.contains(image)).map(|(name, _)| name).collect()
 }
 
 /// A delta must not take the place of a payload that has the layers which it leaves out.
 fn refuse_to_replace(to: &Path, inputs: Vec<PathBuf>, role: &str) -> Result<(), Problem> {
-    let is_inside = |input: &&PathBuf| {
-        input.canonicalize().and_then(|own| Ok(own.starts_with(to.canonicalize()?))).unwrap_or(false)
-    };
-    let Some(input) = inputs.iter().find(is_inside) else { return Ok(()) };
-    Err(Problem::new(format!("--to would replace {role} {} with a delta that needs it", input.display()))
-        .hint("name another folder with --to"))
+    let Ok(to) = to.canonicalize() else { return Ok(()) };
+    for input in inputs {
+        if input.canonicalize().is_ok_and(|input| input.starts_with(&to)) {
+            let message = format!("--to would replace {role} {} with a delta that needs it", input.display());
+            return Err(Problem::new(message).hint("name another folder with --to"));
+        }
+    }
+    Ok(())
 }
 
 fn write_locks(declared: &Declared, context: &Context<'_>) -> Result<()> {

@@ -25,13 +25,13 @@ pub async fn rewrite(arguments: cli::Rewrite, context: &Context<'_>) -> Result<(
         let reading =
             Search { paths: &arguments.paths, values, charts, left_out: &LeftOut::default(), events }.as_written()?;
         let choice = arguments.patterns.choice();
-        let pinned_ones = Choice { only: Vec::new(), exclude: arguments.no_pin.clone() };
+        let gets_a_digest = Choice { only: Vec::new(), exclude: arguments.no_pin.clone() };
         let plan = Plan {
             address: &arguments.registry,
             charts: &arguments.chart_registry(),
             naming: Naming::of(arguments.strip_host, arguments.flatten),
             pins: pinned.as_ref().map(Held::of),
-            is_pinned: &|name| pinned_ones.takes(name),
+            is_pinned: &|name| gets_a_digest.takes(name),
             is_for_a_seed: arguments.registry.as_str() == registry_address(DEFAULT_PORT),
             is_wanted: &|name| choice.takes(name),
         };

@@ -40,17 +40,20 @@ impl Sites {
 
     /// Leaves out the layers that every site has, and plans patches for the others.
     pub fn leave_out_of(&self, images: &mut Images, arguments: &cli::Pack, context: &Context<'_>) -> Result<Plan> {
-        let (sites, blobs) = (&self.inventories, &images.content.blobs);
-        let is_lacking = |own: &Digest| !blobs.get(own).is_some_and(|blob| inventory::can_do_without(sites, blob));
-        if let Some(lack) = omitted::lack(images, is_lacking) {
-            bail!(omitted::with_way_out(lack, None));
+        let sites = &self.inventories;
+        let blobs = &images.content.blobs;
+        let is_needed = |digest: &Digest| !blobs.get(digest).is_some_and(|blob| inventory::can_do_without(sites, blob));
+        if let Some(missing_blobs) = omitted::lack(images, is_needed) {
+            bail!(omitted::with_way_out(missing_blobs, None));
         }
         if sites.is_empty() {
             return Ok(Plan::default());
         }
         let mut given = images.content.clone();
-        self.content.blobs.values().for_each(|blob| given.add(blob.clone()));
-        // Its signatures stay, so that --verify-key can check a delta alone.
+        for blob in self.content.blobs.values() {
+            given.add(blob.clone());
+        }
+        // The signatures stay, so that --verify-key can check a delta alone.
         let layers = inventory::dispensable(images, signatures::is_signature);
         inventory::omit(images, &layers, sites);
         if arguments.no_patch {
@@ -63,9 +66,14 @@ impl Sites {
 
 /// From a source of this run, or else from the cache.
 fn old_layer(digest: &Digest, size: u64, given: &Content, cache: Option<&Arc<Cache>>) -> Option<Blob> {
-    let given = given.blobs.get(digest).filter(|own| matches!(own.presence, Presence::Local | Presence::Remote(_)));
-    given.cloned().or_else(|| {
-        let cache = Presence::Remote(cache.filter(|cache| cache.may_have(digest))?.clone());
-        Some(Blob::elsewhere(digest.clone(), size, "the cache".into(), cache))
-    })
+    if let Some(blob) = given.blobs.get(digest)
+        && matches!(blob.presence, Presence::Local | Presence::Remote(_))
+    {
+        return Some(blob.clone());
+    }
+    let cache = cache?;
+    if !cache.may_have(digest) {
+        return None;
+    }
+    Some(Blob::elsewhere(digest.clone(), size, "the cache".into(), Presence::Remote(cache.clone())))
 }

@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::cluster::explain_failure;
-use super::output::table;
+use super::output::{Width, table};
 use super::status_output::{self, problem_json};
 use crate::cli;
 use anyhow::{Context as _, Result};
@@ -128,7 +128,7 @@ async fn list(api: &Api, like: &Seed, context: &Context<'_>) -> Result<()> {
     if seeds.is_empty() {
         context.events.note("There is no seed in this cluster");
     }
-    let text = table(["NAMESPACE", "NAME", "HEALTH", "FULL", "REGISTRY", "IMAGES"], rows);
+    let text = table(["NAMESPACE", "NAME", "HEALTH", "FULL", "REGISTRY", "IMAGES"], rows, Width::of_stdout());
     context.terminal.result(&json!({"healthy": troubles.is_empty(), "seeds": entries}), &text)?;
     let heading = Problem::new(format!("{} of {} not seen healthy", troubles.len(), count(seeds.len(), "seed")));
     Ok(troubles.into_iter().fold(heading, Problem::including).fail_if_it_has_details()?)

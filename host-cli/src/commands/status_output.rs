@@ -1,7 +1,7 @@
 //! A seed's status as JSON and as text.
 
 use super::cluster::{add_instructions, host_list, seed_json, storage_text};
-use super::output::{image_table, table};
+use super::output::{Width, image_table, table};
 use super::pulled_from;
 use anyhow::Result;
 use indicatif::HumanBytes;
@@ -63,12 +63,13 @@ fn node_json(check: &NodeCheck) -> Value {
 pub fn text(status: &Status) -> String {
     let images = pulled_from(status.images.clone(), &status.spec.registry());
     let (superseded, current): (Vec<_>, Vec<_>) = images.into_iter().partition(Summary::is_superseded);
-    let mut sections = vec![overview(status), image_table(&current)];
+    let width = Width::of_stdout();
+    let mut sections = vec![overview(status), image_table(&current, width)];
     if !superseded.is_empty() {
         let row = |image: &Summary| {
             [image.name.clone(), image.superseded_tag.clone().unwrap_or_default(), HumanBytes(image.size).to_string()]
         };
-        sections.push(table(["SUPERSEDED, UNTIL `prune`", "WAS TAGGED", "SIZE"], superseded.iter().map(row)));
+        sections.push(table(["SUPERSEDED, UNTIL `prune`", "WAS TAGGED", "SIZE"], superseded.iter().map(row), width));
     }
     if !status.missing.is_empty() {
         let rows = status
@@ -76,7 +77,7 @@ pub fn text(status: &Status) -> String {
             .iter()
             .take(MISSING_SHOWN)
             .map(|missing| [missing.name.clone(), missing.requests.to_string()]);
-        let mut section = table(["ASKED FOR, AND NOT IN THE SEED", "REQUESTS"], rows);
+        let mut section = table(["ASKED FOR, AND NOT IN THE SEED", "REQUESTS"], rows, width);
         if status.missing.len() > MISSING_SHOWN {
             section += &format!("and {} more, which -o json lists\n", status.missing.len() - MISSING_SHOWN);
         }
@@ -86,7 +87,7 @@ pub fn text(status: &Status) -> String {
         let rows = checks
             .iter()
             .map(|check| [check.name.clone(), yes_or_no(Some(&check.reach)), yes_or_no(check.mirror.as_ref())]);
-        sections.push(table(["NODE", "REACH", "MIRROR"], rows));
+        sections.push(table(["NODE", "REACH", "MIRROR"], rows, width));
     }
     sections.extend(status.instructions.iter().map(ToString::to_string));
     sections.join("\n")
@@ -148,7 +149,7 @@ pub fn with_users(status: &Status, needs: &Needs) -> (Value, String) {
     }
     json["notSearched"] = json!(needs.unknown);
 
-    let mut text = format!("{}\n{}", text(status), table(["IMAGE", "USED BY"], rows));
+    let mut text = format!("{}\n{}", text(status), table(["IMAGE", "USED BY"], rows, Width::of_stdout()));
     if !needs.unknown.is_empty() {
         text += &format!("Not searched: {}\n", needs.unknown.join(", "));
     }

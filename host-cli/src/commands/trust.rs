@@ -8,9 +8,9 @@ use ociseed_images::signatures::{self, Carrier, Demand, Key};
 use ociseed_images::{Image, Images};
 use ociseed_registry::digest::Digest;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// Each key is as a seed remembers it.
+/// The keys are in base64, as a seed's record stores them.
 pub struct Trust {
     images: BTreeSet<String>,
     payloads: BTreeSet<String>,
@@ -25,10 +25,11 @@ pub struct Origins {
 
 impl Trust {
     pub fn of(sources: &Sources) -> Result<Self> {
-        let texts = |paths, flag| anyhow::Ok(keys_in(paths, flag)?.iter().map(Key::to_base64).collect());
+        let images = keys_in(&sources.verify_key, "--verify-key")?;
+        let payloads = keys_in(&sources.signed_by, "--signed-by")?;
         Ok(Self {
-            images: texts(&sources.verify_key, "--verify-key")?,
-            payloads: texts(&sources.signed_by, "--signed-by")?,
+            images: images.iter().map(Key::to_base64).collect(),
+            payloads: payloads.iter().map(Key::to_base64).collect(),
         })
     }
 
@@ -36,13 +37,13 @@ impl Trust {
         self.images.is_empty() && self.payloads.is_empty()
     }
 
-    /// Has a seed remember them.
-    pub fn enter(&self, settings: &mut Settings) {
-        (settings.verify_keys, settings.signed_by) = (self.images.clone(), self.payloads.clone());
+    /// Has a seed remember the keys.
+    pub fn store_in(&self, settings: &mut Settings) {
+        settings.verify_keys = self.images.clone();
+        settings.signed_by = self.payloads.clone();
     }
 
-    /// With those that a seed has `stored`.
-    pub fn and(self, stored: &Settings, context: &Context<'_>) -> Self {
+    pub fn with_those_of_the_seed(self, stored: &Settings, context: &Context<'_>) -> Self {
         if !stored.verify_keys.is_subset(&self.images) {
             context.events.note("The seed was given --verify-key, so new images must be signed too");
         }
@@ -84,9 +85,16 @@ impl Trust {
     }
 }
 
-/// `given_by` is what has named the files.
+/// `given_by` is the flag or the key that has named the files.
 pub fn keys_in(paths: &[PathBuf], given_by: &str) -> Result<Vec<Key>> {
-    let read = |path: &PathBuf| Key::all_in(&encoding_rs::UTF_8.decode(&std::fs::read(path)?).0);
-    let keys = paths.iter().map(|path| read(path).with_context(|| format!("{given_by} {}", path.display())));
-    Ok(keys.collect::<Result<Vec<_>>>()?.concat())
+    let mut keys = Vec::new();
+    for path in paths {
+        keys.extend(read_keys(path).with_context(|| format!("{given_by} {}", path.display()))?);
+    }
+    Ok(keys)
+}
+
+fn read_keys(path: &Path) -> Result<Vec<Key>> {
+    let bytes = std::fs::read(path)?;
+    Key::all_in(&encoding_rs::UTF_8.decode(&bytes).0)
 }

@@ -1,86 +1,69 @@
-//! The table of `inspect`. It fits 120 columns, whatever a payload calls its parts.
+//! The table of `inspect`. A payload may call its parts anything, so the names are escaped, and the lines are limited in a pipe too.
 
+use super::table::{SHORT_DIGEST_DIGITS, Width, table};
 use indicatif::HumanBytes;
 use ociseed_images::signatures::contents::{Item, Mark, Part};
 use ociseed_registry::digest::Digest;
 
-const WIDTH: usize = 120;
-const GAP: &str = "  ";
+const WIDTH_IN_A_PIPE: usize = 120;
 /// Further platforms go on the next line.
 const PLATFORMS_WIDTH: usize = 24;
-const DIGEST_DIGITS: usize = 12;
+const PLATFORMS_COLUMN: usize = 2;
 
-/// A name, and the other cells.
-type Row = (String, [String; 5]);
+type Row = [String; 6];
 
 pub fn contents_table(items: &[Item]) -> String {
-    let mut rows = vec![("NAME".to_owned(), ["KIND", "PLATFORMS", "SIZE", "DIGEST", "SIGNATURE"].map(String::from))];
+    let mut rows = Vec::new();
     for item in items {
-        let mut platforms = lines_of(&item.platforms).into_iter();
-        rows.push(row(item.name.clone(), &item.manifest, platforms.next()));
-        rows.extend(
-            platforms.map(|own| (String::new(), [String::new(), own, String::new(), String::new(), String::new()])),
-        );
+        let first_row = rows.len();
+        rows.push(part_row(&item.name, &item.manifest));
+        for (number, platforms) in platform_lines(&item.platforms).into_iter().enumerate() {
+            if number > 0 {
+                rows.push(Row::default());
+            }
+            rows[first_row + number][PLATFORMS_COLUMN] = platforms;
+        }
         rows.extend(file_rows(&item.manifest, "  "));
-        for part in &item.attachments {
-            rows.push(row(format!("  + {}", part.artifact_type.as_deref().unwrap_or(part.kind)), part, None));
-            rows.extend(file_rows(part, "    "));
+        for attachment in &item.attachments {
+            let name = attachment.artifact_type.as_deref().unwrap_or(attachment.kind);
+            rows.push(part_row(&format!("  + {name}"), attachment));
+            rows.extend(file_rows(attachment, "    "));
         }
     }
-    let widths: [usize; 5] =
-        std::array::from_fn(|column| rows.iter().map(|(_, cells)| cells[column].len()).max().unwrap_or(0));
-    let room = WIDTH - widths.iter().map(|own| own + GAP.len()).sum::<usize>();
-    let names = Vec::from_iter(rows.iter().map(|(name, _)| printable(name)));
-    let first = names.iter().map(String::len).filter(|own| *own <= room).max().unwrap_or(0);
-    let mut table = String::new();
-    for (mut name, (_, cells)) in names.into_iter().zip(&rows) {
-        // A long name has lines of its own, so that it can still be copied.
-        if name.len() > first {
-            std::mem::take(&mut name)
-                .as_bytes()
-                .chunks(WIDTH)
-                .for_each(|own| table += &format!("{}\n", String::from_utf8_lossy(own)));
-        }
-        let rest = String::from_iter(cells.iter().zip(widths).map(|(cell, width)| format!("{GAP}{cell:width$}")));
-        table += format!("{name:first$}{rest}").trim_end();
-        table.push('\n');
-    }
-    table
+    table(["NAME", "KIND", "PLATFORMS", "SIZE", "DIGEST", "SIGNATURE"], rows, Width::of_stdout().or(WIDTH_IN_A_PIPE))
 }
 
-fn row(name: String, part: &Part, platforms: Option<String>) -> Row {
-    (name, cells(part.kind, platforms, part.size, &part.digest, part.signature))
+fn part_row(name: &str, part: &Part) -> Row {
+    row(name, part.kind, part.size, &part.digest, part.signature)
 }
 
-fn file_rows<'a>(part: &'a Part, indent: &'a str) -> impl Iterator<Item = Row> {
-    part.files.iter().map(move |file| {
+fn file_rows(part: &Part, indent: &str) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for file in &part.files {
         let kind = if file.executable { "executable" } else { "file" };
-        (format!("{indent}{}", file.path), cells(kind, None, file.size, &file.digest, part.signature))
-    })
+        rows.push(row(&format!("{indent}{}", file.path), kind, file.size, &file.digest, part.signature));
+    }
+    rows
 }
 
-fn cells(kind: &str, platforms: Option<String>, size: u64, digest: &Digest, mark: Mark) -> [String; 5] {
-    let mark = match mark {
+fn row(name: &str, kind: &str, size: u64, digest: &Digest, mark: Mark) -> Row {
+    let signature = match mark {
         Mark::None => "none",
         Mark::Unchecked => "unchecked",
         Mark::Payload => "payload",
         Mark::Valid => "valid",
     };
-    [
-        kind.into(),
-        platforms.unwrap_or("-".into()),
-        HumanBytes(size).to_string(),
-        digest.hex()[..DIGEST_DIGITS].into(),
-        mark.into(),
-    ]
+    let digest = &digest.hex()[..SHORT_DIGEST_DIGITS];
+    [printable(name), kind.into(), "-".into(), HumanBytes(size).to_string(), digest.into(), signature.into()]
 }
 
-fn lines_of(platforms: &[String]) -> Vec<String> {
-    let mut lines = Vec::<String>::new();
-    for platform in platforms.iter().map(|own| format!("{:.PLATFORMS_WIDTH$}", printable(own))) {
-        match lines.last_mut().filter(|line| line.len() + platform.len() < PLATFORMS_WIDTH) {
-            Some(line) => *line += &format!(",{platform}"),
-            None => lines.push(platform),
+fn platform_lines(platforms: &[String]) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for platform in platforms {
+        let platform = format!("{:.PLATFORMS_WIDTH$}", printable(platform));
+        match lines.last_mut() {
+            Some(line) if line.len() + platform.len() < PLATFORMS_WIDTH => *line += &format!(",{platform}"),
+            _ => lines.push(platform),
         }
     }
     lines
@@ -88,7 +71,13 @@ fn lines_of(platforms: &[String]) -> Vec<String> {
 
 /// ASCII, so that no name can move the cursor, hide a row or pass for another.
 fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c == ' ' || c.is_ascii_graphic() { c.into() } else { c.escape_default().to_string() })
-        .collect()
+    let mut printable = String::new();
+    for character in text.chars() {
+        if character == ' ' || character.is_ascii_graphic() {
+            printable.push(character);
+        } else {
+            printable.extend(character.escape_default());
+        }
+    }
+    printable
 }

@@ -8,6 +8,6 @@ mod terminal;
 
 pub use contents::contents_table;
 pub use file::write_file;
-pub use omissions::{describe_delta, omissions, with_omissions};
-pub use table::{image_table, table};
+pub use omissions::Omissions;
+pub use table::{Width, image_table, table};
 pub use terminal::Terminal;

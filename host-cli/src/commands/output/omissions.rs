@@ -5,55 +5,72 @@ use ociseed_base::count;
 use ociseed_images::patches::Report;
 use ociseed_images::{Blob, Images};
 use serde_json::{Value, json};
+use std::fmt;
 
-#[derive(Clone, Copy)]
+#[derive(Default)]
+struct Layers {
+    count: usize,
+    size: u64,
+}
+
+impl fmt::Display for Layers {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} ({})", count(self.count, "layer"), HumanBytes(self.size))
+    }
+}
+
+#[derive(Default)]
 pub struct Omissions {
-    /// How many layers the site has, and their size.
-    held: (usize, u64),
-    /// The same for those that travel as patches.
-    patched: (usize, u64),
+    at_the_site: Layers,
+    /// Those that travel as patches.
+    patched: Layers,
     patch_bytes: u64,
 }
 
-pub fn omissions(images: &Images) -> Option<Omissions> {
-    let sum = |is_patched: bool| {
-        let blobs = images.omitted().filter(|blob| blob.patches().is_empty() != is_patched);
-        blobs.fold((0, 0), |(count, size), blob| (count + 1, size + blob.size()))
-    };
-    let patch_bytes = images.patch_files().map(Blob::size).sum();
-    images.omitted().next().map(|_| Omissions { held: sum(false), patched: sum(true), patch_bytes })
-}
+impl Omissions {
+    pub fn of(images: &Images) -> Self {
+        let mut omissions = Self { patch_bytes: images.patch_files().map(Blob::size).sum(), ..Self::default() };
+        for blob in images.omitted() {
+            let layers = if blob.patches().is_empty() { &mut omissions.at_the_site } else { &mut omissions.patched };
+            layers.count += 1;
+            layers.size += blob.size();
+        }
+        omissions
+    }
 
-pub fn with_omissions(mut json: Value, omissions: Option<Omissions>) -> Value {
-    if let Some(Omissions { held, patched, patch_bytes }) = omissions {
-        json["omitted"] = json!({"blobs": held.0 + patched.0, "size": held.1 + patched.1});
-        if patched.0 > 0 {
-            json["patched"] = json!({"blobs": patched.0, "size": patched.1, "patchSize": patch_bytes});
+    fn is_empty(&self) -> bool {
+        self.at_the_site.count == 0 && self.patched.count == 0
+    }
+
+    pub fn add_to(&self, json: &mut Value) {
+        let Self { at_the_site, patched, patch_bytes } = self;
+        if !self.is_empty() {
+            json["omitted"] =
+                json!({"blobs": at_the_site.count + patched.count, "size": at_the_site.size + patched.size});
+        }
+        if patched.count > 0 {
+            json["patched"] = json!({"blobs": patched.count, "size": patched.size, "patchSize": patch_bytes});
         }
     }
-    json
-}
 
-/// What `pack` says at its end, if it was given so many `sites`.
-pub fn describe_delta(omissions: Option<Omissions>, whole: &Report, sites: usize) -> Vec<String> {
-    let layers = |(blobs, size): (usize, u64)| format!("{} ({})", count(blobs, "layer"), HumanBytes(size));
-    let (mut lines, site) = (Vec::new(), if sites > 1 { "every site" } else { "the site" });
-    match omissions {
-        Some(Omissions { held, patched, patch_bytes }) => {
-            lines.extend(
-                (held.0 > 0).then(|| format!("It is a delta, which leaves out {} that {site} has", layers(held))),
-            );
-            lines.extend(
-                (patched.0 > 0)
-                    .then(|| format!("It has patches of {} for {}", HumanBytes(patch_bytes), layers(patched))),
-            );
+    /// What `pack` says at its end. `sites` is the number of `--since` flags.
+    pub fn describe(&self, unpatched: &Report, sites: usize) -> Vec<String> {
+        let mut lines = Vec::new();
+        if self.at_the_site.count > 0 {
+            let site = if sites > 1 { "every site" } else { "the site" };
+            lines.push(format!("It is a delta, which leaves out {} that {site} has", self.at_the_site));
         }
-        None if sites > 1 => {
-            lines.push("None of these layers is at every site of --since, so the payload is whole".into())
+        if self.patched.count > 0 {
+            lines.push(format!("It has patches of {} for {}", HumanBytes(self.patch_bytes), self.patched));
         }
-        None if sites > 0 => lines.push("--since has none of these layers, so the payload is whole".into()),
-        None => {}
+        if self.is_empty() && sites > 1 {
+            lines.push("None of these layers is at every site of --since, so the payload is whole".into());
+        } else if self.is_empty() && sites == 1 {
+            lines.push("--since has none of these layers, so the payload is whole".into());
+        }
+        for (why, &(count, size)) in unpatched {
+            lines.push(format!("It has {} whole: {why}", Layers { count, size }));
+        }
+        lines
     }
-    lines.extend(whole.iter().map(|(why, these)| format!("It has {} whole: {why}", layers(*these))));
-    lines
 }

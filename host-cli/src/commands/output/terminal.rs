@@ -3,7 +3,7 @@
 use crate::cli::{Output, OutputFormat};
 use anyhow::{Context, Result};
 use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use ociseed_base::{Event, Events, Failures, Problem, count};
+use ociseed_base::{Event, Events, Failures, count};
 use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -52,18 +52,18 @@ impl Terminal {
 
     /// Prints a command's result, in the form that was asked for.
     pub fn result(&self, json: &serde_json::Value, text: &str) -> Result<()> {
-        match self.format {
-            OutputFormat::Json => {
-                let (mut json, failures) = (json.clone(), self.failures().0);
-                if !failures.is_empty() {
-                    let told =
-                        |(name, own): (_, Problem)| serde_json::json!({"name": name, "error": own.lines().join("\n")});
-                    json["failed"] = failures.into_iter().map(told).collect();
-                }
-                self.raw(format!("{json:#}\n").as_bytes())
-            }
-            OutputFormat::Text => self.raw(printable(text).as_bytes()),
+        if !self.is_json() {
+            return self.raw(printable(text).as_bytes());
         }
+        let mut json = json.clone();
+        let mut failed = Vec::new();
+        for (name, problem) in self.failures().0 {
+            failed.push(serde_json::json!({"name": name, "error": problem.lines().join("\n")}));
+        }
+        if !failed.is_empty() {
+            json["failed"] = failed.into();
+        }
+        self.raw(format!("{json:#}\n").as_bytes())
     }
 
     /// Prints Kubernetes objects one at a time, as YAML documents or as one JSON list. Gives the number of bytes.
@@ -115,10 +115,12 @@ impl Terminal {
 
     /// Leaves a line for the current step where it had only a bar.
     fn end_step(&self, mark: char) {
-        if let Some((bar, moved)) = self.take_step().filter(|_| self.has_bars) {
-            let size = bar.length().map(|_| format!("{}, ", HumanBytes(moved))).unwrap_or_default();
-            write_line(&format!("{mark} {} ({size}{:.1} s)", bar.message(), bar.elapsed().as_secs_f32()));
+        let Some((bar, bytes_moved)) = self.take_step() else { return };
+        if !self.has_bars {
+            return;
         }
+        let size = if bar.length().is_some() { format!("{}, ", HumanBytes(bytes_moved)) } else { String::new() };
+        write_line(&format!("{mark} {} ({size}{:.1} s)", bar.message(), bar.elapsed().as_secs_f32()));
     }
 
     /// Also gives the bytes that it moved.
@@ -132,21 +134,17 @@ impl Terminal {
     fn show(&self, event: Event) {
         match event {
             Event::Warning(text) => self.line(&format!("warning: {text}")),
-            Event::LeftOut(failures) => {
-                failures.0.iter().for_each(|(name, _)| self.line(&format!("warning: going on without {name}")));
-                let _ = self.left_out.lock().map(|mut all| all.0.extend(failures.0));
+            Event::LeftOut(failures) => self.leave_out(failures),
+            Event::Question(text, answer) => {
+                // With nobody to ask, the answer is dropped, which means no.
+                if io::stdin().is_terminal() && io::stderr().is_terminal() {
+                    self.finish();
+                    write_line(&text);
+                    let _ = io::stderr().write_all(b"Go on? [y/N] ");
+                    // In a thread, so that the run's lock is renewed meanwhile, and Ctrl-C is heard.
+                    std::thread::spawn(|| answer.send(reads_yes()));
+                }
             }
-            Event::Question(text, answer) if io::stdin().is_terminal() && io::stderr().is_terminal() => {
-                self.finish();
-                write_line(&text);
-                let _ = io::stderr().write_all(b"Go on? [y/N] ");
-                // The run's lock is renewed meanwhile, and Ctrl-C is heard.
-                std::thread::spawn(|| {
-                    let line = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-                    answer.send(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
-                });
-            }
-            Event::Question(..) => {}
             _ if self.quiet => {}
             Event::Detail(text) if self.verbose => self.line(&text),
             Event::Detail(_) => {}
@@ -155,6 +153,15 @@ impl Terminal {
             Event::Transfer(text, size) => self.start(&text, Some(size)),
             Event::Failed => self.end_step('✗'),
             Event::Advanced(bytes) => self.advance(bytes),
+        }
+    }
+
+    fn leave_out(&self, failures: Failures) {
+        for (name, _) in &failures.0 {
+            self.line(&format!("warning: going on without {name}"));
+        }
+        if let Ok(mut left_out) = self.left_out.lock() {
+            left_out.0.extend(failures.0);
         }
     }
 
@@ -169,10 +176,14 @@ impl Terminal {
         if self.has_bars {
             bar.set_draw_target(ProgressDrawTarget::stderr());
             bar.enable_steady_tick(Duration::from_millis(100));
+        } else if let Some(size) = size {
+            write_line(&format!("{text} ({})", HumanBytes(size)));
         } else {
-            write_line(&size.map_or(text.into(), |size| format!("{text} ({})", HumanBytes(size))));
+            write_line(text);
         }
-        let _ = self.step.lock().map(|mut step| *step = Some(Step { bar, reported: Instant::now() }));
+        if let Ok(mut step) = self.step.lock() {
+            *step = Some(Step { bar, reported: Instant::now() });
+        }
     }
 
     fn advance(&self, bytes: u64) {
@@ -181,7 +192,8 @@ impl Terminal {
         bar.inc(bytes);
         if !self.has_bars && reported.elapsed() >= PLAIN_INTERVAL {
             *reported = Instant::now();
-            let (done, rate) = (HumanBytes(bar.position()), HumanBytes(bar.per_sec() as u64));
+            let done = HumanBytes(bar.position());
+            let rate = HumanBytes(bar.per_sec() as u64);
             write_line(&format!("  {done} at {rate}/s, {} left", HumanDuration(bar.eta())));
         }
     }
@@ -192,6 +204,11 @@ impl Terminal {
             None => write_line(text),
         }
     }
+}
+
+fn reads_yes() -> bool {
+    let line = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    matches!(line.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
 fn write_line(text: &str) {
