@@ -4,7 +4,7 @@
 //! layers, and a script that turns that text into the same gzip again. The script is short because a predictor repeats the
 //! choices of the compressor, and only its mistakes are written down.
 //!
-//! Released patches must open for ever, so nothing that [`apply`] runs may ever give another result. `pages`, and the
+//! Released patches must open for ever, so nothing that [`apply()`] runs may ever give another result. `pages`, and the
 //! choices in `make`, may change freely.
 
 mod apply;

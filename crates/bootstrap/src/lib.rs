@@ -72,7 +72,7 @@ impl Options {
     }
 }
 
-/// Fails if [`write`] would refuse `to`.
+/// Fails if [`write()`] would refuse `to`.
 pub fn check_folder(to: &Path) -> Result<()> {
     stage(to).map(drop)
 }

@@ -69,7 +69,7 @@ impl Lock {
                 "it is not a lock of ociseed: {}",
                 cause.to_string().lines().next().unwrap_or_default()
             ))
-            .hint("mend it, or move it away to resolve all afresh")
+            .hint("fix it, or move it away to resolve all afresh")
         };
         let format = serde_saphyr::from_str::<Versioned>(text).map_err(unreadable)?.ociseed_lock;
         ensure!((1..=FORMAT).contains(&format), "it has the format {format}, which needs a newer ociseed");

@@ -95,7 +95,7 @@ pub fn rewrite(all: &[Arc<Searched>], plan: &Plan, events: &Events) -> Result<Re
             if spelling.end.is_none() && !digest.is_empty() {
                 let place = searched.locate(mention);
                 events.warning(format!(
-                    "{name} ({place}) is not pinned: its version cannot take a digest, or another program reads it"
+                    "{name} ({place}) is not pinned to a digest: its version cannot take a digest, or another program reads it"
                 ));
             }
             let new = plan.edit(name, mention.start, spelling, &digest, &mut edits);
@@ -113,7 +113,7 @@ pub fn rewrite(all: &[Arc<Searched>], plan: &Plan, events: &Events) -> Result<Re
         problem.hint("leave out --strip-host and --flatten, or rewrite them apart with --only and two prefixes")
     }));
     if !unpinned.is_empty() {
-        let problem = Problem::new("--pin: these images cannot be pinned:").details(unpinned.into_values());
+        let problem = Problem::new("--pin: these images cannot be pinned to a digest:").details(unpinned.into_values());
         obstacles.push(problem.hint("give the source that has them with another --pin, rewrite them with no digest with --no-pin GLOB, or leave them as they are with --exclude GLOB"));
     }
     let objects: Vec<_> = all.iter().flat_map(|searched| &searched.objects).collect();

@@ -45,7 +45,7 @@ pub fn insert(text: &str, position: usize, owner: &str, made: Made, body: &str) 
 pub fn take(text: &str) -> Result<Option<Taken>, &'static str> {
     let Some((before, opened)) = text.split_once(BEGIN) else { return Ok(None) };
     let (block, closed) =
-        opened.split_once(END).ok_or("its block has lost the line '# END ociseed': mend it by hand")?;
+        opened.split_once(END).ok_or("its block has lost the line '# END ociseed': fix it by hand")?;
     let after = closed.split_once('\n').map_or("", |(_, after)| after);
     let mut words = block.lines().next().unwrap_or_default().split_ascii_whitespace();
     let owner = words.next().unwrap_or_default().into();

@@ -86,7 +86,7 @@ impl<'a> Gatherer<'a> {
                     "its publisher's index is wrong: it gives {size} bytes for the manifest {digest}, which has {}",
                     blob.size()
                 ))
-                .hint("the copy is whole, but containerd refuses such an index; have the publisher mend it")
+                .hint("the copy is whole, but containerd refuses such an index; have the publisher fix it")
                 .hint(format!("until then, take that platform alone, as docker://NAME:TAG@{digest}"))
             );
         }
