@@ -13,5 +13,5 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, create, patch, update, delete]}
   # Optional: for `status --report`.
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-  # Optional: explains more of the ways in which a seed gets stuck, and sooner.
+  # Optional: explains more of the ways in which a seed gets stuck, and lets a run fit itself to a quota.
   - {apiGroups: [""], resources: [events, resourcequotas], verbs: [list, watch]}
