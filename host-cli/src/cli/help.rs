@@ -13,7 +13,7 @@ const GROUPS: [(&str, &[&str]); 6] = [
 ];
 
 /// The long flags that `-h` shows. A command that is not listed has few enough to show them all.
-const COMMON_FLAGS: [(&str, &str); 16] = [
+const COMMON_FLAGS: [(&str, &str); 17] = [
     ("up", "platform signed-by namespace name storage-class mirror dry-run yes context"),
     ("add", "signed-by expect-sha256 namespace name mirror dry-run yes context"),
     ("rm", "force dry-run namespace name context"),
@@ -23,9 +23,10 @@ const COMMON_FLAGS: [(&str, &str); 16] = [
     ("down", "yes force dry-run namespace name context"),
     ("load", "keep node selector mirror dry-run namespace name context"),
     ("render", "carrier arch namespace name no-namespace password-file openshift"),
-    ("pack", "to since sign-key images manifests chart file platform update values"),
+    ("pack", "to since sign-key images manifests chart platform update"),
     ("inspect", "inventory covers platform signed-by verify-key values output"),
     ("extract", "to yes only exclude signed-by"),
+    ("images", "only exclude values set output"),
     ("rewrite", "registry pin strip-host only exclude values"),
     ("serve", "listen platform only exclude"),
     ("push", "to to-service strip-host flatten ca-file plain-http"),
