@@ -17,9 +17,9 @@ use std::io::Write;
 const REPOSITORY: &str = "example.com/team/app";
 
 pub fn all() -> Vec<Trial> {
-    tests![[Injector(HOST_ARCH)] => a_replica_copies_all_and_trusts_only_the_digest, a_replica_follows_only_a_later_generation,
+    tests![[Injector(HOST_ARCH), Tools("crane")] => a_replica_copies_all_and_trusts_only_the_digest, a_replica_follows_only_a_later_generation,
         a_replica_feeds_two_at_once, the_missing_names_are_few_and_valid, a_replica_that_missed_a_change_serves_what_it_has,
-        a_folder_tells_what_an_earlier_seed_has_left]
+        a_folder_tells_what_an_earlier_seed_has_left, a_refused_push_is_not_a_missing_image]
 }
 
 fn index_of(server: &Server) -> Digest {
@@ -111,6 +111,14 @@ fn a_replica_feeds_two_at_once() {
     assert_eq!([first.0, second.0, third.0, peer.get(INDEX_PATH).status], [200, 200, 429, 200]);
     drop(first);
     eventually("its place to be free", || (copy().0 == 200).then_some(()));
+}
+
+fn a_refused_push_is_not_a_missing_image() {
+    let (layout, _) = Layout::of_data(APP, 10);
+    let server = Server::cli([layout.path()]);
+    layout.shell(&format!("crane push --insecure layout {}/a.io/pushed:1", server.address)).fails(&["read-only"]);
+    server.request("HEAD", "/v2/a.io/pulled/manifests/1", &["User-Agent: containerd/v1.7.0"]);
+    assert_eq!(String::from_utf8(server.get(MISSING_PATH).body).unwrap(), "1 a.io/pulled:1\n");
 }
 
 fn the_missing_names_are_few_and_valid() {

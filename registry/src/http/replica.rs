@@ -171,6 +171,7 @@ impl Replica {
         match resource {
             _ if is_copy => {}
             _ if health::may_be_damaged(catalog, &route) => return Some(health::ask_again(request)),
+            _ if may_be_a_push(request) => {}
             Resource::Manifest(reference) if missing.note(name, upstream.as_deref(), reference) => {
                 self.metrics.count_miss()
             }
@@ -178,4 +179,11 @@ impl Replica {
         }
         None
     }
+}
+
+/// A client that is about to push asks with HEAD whether the tag is there. One that pulls sends a GET, but for containerd.
+fn may_be_a_push(request: &Parts) -> bool {
+    let is_containerd =
+        request.headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"containerd/"));
+    request.method == Method::HEAD && !is_containerd
 }
