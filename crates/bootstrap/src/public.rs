@@ -32,7 +32,8 @@ pub fn write(
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Published> {
     fs::create_dir(folder)?;
-    let seed_file = ociseed_images::pack::write_files(images, folder, CHUNK_BYTES, events, proceed, &drop)?;
+    let seed_file =
+        ociseed_images::pack::write_files(images, &Default::default(), folder, CHUNK_BYTES, events, proceed, &drop)?;
     let mut sums: Vec<(String, Digest)> =
         seed_file.chunks.iter().enumerate().map(|(number, chunk)| (chunk_name(number), chunk.sha256.clone())).collect();
     sums.push((SeedFile::NAME.into(), Digest::of(&seed_file.to_bytes())));

@@ -14,13 +14,17 @@ pub struct Fetcher<'a> {
     pub options: &'a Options,
     pub left_out: &'a LeftOut,
     pub lock: &'a Lock,
+    /// `--locked`. Without it, the lock follows a file on this machine, since that is edited beside its declaration.
+    pub is_strict: bool,
     pub events: &'a Events,
 }
 
 impl Fetcher<'_> {
     /// Blocks. `key` is the entry's in the lock.
     pub fn fetch(&self, declared: &File, key: &str) -> Result<(Vec<file::File>, LockedFiles)> {
-        let expected = declared.sha256.as_ref().or(self.lock.files.get(key));
+        let is_download = declared.from.iter().any(|origin| matches!(origin, Origin::Url(_)));
+        let locked = if self.is_strict || is_download { self.lock.files.get(key) } else { None };
+        let expected = declared.sha256.as_ref().or(locked);
         let mut failures = Vec::new();
         for origin in &declared.from {
             match self.files_at(origin, &declared.name, expected) {
@@ -52,7 +56,10 @@ impl Fetcher<'_> {
                 continue;
             }
             let path = format!("{}{}", key.trim_end_matches('/'), &file.path[declared.name.len()..]);
-            if self.lock.has_modes_of(key) && self.lock.executables.contains(&path) != file.is_executable {
+            if self.is_strict
+                && self.lock.has_modes_of(key)
+                && self.lock.executables.contains(&path) != file.is_executable
+            {
                 changed.push(format!("{path} has {} its x bit", if file.is_executable { "gained" } else { "lost" }));
             }
             if file.is_executable {

@@ -6,6 +6,7 @@
 mod fields;
 mod files;
 mod hauler;
+mod install;
 mod lock;
 mod model;
 mod needs;
@@ -14,6 +15,7 @@ mod resolve;
 #[cfg(test)]
 mod tests;
 
+pub use install::Application;
 pub use lock::{Locking, Renewal};
 pub use model::schema;
 pub use needs::{Needs, needs};

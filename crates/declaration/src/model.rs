@@ -13,6 +13,15 @@ use std::path::PathBuf;
 #[derive(Default, JsonSchema)]
 #[schemars(title = "ociseed.yaml", rename_all = "camelCase", deny_unknown_fields)]
 pub struct Declaration {
+    /// With a version, it makes the stick an application that `ociseed apply` installs.
+    #[schemars(pattern("^[a-z0-9]([-a-z0-9]{0,51}[a-z0-9])?$"))]
+    pub name: Option<String>,
+    /// The application's version, in SemVer, such as 1.4.0. A site refuses a lower one than it has.
+    #[schemars(with = "Option<String>")]
+    pub version: Option<semver::Version>,
+    /// What `ociseed apply` installs, in this order, each as a Helm release. Their charts and images are carried.
+    #[schemars(with = "Option<Vec<InstallSchema>>")]
+    pub install: Vec<Install>,
     /// Keep only these platforms of each image, such as linux/amd64.
     #[schemars(with = "Option<Vec<String>>")]
     pub platforms: Vec<Platform>,
@@ -67,6 +76,40 @@ pub struct Chart {
     pub platforms: Vec<Platform>,
 }
 
+pub struct Install {
+    pub what: Installed,
+    /// `None` for a chart that is installed under its own name.
+    pub release: Option<String>,
+    pub namespace: String,
+}
+
+pub enum Installed {
+    Chart(Chart),
+    Manifests(PathBuf),
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+#[expect(dead_code, reason = "it only describes the keys of an `Install`")]
+struct InstallSchema {
+    /// A chart as in `charts`, or a file, a folder or a kustomization of manifests.
+    from: String,
+    /// The chart's name in that Helm repository.
+    name: Option<String>,
+    /// The chart's version, or a range such as 4.x. Without it, the newest release.
+    version: Option<Version>,
+    /// Files of values. They travel on the stick, and never go into the seed.
+    values: Option<Vec<String>>,
+    /// Values as for `helm --set`. They win over the files, and the site's own values win over them.
+    set: Option<std::collections::BTreeMap<String, serde_json::Value>>,
+    /// With false, the chart is carried without its images.
+    images: Option<bool>,
+    /// The name of the Helm release. Without it, that of the chart or the file.
+    r#as: Option<String>,
+    /// It is created if it is absent. Without it, `default`.
+    namespace: Option<String>,
+}
+
 #[derive(Clone, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct File {
@@ -105,6 +148,17 @@ impl JsonSchema for Version {
 
 fn one_or_more(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1})
+}
+
+impl Declaration {
+    /// Those of `charts`, and then those of `install`.
+    pub fn all_charts(&self) -> impl Iterator<Item = &Chart> {
+        let installed = self.install.iter().filter_map(|entry| match &entry.what {
+            Installed::Chart(chart) => Some(chart),
+            Installed::Manifests(_) => None,
+        });
+        self.charts.iter().chain(installed)
+    }
 }
 
 impl Origin {

@@ -30,7 +30,8 @@ pub fn needs(path: &Path, resolver: &Resolver, sources: Option<&Images>) -> Resu
     let charts = Charts::new(resolver.options.clone(), sources, resolver.events).keeping_to(run.old.charts.clone());
     run.add_images_and_charts(path, &charts)?;
 
-    let has_charts_or_files = !declaration.charts.is_empty() || !declaration.files.is_empty();
+    let has_charts_or_files =
+        declaration.all_charts().next().is_some() || !declaration.files.is_empty() || !declaration.install.is_empty();
     let mut needs = Needs { has_charts_or_files, ..Needs::default() };
     for image in &declaration.images {
         let line = stored.text.lines().position(|line| line.contains(&image.reference)).unwrap_or_default() + 1;

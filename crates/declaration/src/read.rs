@@ -1,8 +1,8 @@
 //! Reads `ociseed.yaml`.
 
-use super::fields::{Faults, Field};
-use super::hauler;
+use super::fields::{Faults, Field, Fields};
 use super::model::{Chart, Declaration, File, Image, Origin};
+use super::{hauler, install};
 use anyhow::{Result, ensure};
 use glob::Pattern;
 use ociseed_base::{Problem, count};
@@ -50,7 +50,11 @@ pub fn is_no_manifest(path: &Path) -> bool {
     }
     let has_entries = |key: &str| yaml::items(&first[key]).iter().any(|entry| entry["from"] != Value::Null);
     let has_manifests = first["manifests"].is_array() && is_valid(path);
-    NAMES.iter().any(|name| path.ends_with(name)) || has_entries("charts") || has_entries("files") || has_manifests
+    NAMES.iter().any(|name| path.ends_with(name))
+        || has_entries("charts")
+        || has_entries("files")
+        || has_entries("install")
+        || has_manifests
 }
 
 fn is_valid(path: &Path) -> bool {
@@ -84,8 +88,14 @@ pub fn parse(text: &str, folder: &Path) -> Result<Declaration, Problem> {
         faults.push((offset, message));
     }
     faults.sort();
-    let Declaration { images, charts, manifests, files, .. } = &declaration;
-    let is_empty = [images.len(), charts.len(), manifests.len(), files.len()] == [0; 4];
+    // Two applications can then each have a file of one name.
+    if let Some(application) = &declaration.name {
+        for file in &mut declaration.files {
+            file.name = format!("{application}/{}", file.name);
+        }
+    }
+    let Declaration { images, charts, manifests, files, install, .. } = &declaration;
+    let is_empty = [images.len(), charts.len(), manifests.len(), files.len(), install.len()] == [0; 5];
     let problem = match faults.len() {
         _ if text.contains('\0') => return Err(Problem::new("it is not text; UTF-16 needs its byte-order mark")),
         _ if is_foreign => Problem::new("it has an apiVersion that is not Hauler's, so it declares nothing to carry"),
@@ -110,11 +120,17 @@ fn read(document: Field, folder: &Path, all: &mut Declaration) -> Option<()> {
     all.files.extend(fields.list("files", |own| file(own, folder)));
     all.exclude.extend(fields.list("exclude", |own| own.parsed(Pattern::new)));
     all.verify_keys.extend(fields.list("verifyKeys", |own| own.path(folder)));
+    install::read(&fields, folder, all);
     Some(())
 }
 
 fn chart(entry: Field, folder: &Path) -> Option<Chart> {
-    let fields = entry.fields("{from: ./chart}")?;
+    chart_in(&entry.fields("{from: ./chart}")?, folder)
+}
+
+/// Reads the keys that an entry of `charts` and one of `install` share.
+pub fn chart_in(fields: &Fields, folder: &Path) -> Option<Chart> {
+    let entry = fields.own;
     let from = fields.required("from").and_then(|own| own.origin(folder, &["oci", "https", "http"]));
     let (name, version) = (fields.get("name"), fields.get("version"));
     match &from {

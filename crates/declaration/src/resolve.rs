@@ -1,12 +1,15 @@
 //! Makes sources of a declaration: it fetches charts and files, and finds the images that charts and manifests need.
 
 use super::files::Fetcher;
+use super::install::{self, Application};
 use super::lock::{Lock, Locking, Renewal};
-use super::model::{Chart, Declaration, File, Origin};
+use super::model::{Chart, Declaration, File, Install, Installed, Origin};
 use super::{fields, read};
 use anyhow::{Context, Result, bail, ensure};
 use ociseed_base::{Events, Failures, Problem};
+use ociseed_images::artifacts::application::is_name;
 use ociseed_images::artifacts::chart::{self, Packaged};
+use ociseed_images::artifacts::install::{Entry, Input};
 use ociseed_images::artifacts::{Artifact, LeftOut, file};
 use ociseed_images::remote::{Options, without_login};
 use ociseed_images::sources::{Choice, Location, Pin, Source};
@@ -49,6 +52,7 @@ pub struct Resolved {
     /// Files of public keys, with the references that one of them must have signed.
     pub signed: BTreeMap<Vec<PathBuf>, BTreeSet<String>>,
     pub lock: Option<Renewal>,
+    pub application: Option<Application>,
 }
 
 /// A declaration as it lies on the disk.
@@ -107,7 +111,7 @@ impl Resolver<'_> {
         run.add_files(&stored.declaration.files);
         Ok(Resolved {
             label: path.display().to_string(),
-            has_charts: !run.new.charts.is_empty(),
+            has_charts: !run.new.charts.is_empty() || !stored.declaration.install.is_empty(),
             lock: Some(Renewal { path: stored.lock_path.clone(), old: stored.lock.clone(), new: run.new }),
             ..run.resolved
         })
@@ -188,9 +192,9 @@ impl<'a> Run<'a> {
         for image in &declaration.images {
             self.add_image(&image.reference, &image.platforms, image.key.as_ref());
         }
-        let remote: Vec<Remote> = declaration.charts.iter().filter_map(remote_of).collect();
+        let remote: Vec<Remote> = declaration.all_charts().filter_map(remote_of).collect();
         charts.direct_the_password(&remote, self.resolver.helm_arguments)?;
-        let prepared = parallel::map(&declaration.charts, |chart| self.prepare_chart(chart, charts));
+        let prepared = parallel::map(&declaration.charts, |chart| self.prepare_chart(chart, None, charts));
         for (chart, prepared) in declaration.charts.iter().zip(prepared) {
             let key = chart.from.key();
             let outcome = prepared.and_then(|(packaged, list)| self.add_chart(chart, packaged, list));
@@ -200,7 +204,48 @@ impl<'a> Run<'a> {
             let list = self.search(&declaration.manifests, &Values::default(), charts, &self.left_out.and(path));
             self.add_list(list.with_context(|| path.display().to_string())?, &[]);
         }
+        self.add_application(path, charts).with_context(|| path.display().to_string())
+    }
+
+    fn add_application(&mut self, path: &Path, charts: &Charts) -> Result<()> {
+        let declaration = self.declaration;
+        let (Some(name), Some(version)) = (&declaration.name, &declaration.version) else { return Ok(()) };
+        let prepared = parallel::map(&declaration.install, |entry| self.prepare_entry(entry, path, charts));
+        let mut entries = Vec::new();
+        for (declared, prepared) in declaration.install.iter().zip(prepared) {
+            let (entry, packaged, list) = prepared?;
+            match (&declared.what, packaged) {
+                (Installed::Chart(chart), Some(packaged)) => self.add_chart(chart, packaged, list)?,
+                _ => self.add_list(list, &[]),
+            }
+            entries.push(entry);
+        }
+        install::refuse_namesakes(&entries)?;
+        self.resolved.application = Some(Application { name: name.clone(), version: version.clone(), entries });
         Ok(())
+    }
+
+    /// Also gives its chart, if it has one, and what it needs. `path` is the declaration's.
+    fn prepare_entry(&self, entry: &Install, path: &Path, charts: &Charts) -> Result<(Entry, Option<Packaged>, List)> {
+        let namespace = entry.namespace.clone();
+        match &entry.what {
+            Installed::Chart(chart) => {
+                let prepared = self.prepare_chart(chart, Some(entry), charts);
+                let (packaged, list) = prepared.with_context(|| format!("the chart {}", chart.from.key()))?;
+                let release = release_name(entry, &packaged)?;
+                let from = install::input_of(chart, &packaged.archive)?;
+                Ok((Entry { release, namespace, from }, Some(packaged), list))
+            }
+            Installed::Manifests(manifests) => {
+                let paths = std::slice::from_ref(manifests);
+                let values = &Values::default();
+                let left_out = &self.left_out.and(path);
+                let list = self.search(paths, values, charts, left_out)?;
+                let reading = Search { paths, values, charts, left_out, events: self.resolver.events }.as_written()?;
+                let from = Input::Manifests(manifests::as_one_text(&reading.searched));
+                Ok((Entry { release: entry.release.clone().unwrap_or_default(), namespace, from }, None, list))
+            }
+        }
     }
 
     fn search(&self, paths: &[PathBuf], values: &Values, charts: &Charts, left_out: &LeftOut) -> Result<List> {
@@ -244,8 +289,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Gives the chart's archive, and what that needs.
-    fn prepare_chart(&self, chart: &Chart, charts: &Charts) -> Result<(Packaged, List)> {
+    /// Gives the chart's archive, and what that needs. `entry` is the one of `install` that it is from, if any.
+    fn prepare_chart(&self, chart: &Chart, entry: Option<&Install>, charts: &Charts) -> Result<(Packaged, List)> {
         let arguments = self.resolver.helm_arguments;
         let packaged = match &chart.from {
             Origin::Path(_, path) => self.package(path, charts)?,
@@ -264,7 +309,12 @@ impl<'a> Run<'a> {
         let path = scratch.path().join(chart::Metadata::of(&packaged.archive)?.file_name());
         std::fs::write(&path, &packaged.archive)?;
         let files = chart.values.iter().map(|file| ("--values", file.into()));
-        let values = Values::for_one(files.chain(chart.set.clone()).collect(), arguments);
+        let mut settings: Vec<(&str, OsString)> = files.chain(chart.set.clone()).collect();
+        if let Some(entry) = entry {
+            settings.push(("--namespace", entry.namespace.clone().into()));
+            settings.push(("--name-template", release_name(entry, &packaged)?.into()));
+        }
+        let values = Values::for_one(settings, arguments);
         let mut list = self.search(std::slice::from_ref(&path), &values, charts, &self.left_out)?;
         list.rename_file(&path.to_string_lossy(), &label);
         Ok((packaged, list))
@@ -334,13 +384,23 @@ impl<'a> Run<'a> {
         }
         let key = declared.from.first().context("it has no origin")?.key();
         let Resolver { options, events, .. } = self.resolver;
-        let (files, locked) =
-            Fetcher { options, left_out: &self.left_out, lock: &self.old, events }.fetch(declared, &key)?;
+        let is_strict = self.resolver.locking.is_strict;
+        let fetcher = Fetcher { options, left_out: &self.left_out, lock: &self.old, is_strict, events };
+        let (files, locked) = fetcher.fetch(declared, &key)?;
         self.new.files.insert(key.clone(), locked.digest);
         self.new.executables.extend(locked.executables);
         self.add_artifact(file::artifact(name, files, without_login(&key))?);
         Ok(())
     }
+}
+
+fn release_name(entry: &Install, packaged: &Packaged) -> Result<String> {
+    if let Some(release) = &entry.release {
+        return Ok(release.clone());
+    }
+    let name = chart::Metadata::of(&packaged.archive)?.name;
+    ensure!(is_name(&name), "{name} cannot be the name of a Helm release; give it one with the key `as`");
+    Ok(name)
 }
 
 fn remote_of(chart: &Chart) -> Option<Remote> {

@@ -19,4 +19,4 @@ pub mod spool;
 pub mod staging;
 
 pub use model::{Blob, Content, Image, Images, Kind, Presence, Summary, Supplier, attachments_in, superseded_tag};
-pub use model::{download, edit, inventory, kind, legal, omitted, platform};
+pub use model::{download, edit, inventory, kind, legal, omitted, platform, receipt};

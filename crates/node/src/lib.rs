@@ -4,4 +4,4 @@
 mod injectors;
 pub mod runtime;
 
-pub use injectors::{Arch, Injector, Injectors};
+pub use injectors::{Arch, Injector, Injectors, is_static_program};

@@ -1,8 +1,10 @@
 //! Charts and files as OCI artifacts, so that payloads, deltas, `push` and a seed carry them as they do images.
 
+pub mod application;
 pub mod chart;
 pub mod extract;
 pub mod file;
+pub mod install;
 mod left_out;
 
 pub use left_out::LeftOut;

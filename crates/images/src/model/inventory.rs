@@ -1,5 +1,6 @@
 //! The blobs that a site has, as a text that a person can check before it leaves the site.
 
+use super::receipt::Receipt;
 use super::{Blob, Images, Omission, Patch};
 use anyhow::{Context, Result, bail};
 use ociseed_base::Problem;
@@ -10,8 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// A file is told from a source by this.
 pub const OPENING: &str = "ociseed inventory";
-/// The release that wrote version 1 cannot read patches.
-const VERSIONS: [&str; 2] = ["1", "2"];
+/// The release that wrote version 1 cannot read patches. Version 3 is a receipt.
+const VERSIONS: [&str; 3] = ["1", "2", "3"];
 const EXPLANATION: &str = "\
 # The images that a site has, with the checksums of their files and the sizes of layers. It holds none of their content.
 # You may delete any line below. `ociseed pack --since` then carries more, or knows less of where a file is.
@@ -21,6 +22,7 @@ const EXPLANATION: &str = "\
 pub struct Inventory {
     pub blobs: BTreeMap<Digest, Held>,
     pub reads_patches: bool,
+    pub receipt: Option<Receipt>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -34,7 +36,15 @@ pub struct Held {
 type Listed<'a> = (&'a ImageName, Vec<(Digest, Option<u64>)>);
 
 pub fn write(images: &Images) -> String {
-    let mut text = format!("{OPENING} {}\n{EXPLANATION}", VERSIONS[1]);
+    format!("{OPENING} {}\n{EXPLANATION}{}", VERSIONS[1], lines_of(images))
+}
+
+pub fn write_receipt(receipt: &Receipt, images: &Images) -> String {
+    format!("{OPENING} {}\n{EXPLANATION}\n{}{}", VERSIONS[2], receipt.lines(), lines_of(images))
+}
+
+fn lines_of(images: &Images) -> String {
+    let mut text = String::new();
     for (name, blobs) in by_image(images, |blob| !blob.is_omitted()) {
         text += &format!("\nimage {name}\n");
         text.extend(blobs.iter().map(|(digest, size)| match size {
@@ -66,7 +76,7 @@ fn by_image(images: &Images, counts: fn(&Blob) -> bool) -> Vec<Listed<'_>> {
 impl Inventory {
     /// What a site has once it has taken `images`. It cannot have taken a delta without having what that leaves out.
     pub fn of(images: &Images) -> Self {
-        let mut inventory = Self { blobs: BTreeMap::new(), reads_patches: true };
+        let mut inventory = Self { blobs: BTreeMap::new(), reads_patches: true, receipt: None };
         for (name, blobs) in by_image(images, |_| true) {
             blobs.into_iter().for_each(|(digest, size)| inventory.add(digest, Some(&name.repository), size));
         }
@@ -77,24 +87,36 @@ impl Inventory {
         let version = lines.next().and_then(|(_, line)| line.strip_prefix(OPENING)).unwrap_or_default().trim();
         if !VERSIONS.contains(&version) {
             let message =
-                format!("it is an inventory of version '{version}', and this release reads {}", VERSIONS.join(" and "));
+                format!("it is an inventory of version '{version}', and this release reads {}", VERSIONS.join(", "));
             bail!(Problem::new(message).hint("use a newer ociseed"));
         }
-        let (mut inventory, mut repository) =
-            (Self { blobs: BTreeMap::new(), reads_patches: version != VERSIONS[0] }, None);
+        let receipt = if version == VERSIONS[2] { Some(Receipt::default()) } else { None };
+        let mut inventory = Self { blobs: BTreeMap::new(), reads_patches: version != VERSIONS[0], receipt };
+        let mut repository = None;
         for (number, line) in lines {
-            let at = || format!("line {number}");
-            match line.split_once(char::is_whitespace).map_or((line, None), |(first, rest)| (first, Some(rest.trim())))
-            {
-                ("image", Some(name)) => repository = Some(ImageName::literal(name).with_context(at)?.repository),
-                (digest, size) => {
-                    let size =
-                        size.map(|size| size.parse().with_context(|| format!("{}: '{size}' is not a size", at())));
-                    inventory.add(digest.parse().with_context(at)?, repository.as_ref(), size.transpose()?);
-                }
-            }
+            inventory.take_line(line, &mut repository).with_context(|| format!("line {number}"))?;
         }
         Ok(inventory)
+    }
+
+    /// `repository` is that of the last `image` line.
+    fn take_line(&mut self, line: &str, repository: &mut Option<Repository>) -> Result<()> {
+        let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        let rest = rest.trim();
+        if let Some(receipt) = &mut self.receipt
+            && receipt.take_line(word, rest)?
+        {
+            return Ok(());
+        }
+        if word == "image" {
+            *repository = Some(ImageName::literal(rest)?.repository);
+            return Ok(());
+        }
+        let digest = word.parse()?;
+        let size =
+            if rest.is_empty() { None } else { Some(rest.parse().with_context(|| format!("'{rest}' is not a size"))?) };
+        self.add(digest, repository.as_ref(), size);
+        Ok(())
     }
 
     fn add(&mut self, digest: Digest, repository: Option<&Repository>, layer_size: Option<u64>) {

@@ -9,6 +9,7 @@ pub mod kind;
 pub mod legal;
 pub mod omitted;
 pub mod platform;
+pub mod receipt;
 mod summary;
 
 pub use blob::{Arrived, Blob, Omission, Patch, Presence, Supplier};

@@ -1,5 +1,6 @@
 //! Writes a payload's folder: whole or not at all, and never over anything but another payload.
 
+use super::beside::{self, Beside};
 use super::is_raw;
 use crate::model::{Blob, Images};
 use crate::signatures::SIGNATURE_FILE;
@@ -19,6 +20,8 @@ const SETTINGS_FILE: &str = "settings.json";
 /// Those of the seed that a payload was packed from, by the flag that sets each.
 pub type Settings = std::collections::BTreeMap<String, String>;
 
+/// In `seed.json`: the checksums of the files beside the chunks.
+const BESIDE_KEY: &str = "beside";
 /// The key of the seed's ID among those.
 pub const SEED_ID: &str = "id";
 
@@ -34,13 +37,25 @@ pub fn check_folder(to: &Path) -> Result<()> {
 }
 
 fn stage(to: &Path) -> Result<Staging<'static>> {
-    Staging::beside(to, "a payload", &|folder| foreign_files(folder, &[SETTINGS_FILE.into(), SIGNATURE_FILE.into()]))
+    Staging::beside(to, "a payload", &|folder| {
+        let ours: Vec<String> =
+            [SETTINGS_FILE, SIGNATURE_FILE].into_iter().chain(listed_beside(folder)).map(String::from).collect();
+        foreign_files(folder, &ours)
+    })
+}
+
+/// Somebody may have put a file of their own there under one of those names.
+fn listed_beside(folder: &Path) -> Vec<&'static str> {
+    let seed_file = fs::read(folder.join(SeedFile::NAME)).unwrap_or_default();
+    let seed_file: serde_json::Value = serde_json::from_slice(&seed_file).unwrap_or_default();
+    beside::NAMES.into_iter().filter(|name| seed_file[BESIDE_KEY][name].is_string()).collect()
 }
 
 /// What a payload has beside its images.
 #[derive(Default)]
 pub struct Extras<'a> {
     pub settings: Settings,
+    pub beside: Beside,
     /// Gets the folder when that is whole, and not yet in its place.
     pub finish: Option<Finish<'a>>,
 }
@@ -50,7 +65,7 @@ type Finish<'a> = &'a dyn Fn(&Path) -> Result<()>;
 /// `proceed` is asked often, and can stop the work.
 pub fn write_folder(
     images: &Images,
-    Extras { settings, finish }: &Extras,
+    Extras { settings, beside, finish }: &Extras,
     to: &Path,
     chunk_bytes: usize,
     events: &Events,
@@ -65,7 +80,7 @@ pub fn write_folder(
     if chunks_of(&mut images.local()) > FAT32_CHUNKS {
         check_count(chunks_of(&mut images.local().filter(|blob| is_raw(blob).is_ok_and(|is_raw| !is_raw))));
     }
-    let seed_file = write_files(images, staging.path(), chunk_bytes, events, proceed, &check_count)
+    let seed_file = write_files(images, beside, staging.path(), chunk_bytes, events, proceed, &check_count)
         .with_context(|| format!("cannot pack {}", to.display()))?;
     if !settings.is_empty() {
         fs::write(staging.path().join(SETTINGS_FILE), format!("{:#}\n", serde_json::json!(settings)))
@@ -90,6 +105,7 @@ fn fat32_warning(chunks: usize, chunk_bytes: usize) -> Option<String> {
 /// `before_chunk` gets each chunk's number, and can stop the work.
 pub fn write_files(
     images: &Images,
+    beside: &Beside,
     folder: &Path,
     chunk_bytes: usize,
     events: &Events,
@@ -99,12 +115,20 @@ pub fn write_files(
     let write =
         |name: &str, bytes: &[u8]| write_out(&folder.join(name), bytes).with_context(|| format!("cannot write {name}"));
     let mut numbers = 0..;
-    let seed_file = super::pack_in(chunk_bytes, images, events, proceed, &mut |chunk| {
+    let seed_file = super::pack_in(chunk_bytes, images, beside, events, proceed, &mut |chunk| {
         let number = numbers.next().unwrap_or_default();
         check_count(number + 1);
         write(&chunk_name(number), chunk)
     })?;
-    write(SeedFile::NAME, &seed_file.to_bytes())?;
+    beside.write(folder)?;
+    let mut bytes = seed_file.to_bytes();
+    if let Some(list) = beside.list() {
+        // The injector has no use for them, so they are no field of `SeedFile`.
+        let mut json = serde_json::json!(seed_file);
+        json[BESIDE_KEY] = serde_json::from_slice(&list)?;
+        bytes = format!("{json}\n").into();
+    }
+    write(SeedFile::NAME, &bytes)?;
     Ok(seed_file)
 }
 

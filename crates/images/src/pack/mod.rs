@@ -5,6 +5,7 @@
 //! only on the content.
 
 mod arrival;
+pub mod beside;
 mod checksum;
 mod folder;
 mod members;
@@ -18,6 +19,7 @@ pub use pieces::is_raw;
 
 use crate::model::{Blob, Images, omitted};
 use anyhow::Result;
+use beside::Beside;
 use ociseed_base::Events;
 use ociseed_registry::digest::Digest;
 use ociseed_registry::index;
@@ -30,13 +32,14 @@ pub const MAX_CHUNK_MIB: usize = 32;
 
 /// Hands each chunk to `keep`, in order. An error means that the chunks so far are worthless.
 pub fn pack(images: &Images, events: &Events, keep: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<SeedFile> {
-    pack_in(CHUNK_BYTES, images, events, &|| Ok(()), keep)
+    pack_in(CHUNK_BYTES, images, &Beside::default(), events, &|| Ok(()), keep)
 }
 
 /// The checksum does not depend on `chunk_bytes`.
 fn pack_in(
     chunk_bytes: usize,
     images: &Images,
+    beside: &Beside,
     events: &Events,
     proceed: &dyn Fn() -> Result<()>,
     keep: &mut dyn FnMut(&[u8]) -> Result<()>,
@@ -45,6 +48,8 @@ fn pack_in(
     let (index, omitted) = (images.index(), omitted::write(images)?);
     let mut files = vec![(index::FILE, &index[..]), (index::LAYOUT_FILE, index::LAYOUT)];
     files.extend(omitted.as_deref().map(|list| (omitted::FILE, list)));
+    let beside = beside.list();
+    files.extend(beside.as_deref().map(|list| (beside::LIST, list)));
     let whole = checksum::Checksum::start()?;
     let mut chunks = Vec::new();
     let mut chunk = Vec::with_capacity(chunk_bytes);

@@ -90,7 +90,8 @@ fn a_corrupt_blob_leaves_no_folder() {
 #[test]
 fn larger_chunks_are_fewer_and_keep_the_checksum() {
     let images = images_of(&Vec::from_iter((0..5).map(|seed| blob(seed * 2, 700_000, true))));
-    let pack = |size| pack_in(size, &images, &Events::ignored(), &|| Ok(()), &mut |_| Ok(())).unwrap();
+    let pack =
+        |size| pack_in(size, &images, &Default::default(), &Events::ignored(), &|| Ok(()), &mut |_| Ok(())).unwrap();
     let (usual, large) = (pack(CHUNK_BYTES), pack(2 << 20));
     assert_eq!((usual.chunks.len(), large.chunks.len(), usual.sha256), (6, 2, large.sha256));
 }

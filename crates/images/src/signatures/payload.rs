@@ -3,6 +3,7 @@
 //! cosign signs `seed.json`. That has the checksum of the joined chunks, against which they are always read.
 
 use super::Key;
+use crate::pack::beside::Beside;
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -38,9 +39,13 @@ pub struct Payload {
     pub sha256: Digest,
     pub seed_file: Vec<u8>,
     pub signature: Option<Vec<u8>>,
+    pub beside: Beside,
 }
 
 impl Carrier {
+    pub fn is_signed_by(&self, key: &Key) -> bool {
+        why_unsigned(self.payload.as_ref(), std::slice::from_ref(key)).is_none()
+    }
     pub fn is_signed(&self) -> bool {
         self.payload.as_ref().is_some_and(|payload| payload.signature.is_some())
     }
@@ -68,7 +73,7 @@ pub fn require_signed(carriers: &[Carrier], keys: &[Key]) -> Result<(), Problem>
 }
 
 fn why_unsigned(payload: Option<&Payload>, keys: &[Key]) -> Option<String> {
-    let Some(Payload { sha256, seed_file, signature }) = payload else {
+    let Some(Payload { sha256, seed_file, signature, .. }) = payload else {
         return Some("it is not a payload, so it has no signature".into());
     };
     let Some(bundle) = signature else { return Some(format!("it is not signed: it has no {SIGNATURE_FILE}")) };

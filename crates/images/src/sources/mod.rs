@@ -42,11 +42,13 @@ use listing::{GivenName, Listing};
 use naming::Group;
 use ociseed_base::{Events, Failures, Problem, refuse_for};
 use ociseed_registry::digest::Digest;
+use ociseed_registry::index;
 use ociseed_registry::limits::{BLOBS, INDEX_BYTES};
 use ociseed_registry::name::ImageName;
+use ociseed_registry::payload::SeedFile;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub struct Request {
@@ -212,6 +214,32 @@ pub fn read_image_list(path: &Path, failures: &mut Failures) -> Result<Vec<Sourc
     };
     let references = read().context(label.clone())?;
     Ok(references.into_iter().map(Location::Registry).map(Source::at).collect())
+}
+
+/// The inventories among the `.txt` files of `folder`, each with its path. Empty if `folder` is something else.
+pub fn read_inventories(folder: &Path, events: &Events) -> Vec<(PathBuf, Result<Inventory>)> {
+    let mut inventories = Vec::new();
+    let mut others = Vec::new();
+    for name in crate::staging::names_in(folder).unwrap_or_default() {
+        let path = folder.join(&name);
+        if !name.to_ascii_lowercase().ends_with(".txt") {
+            continue;
+        }
+        match read_inventory(&path).transpose() {
+            Some(outcome) => inventories.push((path, outcome)),
+            None => others.push(path),
+        }
+    }
+    // An inventory may have been saved into a folder of images.
+    if [SeedFile::NAME, index::FILE].iter().any(|name| folder.join(name).exists()) {
+        return Vec::new();
+    }
+    if !inventories.is_empty() {
+        for path in others {
+            events.warning(format!("skipping {}: it is not a receipt", path.display()));
+        }
+    }
+    inventories
 }
 
 /// `None` if `path` is something else, such as an archive.

@@ -2,6 +2,7 @@
 
 use super::tree::Tree;
 use crate::extent::Extent;
+use crate::pack::beside;
 use crate::signatures::SIGNATURE_FILE;
 use anyhow::{Context, Result};
 use ociseed_registry::digest::{Algorithm, Digest, HashingReader};
@@ -28,6 +29,9 @@ impl Piece {
         for name in tree.names().unwrap_or_default().iter().filter_map(|name| name.to_str()) {
             let Some(original) = original_name(name) else { continue };
             // Where both are there, the other one is no file of ours, and is reported if it looks like a chunk.
+            if beside::NAMES.contains(&original.as_str()) && tree.path.join(name).is_dir() {
+                continue;
+            }
             let key = if original != name && tree.has(&original) { name.into() } else { original };
             files.extend(tree.file(name)?.map(|extent| (key, extent)));
         }
@@ -63,6 +67,10 @@ impl Piece {
         let Some(file) = self.files.get(name) else { return Ok(None) };
         anyhow::ensure!(file.size() <= limit, "{name} has {} bytes, over the limit of {limit}", file.size());
         file.to_vec().map(Some).with_context(|| format!("cannot read {name}"))
+    }
+
+    pub fn file(&self, name: &str) -> Option<Extent> {
+        self.files.get(name).cloned()
     }
 
     fn seed_file(&self) -> Option<SeedFile> {
@@ -130,12 +138,16 @@ fn original_name(name: &str) -> Option<String> {
     let bare = name.split(';').next()?.trim_end_matches('.');
     let as_on_a_disc = |text: &str| text.to_ascii_uppercase().replace(['-', '.'], "_");
     let spelling = as_on_a_disc(bare);
-    if let Some(known) = [SeedFile::NAME, SIGNATURE_FILE].into_iter().find(|known| as_on_a_disc(known) == spelling) {
+    if let Some(known) =
+        [SeedFile::NAME, SIGNATURE_FILE].into_iter().chain(beside::NAMES).find(|known| as_on_a_disc(known) == spelling)
+    {
         return Some(known.into());
     }
     match spelling.as_str() {
         "SEED_JSO" => return Some(SeedFile::NAME.into()),
         "SEED_SIG_JSO" => return Some(SIGNATURE_FILE.into()),
+        "INSTALL_JSO" => return Some(beside::INSTALL.into()),
+        "HISTORY_JSO" => return Some(beside::HISTORY.into()),
         _ => {}
     }
     let chunk =

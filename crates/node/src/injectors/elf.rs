@@ -7,6 +7,15 @@ const PT_INTERP: usize = 3;
 
 /// The error completes a sentence that starts with the binary's name.
 pub fn check_injector(binary: &[u8], arch: &str) -> Result<(), String> {
+    check_static(binary, arch)?;
+    if binary.len() > MAX_INJECTOR_BYTES {
+        return Err(format!("has {} bytes, over the budget of {MAX_INJECTOR_BYTES}", binary.len()));
+    }
+    Ok(())
+}
+
+/// The same for a program of any size.
+pub fn check_static(binary: &[u8], arch: &str) -> Result<(), String> {
     let number = |offset: usize, width: usize| {
         let bytes = binary.get(offset..)?.get(..width)?;
         Some(bytes.iter().rev().fold(0usize, |number, byte| number << 8 | usize::from(*byte)))
@@ -27,9 +36,7 @@ pub fn check_injector(binary: &[u8], arch: &str) -> Result<(), String> {
     match is_static() {
         None => Err("is cut short".into()),
         Some(false) => Err("is not statically linked".into()),
-        Some(true) if binary.len() > MAX_INJECTOR_BYTES => {
-            Err(format!("has {} bytes, over the budget of {MAX_INJECTOR_BYTES}", binary.len()))
-        }
+
         Some(true) => Ok(()),
     }
 }

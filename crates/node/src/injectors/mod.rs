@@ -2,6 +2,11 @@
 
 mod elf;
 
+/// Whether it runs on any Linux machine of one of our architectures.
+pub fn is_static_program(binary: &[u8]) -> bool {
+    Arch::ALL.iter().any(|arch| elf::check_static(binary, arch.name()).is_ok())
+}
+
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use ociseed_base::Problem;

@@ -57,7 +57,9 @@ impl Fault {
 
 /// A superseded file has the same path as the one that has taken its place.
 pub fn is_extracted(image: &Image) -> bool {
-    image.kind.is_some() && image.superseded_tag.is_none() && edit::signed_digest(image).is_none()
+    matches!(image.kind, Some(Kind::Chart | Kind::File))
+        && image.superseded_tag.is_none()
+        && edit::signed_digest(image).is_none()
 }
 
 pub fn plan(images: &Images) -> Result<Plan> {

@@ -2,6 +2,7 @@
 
 use super::oci_layout;
 use crate::model::omitted;
+use crate::pack::beside::{self, Beside};
 use crate::signatures::{Payload, SIGNATURE_FILE};
 use crate::sources::archive::{self, Opened};
 use crate::sources::limits::BLOB_BYTES;
@@ -43,5 +44,9 @@ pub fn read(files: &Piece, spool: &Spool) -> Result<Listing> {
         }
     }
     let signature = files.read(SIGNATURE_FILE, limits::MANIFEST_BYTES)?;
-    Ok(Listing { payload: Some(Payload { sha256: chunks.sha256().clone(), seed_file, signature }), ..listing })
+    let mut beside = Beside::default();
+    if layout.has(beside::LIST) {
+        beside = Beside::checked(&layout.read(beside::LIST, limits::MANIFEST_BYTES)?, |name| files.file(name))?;
+    }
+    Ok(Listing { payload: Some(Payload { sha256: chunks.sha256().clone(), seed_file, signature, beside }), ..listing })
 }
