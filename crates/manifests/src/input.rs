@@ -84,6 +84,11 @@ pub fn is_url(path: &Path) -> bool {
         || (["https://", "http://"].iter().any(|own| text.starts_with(own)) && is_packed_chart(path))
 }
 
+/// Whether a path on this machine is one chart, and not manifests.
+pub fn is_chart(path: &Path) -> bool {
+    is_packed_chart(path) || rendered_kind(path) == Some(Kind::Chart)
+}
+
 fn is_packed_chart(path: &Path) -> bool {
     [".tgz", ".tar.gz"].iter().any(|ending| path.to_string_lossy().ends_with(ending))
 }

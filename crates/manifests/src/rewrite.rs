@@ -135,6 +135,24 @@ pub fn rewrite(all: &[Arc<Searched>], plan: &Plan, events: &Events) -> Result<Re
     Ok(Rewritten { bytes, names, chart_sources })
 }
 
+/// All the inputs that hold objects, as one stream of documents.
+pub fn as_one_text(all: &[Arc<Searched>]) -> String {
+    let with_objects = all.iter().filter(|searched| searched.has_objects);
+    let bytes: Vec<u8> = with_objects.flat_map(|searched| as_document(&searched.input)).collect();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// The images that are spelt somewhere in a way that `plan` cannot change.
+pub(super) fn unchangeable(searched: &Searched, plan: &Plan) -> BTreeSet<ImageName> {
+    let mut names = BTreeSet::new();
+    for (_, name, spelling) in images(searched) {
+        if plan.address.below(&name.repository).is_none() && plan.obstacle(spelling).is_some() {
+            names.insert(name.in_payload());
+        }
+    }
+    names
+}
+
 /// Notes in `sources` what it changes, and what it leaves.
 fn with_chart_sources(input: Input, plan: &Plan, sources: &mut ChartSources) -> Result<Input> {
     let pointing =

@@ -75,7 +75,9 @@ impl ChartUse {
 
     /// Every version in its range counts, and so does whatever a template may stand for.
     pub fn is_of(&self, held: &Summary) -> bool {
-        let Some(name) = ImageName::literal(&held.name).ok().filter(|_| held.platforms.is_empty()) else {
+        // An application often has the name and the version of its chart.
+        let may_be_a_chart = held.platforms.is_empty() && held.kind != Some(ociseed_images::Kind::Application);
+        let Some(name) = ImageName::literal(&held.name).ok().filter(|_| may_be_a_chart) else {
             return false;
         };
         let tag = name.reference.as_str();
