@@ -4,11 +4,13 @@ use crate::chunks::Payload;
 use crate::deploy::{self, Outcome, Rollout};
 use crate::gate::{Gate, Holding};
 use crate::health::{self, advice};
+use crate::history::History;
 use crate::model::{Command, Failure, Fault, LastAdd, Result, SeedSpec};
-use crate::needs::removal;
+use crate::needs::{Scope, applications, removal};
 use crate::run::Session;
 use crate::survey;
 use ociseed_base::{Problem, count};
+use ociseed_images::artifacts::application::Application;
 use ociseed_images::{Image, Images, edit};
 use ociseed_registry::digest::Digest;
 use std::collections::BTreeSet;
@@ -22,6 +24,14 @@ pub struct Base {
     pub last_added: BTreeSet<String>,
     /// Also the damaged ones, which `images` lacks.
     pub attachments: BTreeSet<Digest>,
+    pub history: History,
+}
+
+impl Base {
+    /// What to add so that the names of `version` stand for its images again. It fails if one of those has gone.
+    pub fn old_names_of(&self, version: &Application) -> Result<Images> {
+        Ok(applications::with_their_old_names(&self.images, &self.history, version)?)
+    }
 }
 
 /// One run of one of those commands.
@@ -34,31 +44,61 @@ pub struct Edit<'a> {
     gate: Gate,
 }
 
-/// Call it before the [`Base`] is read, so that each of several runs goes on from the one before.
-pub async fn lock_for_an_edit(session: &Session) -> Result<()> {
+/// Call it before the [`Base`] is read, so that each of several runs goes on from the one before. Gives whether there is a seed.
+pub async fn lock_for_an_edit(session: &Session) -> Result<bool> {
     let lock = async {
         let running = survey::running(&session.api, &session.seed).await?;
+        let has_a_seed = running.finished().is_some() || running.unreadable.is_some();
         if running.record.is_none() || session.request.dry_run {
-            return Ok(());
+            return Ok(has_a_seed);
         }
         // A site's policy may demand the seed's own labels of the Lease.
         match session.lock(&session.request.settings(running.spec()).policy).await {
             // Preflight tells of a refusal, together with all else that is in the way.
-            Err(Failure { fault: Fault::Refused(_), .. }) => Ok(()),
-            outcome => outcome,
+            Ok(()) | Err(Failure { fault: Fault::Refused(_), .. }) => {}
+            Err(failure) => return Err(failure),
         }
+        // The run that we waited for may have been the first.
+        Ok(has_a_seed || survey::running(&session.api, &session.seed).await?.finished().is_some())
     };
     session.guard(Box::pin(lock)).await
 }
 
 impl<'a> Edit<'a> {
-    fn new(session: &'a Session, base: &'a Base) -> Self {
-        Self { session, base, images: base.images.clone(), last_added: base.last_added.clone(), gate: Gate::default() }
+    /// `workloads` are those whose earlier revisions need no image.
+    fn new(session: &'a Session, base: &'a Base, workloads: BTreeSet<String>) -> Result<Self> {
+        let scope = Scope { more_users: applications::users(&base.images, &base.history)?, without_history: workloads };
+        let gate = Gate::with_scope(scope);
+        Ok(Self { session, base, images: base.images.clone(), last_added: base.last_added.clone(), gate })
+    }
+
+    /// Removes the older versions of an application, whose `workloads` are like `Deployment shop/web`. `None` if nothing can go.
+    pub async fn retire(
+        session: &'a Session,
+        base: &'a Base,
+        application: &str,
+        workloads: BTreeSet<String>,
+    ) -> Result<Option<Self>> {
+        let mut edit = Self::new(session, base, workloads)?;
+        let needs = session.guard(Box::pin(async { Ok(edit.gate.needs(session).await) })).await?;
+        if !needs.unknown.is_empty() {
+            let problem = Problem::new(format!(
+                "it is not known what needs them, since you may not list {}",
+                needs.unknown.join(", ")
+            ));
+            return Err(problem.hint("the role ociseed-workloads in docs/rbac/ allows that").into());
+        }
+        edit.images =
+            applications::without_older_versions(&base.images, &base.history, application, needs, base.spec.port)?;
+        if edit.images.named.len() == base.images.named.len() {
+            return Ok(None);
+        }
+        Ok(Some(edit.checked().await?))
     }
 
     /// With no `new` images, it changes only settings.
     pub async fn add(session: &'a Session, base: &'a Base, new: Images) -> Result<Self> {
-        let mut edit = Self::new(session, base);
+        let mut edit = Self::new(session, base, BTreeSet::new())?;
         if !new.named.is_empty() {
             if session.request.settings(Some(&base.spec)).has_unknown_keys {
                 return Err(advice::unknown_keys(&base.spec.seed).into());
@@ -70,15 +110,20 @@ impl<'a> Edit<'a> {
         edit.checked().await
     }
 
+    /// An application's images need no sparing by `prune`, so what the last `add` has brought stays as it is.
+    pub async fn add_for_an_application(session: &'a Session, base: &'a Base, new: Images) -> Result<Self> {
+        Ok(Self { last_added: base.last_added.clone(), ..Self::add(session, base, new).await? })
+    }
+
     pub async fn remove(session: &'a Session, base: &'a Base, names: &[String]) -> Result<Self> {
-        let mut edit = Self::new(session, base);
+        let mut edit = Self::new(session, base, BTreeSet::new())?;
         edit.images = removal::without(&base.images, names, base.spec.port)?;
         edit.checked().await
     }
 
     /// It also keeps the `keep` last added images of each repository.
     pub async fn prune(session: &'a Session, base: &'a Base, keep: usize) -> Result<Self> {
-        let mut edit = Self::new(session, base);
+        let mut edit = Self::new(session, base, BTreeSet::new())?;
         let needs = session.guard(Box::pin(async { Ok(edit.gate.needs(session).await) })).await?;
         edit.images = removal::pruned(&base.images, needs, &base.spec, &base.last_added, keep);
         let without_sparing = removal::pruned(&base.images, needs, &base.spec, &BTreeSet::new(), keep);

@@ -22,6 +22,7 @@ mod feature;
 mod features;
 mod gate;
 mod health;
+pub mod history;
 mod keep;
 mod load;
 mod mirror;
@@ -50,14 +51,16 @@ pub use access::secret::key as pull_secret;
 pub use change::{Base, Edit, lock_for_an_edit};
 pub use deploy::Outcome;
 pub use down::{Removed, down};
-pub use health::{Listing, NodeCheck, State, Status, Trouble, inspect, listing};
+pub use gate::{Confirmed, Lost, confirm_losses};
+pub use health::{Listing, NodeCheck, State, Status, Trouble, free_disk, inspect, listing};
 pub use load::{ImageLoad, ImageOutcome, Loaded, NodeLoad, load};
 pub use mirror::Instructions;
 pub use model::{
     COMPONENT, Command, DEFAULT_PORT, Distribution, EVERYBODY, Expose, Failure, Fault, INSTANCE, Ledger, Load,
     MANAGED_BY, MirrorConfig, MirrorOptions, OCISEED, OnFailure, POD_PORT, Policy, Probe, Request, Route, Seed,
-    SeedSpec, Selection, Settings, Storage, StorageChoice, Via, registry_address,
+    SeedSpec, Selection, Settings, Storage, StorageChoice, Via, key_fingerprint, registry_address,
 };
+pub use needs::applications::has_older_versions;
 pub use needs::{Needs, search as search_needs};
 pub use plan::{Changes, Setting, flags_of};
 pub use recovery::{all_seeds, outdated_record};
@@ -65,7 +68,7 @@ pub use render::{Platform, Rendered, render};
 pub use repair::repair;
 pub use report::files as report_files;
 pub use run::Session;
-pub use status::{Pulls, status};
+pub use status::{Pulls, running_spec, status};
 pub use storage::folder_path;
 pub use survey::platforms;
 pub use up::{Compared, up};

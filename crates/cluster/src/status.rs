@@ -61,3 +61,11 @@ async fn check_the_unproved(session: &Session, status: &Status) -> Result<Option
         Err(failure) => Err(failure),
     }
 }
+
+/// `None` unless a run has finished the seed.
+pub async fn running_spec(
+    api: &ociseed_kube::Api,
+    seed: &crate::model::Seed,
+) -> Result<Option<crate::model::SeedSpec>> {
+    Ok(crate::recovery::running(api, seed).await?.finished_spec().cloned())
+}

@@ -7,6 +7,7 @@ use crate::mirror::{self, Instructions, manual};
 use crate::model::{Ledger, Record, SeedSpec};
 use crate::plan::{self, Changes};
 use ociseed_images::Summary;
+use ociseed_registry::digest::Digest;
 
 pub struct Outcome {
     pub spec: SeedSpec,
@@ -16,6 +17,10 @@ pub struct Outcome {
     pub full: u32,
     /// There was a seed before.
     pub has_replaced: bool,
+    /// The record is, or in a dry run would be, another than before.
+    pub has_changed: bool,
+    /// The digest of the old seed's `index.json`.
+    pub old_index: Option<Digest>,
     pub changes: Changes,
     /// How many bytes of images the run needs to send.
     pub bytes: u64,
@@ -31,7 +36,11 @@ impl Outcome {
         let spec = seeded.spec;
         // A dry run has stored no ledger.
         let ledger = mirror::planned_ledger(&spec, &session.request.command, observed);
+        let old = observed.running.finished();
+        let record = Record::finished(&spec, &plan::revision(&spec));
         Self {
+            has_changed: old.is_none_or(|old| old.encode() != record.encode()),
+            old_index: old.and_then(|old| old.spec.catalog.index.clone()),
             instructions: manual::instructions(&spec, ledger.as_ref(), observed.known_nodes()),
             has_replaced: observed.running.finished().is_some(),
             changes: plan::changes(&spec, &content.images, &observed.running),
@@ -50,6 +59,8 @@ impl Outcome {
             proved: Vec::new(),
             full: status.full_replicas() as u32,
             has_replaced: true,
+            has_changed: false,
+            old_index: status.spec.catalog.index.clone(),
             changes: Changes::default(),
             bytes: 0,
             spec: status.spec,

@@ -26,6 +26,7 @@ pub async fn tidy(converge: Converge<'_>, seeded: &Seeded) -> Vec<String> {
     // The copy of the record comes first, since the old one names what is about to go.
     let mut leftovers = lines_of(converge.apply(spec, Phase::RecordCopy).await);
     let mut kept = objects.keys();
+    kept.extend(crate::history::keys(&spec.seed));
     for feature in converge.features.all() {
         kept.extend(feature.retire(converge.scene(), spec).await);
     }

@@ -4,7 +4,7 @@ use super::holding::Holding;
 use super::judge::{Verdict, judge, listing};
 use super::losses::{Loss, Lost, losses};
 use crate::model::{Command, Result};
-use crate::needs::{self, Needs};
+use crate::needs::{self, Needs, Scope};
 use crate::run::Session;
 use ociseed_base::Problem;
 use std::cell::RefCell;
@@ -24,14 +24,28 @@ impl Confirmed {
 /// One for each run.
 #[derive(Default)]
 pub struct Gate {
+    scope: Scope,
     needs: OnceCell<Needs>,
     confirmed: RefCell<BTreeSet<Lost>>,
 }
 
+/// For losses that no comparison of two seeds shows, such as a Helm release. The user is asked, unless this is a dry run.
+pub async fn confirm_losses(session: &Session, heading: &str, lost: Vec<Lost>) -> Result<Confirmed> {
+    let losses: Vec<Loss> = lost.into_iter().map(Loss::from).collect();
+    let problem = listing(heading, &losses.iter().collect::<Vec<_>>());
+    let request = &session.request;
+    let ask = async { Ok(session.events.confirm(problem, request.is_confirmed || request.dry_run).await?) };
+    session.guard(Box::pin(ask)).await?;
+    Ok(Confirmed(()))
+}
+
 impl Gate {
+    pub fn with_scope(scope: Scope) -> Self {
+        Self { scope, ..Self::default() }
+    }
     /// It searches the cluster only once.
     pub async fn needs(&self, session: &Session) -> &Needs {
-        self.needs.get_or_init(|| needs::search(&session.api, &session.seed)).await
+        self.needs.get_or_init(|| needs::search_in(&session.api, &session.seed, &self.scope)).await
     }
 
     /// Who needs the seed as a whole.

@@ -1,7 +1,9 @@
 //! All that a seed has, or is about to have, and that a run could take from it.
 
-use crate::model::{Component, Content, DEFAULT_PORT, Medium, Observed, Request, Running, SeedSpec, Settings};
-use crate::pods::short_hash;
+use crate::history::SiteValues;
+use crate::model::{
+    Component, Content, DEFAULT_PORT, Medium, Observed, Request, Running, SeedSpec, Settings, key_fingerprint,
+};
 use ociseed_images::{Summary, attachments_in};
 use ociseed_kube::Kind;
 use ociseed_registry::digest::Digest;
@@ -26,6 +28,7 @@ pub struct TrustedKey {
 }
 
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Holding {
     pub port: u16,
     pub images: Vec<Summary>,
@@ -38,6 +41,7 @@ pub struct Holding {
     pub keys: BTreeSet<TrustedKey>,
     pub has_unknown_keys: bool,
     pub has_lasting_storage: bool,
+    pub has_site_values: bool,
     /// Its objects are there, and no record that can be read says what they are.
     pub is_unrecorded: bool,
 }
@@ -69,6 +73,7 @@ impl Holding {
             keys: keys_of(&spec.settings),
             has_lasting_storage: spec.storage.medium() != Medium::Temporary,
             has_unknown_keys: spec.settings.has_unknown_keys,
+            has_site_values: running.inventory.objects.contains_key(&SiteValues::key(&spec.seed)),
             is_unrecorded: running.is_unrecorded(),
         })
     }
@@ -141,7 +146,7 @@ fn will_be_told_by_the_replicas(running: &Running, spec: &SeedSpec) -> bool {
 fn keys_of(settings: &Settings) -> BTreeSet<TrustedKey> {
     let mut keys = BTreeSet::new();
     for (signs, texts) in [("images", &settings.verify_keys), ("payloads", &settings.signed_by)] {
-        keys.extend(texts.iter().map(|text| TrustedKey { signs, fingerprint: short_hash(text) }));
+        keys.extend(texts.iter().map(|text| TrustedKey { signs, fingerprint: key_fingerprint(text) }));
     }
     keys
 }

@@ -68,8 +68,10 @@ fn is_asked_for(loss: &Loss, request: &Request) -> bool {
     if !request.command.keeps_settings() {
         return false;
     }
-    match loss.what {
-        Lost::Copies { after, .. } => request.flags.replicas.is_some_and(|asked| asked <= after),
+    match &loss.what {
+        Lost::Copies { after, .. } => request.flags.replicas.is_some_and(|asked| asked <= *after),
+        // Without its last key, the seed takes anything.
+        Lost::Key { key, is_last } => request.untrusted.contains(&key.fingerprint) && !is_last,
         Lost::UnknownKeys => matches!(request.command, Command::Add { says_no_keys: true, .. }),
         Lost::LastingStorage => request.flags.storage == Some(StorageChoice::Temporary),
         _ => false,
@@ -85,7 +87,14 @@ fn of_down(losses: &[Loss], unsearched: &[String], seed: &Seed) -> Option<Verdic
             .details(["perhaps any workload, since the seed's record is gone or cannot be read".into()])
             .hint(format!("{} tells what is left of the seed", seed.command("status")));
     }
-    (!problem.details.is_empty()).then_some(Verdict::Ask(problem))
+    if let Some(site_values) = losses.iter().find(|loss| loss.what == Lost::SiteValues(None)) {
+        if problem.details.is_empty() {
+            problem = listing("with the seed goes:", &[site_values]);
+        } else {
+            problem.details.push(format!("and with it go {}", site_values.what));
+        }
+    }
+    problem.if_it_has_details().map(Verdict::Ask)
 }
 
 fn of_the_unasked(losses: &[&Loss], seed: &Seed) -> Verdict {

@@ -34,10 +34,22 @@ pub enum Lost {
         after: u32,
     },
     Mirror(BTreeSet<String>),
-    Key(TrustedKey),
+    Key {
+        key: TrustedKey,
+        /// No other is left that signs the same.
+        is_last: bool,
+    },
     /// A lost record may have had some.
     UnknownKeys,
     LastingStorage,
+    /// This tag moves back to an image that it has left.
+    NewerImage(String),
+    /// A Helm release of an application, by its namespace and name.
+    Release(String),
+    /// A claim, a volume, a namespace or a definition of custom resources that Helm would delete.
+    Object(String),
+    /// Those for this entry of an application, or all.
+    SiteValues(Option<String>),
     /// All of it, as by `down`.
     Seed,
 }
@@ -52,7 +64,15 @@ pub struct Loss {
 impl Lost {
     /// Whether it is some of what the seed serves, so that something in the cluster may need it.
     pub fn is_content(&self) -> bool {
-        !matches!(self, Self::Copies { .. } | Self::Mirror(_) | Self::Key(_) | Self::UnknownKeys | Self::LastingStorage)
+        matches!(
+            self,
+            Self::Name { .. }
+                | Self::Replaced { .. }
+                | Self::Platform { .. }
+                | Self::Attachments(_)
+                | Self::UnknownImages
+                | Self::Seed
+        )
     }
 }
 
@@ -82,7 +102,10 @@ pub fn losses(old: &Holding, new: Option<&Holding>, needs: &Needs) -> Vec<Loss> 
     if let (Some(hosts), None) = (&old.mirror, &new.mirror) {
         losses.push(Lost::Mirror(hosts.clone()).into());
     }
-    losses.extend(old.keys.difference(&new.keys).map(|key| Lost::Key(key.clone()).into()));
+    for key in old.keys.difference(&new.keys) {
+        let is_last = new.keys.iter().all(|other| other.signs != key.signs);
+        losses.push(Lost::Key { key: key.clone(), is_last }.into());
+    }
     if old.has_unknown_keys && !new.has_unknown_keys && new.keys.is_empty() {
         losses.push(Lost::UnknownKeys.into());
     }
@@ -166,6 +189,9 @@ fn of_the_whole(old: &Holding, needs: &Needs) -> Vec<Loss> {
     if old.is_unrecorded {
         losses.push(Lost::UnknownImages.into());
     }
+    if old.has_site_values {
+        losses.push(Lost::SiteValues(None).into());
+    }
     losses
 }
 
@@ -179,11 +205,16 @@ impl fmt::Display for Lost {
             Self::UnknownImages => f.write_str("perhaps some images, since the seed does not tell what it has"),
             Self::Copies { before, after } => write!(f, "{} of its {before} replicas", before - after),
             Self::Mirror(hosts) => write!(f, "the mirror of {}", hosts.iter().cloned().collect::<Vec<_>>().join(",")),
-            Self::Key(TrustedKey { signs, fingerprint }) => {
+            Self::Key { key: TrustedKey { signs, fingerprint }, .. } => {
                 write!(f, "the key {fingerprint}, by which new {signs} must be signed")
             }
             Self::UnknownKeys => f.write_str("perhaps some keys, by which its lost record had new images signed"),
             Self::LastingStorage => f.write_str("its lasting storage"),
+            Self::NewerImage(name) => write!(f, "the newer image of {name}"),
+            Self::Release(name) => write!(f, "the Helm release {name}, with all its objects"),
+            Self::Object(name) => write!(f, "{name}, with all that is in it"),
+            Self::SiteValues(Some(entry)) => write!(f, "the site's values for {entry}"),
+            Self::SiteValues(None) => f.write_str("the site's values for its applications, which no backup has"),
             Self::Seed => f.write_str("all its images"),
         }
     }

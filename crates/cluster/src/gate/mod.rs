@@ -11,8 +11,9 @@ mod holding;
 mod judge;
 mod losses;
 
-pub use confirm::{Confirmed, Gate};
+pub use confirm::{Confirmed, Gate, confirm_losses};
 pub use holding::Holding;
+pub use losses::Lost;
 
 #[cfg(test)]
 pub use {

@@ -44,7 +44,9 @@ pub fn drift(record: &Record, running: &Running) -> Drift {
     }
     // Whoever applies a rendered seed may keep its older chunks.
     if !record.spec.is_rendered {
-        let unnamed = running.inventory.objects.values().filter(|object| !keys.contains(&object.key()));
+        let of_the_history = crate::history::keys(&record.spec.seed);
+        let is_named = |key: Key| keys.contains(&key) || of_the_history.contains(&key);
+        let unnamed = running.inventory.objects.values().filter(|object| !is_named(object.key()));
         drift.left_over = unnamed.filter(|object| should_be_named(object)).map(Object::key).collect();
     }
     drift

@@ -154,3 +154,12 @@ async fn ask_missing(api: &Api, pod: &Pod, spec: &SeedSpec) -> String {
     let text = tokio::time::timeout(ANSWER_PATIENCE, request).await.ok().and_then(Result::ok).unwrap_or_default();
     String::from_utf8_lossy(&text).into_owned()
 }
+
+/// In bytes, on the replica that has the least. `None` if none tells.
+pub async fn free_disk(api: &Api, spec: &SeedSpec) -> Option<u64> {
+    let replicas = Filter::labels(spec.seed.selector_of(crate::model::Component::Registry));
+    let pods = api.list::<Pod>(&replicas).await.ok()?;
+    let questions =
+        pods.iter().filter(|pod| pod.is_ready()).map(|pod| crate::survey::ask_disk(api, pod, spec, SHORT_PATIENCE));
+    join_all(questions).await.into_iter().flatten().map(|space| space.free).min()
+}

@@ -9,7 +9,7 @@ pub mod reach;
 mod replicas;
 mod troubles;
 
-pub use inspect::{Status, inspect, read_images};
+pub use inspect::{Status, free_disk, inspect, read_images};
 pub use listing::{Listing, listing};
 pub use replicas::State;
 pub use troubles::{NodeCheck, Trouble, of_nodes};

@@ -23,6 +23,8 @@ pub struct Loaded {
     pub nodes: Vec<NodeLoad>,
     /// False if something that was to go is still there.
     pub is_clean: bool,
+    /// What `--keep` has made of the seed.
+    pub outcome: Option<deploy::Outcome>,
 }
 
 pub async fn load(session: &Session, images: Images) -> Result<Loaded> {
@@ -41,8 +43,8 @@ pub async fn load(session: &Session, images: Images) -> Result<Loaded> {
 
     // With --keep the seed stays, since the nodes that join later pull from it.
     if command.is_lasting() {
-        let spec = Box::pin(deploy::conclude(rollout.converge(), seeded)).await?.spec;
-        return Ok(Loaded { spec, ..loaded? });
+        let outcome = Box::pin(deploy::conclude(rollout.converge(), seeded)).await?;
+        return Ok(Loaded { spec: outcome.spec.clone(), outcome: Some(outcome), ..loaded? });
     }
     let mut ending = Ending::Loaded;
     if !loaded.as_ref().is_ok_and(|loaded| !loaded.nodes.iter().any(NodeLoad::has_failed)) {
@@ -79,5 +81,5 @@ async fn pull(rollout: &Rollout<'_>, spec: &SeedSpec) -> Result<Loaded> {
     if !session.request.dry_run {
         nodes::load(session, spec, observed.known_nodes(), ledger.as_ref(), &mut loads).await?;
     }
-    Ok(Loaded { spec: spec.clone(), images, mirror: ledger, nodes: loads, is_clean: true })
+    Ok(Loaded { spec: spec.clone(), images, mirror: ledger, nodes: loads, is_clean: true, outcome: None })
 }

@@ -48,6 +48,8 @@ pub enum Component {
     Joiner,
     /// Holds images on a node against the kubelet's garbage collection.
     Keeper,
+    /// The history, and the site's values.
+    History,
     Lock,
     /// Tells other seeds' runs which ports this run is about to take.
     Claim,

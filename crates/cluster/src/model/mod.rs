@@ -54,7 +54,7 @@ pub use running::{Inventory, Running};
 pub use safeguard::{Budget, Safeguard, Safeguards};
 pub use settings::{
     DEFAULT_MIRROR_PORT, DEFAULT_PORT, Expose, MirrorConfig, MirrorOptions, Policy, Selection, Settings, StorageChoice,
-    Via,
+    Via, key_fingerprint,
 };
 pub use spec::{Catalog, InjectorIds, Keep, Mirror, POD_PORT, Placement, PodOptions, SeedSpec, Spread};
 pub use storage::{ChunkKind, Chunks, Claims, Etcd, FolderSet, Folders, Host, Medium, Storage};

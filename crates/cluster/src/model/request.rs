@@ -1,12 +1,14 @@
 //! What the user has asked of one run. It never changes.
 
 use super::identity::Seed;
+use super::key_fingerprint;
 use super::node::Node;
 use super::running::Running;
 use super::settings::{Selection, Settings};
 use super::spec::{InjectorIds, SeedSpec};
 use clap::ValueEnum;
 use ociseed_node::Injectors;
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
@@ -25,6 +27,8 @@ pub struct Request {
     pub any_platform: bool,
     /// `--yes`.
     pub is_confirmed: bool,
+    /// The fingerprints of the keys that `--untrust` takes from the seed.
+    pub untrusted: BTreeSet<String>,
     /// The ID for a seed that has none yet.
     pub new_id: String,
 }
@@ -97,6 +101,7 @@ impl Request {
             dry_run: false,
             any_platform: false,
             is_confirmed: false,
+            untrusted: BTreeSet::new(),
         }
     }
 
@@ -110,6 +115,9 @@ impl Request {
         let mut settings = flags.merged_into(&old.settings);
         if matches!(self.command, Command::Add { says_no_keys: true, .. }) {
             settings.has_unknown_keys = false;
+        }
+        for keys in [&mut settings.verify_keys, &mut settings.signed_by] {
+            keys.retain(|key| !self.untrusted.contains(&key_fingerprint(key)));
         }
         settings
     }

@@ -45,6 +45,11 @@ pub struct Settings {
     pub has_unknown_keys: bool,
 }
 
+/// What users call a key, which is given as the record stores it.
+pub fn key_fingerprint(key: &str) -> String {
+    ociseed_registry::digest::Digest::of(key.as_bytes()).hex()[..12].into()
+}
+
 impl Settings {
     /// For `up`. The port and where the images are kept stay as they were `stored`, unless this request says otherwise.
     pub fn keeping_the_place_of(mut self, stored: &Self) -> Self {

@@ -61,8 +61,21 @@ fn built_in() -> Vec<(ApiResource, Filter)> {
     lists
 }
 
+/// What counts as a need, beside what the search finds or in place of it.
+#[derive(Default)]
+pub struct Scope {
+    /// The versions of applications that the seed keeps whole.
+    pub more_users: Vec<User>,
+    /// Workloads such as `Deployment shop/web`, whose earlier revisions need nothing, since `rollback` is their way back.
+    pub without_history: BTreeSet<String>,
+}
+
 /// In every namespace, or in the seed's where that is all that we may see. It leaves out the seed's own objects.
 pub async fn search(api: &Api, seed: &Seed) -> Needs {
+    search_in(api, seed, &Scope::default()).await
+}
+
+pub async fn search_in(api: &Api, seed: &Seed, scope: &Scope) -> Needs {
     let pod_images = RefCell::new(PodImages::default());
     let pods = Kind::Pod.resource();
     let not_ended = Filter::fields("status.phase!=Succeeded,status.phase!=Failed");
@@ -81,6 +94,13 @@ pub async fn search(api: &Api, seed: &Seed) -> Needs {
             Err(_) => {}
         }
     }
+    for user in &mut found {
+        // It stays in the list, since its pods are known by it.
+        if user.owner.as_ref().is_some_and(|owner| scope.without_history.contains(owner)) {
+            user.images.clear();
+        }
+    }
+    found.extend(scope.more_users.clone());
     Needs::new(&found, pod_images.into_inner(), unknown)
 }
 

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// The makers of pods that the search lists, so that one which is not found has been deleted.
 const LISTED_CONTROLLERS: [&str; 5] = ["ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController"];
 
+#[derive(Clone)]
 pub struct User {
     /// Such as `Deployment shop/web`.
     pub name: String,

@@ -2,7 +2,6 @@
 
 use crate::features::Features;
 use crate::model::{Running, SeedSpec, Settings};
-use crate::pods::short_hash;
 use ociseed_images::Summary;
 use ociseed_registry::digest::Digest;
 use serde::Serialize;
@@ -20,6 +19,9 @@ pub struct Changes {
     /// The old seed did not tell its digests, so more names may have moved.
     #[serde(skip)]
     pub may_have_moved: bool,
+    /// For each of `moved`, the image that it stood for before.
+    #[serde(skip)]
+    pub replaced: BTreeMap<String, Digest>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -58,7 +60,10 @@ pub fn changes(spec: &SeedSpec, images: &[Summary], running: &Running) -> Change
     for (name, old_image) in old_images {
         match (old_image, new_digests.get(name)) {
             (None, Some(_)) => changes.may_have_moved = true,
-            (Some(old), Some(new)) if old.digest != **new => changes.moved.push(name.clone()),
+            (Some(old), Some(new)) if old.digest != **new => {
+                changes.moved.push(name.clone());
+                changes.replaced.insert(name.clone(), old.digest.clone());
+            }
             (Some(_), Some(_)) => {}
             // A superseded image that gets a tag again loses only its name by digest.
             (Some(old), None) if old.is_superseded() && kept_digests.contains(&old.digest) => {}
@@ -129,7 +134,9 @@ fn flags_of_the_running(spec: &SeedSpec, running: &Running) -> BTreeMap<String, 
         flags.extend(map.iter().map(|(key, value)| (format!("{flag} {key}"), value.clone())));
     }
     for (flag, keys) in [("--verify-key", &spec.settings.verify_keys), ("--signed-by", &spec.settings.signed_by)] {
-        flags.extend(keys.iter().map(|key| (format!("{flag} {}", short_hash(key)), "required".into())));
+        flags.extend(
+            keys.iter().map(|key| (format!("{flag} {}", crate::model::key_fingerprint(key)), "required".into())),
+        );
     }
     flags
 }

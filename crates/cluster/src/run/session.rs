@@ -51,14 +51,27 @@ pub struct Session {
     makes_namespace: AtomicBool,
     /// The UID of the namespace, once this run has deleted it.
     deleted_namespace: OnceLock<String>,
+    /// Another session gives up the lock.
+    borrows_the_lock: bool,
 }
 
 impl Session {
     pub fn new(api: &Api, request: Request, events: &Events, interrupt: &Interrupt) -> Self {
-        let seed = request.seed.clone();
         let api = &api.with_patience(request.timeout);
-        let lock = Arc::new(Lock::new(api, &seed, request.timeout));
+        let lock = Arc::new(Lock::new(api, &request.seed, request.timeout));
+        Self::with_lock(api, request, events, interrupt, lock)
+    }
+
+    /// For one run of a command that goes on afterwards, as to write the history. The lock stays until `self` is closed.
+    pub fn for_a_run(&self, request: Request) -> Self {
+        let run = Self::with_lock(&self.api, request, &self.events, &self.interrupt, self.lock.clone());
+        Self { borrows_the_lock: true, ..run }
+    }
+
+    fn with_lock(api: &Api, request: Request, events: &Events, interrupt: &Interrupt, lock: Arc<Lock>) -> Self {
+        let seed = request.seed.clone();
         Self {
+            borrows_the_lock: false,
             api: api.clone(),
             log: UndoLog::new(api, &seed, lock.clone()),
             events: events.with_each_warning_once(),
@@ -239,7 +252,9 @@ impl Session {
 
     /// Gives up the lock, and waits for a deleted namespace to go.
     pub async fn close(&self) -> Result<()> {
-        self.lock.release().await?;
+        if !self.borrows_the_lock {
+            self.lock.release().await?;
+        }
         if let Some(uid) = self.deleted_namespace.get() {
             self.unless_interrupted(namespace::await_deletion(&self.api, uid, &self.events)).await;
         }

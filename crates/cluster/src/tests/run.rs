@@ -73,7 +73,13 @@ impl Run {
         let session = self.session_of(ADD);
         let running = self.heard(survey::running(&session.api, &seed()).await)?;
         let spec = self.heard(running.spec().cloned().ok_or(Problem::new("there is no seed").into()))?;
-        let base = Base { spec, images, last_added: BTreeSet::new(), attachments: BTreeSet::new() };
+        let base = Base {
+            spec,
+            images,
+            last_added: BTreeSet::new(),
+            attachments: BTreeSet::new(),
+            history: Default::default(),
+        };
         self.commit(Edit::add(session, &base, Images::default()).await).await
     }
 
@@ -113,7 +119,13 @@ impl Run {
                 images.content.absorb(image.content);
             }
         }
-        Ok(Base { last_added: spec.catalog.last_add.names(&summaries), spec, images, attachments: BTreeSet::new() })
+        Ok(Base {
+            last_added: spec.catalog.last_add.names(&summaries),
+            spec,
+            images,
+            attachments: BTreeSet::new(),
+            history: Default::default(),
+        })
     }
 
     fn heard<T>(&self, outcome: Result<T>) -> Result<T> {
