@@ -14,6 +14,13 @@ pub struct Up {
     #[command(flatten)]
     pub sources: Sources,
     #[command(flatten)]
+    pub seeding: Seeding,
+}
+
+/// What the commands that can start a seed share.
+#[derive(Args)]
+pub struct Seeding {
+    #[command(flatten)]
     pub shape: Shape,
     #[command(flatten)]
     storage: StorageFlags,
@@ -61,7 +68,7 @@ impl ProbeFlags {
     }
 }
 
-impl Up {
+impl Seeding {
     pub fn request(&self, command: Command) -> Result<Request> {
         let mut request = self.shape.request(command)?;
         request.flags.mirror = self.mirror.options();
@@ -78,14 +85,33 @@ impl Up {
 #[derive(Args)]
 #[command(mut_arg("sources", |sources| sources.required_unless_present(clap::builder::Resettable::Reset)))]
 pub struct Add {
+    #[command(flatten)]
+    pub adding: Adding,
+    #[command(flatten)]
+    pub up: Up,
+}
+
+/// What `add` and `apply` share.
+#[derive(Args)]
+pub struct Adding {
+    /// Take a lower version of an application, other content under a version that the seed has, or a key that it has revoked
+    #[arg(long)]
+    pub force: bool,
+    /// Take a key from the seed for good, by its file or by the fingerprint that `status` shows
+    #[arg(long, value_name = "KEY")]
+    pub untrust: Vec<PathBuf>,
     /// Change the seed's password. The old one works until the next repair or other change
     #[arg(long)]
     pub new_password: bool,
     /// Say that the seed had no --verify-key or --signed-by, where its record was lost and nothing tells that
     #[arg(long, conflicts_with_all = ["verify_key", "signed_by"])]
     pub no_keys: bool,
-    #[command(flatten)]
-    pub up: Up,
+}
+
+impl Adding {
+    pub fn command(&self) -> Command {
+        Command::Add { changes_password: self.new_password, says_no_keys: self.no_keys }
+    }
 }
 
 #[derive(Args)]
@@ -110,7 +136,7 @@ pub struct Load {
 
 impl Load {
     pub fn request(&self) -> Result<Request> {
-        let mut request = self.up.request(Command::Up)?;
+        let mut request = self.up.seeding.request(Command::Up)?;
         request.command = Command::Load(ociseed_cluster::Load {
             // Here they say which nodes get the images. The seed may run on any.
             nodes: std::mem::take(&mut request.flags.nodes),
@@ -213,7 +239,7 @@ pub struct Prune {
     pub removal: Removal,
 }
 
-/// What `rm` and `prune` share.
+/// What `rm`, `prune` and `rollback` share.
 #[derive(Args)]
 pub struct Removal {
     /// List what would change, and change nothing

@@ -3,17 +3,21 @@
 use clap::Command;
 use clap::builder::StyledStr;
 
-const GROUPS: [(&str, &[&str]); 6] = [
-    ("Carry images across the gap", &["pack", "inspect", "extract"]),
+const GROUPS: [(&str, &[&str]); 5] = [
+    ("Carry images across the gap", &["pack", "inspect", "extract", "sites"]),
+    ("Install an application", &["apply", "rollback", "history"]),
     ("Run a seed", &["up", "add", "status", "repair", "rm", "prune", "down"]),
-    ("Use the images", &["images", "rewrite", "helm-plugin", "load"]),
-    ("Other ways to serve them", &["render", "bootstrap", "serve", "push"]),
+    (
+        "Use the images in other ways",
+        &["images", "rewrite", "helm-plugin", "load", "render", "bootstrap", "serve", "push"],
+    ),
     ("This machine", &["cache", "injector", "schema", "completions"]),
-    ("Help", &["help"]),
 ];
 
 /// The long flags that `-h` shows. A command that is not listed has few enough to show them all.
-const COMMON_FLAGS: [(&str, &str); 17] = [
+const COMMON_FLAGS: [(&str, &str); 19] = [
+    ("apply", "signed-by site-values site rollback-on-failure dry-run yes context"),
+    ("rollback", "yes dry-run namespace name context"),
     ("up", "platform signed-by namespace name storage-class mirror dry-run yes context"),
     ("add", "signed-by expect-sha256 namespace name mirror dry-run yes context"),
     ("rm", "force dry-run namespace name context"),
@@ -49,7 +53,7 @@ fn template(command: &Command) -> StyledStr {
         text += &format!("{heading_style}{heading}:{heading_style:#}\n");
         for name in names {
             let about = command.find_subcommand(name).and_then(Command::get_about).map(ToString::to_string);
-            let about = about.unwrap_or("Print all the flags of a command".into());
+            let about = about.unwrap_or_default();
             text += &format!("  {name_style}{name:13}{name_style:#}{about}\n");
         }
         text += "\n";
@@ -84,7 +88,7 @@ mod tests {
     #[test]
     fn each_command_is_in_one_group() {
         let command = built();
-        let shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+        let shown = command.get_subcommands().filter(|command| !command.is_hide_set() && command.get_name() != "help");
         let mut shown: Vec<&str> = shown.map(Command::get_name).collect();
         let mut grouped: Vec<&str> = GROUPS.iter().flat_map(|(_, names)| *names).copied().collect();
         shown.sort();

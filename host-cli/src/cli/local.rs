@@ -13,7 +13,9 @@ pub struct Pack {
     /// The folder to write. A payload that is there is replaced; anything else is refused
     #[arg(long, value_name = "DIR")]
     pub to: PathBuf,
-    /// Write a delta, without the layers that this has: a file from `inspect --inventory`, or any SOURCE. Once for each site
+    /// Write a delta, without the layers that these sites have
+    ///
+    /// Give a folder of receipts or, once for each site, a receipt, a file from `inspect --inventory` or any SOURCE.
     #[arg(long, value_name = "INVENTORY|SOURCE")]
     pub since: Vec<OsString>,
     /// Carry new layers whole, and not as patches against those that the site has
@@ -25,6 +27,9 @@ pub struct Pack {
     /// Sign the payload with your cosign, and this key as that takes it. No service is told
     #[arg(long, value_name = "KEY")]
     pub sign_key: Option<OsString>,
+    /// Put a static ociseed beside the chunks, for a site that has none [default: this program]
+    #[arg(long, value_name = "FILE", num_args = 0..=1)]
+    pub with_program: Option<Option<PathBuf>>,
     /// Do not ask before replacing the backup of another seed, or a backup with less than a whole one
     #[arg(short, long)]
     pub yes: bool,

@@ -1,6 +1,7 @@
 //! The command line. Commands, flags and their defaults are public: they can be added to, never changed.
 
 pub mod about;
+mod applications;
 mod bootstrap;
 mod cluster;
 mod help;
@@ -13,8 +14,9 @@ mod shared;
 mod sources;
 mod values;
 
+pub use applications::{Apply, HistoryOf, Rollback, Sites};
 pub use bootstrap::Bootstrap;
-pub use cluster::{Add, Down, Load, Prune, Render, Repair, Rm, Status, Up};
+pub use cluster::{Add, Adding, Down, Load, Prune, Render, Repair, Rm, Status, Up};
 pub use local::{Cache, Extract, Injector, Inspect, Pack, Push, Serve};
 pub use login::{Login, seed_source};
 pub use manifests::{HelmPlugin, ImagesOf, Rewrite};
@@ -36,6 +38,23 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Install a stick's application: its images, and then its charts
+    ///
+    /// It checks the signature and the version, starts a seed or adds to it, installs each entry with Helm, and writes a receipt.
+    #[command(before_help = "Example: ociseed apply /mnt/usb/seed")]
+    Apply(Box<Apply>),
+    /// Go back to an application's last good version, with no stick
+    #[command(before_help = "Example: ociseed rollback shop")]
+    Rollback(Box<Rollback>),
+    /// List the changes of a seed
+    #[command(before_help = "Example: ociseed history")]
+    History(HistoryOf),
+    /// List what the sites' receipts say
+    #[command(before_help = "Example: ociseed sites /mnt/usb/sites")]
+    Sites(Sites),
+    /// What `apply` has helm run as its post-renderer
+    #[command(name = ociseed_install::POST_RENDER_COMMAND, hide = true)]
+    PostRender { job: std::path::PathBuf },
     /// Start a seed, and prove it with a real pull
     ///
     /// It prints the names to pull. A seed that is already running gets exactly these images and settings.

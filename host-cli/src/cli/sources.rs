@@ -182,6 +182,10 @@ impl Sources {
         Ok(self.paths()?.iter().any(|path| is_declaration(path)))
     }
 
+    pub fn chooses_a_part(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+
     /// Whether the flags may leave out something that a declaration asks for.
     pub fn may_be_partial(&self) -> bool {
         self.keep_going || !self.waive.is_empty() || !self.patterns.is_empty()

@@ -5,6 +5,9 @@ use crate::cli;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use ociseed_base::Interrupted;
+use ociseed_base::Problem;
+use ociseed_cluster::Outcome;
+use ociseed_cluster::history::{self, History, Provenance, Recorder};
 use ociseed_cluster::{Failure, Fault, Instructions, Ledger, Request, Route, Seed, SeedSpec, Session, Storage};
 use ociseed_images::Summary;
 use ociseed_kube::Api;
@@ -18,6 +21,33 @@ impl Context<'_> {
 
     pub(super) fn session(&self, api: &Api, request: Request) -> Session {
         Session::new(api, request, &self.events, &self.interrupt)
+    }
+
+    pub(super) async fn history(&self, api: &Api, seed: &Seed) -> Result<History> {
+        self.interrupt.unless(async { history::read(api, seed).await.map_err(explain_failure(seed)) }).await
+    }
+}
+
+/// Gives up the lock of `session` once `work` has ended. Each run in there gets its own session from [`Session::for_a_run`].
+pub(super) async fn holding_the_lock<T>(session: &Session, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let outcome = Box::pin(work).await;
+    // A Lease that cannot be deleted expires.
+    let _ = session.close().await;
+    outcome
+}
+
+/// For a run that has not read the history, and that has nothing to add to it but a revision.
+pub(super) async fn record(session: &Session, outcome: &Outcome, provenance: Provenance) {
+    if !outcome.has_changed || session.request.dry_run {
+        return;
+    }
+    let write = async {
+        let history = history::read(&session.api, &session.seed).await?;
+        Recorder::new(session, history, provenance).finish(outcome).await
+    };
+    if let Err(failure) = write.await {
+        let warning = Problem::new("the seed has changed, but its history does not say so");
+        session.events.warning(warning.including(*failure.problem).to_string());
     }
 }
 

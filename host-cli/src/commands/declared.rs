@@ -111,6 +111,17 @@ impl Declared {
         Ok(())
     }
 
+    /// The one that a declaration makes of this run's sources.
+    pub fn application(&self) -> Result<Option<&ociseed_declaration::Application>> {
+        let mut applications = self.all.iter().filter_map(|resolved| resolved.application.as_ref());
+        let first = applications.next();
+        ensure!(
+            applications.next().is_none(),
+            WrongCall("a payload holds one application; pack each into a folder of its own".into())
+        );
+        Ok(first)
+    }
+
     pub fn has_manifests(&self) -> bool {
         self.all.iter().any(|resolved| !resolved.lists.is_empty())
     }

@@ -72,5 +72,11 @@ fn describe_payload(carrier: &Carrier, trust: &Trust, context: &Context<'_>) -> 
             "unchecked"
         }
     };
-    Some(json!({"path": path, "sha256": payload.sha256.hex(), "signature": signature}))
+    let mut json = json!({"path": path, "sha256": payload.sha256.hex(), "signature": signature});
+    let beside = payload.beside.names();
+    if !beside.is_empty() {
+        context.events.note(format!("{path} also has these files, which its checksum covers: {}", beside.join(", ")));
+        json["beside"] = json!(beside);
+    }
+    Some(json)
 }

@@ -1,18 +1,19 @@
 //! `load`: every image on every node.
 
-use super::cluster::{explain_failure, seed_json};
+use super::cluster::{explain_failure, holding_the_lock, record, seed_json};
 use super::output::{Width, table};
 use super::trust::Trust;
 use super::{Context, open};
 use crate::cli;
 use anyhow::{Result, bail};
 use ociseed_base::{Problem, WrongCall, count};
+use ociseed_cluster::history::Provenance;
 use ociseed_cluster::{Command, ImageOutcome, Load, NodeLoad};
 use ociseed_images::Images;
 use serde_json::json;
 
 pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
-    let (sources, login) = (&arguments.up.sources, &arguments.up.access.login);
+    let (sources, login) = (&arguments.up.sources, &arguments.up.seeding.access.login);
     let mut request = arguments.request()?;
     let seed = request.seed.clone();
     let trust = Trust::of(sources)?;
@@ -28,7 +29,15 @@ pub async fn load(arguments: cli::Load, context: &Context<'_>) -> Result<()> {
         images = open::whole(&sources.with_default_platforms(platforms), login, context).await?;
     }
     let session = context.session(&api, request);
-    let loaded = ociseed_cluster::load(&session, images).await.map_err(explain_failure(&seed))?;
+    let work = async {
+        let run = session.for_a_run(session.request.clone());
+        let loaded = ociseed_cluster::load(&run, images).await.map_err(explain_failure(&seed))?;
+        if let Some(outcome) = &loaded.outcome {
+            record(&session, outcome, Provenance::of("load")).await;
+        }
+        Ok(loaded)
+    };
+    let loaded = holding_the_lock(&session, work).await?;
 
     let mut json = seed_json(&loaded.spec, loaded.mirror.as_ref(), &loaded.images);
     json["nodes"] = json!(loaded.nodes);

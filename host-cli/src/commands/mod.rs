@@ -1,6 +1,9 @@
 //! The commands: each joins the stages that it needs, and prints the result.
 
+mod admission;
+mod applications;
 mod backup;
+mod beside;
 mod bootstrap;
 mod cache;
 mod change;
@@ -21,7 +24,7 @@ mod render;
 mod report;
 mod rewrite;
 mod seed_source;
-mod sites;
+mod since;
 mod status;
 mod status_output;
 mod trust;
@@ -45,6 +48,8 @@ struct Context<'a> {
     announced: OnceLock<()>,
     /// Those of the first seed that is a source.
     seed_settings: OnceLock<ociseed_images::pack::Settings>,
+    /// That seed itself.
+    source_seed: OnceLock<(ociseed_kube::Api, ociseed_cluster::SeedSpec)>,
 }
 
 pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
@@ -55,8 +60,14 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
         registries: OnceLock::new(),
         announced: OnceLock::new(),
         seed_settings: OnceLock::new(),
+        source_seed: OnceLock::new(),
     };
     match command {
+        Command::Apply(arguments) => Box::pin(applications::apply(*arguments, &context)).await,
+        Command::Rollback(arguments) => Box::pin(applications::rollback(*arguments, &context)).await,
+        Command::History(arguments) => applications::history(&arguments, &context).await,
+        Command::Sites(arguments) => applications::sites(&arguments, &context),
+        Command::PostRender { job } => terminal.raw(&ociseed_install::post_render(&job)?),
         Command::Up(arguments) => change::up(*arguments, &context).await,
         Command::Add(arguments) => change::add(*arguments, &context).await,
         Command::Rm(arguments) => change::rm(*arguments, &context).await,

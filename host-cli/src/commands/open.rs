@@ -114,7 +114,8 @@ pub async fn unchecked(sources: &Sources, login: &Login, context: &Context<'_>) 
     let sources::Opened { images, carried, carriers, pins, .. } = opened;
     let images = check_checksums(images, &carried, &sources.expect_sha256, context).await?;
     let images = declared.check(images, &pins, sources, context).await?;
-    Ok(Listed { images, origins: Origins { carriers, made: declared.made() }, declared })
+    let origins = Origins { carriers, made: declared.made(), expected: sources.expect_sha256.clone() };
+    Ok(Listed { images, origins, declared })
 }
 
 /// For `--expect-sha256`. `carried` has each source's own checksum, if it is a payload.

@@ -3,9 +3,9 @@
 use super::declared::Declared;
 use super::open::{self, Listed};
 use super::output::{Omissions, Width, image_table, write_file};
-use super::sites::Sites;
+use super::since::Sites;
 use super::trust::Trust;
-use super::{Context, backup, needs};
+use super::{Context, backup, beside, needs};
 use crate::cli;
 use anyhow::{Context as _, Result};
 use indicatif::HumanBytes;
@@ -23,10 +23,12 @@ pub async fn pack(mut arguments: cli::Pack, context: &Context<'_>) -> Result<()>
     ociseed_images::pack::check_folder(&arguments.to)?;
     refuse_to_replace(&arguments.to, cli::paths_in(&arguments.since)?, "--since")?;
     let signer = arguments.sign_key.as_deref().map(Signer::new).transpose()?;
+    let program = beside::program(&arguments)?;
     let sites = Sites::of(&arguments, context).await?;
     let trust = Trust::of(&arguments.sources)?;
-    let Listed { mut images, declared, origins } =
-        open::checked(&arguments.sources, &trust, &arguments.login, context).await?;
+    let mut listed = open::checked(&arguments.sources, &trust, &arguments.login, context).await?;
+    let beside = beside::gather(&mut listed, program, &arguments, context).await?;
+    let Listed { mut images, declared, origins } = listed;
     declared.check_paths(&images, &context.events)?;
     let plan = sites.leave_out_of(&mut images, &arguments, context)?;
     let makes_patches = !plan.pairs.is_empty();
@@ -41,6 +43,7 @@ pub async fn pack(mut arguments: cli::Pack, context: &Context<'_>) -> Result<()>
     }
     let is_delta = images.omitted().next().is_some() || makes_patches;
     backup::confirm_replacing(&arguments, if is_delta { None } else { Some(&images) }, context).await?;
+    let site_count = sites.inventories.len();
     let unpatched =
         context.interrupt.unless(patches::make(&mut images, plan, sites.inventories, &context.events)).await?;
 
@@ -56,7 +59,8 @@ pub async fn pack(mut arguments: cli::Pack, context: &Context<'_>) -> Result<()>
         context.events.note("Signing with cosign");
         signer.sign(folder)
     };
-    let extras = Extras { settings: context.seed_settings.get().cloned().unwrap_or_default(), finish: Some(&finish) };
+    let extras =
+        Extras { settings: context.seed_settings.get().cloned().unwrap_or_default(), beside, finish: Some(&finish) };
     // An interrupt stops it from within, so that it takes its files with it.
     let proceed = || context.interrupt.check();
     let seed_file = tokio::task::block_in_place(|| {
@@ -68,13 +72,14 @@ pub async fn pack(mut arguments: cli::Pack, context: &Context<'_>) -> Result<()>
     if !declared.has_manifests() {
         needs::warn_of_url_layers(&images, &context.events);
     }
-    report(&images, &seed_file, &unpatched, &arguments, context)
+    let about_the_delta = Omissions::of(&images).describe(&unpatched, site_count);
+    report(&images, &seed_file, about_the_delta, &arguments, context)
 }
 
 fn report(
     images: &Images,
     seed_file: &SeedFile,
-    unpatched: &patches::Report,
+    about_the_delta: Vec<String>,
     arguments: &cli::Pack,
     context: &Context<'_>,
 ) -> Result<()> {
@@ -90,7 +95,7 @@ fn report(
         count(chunks, "chunk"),
         arguments.to.display()
     ));
-    for line in omissions.describe(unpatched, arguments.since.len()) {
+    for line in about_the_delta {
         context.events.note(line);
     }
     let mut json = json!({"sha256": sha256, "size": seed_file.size, "chunks": chunks, "images": summaries});

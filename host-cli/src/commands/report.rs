@@ -58,7 +58,7 @@ fn tell_of_changes(outcome: &Outcome, request: &Request, events: &Events) {
     }
 }
 
-fn tell_of_the_seed(outcome: &Outcome, request: &Request, events: &Events) {
+pub fn tell_of_the_seed(outcome: &Outcome, request: &Request, events: &Events) {
     let spec = &outcome.spec;
     if let Some(place) = storage_text(spec) {
         events.note(format!("The images are in {place}."));
@@ -88,7 +88,7 @@ fn setting_line(Setting { name, from, to }: &Setting) -> String {
     format!("{name}: {} -> {}", from.as_deref().unwrap_or("(none)"), to.as_deref().unwrap_or("(none)"))
 }
 
-fn listing(changes: &Changes, request: &Request) -> String {
+pub fn listing(changes: &Changes, request: &Request) -> String {
     let mut lines = Vec::new();
     for (word, names) in [("added  ", &changes.added), ("moved  ", &changes.moved), ("removed", &changes.removed)] {
         lines.extend(names.iter().map(|name| format!("{word} {name}")));

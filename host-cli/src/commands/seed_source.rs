@@ -26,6 +26,7 @@ pub async fn connect_all(request: &mut Request, login: &Login, context: &Context
             context.events.warning(ociseed_cluster::outdated_record(&seed).to_string());
         }
         context.seed_settings.get_or_init(|| settings_to_back_up(&listing));
+        context.source_seed.get_or_init(|| (api.clone(), listing.spec.clone()));
         for Image { name, .. } in damaged_images(&listing)? {
             if request.choice.takes(&name) {
                 let problem = Problem::new(format!("{name} is damaged in the seed"))
@@ -48,7 +49,8 @@ fn settings_to_back_up(listing: &Listing) -> pack::Settings {
 
 /// What the seed holds now. Its layers stay in the seed until something needs them.
 pub async fn base(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Base> {
-    let listing = list(api, seed, context).await?.of_the_record()?;
+    let (listing, history) = tokio::join!(list(api, seed, context), context.history(api, seed));
+    let listing = listing?.of_the_record()?;
     let spec = listing.spec.clone();
     let named = Summary::from_index(&listing.index)?;
     let last_added = spec.catalog.last_add.names(&named);
@@ -64,7 +66,7 @@ pub async fn base(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Base>
     let is_all_damaged = !damaged.is_empty() && damaged.len() == named.len();
     let mut images = if is_all_damaged { Images::default() } else { sound_images(listing, api, context).await? };
     images.named.extend(damaged);
-    Ok(Base { spec, images, last_added, attachments })
+    Ok(Base { spec, images, last_added, attachments, history: history? })
 }
 
 async fn sound_images(listing: Listing, api: &Api, context: &Context<'_>) -> Result<Images> {

@@ -1,7 +1,8 @@
 //! `status` and `repair`: how a seed is doing.
 
 use super::Context;
-use super::cluster::explain_failure;
+use super::applications;
+use super::cluster::{explain_failure, holding_the_lock, record};
 use super::output::{Width, table};
 use super::status_output::{self, problem_json};
 use crate::cli;
@@ -11,6 +12,7 @@ use flate2::write::GzEncoder;
 use futures::{StreamExt, stream};
 use ociseed_base::{Problem, count};
 use ociseed_cluster::Pulls;
+use ociseed_cluster::history::Provenance;
 use ociseed_cluster::{Command, Seed, Status, Trouble};
 use ociseed_kube::Api;
 use serde_json::{Value, json};
@@ -38,7 +40,18 @@ pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()>
     let status = status.map_err(explain_failure(&seed))?;
 
     let needs = context.interrupt.unless(async { Ok(ociseed_cluster::search_needs(&api, &seed).await) }).await?;
-    let (json, text) = status_output::with_users(&status, &needs);
+    let (mut json, mut text) = status_output::with_users(&status, &needs);
+    match context.history(&api, &seed).await {
+        Ok(history) => {
+            let applications = applications::states(&history, &status.images);
+            json["applications"] = applications::states_json(&applications, &history);
+            text += &applications::states_table(&applications, &history);
+        }
+        Err(cause) => {
+            context.interrupt.check()?;
+            context.events.warning(format!("its applications are not known: {cause:#}"));
+        }
+    }
     context.terminal.result(&json, &text)?;
     ensure_healthy(&status)
 }
@@ -77,7 +90,13 @@ pub async fn repair(arguments: cli::Repair, context: &Context<'_>) -> Result<()>
     let request = arguments.request()?;
     let explain = explain_failure(&request.seed);
     let api = context.connect(&arguments.existing.access.login, &request.seed.namespace).await?;
-    let outcome = ociseed_cluster::repair(&context.session(&api, request.clone())).await.map_err(&explain)?;
+    let session = context.session(&api, request.clone());
+    let work = async {
+        let outcome = ociseed_cluster::repair(&session.for_a_run(request.clone())).await.map_err(&explain)?;
+        record(&session, &outcome, Provenance::of("repair")).await;
+        Ok(outcome)
+    };
+    let outcome = holding_the_lock(&session, work).await?;
     context.terminal.finish();
 
     // It says that the seed is healthy only once it has seen that. A dry run has no node pull.

@@ -45,11 +45,23 @@ pub fn json(status: &Status) -> Value {
     json["damaged"] = json!(status.damaged);
     json["missing"] = json!(status.missing);
     json["keep"] = json!(spec.keep.is_some());
+    json["keys"] =
+        keys(status).iter().map(|(fingerprint, signs)| json!({"fingerprint": fingerprint, "signs": signs})).collect();
     if let Some(checks) = &status.nodes {
         json["nodes"] = checks.iter().map(node_json).collect();
     }
     add_instructions(&mut json, &status.instructions);
     json
+}
+
+/// Each fingerprint, with what must be signed by that key or by another like it.
+fn keys(status: &Status) -> Vec<(String, &'static str)> {
+    let settings = &status.spec.settings;
+    let mut keys = Vec::new();
+    for (signs, texts) in [("payloads", &settings.signed_by), ("images", &settings.verify_keys)] {
+        keys.extend(texts.iter().map(|text| (ociseed_cluster::key_fingerprint(text), signs)));
+    }
+    keys
 }
 
 fn node_json(check: &NodeCheck) -> Value {
@@ -128,6 +140,9 @@ fn overview(status: &Status) -> String {
         ("Replicas:", format!("{} full ({})", replicas(status), states.join(", "))),
         ("Mirror of:", status.mirror.as_ref().map_or("nothing".into(), host_list)),
     ];
+    for (fingerprint, signs) in keys(status) {
+        lines.push(("Trusts:", format!("the key {fingerprint}, for {signs}")));
+    }
     lines.extend(status.risks.iter().map(|risk| ("Risk:", risk.message.clone())));
     lines.iter().map(|(label, value)| format!("{label:11}{value}\n")).collect()
 }

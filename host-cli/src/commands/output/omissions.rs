@@ -53,7 +53,7 @@ impl Omissions {
         }
     }
 
-    /// What `pack` says at its end. `sites` is the number of `--since` flags.
+    /// What `pack` says at its end. `sites` is how many the payload is for.
     pub fn describe(&self, unpatched: &Report, sites: usize) -> Vec<String> {
         let mut lines = Vec::new();
         if self.at_the_site.count > 0 {

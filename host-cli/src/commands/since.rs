@@ -3,6 +3,7 @@
 use super::{Context, open};
 use crate::cli;
 use anyhow::{Context as _, Result, bail};
+use ociseed_base::count;
 use ociseed_images::cache::Cache;
 use ociseed_images::inventory::{self, Inventory};
 use ociseed_images::patches::Plan;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Sites {
-    /// One for each `--since`.
+    /// One for each site.
     pub inventories: Vec<Inventory>,
     /// The blobs of those that were given as sources.
     content: Content,
@@ -22,7 +23,19 @@ impl Sites {
     pub async fn of(arguments: &cli::Pack, context: &Context<'_>) -> Result<Self> {
         let mut sites = Self::default();
         for since in &arguments.since {
-            let mut inventory = match sources::read_inventory(since.as_ref()).context("--since")? {
+            let receipts = sources::read_inventories(since.as_ref(), &context.events);
+            if !receipts.is_empty() {
+                context.events.note(format!(
+                    "{} has the receipts of {}",
+                    since.display(),
+                    count(receipts.len(), "site")
+                ));
+                for (_, inventory) in receipts {
+                    sites.inventories.push(inventory.context("--since")?);
+                }
+                continue;
+            }
+            let inventory = match sources::read_inventory(since.as_ref()).context("--since")? {
                 Some(inventory) => inventory,
                 None => {
                     let since = std::slice::from_ref(since);
@@ -32,8 +45,10 @@ impl Sites {
                     inventory
                 }
             };
-            inventory.reads_patches &= !arguments.no_patch;
             sites.inventories.push(inventory);
+        }
+        for inventory in &mut sites.inventories {
+            inventory.reads_patches &= !arguments.no_patch;
         }
         Ok(sites)
     }
