@@ -10,11 +10,12 @@ use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::server::Server;
 use ociseed_tests::tests;
 use ociseed_tests::tools::{HOST_ARCH, Need::*, hello_program, repository};
+use ociseed_tests::vendor::{STABLE, Vendor};
 use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed, Tools("docker-registry helm cosign")] =>
-        a_permanent_registry_comes_into_an_empty_cluster, the_monthly_update, an_update_with_patches, a_chart_runs_from_a_seed_with_no_mirror, one_stick]
+        a_permanent_registry_comes_into_an_empty_cluster, the_monthly_update, an_update_with_patches, a_chart_runs_from_a_seed_with_no_mirror, one_stick, one_stick_each_month]
 }
 
 fn script_of(guide: &str) -> String {
@@ -64,6 +65,35 @@ fn an_update_with_patches() {
     cluster.down_to(&before, Some("ociseed"), "");
 }
 
+/// The part on `apply`, and the part on images alone.
+fn monthly_guide() -> (&'static str, &'static str) {
+    include_str!("../../docs/monthly-update.md").split_once("## Images without an application").unwrap()
+}
+
+fn first_yaml_in(guide: &str) -> &str {
+    guide.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap()
+}
+
+fn one_stick_each_month() {
+    let cluster = pool::borrow();
+    let mut vendor = Vendor::new(&[]);
+    vendor.publish(&[(STABLE, "hello")]);
+    vendor.write("ociseed.yaml", first_yaml_in(monthly_guide().0));
+    vendor.write("operator.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: operator}}");
+    vendor.write("values.yaml", "{greeting: the vendor's, password: secret}");
+    vendor.write("north.yaml", "greeting: north's");
+    let said = ["Application: shop 1.5.0 is installed", "shop is back at 1.4.0"];
+    vendor.run(&script_of(monthly_guide().0), |script| cluster.aim(script)).exits(0).prints(&said);
+    assert_eq!(cluster.kubectl("-n shop logs deployment/shop").ok().stdout, "hello\n");
+    assert_eq!(
+        cluster.item("configmaps -n shop", "shop").unwrap()["data"],
+        json!({"greeting": "north's", "password": "secret"})
+    );
+    assert!(cluster.item("configmaps -n ops", "operator").is_some());
+    assert_eq!(cluster.ociseed("status -o json").ok().json()["keys"].as_array().unwrap().len(), 1);
+    cluster.ociseed("down --yes").ok();
+}
+
 fn the_monthly_update() {
     let cluster = pool::borrow();
     cluster.add_namespace("ociseed", "privileged");
@@ -77,9 +107,10 @@ fn the_monthly_update() {
     cluster.apply(&[json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "app"}, "spec": spec})]);
 
     let (next, _) = Layout::of_app("example.com/team/app:2", "two", 2 << 20);
-    let script = format!("tar -C layout -cf app-2.tar .; {}", script_of(include_str!("../../docs/monthly-update.md")));
+    let script = format!("tar -C layout -cf app-2.tar .; {}", script_of(monthly_guide().1));
     cluster.aim(next.shell(&script)).ok().says(&["leaves out 2 layers", "removed example.com/team/app:1"]);
-    cluster.aim(next.shell("$OCISEED pack layout --to direct; diff -r -x settings.json direct usb/backup")).ok();
+    let compare = "$OCISEED pack layout --to direct; $OCISEED pack seed://seed --only '*' --to copy; diff -r -x settings.json direct copy";
+    cluster.aim(next.shell(compare)).ok();
     cluster.kubectl("rollout status deployment/app").ok();
     assert_eq!(cluster.kubectl("logs deployment/app").ok().stdout, "two\n");
 
@@ -137,13 +168,13 @@ fn a_chart_runs_from_a_seed_with_no_mirror() {
 }
 
 fn one_stick() {
-    const GUIDE: &str = include_str!("../../docs/one-stick.md");
+    let (reference, guide) = include_str!("../../docs/declaration.md").split_once("## Install by hand").unwrap();
     let (cluster, mut layout) = (pool::borrow(), app("hello"));
     layout.name(&layout.app("migrated", 0), "example.com/team/migration:1");
     layout.name(&layout.app("tools", 0), "example.com/team/tools:1");
     cluster.add_namespace("ociseed", "privileged");
     let (before, origin) = (cluster.objects(Some("ociseed")), Server::cli([layout.path()]));
-    let declaration = GUIDE.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let declaration = first_yaml_in(guide);
     std::fs::write(layout.folder().join("ociseed.yaml"), declaration).unwrap();
     let setting = "export HELM_{DATA,CACHE,CONFIG}_HOME=$PWD/helm HELM_NAMESPACE=ociseed COSIGN_PASSWORD=";
     let run = |script: &str| {
@@ -156,7 +187,7 @@ fn one_stick() {
     let files =
         "cp -r $0 shop; sed -i 's/^name:.*/name: shop/' shop/Chart.yaml; echo 'migration: {enabled: true}' >site.yaml";
     run(files).arg(repository().join("tests/fixtures/chart")).ok();
-    run(&script_of(GUIDE)).ok().says(&["signature is valid"]).never_says("warning");
+    run(&(script_of(guide) + &script_of(reference))).ok().says(&["signature is valid"]).never_says("warning");
     assert_eq!(cluster.kubectl("-n ociseed logs deployment/app").ok().stdout, "hello\n");
     assert_eq!(cluster.on("node1", "ls /etc/containerd/certs.d").ok().stdout, "example.com\n");
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod admission;
+mod applications;
 mod changes;
 mod damage;
 mod distributions;
@@ -32,6 +33,7 @@ mod terminal;
 
 fn main() -> std::process::ExitCode {
     let trials = [
+        applications::all(),
         survival::all(),
         storage::all(),
         lasting::all(),

@@ -177,6 +177,7 @@ fn is_taken_over(release: u16, kind: &'static str, port: u16) {
         site.ociseed(&format!("add {}", new.path().display())),
     );
     assert_eq!((&added["changes"]["added"], &added["via"]), (&json!(["z.io/new:1"]), &json!(kind)));
+    assert_has_a_history(&site);
     site.down("");
 }
 
@@ -257,6 +258,7 @@ fn keeps_its_images(released: Released) {
     let (new, _) = Layout::of_app("z.io/new:1", "new", 1000);
     let added = site.ociseed("add -o json").arg(new.path()).ok().json();
     assert_eq!((&added["changes"]["added"], &added["changes"]["settings"]), (&json!(["z.io/new:1"]), &json!([])));
+    assert_has_a_history(&site);
     let now = site.ociseed("status -o json").ok().json();
     assert_eq!(
         (&now["images"].as_array().unwrap()[..3], &now["risks"]),
@@ -271,4 +273,15 @@ fn keeps_its_images(released: Released) {
     assert_eq!((names_in(&repaired), &repaired["registry"]), (names_in(&found), &found["registry"]));
     assert_eq!(repaired["risks"][0]["kind"], "keys");
     site.down("");
+}
+
+fn assert_has_a_history(site: &Site) {
+    let history = site.ociseed("history -o json").ok().json();
+    let revisions = history["revisions"].as_array().unwrap();
+    let last = revisions.last().unwrap();
+    assert_eq!(
+        (&revisions[0]["number"], &last["verb"], &last["added"]),
+        (&json!(1), &json!("add"), &json!(["z.io/new:1"]))
+    );
+    assert!(last["user"].is_string(), "{history}");
 }

@@ -1,10 +1,11 @@
-//! `make demo`: builds a small image, seeds a local test cluster with it, runs it there, and cleans up.
+//! `make demo`: applies two versions of a small application to a local test cluster, goes back, and cleans up.
 
 use ociseed_tests::cluster::Testbed;
 use ociseed_tests::layout::{APP, Layout, digest};
 use ociseed_tests::process::Run;
 use ociseed_tests::server::Server;
 use ociseed_tests::tools::{Need, ociseed};
+use ociseed_tests::vendor::{STABLE, Vendor};
 use std::process::Command;
 
 fn main() {
@@ -26,20 +27,26 @@ fn show(layout: &Layout, mut command: Command) {
 }
 
 fn with_a_cluster() {
-    println!("Building app.tar, and starting a cluster of two nodes that hold only the pause image.");
-    let (layout, _) = Layout::of_app(APP, "Hello from a cluster that has no registry.", 4 << 20);
-    layout.shell("tar -C layout -cf app.tar .").ok();
+    println!("Starting a cluster of two nodes that hold only the pause image.");
     let cluster = Testbed::cluster("demo", "--nodes 2");
-    show(&layout, cluster.ociseed("up app.tar"));
-    show(&layout, cluster.kubectl(&format!("run app --restart Never --image 127.0.0.1:30050/{APP}")));
-    cluster.kubectl("wait pod/app --for jsonpath={.status.phase}=Succeeded --timeout 2m").ok();
-    for command in [
-        cluster.kubectl("logs app"),
-        cluster.kubectl("delete pod app"),
-        cluster.ociseed("status"),
-        cluster.ociseed("down"),
-    ] {
-        show(&layout, command);
+    let mut vendor = Vendor::new(&["cosign"]);
+    let at_the_site = |vendor: &Vendor, line: &str| {
+        println!("\n$ {line}");
+        assert!(cluster.aim(vendor.shell(line)).status().unwrap().success());
+    };
+    let logs = "kubectl -n shop logs deployment/shop";
+    for (version, since, flags) in
+        [("1.0.0", "", " --signed-by cosign.pub --site demo"), ("1.1.0", "--since usb/sites", "")]
+    {
+        println!("\nOn the connected side: packing and signing shop {version}.");
+        vendor.publish(&[(STABLE, &format!("Hello from shop {version}, in a cluster that has no registry."))]);
+        let declaration = format!("{{name: shop, version: {version}, install: [{{from: ./shop, namespace: shop}}]}}");
+        vendor.pack(&declaration, &format!("{since} --sign-key cosign.key --to usb/seed")).exits(0);
+        at_the_site(&vendor, &format!("ociseed apply usb/seed{flags}"));
+        at_the_site(&vendor, logs);
+    }
+    for line in ["ociseed rollback shop", logs, "ociseed history", "ociseed status", "ociseed down --yes"] {
+        at_the_site(&vendor, line);
     }
     println!("\nStopping the cluster.");
 }

@@ -1,6 +1,7 @@
 //! End-to-end tests that need no Kubernetes.
 
 mod agreement;
+mod applications;
 mod argo;
 mod arguments;
 mod bad_sources;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
     let trials = [
         endurance::all(),
         files::all(),
+        applications::all(),
         declarations::all(),
         clients::all(),
         injector::all(),

@@ -17,5 +17,6 @@ pub mod snapshot;
 pub mod stand_in;
 pub mod suite;
 pub mod tools;
+pub mod vendor;
 pub mod web;
 pub mod webhook;

@@ -47,6 +47,20 @@ impl Outcome {
     }
 
     #[track_caller]
+    pub fn prints(self, words: &[&str]) -> Self {
+        for word in words {
+            assert!(
+                self.stdout.contains(word),
+                "{} does not print '{word}':\n{}\n{}",
+                self.command,
+                self.stdout,
+                self.stderr
+            );
+        }
+        self
+    }
+
+    #[track_caller]
     pub fn never_says(self, word: &str) -> Self {
         assert!(!self.stderr.contains(word), "{} says '{word}':\n{}", self.command, self.stderr);
         self

@@ -1,5 +1,6 @@
 //! `make bench`: each figure beside its peer's, from one interleaved run. `docs/benchmarks.md` gives the method.
 
+mod apply;
 mod baseline;
 mod cluster;
 mod gitops;
@@ -12,7 +13,7 @@ mod replicas;
 mod start;
 
 fn main() {
-    let parts: [(&str, fn()); 10] = [
+    let parts: [(&str, fn()); 11] = [
         ("pack", pack::run),
         ("patches", patches::run),
         ("gitops", gitops::run),
@@ -20,6 +21,7 @@ fn main() {
         ("remote", remote::run),
         ("start", start::run),
         ("up", cluster::up),
+        ("apply", apply::run),
         ("load", cluster::load),
         ("fan-out", replicas::fan_out),
         ("refill", replicas::refill),
