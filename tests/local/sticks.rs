@@ -113,7 +113,8 @@ fn the_lock_has_the_modes() {
     let first = pack("chmod +x app/bin/tool", "").ok().stdout;
     pack("chmod -x app/bin/tool", "--locked").fails(&["app/bin/tool has lost its x bit", "--update"]);
     assert_ne!(pack(":", "--update").ok().stdout, first);
-    pack("chmod +x app/bin/tool", "").fails(&["has gained its x bit"]);
+    pack("chmod +x app/bin/tool", "--locked").fails(&["has gained its x bit"]);
+    assert_eq!(pack(":", "").ok().stdout, first);
     shop.write("ociseed.yaml", "files: [{from: app, executable: true}]");
     assert_eq!(pack("chmod -x app/bin/tool", "--locked").ok().stdout, first);
 }

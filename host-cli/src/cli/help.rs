@@ -56,9 +56,8 @@ fn template(command: &Command) -> StyledStr {
             let about = about.unwrap_or_default();
             text += &format!("  {name_style}{name:13}{name_style:#}{about}\n");
         }
-        text += "\n";
     }
-    text += &format!("{heading_style}Options:{heading_style:#}\n{{options}}{{after-help}}");
+    text += &format!("\n{heading_style}Options:{heading_style:#}\n{{options}}{{after-help}}");
     text.into()
 }
 
