@@ -335,7 +335,10 @@ fn nothing_of_an_application_is_lost_unasked() {
     assert_eq!(versions(&site), once);
     site.shell(&vendor, "ociseed apply usb/seed --yes").ok();
     assert_eq!(site.cluster.kubectl("-n shop logs migration").ok().stdout, "two\n");
-    assert!(site.cluster.item("namespaces", "ops").is_none() && site.cluster.items("persistentvolumeclaims -n shop").is_empty());
+    assert!(
+        site.cluster.item("namespaces", "ops").is_none()
+            && site.cluster.items("persistentvolumeclaims -n shop").is_empty()
+    );
 
     // The previous version stays whole.
     site.cluster.ociseed("prune --yes").ok().says(&["nothing to prune"]);

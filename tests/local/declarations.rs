@@ -127,7 +127,13 @@ fn a_lock_outlasts_every_tag() {
         .says(&["matches nothing"])
         .never_says("Wrote other");
     vendor.run("echo new | tee www/k3s >other/tool; rm -r cache").ok();
-    pack("other/ociseed.yaml --locked").fails(&["the file tool", "the file bin/k3s", "404", "its sha256 is", "--update"]);
+    pack("other/ociseed.yaml --locked").fails(&[
+        "the file tool",
+        "the file bin/k3s",
+        "404",
+        "its sha256 is",
+        "--update",
+    ]);
     // The lock follows the user's own file, and never a download.
     pack("other/ociseed.yaml").fails(&["the file bin/k3s", "its sha256 is", "--update"]).never_says("the file tool");
     assert_ne!(pack("--update other/ociseed.yaml").ok().stdout, first);
