@@ -2,7 +2,7 @@
 
 use crate::digest::Digest;
 use hyper::header::{AUTHORIZATION, HeaderMap};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 /// The header in which a relay tells which rules it has.
 pub const VERSION_HEADER: &str = "ociseed-access";
@@ -15,6 +15,8 @@ pub struct Access {
     logins: Vec<String>,
     /// An IPv6 address, and the number of bits at its end that may differ.
     ranges: Vec<(u128, u32)>,
+    /// Where some relays take connections from those that cannot reach the seed themselves.
+    pub peers: Vec<SocketAddr>,
 }
 
 impl Access {
@@ -27,6 +29,7 @@ impl Access {
                 // The pod's own node reaches it from there.
                 Some(("allow", "gateway")) => access.ranges.extend(gateway(&routes()).map(|own| (bits(own), 0))),
                 Some(("allow", text)) => access.ranges.extend(range(text)),
+                Some(("peer", address)) => access.peers.extend(address.parse::<SocketAddr>().ok()),
                 _ => {}
             }
         }
@@ -44,6 +47,16 @@ impl Access {
         headers
     }
 
+    /// Shows that we have the password, without giving it away. `None` if we have none.
+    pub fn sign(&self, challenge: &[u8]) -> Option<Digest> {
+        Some(signature(self.logins.first()?, challenge))
+    }
+
+    /// Whether `given` is the hex of what [`Self::sign`] gives to somebody who has one of our passwords.
+    pub fn verifies(&self, challenge: &[u8], given: &[u8]) -> bool {
+        self.logins.iter().any(|login| is_same(signature(login, challenge).hex().as_bytes(), given))
+    }
+
     /// A port-forward comes from loopback, and the API server has checked who opened it.
     pub fn admits(&self, caller: IpAddr, headers: &HeaderMap) -> bool {
         let (caller, forwarded) = (bits(caller), [bits(Ipv4Addr::LOCALHOST.into()), 1]);
@@ -54,6 +67,10 @@ impl Access {
             || forwarded.contains(&caller)
             || self.ranges.iter().any(|(start, free)| (start ^ caller).checked_shr(*free).unwrap_or(0) == 0)
     }
+}
+
+fn signature(login: &str, challenge: &[u8]) -> Digest {
+    Digest::of(&[challenge, login.as_bytes()].concat())
 }
 
 /// It takes as long wherever the two differ.
