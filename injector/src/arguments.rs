@@ -192,13 +192,23 @@ fn mirror_request(runtime: &str, folder: &str, owner: &str, rest: &[&str]) -> Re
     let mirror = match rest {
         [] => None,
         [first, words @ ..] => {
-            let mut mirror =
-                Mirror { address: address(first)?, hosts: Vec::new(), seed: None, refuses_generated: false };
+            let mut mirror = Mirror {
+                address: address(first)?,
+                hosts: Vec::new(),
+                short_names: Vec::new(),
+                seed: None,
+                refuses_generated: false,
+            };
             for word in words {
                 match word.strip_prefix("seed=") {
                     Some(seed) => mirror.seed = Some(address(seed)?),
                     None if *word == "generated=refuse" => mirror.refuses_generated = true,
-                    None => mirror.hosts.push(host(word)?),
+                    None => match word.strip_prefix("short=") {
+                        Some(name) if Repository::on_host("a.io", name).is_some() => {
+                            mirror.short_names.push(name.into())
+                        }
+                        _ => mirror.hosts.push(host(word)?),
+                    },
                 }
             }
             Some(mirror)

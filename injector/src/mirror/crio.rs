@@ -34,8 +34,18 @@ impl Table {
 pub fn files(root: &Path, mirror: &Mirror) -> Result<Vec<File>, Fatal> {
     let drop_ins = file::names(root).into_iter().filter(|name| name.ends_with(".conf") && name != FILE);
     let mut site: Vec<Table> = Vec::new();
+    let mut short_names: Vec<&String> = mirror.short_names.iter().collect();
+    let mut searches_docker_hub = false;
     for path in [root.with_file_name("registries.conf")].into_iter().chain(drop_ins.map(|name| root.join(name))) {
-        for table in tables(&file::read_text(&path)?.unwrap_or_default()) {
+        let text = file::read_text(&path)?.unwrap_or_default();
+        for statement in toml::statements(&text) {
+            if statement.opens_with(&["unqualified-search-registries"]) {
+                searches_docker_hub = statement.tokens.iter().any(|token| token.word() == "docker.io");
+            }
+            // The site's own alias stays.
+            short_names.retain(|name| !statement.value_of(name).is_some_and(|value| value.contains('/')));
+        }
+        for table in tables(&text) {
             site.retain(|earlier| earlier.prefix() != table.prefix());
             site.push(table);
         }
@@ -51,6 +61,14 @@ pub fn files(root: &Path, mirror: &Mirror) -> Result<Vec<File>, Fatal> {
         && site.iter().all(|table| table.prefix() != seed)
     {
         body += &format!("[[registry]]\nlocation = \"{seed}\"\ninsecure = true\n");
+    }
+    // With several registries to search, CRI-O refuses a short name that has no alias.
+    if searches_docker_hub && !short_names.is_empty() {
+        body += "[aliases]\n";
+        for name in short_names {
+            let owner = if name.contains('/') { "" } else { "library/" };
+            body += &["\"", name, "\" = \"docker.io/", owner, name, "\"\n"].concat();
+        }
     }
     let mut file = File::read(root, &path(root))?;
     file.block = Some((file.text.len(), body));

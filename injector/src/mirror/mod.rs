@@ -35,6 +35,8 @@ pub struct Mirror {
     pub address: SocketAddr,
     /// Each is a valid host of an image name, and so a single component of a path.
     pub hosts: Vec<String>,
+    /// The short names of Docker Hub's repositories, such as `nginx`. Only CRI-O needs them.
+    pub short_names: Vec<String>,
     /// The seed's own address, which gets an entry where the runtime would not reach it without.
     pub seed: Option<SocketAddr>,
     /// A file that k3s or RKE2 writes anew at each start is an error.

@@ -32,6 +32,7 @@ impl Node {
             address: "127.0.0.1:5051".parse().unwrap(),
             hosts: hosts.iter().map(|host| host.to_string()).collect(),
             seed: hosts.contains(&"seeded.io").then(|| "127.0.0.1:30050".parse().unwrap()),
+            short_names: ["nginx", "team/app", "fedora"].map(String::from).into(),
             refuses_generated: true,
         };
         run(&Request {
@@ -167,6 +168,20 @@ fn a_released_block_can_be_taken_out() {
     let node = Node::with(Runtime::Containerd, &[("d/a.io/hosts.toml", text)]);
     node.set("a/b", &[]).unwrap();
     assert!(!Path::exists(&node.path("d")));
+}
+
+#[test]
+fn crio_gets_aliases_only_where_a_short_name_may_mean_docker_hub() {
+    let aliases = |search: &str| {
+        let main = format!("unqualified-search-registries = [{search}]\n[aliases]\n\"fedora\" = \"a.io/fedora\"\n");
+        let node = Node::with(Runtime::Crio, &[("registries.conf", &main)]);
+        node.set("a/b", &["docker.io"]).unwrap();
+        node.toml("d/zz-ociseed.conf").remove("aliases").map(|table| table.as_table().unwrap().clone())
+    };
+    let expected = r#"nginx = "docker.io/library/nginx"
+        "team/app" = "docker.io/team/app""#;
+    assert_eq!(aliases("'quay.io', \"docker.io\""), Some(expected.parse().unwrap()));
+    assert_eq!(aliases("'quay.io'"), None);
 }
 
 #[test]
