@@ -16,7 +16,7 @@ mod api;
 mod k8s;
 
 pub use api::{
-    Api, ApiError, Cause, Connection, Exec, Filter, Grace, Tunnels, Watch, collection, connect, forward,
+    Api, ApiError, Cause, Connection, Exec, Filter, Grace, Tunnels, Watch, collection, connect, controller, forward,
     unless_forbidden,
 };
 pub use k8s::{Key, Kind, Labels, Metadata, Object, PodState, Refusal, Typed, ownership, quantity, selector};

@@ -4,4 +4,4 @@
 mod injectors;
 pub mod runtime;
 
-pub use injectors::{Arch, Injector, Injectors, is_static_program};
+pub use injectors::{Arch, Injector, Injectors, arch_of_static_program};

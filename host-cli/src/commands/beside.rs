@@ -17,7 +17,7 @@ pub fn program(arguments: &cli::Pack) -> Result<Option<Vec<u8>>> {
         None => std::env::current_exe()?,
     };
     let bytes = std::fs::read(&path).with_context(|| format!("--with-program {}", path.display()))?;
-    if !ociseed_node::is_static_program(&bytes) {
+    if ociseed_node::arch_of_static_program(&bytes).is_none() {
         let problem = Problem::new(format!(
             "--with-program: {} is not a static program for Linux, so it may not run at the site",
             path.display()

@@ -2,7 +2,7 @@
 
 use super::{Artifact, LOCAL_HOST, describe};
 use crate::model::kind::APPLICATION_TYPE;
-use crate::model::{Blob, Image, Images, Kind, edit, legal};
+use crate::model::{Blob, Images, Kind, edit, legal};
 use anyhow::{Context, Result, ensure};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::limits::MANIFEST_BYTES;
@@ -59,23 +59,9 @@ pub fn add_to(images: &mut Images, name: &str, version: &Version) -> Result<Dige
     }
     let artifact = artifact(&Listing { name: name.into(), version: version.clone(), contents })?;
     let digest = artifact.manifest.digest.clone();
-    for blob in artifact.blobs {
-        if blob.digest == digest {
-            let manifest = Manifest::parse(&artifact.manifest, &blob.read(MANIFEST_BYTES)?)?;
-            images.content.manifests.insert(digest.clone(), manifest);
-        }
-        images.content.add(blob);
-    }
-    images.named.push(Image {
-        name: artifact.name,
-        alias_of: None,
-        descriptor: artifact.manifest,
-        platforms: Default::default(),
-        kind: Some(Kind::Application),
-        size: 0,
-        has_new_digest: false,
-        superseded_tag: None,
-    });
+    let of_the_artifact = artifact.into_images()?;
+    images.named.extend(of_the_artifact.named);
+    images.content.absorb(of_the_artifact.content);
     *images = edit::tidy(std::mem::take(images));
     Ok(digest)
 }

@@ -6,12 +6,14 @@ pub mod extract;
 pub mod file;
 pub mod install;
 mod left_out;
+pub mod program;
 
 pub use left_out::LeftOut;
 
 use crate::model::kind::CHART_LAYER;
-use crate::model::{Blob, Kind, legal};
-use ociseed_registry::manifest::{Descriptor, OCI_MANIFEST};
+use crate::model::{Blob, Image, Images, Kind, legal};
+use anyhow::Result;
+use ociseed_registry::manifest::{Descriptor, Manifest, OCI_MANIFEST};
 use ociseed_registry::name::{ImageName, Reference};
 use serde_json::{Value, json};
 
@@ -46,6 +48,29 @@ impl Artifact {
         let manifest = describe(OCI_MANIFEST, &blob);
         blobs.push(blob);
         Self { name, origin, manifest, layers, blobs }
+    }
+
+    /// The caller tidies them, which gives the image its size and its kind.
+    fn into_images(self) -> Result<Images> {
+        let mut images = Images::default();
+        for blob in self.blobs {
+            if blob.digest == self.manifest.digest {
+                let manifest = Manifest::parse(&self.manifest, &blob.read(self.manifest.size)?)?;
+                images.content.manifests.insert(blob.digest.clone(), manifest);
+            }
+            images.content.add(blob);
+        }
+        images.named.push(Image {
+            name: self.name,
+            alias_of: None,
+            descriptor: self.manifest,
+            platforms: Default::default(),
+            kind: None,
+            size: 0,
+            has_new_digest: false,
+            superseded_tag: None,
+        });
+        Ok(images)
     }
 
     pub fn kind(&self) -> Kind {

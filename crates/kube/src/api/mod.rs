@@ -2,6 +2,7 @@
 
 mod client;
 mod connect;
+pub mod controller;
 mod error;
 pub mod forward;
 mod kubeconfig;

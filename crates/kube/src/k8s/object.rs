@@ -13,6 +13,7 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::ApiResource;
@@ -38,7 +39,8 @@ macro_rules! kinds {
 
             pub fn is_namespaced(self) -> bool {
                 let is_of_the_cluster = matches!(self, Self::Namespace | Self::Node | Self::PersistentVolume | Self::StorageClass);
-                !is_of_the_cluster && !self.is_of_admission()
+                let is_a_clusters_right = matches!(self, Self::ClusterRole | Self::ClusterRoleBinding);
+                !is_of_the_cluster && !is_a_clusters_right && !self.is_of_admission()
             }
 
             /// Kubernetes serves these from 1.30 on.
@@ -54,7 +56,7 @@ macro_rules! kinds {
 kinds! {
     Pod, DaemonSet, Service, Deployment, StatefulSet, PersistentVolumeClaim, NetworkPolicy, PodDisruptionBudget,
     ValidatingAdmissionPolicyBinding, ValidatingAdmissionPolicy, ConfigMap, Secret, ServiceAccount, Lease, PersistentVolume,
-    Namespace, Node, ResourceQuota, Event, StorageClass
+    Namespace, Node, ResourceQuota, Event, StorageClass, ClusterRoleBinding, ClusterRole, RoleBinding, Role
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,9 +2,9 @@
 
 mod elf;
 
-/// Whether it runs on any Linux machine of one of our architectures.
-pub fn is_static_program(binary: &[u8]) -> bool {
-    Arch::ALL.iter().any(|arch| elf::check_static(binary, arch.name()).is_ok())
+/// The architecture on whose every Linux machine it runs, if that is one of ours.
+pub fn arch_of_static_program(binary: &[u8]) -> Option<Arch> {
+    Arch::ALL.into_iter().find(|arch| elf::check_static(binary, arch.name()).is_ok())
 }
 
 use anyhow::{Context, Result, anyhow};
