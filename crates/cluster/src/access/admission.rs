@@ -1,13 +1,23 @@
 //! Which nodes a seed admits by their addresses, and what `status` says of that.
 
-use crate::model::{Admission, Command, Isolation, Node, NodeAddresses, Observed, Purpose, Route, SeedSpec, Settings};
+use crate::model::{
+    Admission, Command, Isolation, Node, NodeAddresses, Observed, Purpose, Request, Route, SeedSpec, Settings,
+    digest_of,
+};
 use ociseed_base::Problem;
+use std::collections::BTreeSet;
 
-pub fn admission(route: Route, command: &Command, settings: &Settings, observed: &Observed) -> Admission {
+pub fn admission(route: Route, request: &Request, settings: &Settings, observed: &Observed) -> Admission {
     let old = observed.running.finished_spec().and_then(|old| old.admission.as_ref());
+    // Only a person knows whether all copies of the Secret have the new password.
+    let has_old_password = match old {
+        Some(old) if request.is_by_the_watch() => old.has_old_password,
+        Some(_) => matches!(request.command, Command::Add { changes_password: true, .. }),
+        None => false,
+    };
     let mut admission = Admission {
         isolation: observed.isolation,
-        has_old_password: old.is_some() && matches!(command, Command::Add { changes_password: true, .. }),
+        has_old_password,
         may_have_network_policy: observed.rights.allow(Purpose::NetworkPolicy),
         ..Default::default()
     };
@@ -47,27 +57,32 @@ pub fn problems(spec: &SeedSpec, nodes: &[Node], isolation: Isolation) -> Vec<Pr
     };
     let mut problems = Vec::new();
     if spec.needs_node_addresses() && !nodes.is_empty() {
-        let is_admitted = |node: &Node| {
-            admission
-                .nodes
-                .get(&node.name)
-                .is_some_and(|admitted| node.sources().all(|address| admitted.contains(&address)))
-        };
-        let refused = nodes.iter().filter(|node| !is_admitted(node)).map(|node| node.name.clone());
-        problems.extend(
-            Problem::new("it does not admit these nodes yet, so they cannot pull").details(refused).if_it_has_details(),
-        );
-        let gone = admission.nodes.keys().filter(|name| nodes.iter().all(|node| node.name != **name)).cloned();
-        problems.extend(
-            Problem::new("it still admits the addresses of nodes that have left").details(gone).if_it_has_details(),
-        );
+        problems.extend(of_the_addresses(admission, nodes));
     }
     if admission.may_have_network_policy && !spec.is_pinned() && isolation != admission.isolation {
         problems
             .push(Problem::new("the NetworkPolicies of its namespace have changed, and its own no longer fits them"));
     }
-    if admission.has_old_password {
-        problems.push(Problem::new("its old password still works"));
-    }
     problems
+}
+
+fn of_the_addresses(admission: &Admission, nodes: &[Node]) -> Vec<Problem> {
+    let present: BTreeSet<&String> = nodes.iter().map(|node| &node.name).collect();
+    if let Some(omitted) = &admission.omitted_nodes {
+        if *omitted == digest_of(present.into_iter()) {
+            return Vec::new();
+        }
+        return vec![Problem::new("nodes have joined or left, and it still admits the addresses of the old ones")];
+    }
+    let is_admitted = |node: &&Node| {
+        let Some(admitted) = admission.nodes.get(&node.name) else { return false };
+        node.sources().all(|address| admitted.contains(&address))
+    };
+    let refused = nodes.iter().filter(|node| !is_admitted(node)).map(|node| node.name.clone());
+    let gone = admission.nodes.keys().filter(|name| !present.contains(name)).cloned();
+    let problems = [
+        Problem::new("it does not admit these nodes yet, so their pulls may fail").details(refused),
+        Problem::new("it still admits the addresses of nodes that have left").details(gone),
+    ];
+    problems.into_iter().filter_map(Problem::if_it_has_details).collect()
 }

@@ -5,6 +5,7 @@ mod groups;
 pub mod learn;
 mod objects;
 pub mod password;
+pub mod peers;
 mod prove;
 pub mod relays;
 pub mod routes;
@@ -13,7 +14,8 @@ pub mod service;
 
 pub use groups::groups;
 pub use objects::{
-    Coverage, Relay, group_id, holding_node_port, network_policy, own_relays, port_trial, relays_on, service_object,
+    Coverage, Relay, group_id, holding_node_port, network_policy, own_relays, port_trial, relays_on,
+    sample_of_a_critical_relay, service_object,
 };
 pub use prove::{Diversion, NODES_AT_ONCE, PULL_PATIENCE, Prover, until_routed};
 pub use relays::RelaySets;

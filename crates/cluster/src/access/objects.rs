@@ -15,6 +15,7 @@ use k8s_openapi::api::networking::v1::{
     NetworkPolicySpec,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::Int;
+use std::collections::BTreeSet;
 
 pub struct Relay {
     pub daemon_set: DaemonSet,
@@ -45,7 +46,8 @@ impl Coverage {
         };
         avoided.extend_from_slice(except);
         let is_by_name = !names.is_empty();
-        names.retain(|name| !avoided.contains(name) && (meant.names.is_empty() || meant.names.contains(name)));
+        let is_avoided: BTreeSet<&String> = avoided.iter().collect();
+        names.retain(|name| !is_avoided.contains(name) && (meant.names.is_empty() || meant.names.contains(name)));
         if is_by_name && names.is_empty() {
             return None;
         }
@@ -81,6 +83,9 @@ pub fn relays_on(spec: &SeedSpec, component: Component, port: u16, prefix: &str,
         let Some(coverage) = Coverage::of(relays, group, nodes, &[]) else { continue };
         let mut pod = relay_pod(spec, group, port);
         coverage.place(&mut pod);
+        if relays.are_critical {
+            pod.make_critical();
+        }
         let revision = pod.revision(component);
         let template = pod.template(component, &revision);
         let daemon_set =
@@ -88,6 +93,18 @@ pub fn relays_on(spec: &SeedSpec, component: Component, port: u16, prefix: &str,
         all.push(Relay { daemon_set, group: group.clone(), nodes: nodes.clone(), revision });
     }
     all
+}
+
+/// For asking admission. `None` if the seed has no relays, or if their priority class is settled.
+pub fn sample_of_a_critical_relay(spec: &SeedSpec) -> Option<core::PodTemplateSpec> {
+    let relays = spec.relays.as_ref()?;
+    if relays.are_critical || spec.settings.policy.priority_class.is_some() {
+        return None;
+    }
+    let mut pod = relay_pod(spec, relays.groups.first()?, spec.port);
+    pod.spec.host_network = Some(true);
+    pod.make_critical();
+    Some(pod.template(Component::Relay, &pod.revision(Component::Relay)))
 }
 
 fn relay_pod<'a>(spec: &'a SeedSpec, group: &RelayGroup, port: u16) -> Draft<'a> {
@@ -170,7 +187,8 @@ pub fn network_policy(spec: &SeedSpec) -> Option<NetworkPolicy> {
     };
     let mut types = Vec::new();
     if admission.isolation.ingress {
-        let from = if spec.settings.is_open() { None } else { Some(admitted_peers(spec, admission)) };
+        let leaves_it_to_the_replicas = spec.settings.is_open() || admission.isolation.cannot_name_nodes;
+        let from = if leaves_it_to_the_replicas { None } else { Some(admitted_peers(spec, admission)) };
         policy.ingress = Some(vec![NetworkPolicyIngressRule { ports: ports.clone(), from }]);
         types.push("Ingress".into());
     }

@@ -52,7 +52,7 @@ pub async fn apply(session: &Session, spec: &SeedSpec) -> Result<()> {
     }
     session.log.apply(&secret::object(spec, &passwords)).await?;
     if secret::rules(spec, &passwords) != old_rules {
-        // A relay uses only the passwords, and those stay unless there were none.
+        // A relay's pulls depend only on the passwords, and those stay unless there were none.
         let receivers = if old_rules.is_empty() { Receivers::ReplicasAndRelays } else { Receivers::Replicas };
         let _ = timeout(SHORT_PATIENCE, deliver(session, spec, &passwords, receivers)).await;
     }
@@ -61,6 +61,9 @@ pub async fn apply(session: &Session, spec: &SeedSpec) -> Result<()> {
 
 /// After the commit: ends the old password of an earlier change, and makes a new one if `spec` says so.
 pub async fn rotate(session: &Session, spec: &SeedSpec) -> Result<()> {
+    if session.request.is_by_the_watch() {
+        return Ok(());
+    }
     let mut passwords = secret::passwords(&stored_rules(session).await?);
     let set = async |passwords: &[String]| {
         session.log.apply(&secret::object(spec, passwords)).await?;
@@ -86,11 +89,17 @@ pub async fn rotate(session: &Session, spec: &SeedSpec) -> Result<()> {
 /// Returns once each live pod says that it has the rules with these passwords.
 async fn deliver(session: &Session, spec: &SeedSpec, passwords: &[String], receivers: Receivers) -> Result<()> {
     let version = Access::version_of(&secret::rules(spec, passwords));
+    let peers = spec.relays.as_ref().map_or(&[][..], |relays| &relays.peers);
     let pods = session.api.list::<Pod>(&Filter::labels(session.seed.selector())).await.doing("list the seed's pods")?;
     let mut deliveries = Vec::new();
     for pod in pods.iter().filter(|pod| pod.is_running() && !session.is_stranded(pod)) {
         if let Some(port) = port_to_ask(pod, spec, receivers) {
             deliveries.push(deliver_to(session, spec, pod, port, &version));
+        } else if Component::Relay.includes(&pod.metadata)
+            && pod.address(spec.port).is_some_and(|address| peers.contains(&address.ip()))
+        {
+            // It listens on its node's address once it knows that it is a peer.
+            refresh(session, pod, &version[..6]).await?;
         }
     }
     stream::iter(deliveries).buffer_unordered(PODS_AT_ONCE).try_collect().await
@@ -116,10 +125,9 @@ fn port_to_ask(pod: &Pod, spec: &SeedSpec, receivers: Receivers) -> Option<u16> 
 async fn deliver_to(session: &Session, spec: &SeedSpec, pod: &Pod, port: u16, version: &str) -> Result<()> {
     let mut tries = 0;
     let has_the_rules = async || {
-        // A kubelet updates a mounted Secret at once only when the pod changes.
         let mark = format!("{} {tries}", &version[..6]);
         tries += 1;
-        session.log.merge(&Key::of(pod), json!({"metadata": {"annotations": {"ociseed/refreshed": mark}}})).await?;
+        refresh(session, pod, &mark).await?;
         for _ in 0..spec.questions_for_each_replica() {
             if ask(session, pod, port).await.lines().next() != Some(&format!("{version} {version}")) {
                 return Ok(false);
@@ -132,6 +140,11 @@ async fn deliver_to(session: &Session, spec: &SeedSpec, pod: &Pod, port: u16, ve
     }
     let late = Problem::new(format!("the pod {} has not got the changed pull secret in time", pod.name()));
     Err(late.hint("check its node, and your permission for pods/portforward").into())
+}
+
+/// A kubelet updates a mounted Secret at once only when the pod changes.
+async fn refresh(session: &Session, pod: &Pod, mark: &str) -> Result<()> {
+    session.log.merge(&Key::of(pod), json!({"metadata": {"annotations": {"ociseed/refreshed": mark}}})).await
 }
 
 /// Empty if it does not answer.

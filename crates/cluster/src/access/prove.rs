@@ -49,10 +49,10 @@ impl Prover<'_> {
     pub async fn prove(&self, diversion: Diversion) -> Result<Vec<String>> {
         let pulls = match self.session.request.probe {
             Probe::None => Vec::new(),
-            Probe::One => vec![self.pull_on_one_node().await?],
+            Probe::One => self.pull_on_each_kind().await?,
             Probe::All if self.observed.nodes.is_some() => self.pull_on_every_node().await?,
             Probe::All => {
-                let pull = self.pull_on_one_node().await?;
+                let pull = self.pull_on_one_of(&[]).await?;
                 self.session.events.warning("you may not list nodes, so only one is proved");
                 vec![pull]
             }
@@ -79,11 +79,41 @@ impl Prover<'_> {
         Ok(pulls)
     }
 
+    /// A kind whose nodes cannot tell stays unproved, unless none can.
+    async fn pull_on_each_kind(&self) -> Result<Vec<NodePull>> {
+        let witnesses = self.witnesses();
+        let mut kinds: Vec<String> = Vec::new();
+        for node in &witnesses {
+            let is_meant = kinds.is_empty() || self.is_expected_to_pull(node);
+            if is_meant && !kinds.contains(&node.kind()) {
+                kinds.push(node.kind());
+            }
+        }
+        if kinds.is_empty() {
+            return Ok(vec![self.pull_on_one_of(&[]).await?]);
+        }
+        let mut pulls = Vec::new();
+        for kind in kinds {
+            let alike: Vec<&Node> = witnesses.iter().copied().filter(|node| node.kind() == kind).collect();
+            pulls.push(self.pull_on_one_of(&alike).await?);
+        }
+        let has_tried = |(pull, _): &NodePull| !matches!(pull, Pull::NotTried(_));
+        if pulls.iter().any(has_tried) {
+            pulls.retain(has_tried);
+        }
+        Ok(pulls)
+    }
+
+    fn is_expected_to_pull(&self, node: &Node) -> bool {
+        let has_a_way = self.spec.route() == Route::NodePort || self.spec.has_relay_group_for(node);
+        has_a_way && self.session.request.command.is_for(node) && !self.session.is_dead(&node.name)
+    }
+
     /// Asks one node after another, until one gets as far as pulling.
-    async fn pull_on_one_node(&self) -> Result<NodePull> {
+    async fn pull_on_one_of(&self, witnesses: &[&Node]) -> Result<NodePull> {
         let events = &self.session.events;
         let mut names: VecDeque<Option<&str>> =
-            self.witnesses().iter().take(MAX_WITNESSES).map(|node| Some(node.name.as_str())).collect();
+            witnesses.iter().take(MAX_WITNESSES).map(|node| Some(node.name.as_str())).collect();
         // Where nodes cannot be listed, the scheduler finds another one, or else the seed's own will do.
         if names.is_empty() {
             names.extend([None, self.seed_node]);

@@ -9,6 +9,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{KeyToPath, Secret, SecretVolumeSource};
 use ociseed_kube::{Key, Kind, Metadata, Object};
 use serde_json::json;
+use std::net::SocketAddr;
 
 const SUFFIX: &str = "-pull";
 const USER: &str = "ociseed";
@@ -55,7 +56,12 @@ fn login(password: &str) -> String {
 
 pub fn rules(spec: &SeedSpec, passwords: &[String]) -> String {
     let logins: String = passwords.iter().map(|password| format!("login {}\n", login(password))).collect();
-    logins + &allowed(spec)
+    logins + &allowed(spec) + &peers(spec)
+}
+
+fn peers(spec: &SeedSpec) -> String {
+    let addresses = spec.relays.iter().flat_map(|relays| &relays.peers);
+    addresses.map(|address| format!("peer {}\n", SocketAddr::new(*address, spec.port))).collect()
 }
 
 pub fn rules_in(secret: &Secret) -> &str {

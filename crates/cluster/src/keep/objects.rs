@@ -72,8 +72,8 @@ fn template(
     let mut pod = Draft::injector(ObjectSettings::of(spec), arch, names.first()?, &[], &["sleep"]);
     pod.container.image_pull_policy = Some("IfNotPresent".into());
     pod.spec.host_network = spec.is_pinned().then_some(true);
-    if priority == Priority::Critical && pod.spec.priority_class_name.is_none() {
-        pod.spec.priority_class_name = Some("system-node-critical".into());
+    if priority == Priority::Critical {
+        pod.make_critical();
     }
     pod.tolerate_everything();
     pod.choose_nodes(&keep.nodes, &[], None);

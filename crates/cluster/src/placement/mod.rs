@@ -13,5 +13,5 @@ pub use carriers::{relay_carrier, spare_carriers};
 pub use demands::{Demands, injector_for};
 pub use hazards::would_be_spoilt;
 pub use placer::{Candidate, Location, Placer};
-pub use taints::{UNFIT, hindrance};
+pub use taints::{UNFIT, hindrance, of_the_site as taints_of_the_site};
 pub use tried::Tried;

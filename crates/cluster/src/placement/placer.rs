@@ -61,11 +61,28 @@ impl<'a> Placer<'a> {
             return Err(self.why_no_node(route));
         }
         let candidates = self.ranked(route);
-        let best = candidates.first().ok_or_else(|| self.why_no_node(route))?;
-        let placement = self.around(best, route);
+        let first = candidates.first().ok_or_else(|| self.why_no_node(route))?;
+        let mut best = self.location_of(first, route, replicas);
+        // While nodes are being replaced, those with another carrier may have room for more replicas.
+        let mut carriers = BTreeSet::from([(first.arch, &first.carrier.name)]);
+        for other in &candidates {
+            let is_as_good = other.carrier.rank == first.carrier.rank
+                && taints::is_reserved(other.node) == taints::is_reserved(first.node);
+            if is_as_good && carriers.insert((other.arch, &other.carrier.name)) && self.room(&best) < replicas {
+                let location = self.location_of(other, route, replicas);
+                if self.room(&location) > self.room(&best) {
+                    best = location;
+                }
+            }
+        }
+        Ok(best)
+    }
+
+    fn location_of(&self, candidate: &Candidate, route: Route, replicas: u32) -> Location {
+        let placement = self.around(candidate, route);
         let pinned_nodes =
-            if route == Route::Pinned { self.pinned_nodes(best.node, &placement, replicas) } else { Vec::new() };
-        Ok(Location { placement, route, pinned_nodes })
+            if route == Route::Pinned { self.pinned_nodes(candidate.node, &placement, replicas) } else { Vec::new() };
+        Location { placement, route, pinned_nodes }
     }
 
     /// The best come first.
@@ -171,7 +188,7 @@ impl<'a> Placer<'a> {
 
         let mut allowed = self.demands.nodes.clone();
         let mut avoided = Vec::new();
-        if self.observed.replaces_nodes() && allowed.names.is_empty() {
+        if self.observed.replaces_nodes() && allowed.names.is_empty() && unusable.len() <= MAX_NAMED_NODES {
             // A list of today's good nodes would keep the pod from each new one.
             avoided = unusable.iter().map(|node| node.name.clone()).collect();
         } else if !unusable.is_empty() {

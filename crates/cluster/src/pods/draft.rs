@@ -118,6 +118,11 @@ impl<'a> Draft<'a> {
         self.container.volume_mounts.get_or_insert_default().push(mount);
     }
 
+    /// No kubelet then evicts it. A class that the user has named stays.
+    pub fn make_critical(&mut self) {
+        self.spec.priority_class_name.get_or_insert("system-node-critical".into());
+    }
+
     pub fn tolerate_everything(&mut self) {
         self.spec.tolerations = Some(vec![core::Toleration { operator: Some("Exists".into()), ..Default::default() }]);
     }

@@ -124,7 +124,19 @@ pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, requests: Requests
             draft.resources.requests.insert(resource.into(), "0".into());
         }
     }
-    let mut template = finish(&draft, Component::Pull);
+    with_a_container_for_each(ObjectSettings::of(spec), &draft, images)
+}
+
+/// The same with no spec at hand.
+pub fn bare_pull(settings: ObjectSettings, images: &[String], target: Target, network: Network) -> core::Pod {
+    let mut draft = running_an_absent_program(settings, target);
+    place(&mut draft, target, network);
+    draft.container.image_pull_policy = Some("Always".into());
+    with_a_container_for_each(settings, &draft, images)
+}
+
+fn with_a_container_for_each(settings: ObjectSettings, draft: &Draft, images: &[impl ToString]) -> core::Pod {
+    let mut template = finish(draft, Component::Pull);
     let containers = &mut template.spec.get_or_insert_default().containers;
     let model = containers.pop().unwrap_or_default();
     for (number, image) in images.iter().enumerate() {
@@ -134,7 +146,7 @@ pub fn pull(spec: &SeedSpec, images: &[&str], target: Target, requests: Requests
             ..model.clone()
         });
     }
-    pod(ObjectSettings::of(spec), "pull", template)
+    pod(settings, "pull", template)
 }
 
 /// Only a container that was created has an image ID, so it runs the injector. If there is none for the node, it names a
@@ -146,6 +158,10 @@ fn running_nothing_of_its_image<'a>(spec: &'a SeedSpec, target: Target) -> Draft
     {
         return Draft::injector(settings, arch, "", &[], &["--version"]);
     }
+    running_an_absent_program(settings, target)
+}
+
+fn running_an_absent_program<'a>(settings: ObjectSettings<'a>, target: Target) -> Draft<'a> {
     let mut draft = Draft::new(settings, "");
     draft.container.command = Some(vec![format!("/absent-{:x}", RandomState::new().hash_one(target.name))]);
     draft

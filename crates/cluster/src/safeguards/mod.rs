@@ -2,6 +2,7 @@
 //! `up` and `status` then name the risk.
 
 mod budget;
+mod circles;
 pub mod drain;
 mod guard;
 mod plan;
@@ -9,6 +10,10 @@ pub mod port;
 mod risks;
 
 pub use budget::{budget, needs_budget};
+pub use circles::circles;
 pub use guard::guard_against_drains;
 pub use plan::plan;
 pub use risks::{Risk, of_safeguards, risks};
+
+#[cfg(test)]
+pub use risks::RiskKind;

@@ -44,7 +44,9 @@ pub fn plan(port: u16, route: Route, request: &Request, running: &Running) -> Sa
     }
     match state_before(port, route, running) {
         // Each try fails pulls for a moment.
-        Safeguard::Harmful if !matches!(request.command, Command::Repair) => Safeguard::Harmful,
+        Safeguard::Harmful if !matches!(request.command, Command::Repair) || request.is_by_the_watch() => {
+            Safeguard::Harmful
+        }
         Safeguard::Held => Safeguard::Held,
         Safeguard::Needless if request.probe == Probe::None => Safeguard::Needless,
         _ if request.probe == Probe::None => Safeguard::Missing(UNPROVED.into()),

@@ -1,7 +1,7 @@
 //! Sizes the claims of a StorageClass, and tells when the seed must move to new ones.
 
 use super::objects;
-use crate::model::{Claims, Command, Node, Observed, OwnPod, Request};
+use crate::model::{Claims, Node, Observed, OwnPod, Request};
 use crate::placement::Tried;
 use crate::pods;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
@@ -46,7 +46,7 @@ pub fn class_claims(wanted: WantedClaims, request: &Request, observed: &Observed
     let old_size = live.iter().filter_map(requested).fold(old.size, u64::max);
     let size = wanted.size.unwrap_or(if old_size >= needed { old_size } else { ample });
     let can_have_that_size = size == old_size || (size > old_size && !tried.cannot_grow);
-    if can_have_that_size && !has_lost_one(&live, &request.command, observed) {
+    if can_have_that_size && !has_lost_one(&live, request, observed) {
         return Claims { size, ..old.clone() };
     }
     new_claims(size, old.serial + 1)
@@ -67,24 +67,28 @@ pub fn is_growing(claim: &PersistentVolumeClaim) -> bool {
 }
 
 /// Whether a claim is being deleted, has lost its volume, or ties its pod to a node that is of no use any more.
-fn has_lost_one(live: &[PersistentVolumeClaim], command: &Command, observed: &Observed) -> bool {
+fn has_lost_one(live: &[PersistentVolumeClaim], request: &Request, observed: &Observed) -> bool {
     let running = &observed.running;
     let is_spare = |node: &Node| node.is_alive_linux() && !node.is_cordoned && running.replica_on(&node.name).is_none();
     // A replica that may come back is given up only to get another copy: by `repair` from one that serves, or from the sources if
     // none does.
     let is_served = running.serving().next().is_some();
-    let needs_a_copy = if command.has_sources() { !is_served } else { is_served };
+    let needs_a_copy = if request.command.has_sources() { !is_served } else { is_served };
     let may_move = needs_a_copy && observed.known_nodes().iter().any(is_spare);
     live.iter().any(|claim| {
         let is_lost = claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Lost"));
-        claim.metadata.deletion_timestamp.is_some() || is_lost || (may_move && is_tied_to_a_dead_node(claim, observed))
+        claim.metadata.deletion_timestamp.is_some()
+            || is_lost
+            || (may_move && is_tied_to_a_dead_node(claim, request, observed))
     })
 }
 
-fn is_tied_to_a_dead_node(claim: &PersistentVolumeClaim, observed: &Observed) -> bool {
+fn is_tied_to_a_dead_node(claim: &PersistentVolumeClaim, request: &Request, observed: &Observed) -> bool {
     let uses_claim = |pod: &&Pod| claim.metadata.name().ends_with(&format!("-{}", pod.name()));
     let Some(pod) = observed.running.replicas().find(uses_claim) else { return false };
     let is_unscheduled = pod.condition("PodScheduled").is_some_and(|condition| condition.status == "False");
     let node = claim.metadata.annotation("volume.kubernetes.io/selected-node");
-    observed.running.is_stranded(pod) || (is_unscheduled && node.is_some_and(|node| observed.is_gone(node)))
+    let is_awaited = pod.node().is_some_and(|node| request.waits_for(node) && !observed.is_gone(node));
+    (observed.running.is_stranded(pod) && !is_awaited)
+        || (is_unscheduled && node.is_some_and(|node| observed.is_gone(node)))
 }

@@ -45,7 +45,9 @@ pub fn folders(path: String, wanted: u32, location: &Location, placer: &Placer, 
     let has_copy = has_one_there || full_but_away.is_some();
     // Only a `repair` with something to copy, or sources with nothing to wait for, give up a node that is away.
     let moves = if request.command.has_sources() { !has_copy } else { has_copy };
-    let mut sites = if moves { [there, fresh, away].concat() } else { [there, away, fresh].concat() };
+    let (awaited, given_up): (Vec<Site>, Vec<Site>) =
+        away.into_iter().partition(|site| !moves || request.waits_for(&site.host.node));
+    let mut sites = [there, awaited, fresh, given_up].concat();
     sites.truncate(wanted as usize);
     // A replica that gives up its place in a StatefulSet stops at once, so the only full one keeps it for now.
     if let Some(last_full) = full_but_away

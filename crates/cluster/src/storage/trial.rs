@@ -18,7 +18,15 @@ pub async fn try_out(
     old: &[Object],
     new: &[Object],
 ) -> Result<()> {
-    let restarts = restarts(spec, &observed.running, old, new);
+    let mut restarts = restarts(spec, &observed.running, old, new);
+    // A replica on a claim leaves a node that its new template rules out.
+    if spec.storage.claims().is_some() {
+        let placement = &spec.placement;
+        restarts.retain(|(name, _)| {
+            let is_allowed = observed.node(name).is_none_or(|node| placement.allowed.includes(node));
+            is_allowed && !placement.avoided.iter().any(|avoided| avoided == name)
+        });
+    }
     let Some((first_node, _)) = restarts.first() else { return Ok(()) };
 
     let is_cordoned = |node: &str| observed.node(node).is_some_and(|node| node.is_cordoned);

@@ -8,6 +8,7 @@ use crate::model::{
 };
 use crate::pods::ObjectSettings;
 use futures::future::try_join_all;
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
 use ociseed_kube::{Api, Filter, Kind, Metadata, collection, unless_forbidden};
 use ociseed_registry::manifest::Platform;
@@ -46,6 +47,7 @@ pub async fn cluster(api: &Api, request: &Request, settings: &Settings) -> Resul
         nodes,
         stand_in,
         is_openshift,
+        admits_critical_relays: false,
         minor_version,
         rights,
         other_seeds,
@@ -122,10 +124,22 @@ async fn tenants(api: &Api, request: &Request, settings: &Settings) -> Result<Ve
     }
     let lists = places.iter().map(async |place| {
         let filter = Filter::fields(format!("{place},status.phase!=Succeeded,status.phase!=Failed"));
-        let tenants = api.list_map(&collection(&Kind::Pod.resource(), None), &filter, Tenant::of).await;
-        Ok(unless_forbidden(tenants)?.unwrap_or_default())
+        // Where we may list only our own pods, those at least tell which carriers work.
+        for namespace in [None, Some(api.namespace.as_str())] {
+            let tenants = api.list_map(&collection(&Kind::Pod.resource(), namespace), &filter, Tenant::of).await;
+            if let Some(tenants) = unless_forbidden(tenants)? {
+                return Ok(tenants);
+            }
+        }
+        Ok(Vec::new())
     });
     Ok(try_join_all(lists).await.doing("list the pods")?.into_iter().flatten().collect())
+}
+
+/// Those of all namespaces. Empty if we may not list them.
+pub async fn daemon_sets(api: &Api) -> Result<Vec<DaemonSet>> {
+    let all = api.list_map(&collection(&Kind::DaemonSet.resource(), None), &Filter::default(), Some).await;
+    Ok(unless_forbidden(all).doing("list the DaemonSets")?.unwrap_or_default())
 }
 
 /// Those of the selected Linux nodes. Empty if we may not list nodes.

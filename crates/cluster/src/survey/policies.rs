@@ -7,6 +7,10 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use ociseed_kube::selector::Selector;
 use ociseed_kube::{Api, Filter, unless_forbidden};
 
+/// By their API groups. In Cilium an `ipBlock` matches no node. OVN-Kubernetes may send a node's connections from its gateway
+/// router, whose address no Node object states.
+const PLUGINS_THAT_HIDE_NODES: [&str; 2] = ["cilium.io", "k8s.ovn.org"];
+
 pub async fn isolation(api: &Api, settings: ObjectSettings<'_>) -> Result<Isolation> {
     let policies = api.list::<NetworkPolicy>(&Filter::default()).await;
     let policies = unless_forbidden(policies).doing("list the NetworkPolicies")?.unwrap_or_default();
@@ -20,6 +24,12 @@ pub async fn isolation(api: &Api, settings: ObjectSettings<'_>) -> Result<Isolat
         for direction in spec.policy_types.unwrap_or_default() {
             isolation.ingress |= direction == "Ingress";
             isolation.egress |= direction == "Egress";
+        }
+    }
+    if isolation.ingress {
+        for group in PLUGINS_THAT_HIDE_NODES {
+            let is_served = unless_forbidden(api.has_group(group).await).doing("read the API")?;
+            isolation.cannot_name_nodes |= is_served == Some(true);
         }
     }
     Ok(isolation)
