@@ -13,6 +13,7 @@ pub mod manual;
 mod objects;
 mod plan;
 mod preflight;
+mod release;
 mod removal;
 mod setup;
 mod writers;
@@ -22,7 +23,7 @@ pub use health::unproved;
 pub use hooks::Mirroring;
 pub use manual::Instructions;
 pub use plan::{plan, planned_ledger, with_pull_names};
-pub use setup::note_proved;
+pub use setup::{note_proved, pull_the_probes};
 
 #[cfg(test)]
 pub use objects::{Job, writer};

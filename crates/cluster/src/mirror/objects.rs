@@ -83,6 +83,10 @@ fn arguments(seed: &Seed, ledger: &Ledger, entry: &Entry, job: Job) -> Vec<Strin
     if let Some(port) = ledger.seed_port {
         arguments.push(format!("seed={}", registry_address(port)));
     }
+    if entry.runtime == Runtime::Crio {
+        arguments.extend(ledger.marker_host.clone());
+        arguments.extend(ledger.short_names.iter().map(|name| format!("short={name}")));
+    }
     if entry.is_distributions {
         arguments.push("generated=refuse".into());
     }

@@ -5,14 +5,17 @@ use crate::model::{
     Command, DEFAULT_MIRROR_PORT, Entry, Ledger, Mirror, MirrorConfig, MirrorOptions, Node, Observed, Purpose, Result,
     Running, SeedSpec, Selection,
 };
+use crate::pods::short_hash;
 use ociseed_base::Problem;
 use ociseed_images::Summary;
 use ociseed_node::runtime::{self, Runtime};
-use std::collections::BTreeMap;
+use ociseed_registry::name::{ImageName, Repository};
+use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub const OTHER_PORT: &str = "choose another with --mirror-port";
 pub const RELOAD_CRIO: &str = "CRI-O reads its registry files only when it is reloaded, which ociseed leaves to you: \
-                               run `systemctl reload crio` on each node after `up --mirror`, and again after `down`";
+                               run `systemctl reload crio` on each node whenever the mirror has changed";
 pub const APPLY_SETTINGS: &str = "apply the settings that `up --mirror-config manual` and `status` print";
 pub const REMOVE_SETTINGS: &str =
     "take the mirror out of the nodes' settings yourself: whoever takes its port next can serve them images";
@@ -83,6 +86,11 @@ pub fn ledger(spec: &SeedSpec, mirror: &Mirror, targets: &[&Node], running: &Run
         is_manual: mirror.is_manual,
         ..Default::default()
     };
+    if !mirror.is_manual && targets.iter().any(|node| Runtime::of(&node.runtime) == Some(Runtime::Crio)) {
+        ledger.short_names = short_names(spec);
+        let content = json!([ledger.port, ledger.seed_port, ledger.hosts, ledger.short_names]);
+        ledger.marker_host = Some(format!("{}.ociseed.invalid", short_hash(&content.to_string())));
+    }
     let mut left_out = Failures::new();
     for node in targets {
         match entry(node, spec, mirror, running) {
@@ -101,6 +109,21 @@ pub fn ledger(spec: &SeedSpec, mirror: &Mirror, targets: &[&Node], running: &Run
         }
     }
     (ledger, left_out)
+}
+
+fn short_names(spec: &SeedSpec) -> BTreeSet<String> {
+    let mut short_names = BTreeSet::new();
+    for name in spec.catalog.names.iter().flatten().filter_map(|name| ImageName::literal(name).ok()) {
+        let repository = name.repository.to_string();
+        let Some(path) = repository.strip_prefix("docker.io/") else { continue };
+        for short in [path, path.strip_prefix("library/").unwrap_or(path)] {
+            // A first part such as `a.b` would be taken for a host.
+            if Repository::full(short).is_ok_and(|full| full == name.repository) {
+                short_names.insert(short.into());
+            }
+        }
+    }
+    short_names
 }
 
 /// Why a node cannot be given the mirror.
@@ -162,6 +185,7 @@ fn was_proved(node: &str, ledger: &Ledger, running: &Running) -> bool {
     let is_same = old.port == ledger.port
         && old.seed_port == ledger.seed_port
         && old.hosts == ledger.hosts
+        && old.marker_host == ledger.marker_host
         && old.is_manual == ledger.is_manual;
     is_same && (old.is_manual || old.nodes.contains_key(node)) && !old.unproved.contains(node)
 }
@@ -173,6 +197,10 @@ pub fn problems(spec: &SeedSpec, mirror: &Mirror, command: &Command, observed: &
     let port = mirror.port;
     if port == spec.port || observed.other_seeds.iter().any(|other| other.port == port) {
         problems.push(Problem::new(format!("the mirror's port {port} is a seed's")).hint(OTHER_PORT));
+    }
+
+    if command.load().is_some() && !mirror.is_manual {
+        problems.extend(unloaded(spec, command, observed));
     }
 
     let mut has_a_fit_node = false;
@@ -196,6 +224,16 @@ pub fn problems(spec: &SeedSpec, mirror: &Mirror, command: &Command, observed: &
         Problem::new("--mirror works with containerd and CRI-O, and no node runs either")
     });
     problems
+}
+
+/// A `load` pulls at once, and cannot wait for anybody to reload a runtime.
+fn unloaded(spec: &SeedSpec, command: &Command, observed: &Observed) -> Option<Problem> {
+    let [up, load] = ["up SOURCE… --mirror", "load --mirror"].map(|words| spec.seed.command(words));
+    Problem::new("these nodes run CRI-O, which would not know of the mirror until it is reloaded")
+        .details(planned_ledger(spec, command, observed)?.unproved)
+        .hint(format!("run {up}, then `systemctl reload crio` on each, and then {load}"))
+        .hint("or leave out --mirror, or those nodes with --node or --selector")
+        .if_it_has_details()
 }
 
 /// Under a mirror, nodes get the original names.

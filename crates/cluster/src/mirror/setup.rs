@@ -87,7 +87,10 @@ async fn prove(
     written.sort_by_key(|node| spec.placement.preferred.as_ref() == Some(node));
     match session.request.probe {
         Probe::None => written.clear(),
-        Probe::One => written.truncate(1),
+        Probe::One => {
+            let mut kinds = BTreeSet::new();
+            written.retain(|name| kinds.insert(Target::among(nodes, name).node.map(Node::kind)));
+        }
         Probe::All => {}
     }
     let Some(host) = ledger.hosts.first() else { return Ok(()) };
@@ -95,8 +98,7 @@ async fn prove(
         return Ok(());
     }
     session.events.step(format!("Proving the mirror with a pull from {host}"));
-    let image = format!("{host}/{}", ociseed_registry::probe::IMAGE);
-    let pulls = written.iter().map(|node| pull_through(session, spec, ledger, Target::among(nodes, node), &image));
+    let pulls = written.iter().map(|node| pull_through(session, spec, ledger, Target::among(nodes, node)));
     let failures: Vec<Option<(String, Problem)>> = stream::iter(pulls).buffered(NODES_AT_ONCE).try_collect().await?;
     let problem = Problem::new("the mirror does not work").including_each(failures.into_iter().flatten());
     Ok(problem.fail_if_it_has_details()?)
@@ -108,9 +110,8 @@ async fn pull_through(
     spec: &SeedSpec,
     ledger: &Ledger,
     target: Target<'_>,
-    image: &str,
 ) -> Result<Option<(String, Problem)>> {
-    let pull_once = async || Ok((pull::images(session, spec, target, &[image], PULL_PATIENCE).await?, None));
+    let pull_once = async || Ok((pull_the_probes(session, spec, ledger, target).await?, None));
     let (pull, _) = until_routed(|_| ROUTING_PATIENCE, pull_once).await?;
     let reason = match pull {
         Pull::Done(_) => return Ok(None),
@@ -120,14 +121,32 @@ async fn pull_through(
     Ok(Some((target.name.into(), reason)))
 }
 
+/// The last pull is one that has failed, if any has.
+pub async fn pull_the_probes(
+    session: &Session,
+    spec: &SeedSpec,
+    ledger: &Ledger,
+    target: Target<'_>,
+) -> Result<Vec<Pull>> {
+    let probes = ledger.probes_for(target.name);
+    let probes: Vec<&str> = probes.iter().map(String::as_str).collect();
+    let mut pulls = pull::images(session, spec, target, &probes, PULL_PATIENCE).await?;
+    pulls.sort_by_key(|pull| !matches!(pull, Pull::Done(_)));
+    Ok(pulls)
+}
+
 /// It takes no lock: the write fails if a run has changed the ledger meanwhile. The next `status` then pulls again.
 pub async fn note_proved(session: &Session, seen: &Ledger, proved: &BTreeSet<String>) {
     let Session { api, seed, .. } = session;
     let Ok(Some(live)) = api.get::<ConfigMap>(&Ledger::key(seed).name).await else { return };
     let version = live.metadata.resource_version.clone();
     let Ok(Some(mut ledger)) = Ledger::parse(seed, live) else { return };
-    if ledger.port != seen.port || ledger.hosts != seen.hosts {
+    if ledger.port != seen.port || ledger.hosts != seen.hosts || ledger.marker_host != seen.marker_host {
         return;
+    }
+    // Some may have joined since it was stored.
+    for (node, entry) in seen.nodes.iter().filter(|(node, _)| proved.contains(*node)) {
+        ledger.nodes.entry(node.clone()).or_insert(entry.clone());
     }
     ledger.unproved.retain(|node| !proved.contains(node));
     let object = objects::ledger_map(ObjectSettings::without_pods(seed, &ledger.policy), &ledger);

@@ -3,6 +3,7 @@
 use super::faults::writers_failure;
 use super::objects::{self, Job};
 use super::plan::Failures;
+use super::release;
 use crate::model::{Component, Entry, Failure, Fault, Health, Ledger, Node, OwnPod, Policy, Result};
 use crate::pods::{ObjectSettings, Target, last_words};
 use crate::run::{self, Change, Overdue, Session, wait};
@@ -12,6 +13,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::{Problem, count};
 use ociseed_kube::{Filter, Kind, Object, PodState, Watch};
+use ociseed_node::runtime::Runtime;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -53,7 +55,9 @@ impl Writers<'_> {
         let mut stale = Ledger { nodes: BTreeMap::new(), ..stored.clone() };
         let mut unrestored = Failures::new();
         for (node, old) in &stored.nodes {
-            if let Some(new) = next.nodes.get_mut(node).filter(|new| new.has_same_files(old)) {
+            // CRI-O must let go of an old port before that is given up.
+            let holds_an_old_port = old.runtime == Runtime::Crio && stored.port != next.port;
+            if let Some(new) = next.nodes.get_mut(node).filter(|new| new.has_same_files(old) && !holds_an_old_port) {
                 new.makes_folder |= old.makes_folder;
                 new.needs_capabilities |= old.needs_capabilities;
             } else if let Some(why) = unstopped.get(node) {
@@ -184,7 +188,13 @@ impl Writers<'_> {
     /// Gives those of `nodes` on which it failed.
     async fn on_each(&self, ledger: &Ledger, nodes: &[String], job: Job) -> Vec<(String, Failure)> {
         let runs = nodes.iter().map(async |node| {
-            let failure = self.on_one(ledger, node, job).await.err()?;
+            let mut outcome = self.on_one(ledger, node, job).await;
+            let runs_crio = ledger.nodes.get(node).is_some_and(|entry| entry.runtime == Runtime::Crio);
+            if outcome.is_ok() && job == Job::Restore && runs_crio {
+                let target = Target::among(self.nodes.unwrap_or_default(), node);
+                outcome = release::ensure_released(self.session, self.settings, ledger, target).await;
+            }
+            let failure = outcome.err()?;
             Some((node.clone(), failure))
         });
         let failures: Vec<_> = stream::iter(runs).buffer_unordered(NODES_AT_ONCE).collect().await;
