@@ -5,7 +5,7 @@ use super::missing::Missing;
 use super::replicas::{Answer, Replica, Replicas, State};
 use super::troubles::{self, NodeCheck, Trouble};
 use crate::mirror::{self, Instructions, manual};
-use crate::model::{Ledger, OwnPod, Record, Result, Running, Seed, SeedSpec};
+use crate::model::{Ledger, Node, OwnPod, Record, Result, Running, Seed, SeedSpec};
 use crate::pods::ObjectSettings;
 use crate::recovery::running;
 use crate::safeguards::{Risk, risks};
@@ -51,6 +51,8 @@ pub struct Status {
     pub problems: Vec<Trouble>,
     /// They do not make it unhealthy.
     pub risks: Vec<Risk>,
+    /// Empty if we may not list them.
+    pub(crate) cluster_nodes: Vec<Node>,
 }
 
 impl Status {
@@ -112,6 +114,7 @@ pub async fn inspect(api: &Api, seed: &Seed) -> Result<Status> {
         unproved: mirror::unproved(&running, nodes).map(|problem| Trouble::new(problem, seed, "status --nodes")),
         problems: troubles::of_the_seed(&replicas, isolation),
         risks: if is_whole_record { risks(spec, nodes) } else { Vec::new() },
+        cluster_nodes: nodes.clone(),
     })
 }
 

@@ -12,4 +12,4 @@ mod troubles;
 pub use inspect::{Status, free_disk, inspect, read_images};
 pub use listing::{Listing, listing};
 pub use replicas::State;
-pub use troubles::{NodeCheck, Trouble, of_nodes};
+pub use troubles::{NodeCheck, Remedy, Trouble, of_nodes};

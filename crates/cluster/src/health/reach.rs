@@ -2,7 +2,7 @@
 
 use super::troubles::NodeCheck;
 use crate::access::{NODES_AT_ONCE, PULL_PATIENCE};
-use crate::mirror::explain_pull;
+use crate::mirror::{explain_pull, pull_the_probes};
 use crate::model::{Health, Ledger, Node, Result, SeedSpec};
 use crate::pods::{Obstacle, Pull, PullError, Target, pulls, short_lived};
 use crate::run::{Queue, Session, pull};
@@ -44,14 +44,13 @@ async fn check_one(session: &Session, spec: &SeedSpec, ledger: Option<&Ledger>, 
     let reach = verdict(pulls, of_seed);
 
     let mut mirror = None;
-    if let Some(host) = ledger.and_then(|ledger| ledger.hosts.first()) {
-        let image = format!("{host}/{}", ociseed_registry::probe::IMAGE);
-        mirror = Some(verdict(pull::images(session, spec, target, &[&image], PULL_PATIENCE).await?, of_mirror));
+    if let Some(ledger) = ledger.filter(|ledger| !ledger.hosts.is_empty()) {
+        mirror = Some(verdict(pull_the_probes(session, spec, ledger, target).await?, of_mirror));
     }
     Ok(NodeCheck { name, distribution, reach, mirror })
 }
 
-/// For a pod of one container.
+/// The last of `pulls` decides.
 fn verdict(mut pulls: Vec<Pull>, explain: impl Fn(&PullError) -> Problem) -> Result<(), Problem> {
     match pulls.pop() {
         Some(Pull::Done(_)) => Ok(()),

@@ -1,7 +1,7 @@
 //! What state each replica is in, by Kubernetes' word and by its own. No I/O.
 
 use super::missing::{self, Missing};
-use crate::model::{Damage, Node, OwnPod, Record, Running};
+use crate::model::{Component, Damage, Node, OwnPod, Record, Running};
 use crate::pods::diagnose;
 use crate::survey::Served;
 use crate::{plan, storage};
@@ -176,17 +176,29 @@ impl<'a> Replicas<'a> {
         spec.is_stream() && !has_idle_volume && !self.answers.iter().any(may_have_the_images)
     }
 
-    pub fn problems(&self) -> Vec<Problem> {
+    /// Each with the node of its replica.
+    pub fn problems(&self) -> Vec<(Problem, Option<String>)> {
         let spec = &self.record.spec;
-        let mut problems: Vec<Problem> = self.answers.iter().filter_map(|answer| self.problem_of(answer)).collect();
-        problems.dedup();
+        let mut problems = Vec::new();
+        for answer in &self.answers {
+            if let Some(problem) = self.problem_of(answer) {
+                problems.push((problem, storage::node_of(spec, answer.pod)));
+            }
+        }
+        problems.dedup_by(|one, other| one.0 == other.0);
         if self.answers.len() < spec.replicas as usize {
             let mut too_few =
                 Problem::new(format!("it has {}, and needs {}", count(self.answers.len(), "pod"), spec.replicas));
             if let Some(stuck) = diagnose::workload(&plan::objects(spec).makers(), &self.events) {
                 too_few = too_few.including(*stuck.failure.problem);
             }
-            problems.push(too_few);
+            // A pod on a dead node is never done terminating, and keeps its successor from being made.
+            let lingering = self
+                .running
+                .pods
+                .iter()
+                .find(|pod| pod.is_terminating() && Component::Registry.includes(&pod.metadata));
+            problems.push((too_few, lingering.and_then(|pod| storage::node_of(spec, pod))));
         }
         problems
     }

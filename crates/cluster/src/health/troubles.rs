@@ -9,6 +9,7 @@ use crate::model::{Distribution, Isolation, Seed};
 use crate::{chunks, storage};
 use ociseed_base::Problem;
 
+const REPAIR: &str = "repair";
 const CUT_SHORT: &str = "a run is under way, or was cut short";
 const UNRECORDED: &str = "its record is gone, and only `repair` makes a new one from what is left";
 const OTHER_IMAGES: &str =
@@ -20,6 +21,17 @@ pub struct Trouble {
     pub problem: Problem,
     /// What fixes it, ready to be pasted.
     pub command: String,
+    pub remedy: Remedy,
+}
+
+/// What the watch can do about a trouble.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// Nothing: it takes sources, or a decision.
+    Person,
+    Repair,
+    /// It is about the replica on this node. If that node is away, its return may end the trouble.
+    RepairOrReturnOf(String),
 }
 
 /// How a node's pulls went.
@@ -33,7 +45,7 @@ pub struct NodeCheck {
 
 impl Trouble {
     pub(super) fn new(problem: Problem, seed: &Seed, words: &str) -> Self {
-        Self { problem, command: seed.command_line(words) }
+        Self { problem, command: seed.command_line(words), remedy: Remedy::Person }
     }
 
     pub fn with_hint(&self) -> Problem {
@@ -49,7 +61,7 @@ pub fn of_the_seed(replicas: &Replicas, isolation: Isolation) -> Vec<Trouble> {
         return vec![Trouble::new(Problem::new(UNRECORDED), seed, "repair")];
     }
     let drift = drift::drift(record, running);
-    let mut problems = replicas.problems();
+    let mut problems = Vec::new();
     if !record.is_finished {
         problems.push(Problem::new(CUT_SHORT));
     } else if replicas.have_other_images() {
@@ -65,7 +77,23 @@ pub fn of_the_seed(replicas: &Replicas, isolation: Isolation) -> Vec<Trouble> {
         troubles.push(Trouble::new(advice::damaged_images(seed, damaged), seed, "add SOURCE…"));
     }
     let command = what_fixes(replicas, &drift);
-    troubles.extend(problems.into_iter().map(|problem| Trouble::new(problem, seed, command)));
+    let trouble = |problem, node: Option<String>| {
+        let remedy = match node {
+            _ if command != REPAIR => Remedy::Person,
+            Some(node) => Remedy::RepairOrReturnOf(node),
+            None => Remedy::Repair,
+        };
+        Trouble { remedy, ..Trouble::new(problem, seed, command) }
+    };
+    for (problem, node) in replicas.problems() {
+        troubles.push(trouble(problem, node));
+    }
+    for problem in problems {
+        troubles.push(trouble(problem, None));
+    }
+    if record.spec.admission.as_ref().is_some_and(|admission| admission.has_old_password) {
+        troubles.push(Trouble::new(Problem::new("its old password still works"), seed, command));
+    }
     troubles
 }
 
@@ -77,7 +105,7 @@ fn what_fixes(replicas: &Replicas, drift: &Drift) -> &'static str {
     let lacks_chunks =
         chunks::files(&replicas.record.spec).iter().any(|file| drift.missing.contains(&file.object.key()));
     if !lacks_chunks {
-        return "repair";
+        return REPAIR;
     }
     // `add` reads the images back from the pod, and cuts the chunks anew.
     if replicas.running.serving().next().is_some() { "add" } else { UP }

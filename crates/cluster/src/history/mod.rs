@@ -11,7 +11,7 @@ mod store;
 
 pub use applications::{Application, ApplicationState, Release, ReleaseName, Version};
 
-pub use recorder::{Provenance, Recorder};
+pub use recorder::{Provenance, Recorder, record};
 pub use revisions::{Backup, History, Moved, Revision};
 pub use site_values::SiteValues;
 pub use store::read;

@@ -137,6 +137,21 @@ impl<'a> Recorder<'a> {
     }
 }
 
+/// For a run that has not read the history, and that has nothing to add to it but a revision.
+pub async fn record(session: &Session, outcome: &Outcome, provenance: Provenance) {
+    if !outcome.has_changed || session.request.dry_run {
+        return;
+    }
+    let write = async {
+        let history = store::read(&session.api, &session.seed).await?;
+        Recorder::new(session, history, provenance).finish(outcome).await
+    };
+    if let Err(failure) = write.await {
+        let warning = Problem::new("the seed has changed, but its history does not say so");
+        session.events.warning(warning.including(*failure.problem).to_string());
+    }
+}
+
 fn now() -> String {
     // The formatter fails for a time before 1970.
     humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()

@@ -2,9 +2,11 @@
 
 use super::exposure::Route;
 use super::settings::Settings;
+use ociseed_registry::digest::Digest;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::ops::Not;
 
 /// For `--allow-from`.
 pub const EVERYBODY: &str = "all";
@@ -14,6 +16,9 @@ pub const EVERYBODY: &str = "all";
 pub struct Admission {
     /// Where each node's connections come from. Empty unless a NodePort or a NetworkPolicy goes by that.
     pub nodes: NodeAddresses,
+    /// Stands for `nodes` in a record that has no room for its lists of nodes. See [`digest_of`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub omitted_nodes: Option<Digest>,
     /// The Node objects did not tell all of those, so each new node must be asked to pull.
     pub has_learned: bool,
     pub isolation: Isolation,
@@ -32,7 +37,9 @@ impl Admission {
         }
         match route {
             Route::NodePort => true,
-            Route::Relayed => self.isolation.ingress && self.may_have_network_policy,
+            Route::Relayed => {
+                self.isolation.ingress && self.may_have_network_policy && !self.isolation.cannot_name_nodes
+            }
             Route::Pinned => false,
         }
     }
@@ -40,9 +47,19 @@ impl Admission {
 
 pub type NodeAddresses = BTreeMap<String, BTreeSet<IpAddr>>;
 
+/// Tells whether the same nodes are meant, by their names alone: some of their addresses may have been learned.
+pub fn digest_of<'a>(names: impl Iterator<Item = &'a String>) -> Digest {
+    let sorted: BTreeSet<&String> = names.collect();
+    Digest::of(serde_json::json!(sorted).to_string().as_bytes())
+}
+
 /// The directions in which the site's own NetworkPolicies deny the seed's pods whatever none allows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Isolation {
     pub ingress: bool,
     pub egress: bool,
+    /// The network plugin does not tell nodes by the addresses that we know. Our NetworkPolicy then opens the port to all, and
+    /// the replicas decide whom they let in.
+    #[serde(default, rename = "cannotNameNodes", skip_serializing_if = "Not::not")]
+    pub cannot_name_nodes: bool,
 }

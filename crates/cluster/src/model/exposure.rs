@@ -47,6 +47,12 @@ pub struct Relays {
     pub groups: Vec<RelayGroup>,
     /// The nodes that get no relay, each with the reason.
     pub uncovered: BTreeMap<String, String>,
+    /// The addresses of the nodes whose relays pass on the connections of a node that cannot reach the Service.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<IpAddr>,
+    /// They have the priority class that no kubelet evicts.
+    #[serde(default, rename = "areCritical")]
+    pub are_critical: bool,
 }
 
 /// Nodes that run the injector inside the same image, and so share a DaemonSet.
@@ -54,7 +60,7 @@ pub struct Relays {
 pub struct RelayGroup {
     pub arch: Arch,
     pub carrier: String,
-    /// `None` for an architecture's largest group. That takes all its other nodes, also those that join later.
+    /// `None` for one group of each architecture. That takes all its other nodes, also those that join later.
     pub nodes: Option<Vec<String>>,
 }
 

@@ -62,6 +62,8 @@ pub enum Fault {
     NotFound,
     EtcdFull,
     Interrupted,
+    /// The watch has left the lock to another run.
+    Busy,
     Other,
 }
 

@@ -50,6 +50,8 @@ pub enum Component {
     Keeper,
     /// The history, and the site's values.
     History,
+    /// The pods of self-repair, and their rights.
+    Repair,
     Lock,
     /// Tells other seeds' runs which ports this run is about to take.
     Claim,

@@ -35,6 +35,13 @@ pub struct Ledger {
     /// The nodes that wait for the operator to reload CRI-O or apply the settings, and have not pulled since.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unproved: BTreeSet<String>,
+    /// Docker Hub's repositories as pods may name them, such as `nginx`. Empty unless some node runs CRI-O.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub short_names: BTreeSet<String>,
+    /// A made-up host that CRI-O's file also mirrors, and that changes with that file. A pull from it shows that the runtime has
+    /// loaded the file as it is now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marker_host: Option<String>,
     /// Those of `nodes` from which a run has begun to take the block, so that they may have it or not.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub restoring: BTreeSet<String>,
@@ -83,8 +90,13 @@ impl Ledger {
             if writers.any(|writer| writer.container_id.is_some())
                 && let Some(node) = pod.node()
                 && let Some(entry) = Entry::of(&pod.metadata)
+                && !self.nodes.contains_key(node)
             {
-                self.nodes.entry(node.into()).or_insert(entry);
+                // CRI-O was running before its file was there.
+                if entry.runtime == Runtime::Crio {
+                    self.unproved.insert(node.into());
+                }
+                self.nodes.insert(node.into(), entry);
             }
         }
     }
@@ -109,6 +121,17 @@ impl Ledger {
             port: Some(self.port),
             folder: self.nodes.values().find(is_named).map(|entry| entry.folder.clone()),
         }
+    }
+
+    /// The names of the probe image that `node` can pull only with the whole mirror in effect.
+    pub fn probes_for(&self, node: &str) -> Vec<String> {
+        let hosts: Vec<&String> = match (self.nodes.get(node).map(|entry| entry.runtime), &self.marker_host) {
+            // It reads its files at each pull.
+            (Some(Runtime::Containerd), _) => self.hosts.first().into_iter().collect(),
+            (Some(Runtime::Crio), Some(marker)) => vec![marker],
+            _ => self.hosts.iter().collect(),
+        };
+        hosts.iter().map(|host| format!("{host}/{}", ociseed_registry::probe::IMAGE)).collect()
     }
 
     pub fn address(&self) -> String {

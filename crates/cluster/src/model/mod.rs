@@ -28,7 +28,7 @@ mod storage;
 mod stored;
 pub mod template;
 
-pub use admission::{Admission, EVERYBODY, Isolation, NodeAddresses};
+pub use admission::{Admission, EVERYBODY, Isolation, NodeAddresses, digest_of};
 pub use content::Content;
 pub use damage::Damage;
 pub use distribution::Distribution;
@@ -48,7 +48,7 @@ pub use on_replicas::{Found, StoredSettings};
 pub use pod::{CONTAINER, OwnPod};
 pub use quota_fit::{ProofTime, QuotaFit, Saving};
 pub use record::Record;
-pub use request::{Command, Load, OnFailure, Probe, Request};
+pub use request::{Command, Initiator, Load, OnFailure, Probe, Request};
 pub use rights::{NEEDS, Purpose, Rights};
 pub use running::{Inventory, Running};
 pub use safeguard::{Budget, Safeguard, Safeguards};
@@ -56,7 +56,7 @@ pub use settings::{
     DEFAULT_MIRROR_PORT, DEFAULT_PORT, Expose, MirrorConfig, MirrorOptions, Policy, Selection, Settings, StorageChoice,
     Via, key_fingerprint,
 };
-pub use spec::{Catalog, InjectorIds, Keep, Mirror, POD_PORT, Placement, PodOptions, SeedSpec, Spread};
+pub use spec::{Catalog, InjectorIds, Keep, Mirror, POD_PORT, Placement, PodOptions, SeedSpec, SelfRepair, Spread};
 pub use storage::{ChunkKind, Chunks, Claims, Etcd, FolderSet, Folders, Host, Medium, Storage};
 pub use stored::Unreadable;
 

@@ -72,6 +72,8 @@ pub struct Node {
     pub disk_held_back: u64,
     /// A cloud, Cluster API or Karpenter has made it, and will replace it with an empty one.
     pub gets_replaced: bool,
+    /// When it joined the cluster, in seconds since 1970.
+    pub joined_at: i64,
     pub addresses: Vec<IpAddr>,
     /// Where its connections to another node's pods may come from instead, in an overlay network.
     pub tunnel_addresses: Vec<IpAddr>,
@@ -138,6 +140,7 @@ impl Node {
         let disk_size = disk_in(status.capacity.as_ref());
         Some(Self {
             name: node.metadata.name?,
+            joined_at: node.metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             tunnel_addresses: tunnel_addresses(&spec, &annotations),
             gets_replaced: gets_replaced(provider_id, &labels, &annotations),
             disk_size,
@@ -201,6 +204,11 @@ impl Node {
     /// The name under which it has pulled `image` from a seed, if it has.
     pub fn seeded_name_of(&self, image: &str) -> Option<&String> {
         self.images.iter().filter(|present| present.is_called(image)).find_map(NodeImage::seeded_name)
+    }
+
+    /// Such as `containerd on amd64`. A pull by one node says little of a node of another kind.
+    pub fn kind(&self) -> String {
+        format!("{} on {}", self.runtime.split("://").next().unwrap_or_default(), self.arch)
     }
 
     pub fn can_run_the_probe(&self) -> bool {

@@ -18,6 +18,8 @@ pub struct Observed {
     pub nodes: Option<Vec<Node>>,
     pub stand_in: StandIn,
     pub is_openshift: bool,
+    /// Admission has been seen to let a relay have the priority class that no kubelet evicts.
+    pub admits_critical_relays: bool,
     /// The 34 of the API server's `v1.34.1`, if that tells.
     pub minor_version: Option<u32>,
     pub rights: Rights,

@@ -10,6 +10,7 @@ use clap::ValueEnum;
 use ociseed_node::Injectors;
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -19,6 +20,9 @@ pub struct Request {
     /// The settings that this command line gives. [`Request::settings`] adds those that the seed has.
     pub flags: Settings,
     pub injectors: Injectors,
+    /// `--program`: the static ociseed for self-repair, in place of the one that runs.
+    pub program: Option<PathBuf>,
+    pub initiator: Initiator,
     pub probe: Probe,
     /// For each wait.
     pub timeout: Duration,
@@ -31,6 +35,15 @@ pub struct Request {
     pub untrusted: BTreeSet<String>,
     /// The ID for a seed that has none yet.
     pub new_id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Initiator {
+    Person,
+    /// `repair --watch`. It moves a replica only off a node that has left the cluster, or that it has given up waiting for.
+    Watch {
+        given_up: BTreeSet<String>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -72,7 +85,7 @@ pub struct Load {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Probe {
-    /// From one node, not the seed's own if there is another
+    /// From one node of each runtime and architecture, not the seed's own if there is another
     One,
     /// From every node
     All,
@@ -95,6 +108,8 @@ impl Request {
             command,
             flags: Settings::default(),
             injectors: Injectors::embedded(),
+            program: None,
+            initiator: Initiator::Person,
             probe: Probe::One,
             timeout: Duration::from_secs(180),
             on_failure: OnFailure::Undo,
@@ -107,6 +122,13 @@ impl Request {
 
     /// What the seed is to keep to: the flags, and what carries over from the `old` seed.
     pub fn settings(&self, old: Option<&SeedSpec>) -> Settings {
+        let mut settings = self.flags_merged_with(old);
+        // A record stores only what the seed has.
+        settings.self_repair.take_if(|is_on| !*is_on);
+        settings
+    }
+
+    fn flags_merged_with(&self, old: Option<&SeedSpec>) -> Settings {
         let flags = self.flags.clone();
         let Some(old) = old else { return flags };
         if !self.command.keeps_settings() {
@@ -120,6 +142,18 @@ impl Request {
             keys.retain(|key| !self.untrusted.contains(&key_fingerprint(key)));
         }
         settings
+    }
+
+    pub fn is_by_the_watch(&self) -> bool {
+        self.initiator != Initiator::Person
+    }
+
+    /// Whether a replica stays on this node while that is away, although another node could take it.
+    pub fn waits_for(&self, node: &str) -> bool {
+        match &self.initiator {
+            Initiator::Person => false,
+            Initiator::Watch { given_up } => !given_up.contains(node),
+        }
     }
 
     /// The running seed's ID, or else the new one.

@@ -33,6 +33,9 @@ pub struct Settings {
     pub policy: Policy,
     pub mirror: Option<MirrorOptions>,
     pub replicas: Option<u32>,
+    /// It is false only in flags, for `--no-self-repair`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub self_repair: Option<bool>,
     /// The ranges that need no password, or [`EVERYBODY`].
     pub allow_from: Option<Vec<String>>,
     /// Each new image must be signed by one of these. They are the base64 of a PEM file.
@@ -95,6 +98,7 @@ impl Settings {
             nodes: if given.nodes == Selection::default() { stored.nodes } else { given.nodes },
             pull_secrets: if given.pull_secrets.is_empty() { stored.pull_secrets } else { given.pull_secrets },
             replicas: given.replicas.or(stored.replicas),
+            self_repair: given.self_repair.or(stored.self_repair),
             allow_from: given.allow_from.or(stored.allow_from),
             verify_keys: &given.verify_keys | &stored.verify_keys,
             has_unknown_keys: stored.has_unknown_keys && given.verify_keys.is_empty() && given.signed_by.is_empty(),
@@ -113,6 +117,10 @@ impl Settings {
     /// The transport that the user has chosen. Only a stream has a storage, so naming one chooses that.
     pub fn chosen_via(&self) -> Option<Via> {
         self.via.or(self.names_a_storage().then_some(Via::Stream))
+    }
+
+    pub fn has_self_repair(&self) -> bool {
+        self.self_repair == Some(true)
     }
 
     pub fn allowed(&self) -> &[String] {

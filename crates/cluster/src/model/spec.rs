@@ -48,6 +48,7 @@ pub struct SeedSpec {
     pub safeguards: Safeguards,
     pub mirror: Option<Mirror>,
     pub keep: Option<Keep>,
+    pub self_repair: Option<SelfRepair>,
     /// `render` has printed it, so somebody else applies and deletes its objects.
     pub is_rendered: bool,
 }
@@ -92,6 +93,17 @@ pub struct Keep {
     pub nodes: Selection,
     /// How many each node of an architecture has.
     pub pods: BTreeMap<Arch, usize>,
+}
+
+/// Pods that run `repair --watch`, from an image that the seed serves.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct SelfRepair {
+    /// It names the release of the program, and its checksum.
+    pub tag: String,
+    pub digest: Digest,
+    pub arch: Arch,
+    pub pods: u32,
 }
 
 /// Where the replicas may run, and inside which image.

@@ -8,7 +8,7 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use k8s_openapi::jiff::Timestamp;
 use ociseed_base::{Events, Problem};
-use ociseed_kube::{Api, Cause, Grace, Key, Object};
+use ociseed_kube::{Api, Cause, Grace, Key, Metadata, Object};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 use tokio::sync::{Mutex, watch};
@@ -20,6 +20,18 @@ const EXPIRES_AFTER: Duration = Duration::from_secs(15);
 /// How long after a renewal a write may start. The rest of the Lease's time is for that write to arrive.
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// On the Lease of a run that gives way.
+const YIELDS: &str = "ociseed/yields";
+/// By this, a person's run asks such a one for the lock.
+const WANTED: &str = "ociseed/wanted";
+
+/// How a run behaves towards another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    Waits,
+    /// It neither waits for a live run, nor keeps one waiting.
+    Yields,
+}
 
 #[derive(Clone)]
 enum State {
@@ -38,21 +50,25 @@ pub struct Lock {
     holder: String,
     /// How long to wait for another run, and for an API server that is away.
     patience: Duration,
+    manner: Manner,
     state: watch::Sender<State>,
+    is_wanted: watch::Sender<bool>,
     since: OnceLock<Option<Time>>,
     /// Keeps a renewal from overtaking the release.
     renewing: Mutex<()>,
 }
 
 impl Lock {
-    pub fn new(api: &Api, seed: &Seed, patience: Duration) -> Self {
+    pub fn new(api: &Api, seed: &Seed, patience: Duration, manner: Manner) -> Self {
         Self {
             api: api.clone(),
             seed: seed.clone(),
             key: Key::of(&ObjectSettings::without_pods(seed, &Policy::default()).lease(Component::Lock)),
             holder: holder::this_process(),
             patience,
+            manner,
             state: watch::Sender::new(State::Unasked),
+            is_wanted: watch::Sender::new(false),
             since: OnceLock::new(),
             renewing: Mutex::default(),
         }
@@ -87,7 +103,16 @@ impl Lock {
                 };
                 if holder == self.holder || has_died(holder) || unchanged_since.elapsed() > EXPIRES_AFTER {
                     to_write = held;
+                    to_write.metadata.annotations.get_or_insert_default().remove(WANTED);
                     break;
+                }
+                match self.manner {
+                    Manner::Waits => self.ask_to_yield(&held).await?,
+                    // A Lease that changes has a live holder.
+                    Manner::Yields if last_seen.as_ref().is_some_and(|(seen, _)| *seen != held) => {
+                        return Err(Failure::new(Fault::Busy, self.busy(holder)));
+                    }
+                    Manner::Yields => {}
                 }
                 match &last_seen {
                     None => events.step("Waiting for another run to finish with this seed"),
@@ -96,8 +121,7 @@ impl Lock {
                     Some(_) => {}
                 }
                 if Instant::now() > deadline {
-                    let message = format!("another run is changing the seed {}: {holder}", self.seed);
-                    return Err(Problem::new(message).hint("let it finish, or raise --timeout").into());
+                    return Err(self.busy(holder).hint("let it finish, or raise --timeout").into());
                 }
                 last_seen = Some((held, unchanged_since));
                 sleep(LOOK_EVERY).await;
@@ -105,6 +129,29 @@ impl Lock {
         }
         tokio::spawn(Self::keep_renewed(Arc::downgrade(self)));
         Ok(())
+    }
+
+    fn busy(&self, holder: &str) -> Problem {
+        Problem::new(format!("another run is changing the seed {}: {holder}", self.seed))
+    }
+
+    async fn ask_to_yield(&self, held: &Lease) -> Result<()> {
+        if held.metadata.annotation(YIELDS).is_none() || held.metadata.annotation(WANTED).is_some() {
+            return Ok(());
+        }
+        let mut wanted = held.clone();
+        wanted.metadata.annotate(WANTED, &self.holder);
+        match self.api.replace(&Object::from(&wanted)).await {
+            // It has been renewed or given up meanwhile, and the next look shows which.
+            Err(error) if matches!(error.cause, Cause::Conflict | Cause::NotFound) => Ok(()),
+            outcome => outcome.map(drop).doing(format!("write {}", self.key)),
+        }
+    }
+
+    /// Returns only once a person's run has asked for it.
+    pub async fn wanted(&self) -> Failure {
+        let _ = self.is_wanted.subscribe().wait_for(|is_wanted| *is_wanted).await;
+        Failure::new(Fault::Busy, Problem::new("a person's run has asked for the lock"))
     }
 
     async fn keep_renewed(lock: Weak<Self>) {
@@ -127,7 +174,13 @@ impl Lock {
     }
 
     async fn renew(&self) -> Result<bool> {
-        let renewal = async { self.write(self.read_own().await?).await };
+        let renewal = async {
+            let lease = self.read_own().await?;
+            if self.manner == Manner::Yields && lease.metadata.annotation(WANTED).is_some() {
+                self.is_wanted.send_replace(true);
+            }
+            self.write(lease).await
+        };
         match timeout(TRUSTED_FOR, renewal).await {
             Ok(outcome) => outcome,
             Err(_) => Err(Failure::new(Fault::Unanswered, Problem::new("no answer in time"))),
@@ -182,7 +235,12 @@ impl Lock {
     }
 
     /// Creates the Lease, or replaces one that was read. Gives false if another run was quicker.
-    async fn write(&self, lease: Lease) -> Result<bool> {
+    async fn write(&self, mut lease: Lease) -> Result<bool> {
+        if self.manner == Manner::Yields {
+            lease.metadata.annotate(YIELDS, "true");
+        } else if let Some(annotations) = &mut lease.metadata.annotations {
+            annotations.remove(YIELDS);
+        }
         let spec = Some(LeaseSpec {
             holder_identity: Some(self.holder.clone()),
             lease_duration_seconds: Some(EXPIRES_AFTER.as_secs() as i32),

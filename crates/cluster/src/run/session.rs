@@ -1,6 +1,6 @@
 //! One run's hold on one seed: the lock, the undo log, and the single point of no return.
 
-use super::lock::Lock;
+use super::lock::{Lock, Manner};
 use super::namespace;
 use super::turns::{Turn, Turns};
 use super::undo_log::UndoLog;
@@ -58,7 +58,8 @@ pub struct Session {
 impl Session {
     pub fn new(api: &Api, request: Request, events: &Events, interrupt: &Interrupt) -> Self {
         let api = &api.with_patience(request.timeout);
-        let lock = Arc::new(Lock::new(api, &request.seed, request.timeout));
+        let manner = if request.is_by_the_watch() { Manner::Yields } else { Manner::Waits };
+        let lock = Arc::new(Lock::new(api, &request.seed, request.timeout, manner));
         Self::with_lock(api, request, events, interrupt, lock)
     }
 
@@ -116,12 +117,13 @@ impl Session {
         }
     }
 
-    /// Runs `work` until an interrupt or the loss of the lock. Neither stops it from the point of no return on.
+    /// Runs `work` until an interrupt, or until the lock is lost or must be yielded. Nothing stops it from the point of no return on.
     pub async fn guard<T>(&self, work: LocalBoxFuture<'_, Result<T>>) -> Result<T> {
         let stop = async {
             let failure = tokio::select! {
                 interrupted = self.interrupt.wait() => interrupted.into(),
                 lost = self.lock.lost() => lost,
+                wanted = self.lock.wanted() => wanted,
             };
             let _ =
                 self.commit_state.subscribe().wait_for(|commit_state| *commit_state == CommitState::Reversible).await;

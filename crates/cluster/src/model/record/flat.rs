@@ -4,7 +4,7 @@
 use crate::model::{
     Admission, Budget, Catalog, ChunkKind, Chunks, Claims, Etcd, Exposure, Folders, InjectorIds, Keep, LastAdd, Mirror,
     PinnedNode, Placement, PodOptions, QuotaFit, Relays, Route, Safeguard, Safeguards, Seed, SeedSpec, Selection,
-    ServiceState, Settings, Storage, Taint, Via,
+    SelfRepair, ServiceState, Settings, Storage, Taint, Via,
 };
 use ociseed_node::Arch;
 use ociseed_registry::digest::Digest;
@@ -64,6 +64,8 @@ pub struct FlatSpec {
     #[serde(default)]
     prefers_own_node: bool,
     keep: Option<Keep>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    self_repair: Option<SelfRepair>,
     #[serde(default)]
     is_rendered: bool,
 }
@@ -134,6 +136,7 @@ impl FlatSpec {
             has_one_node: spec.safeguards.has_one_node,
             mirror: spec.mirror,
             keep: spec.keep,
+            self_repair: spec.self_repair,
             is_rendered: spec.is_rendered,
         }
     }
@@ -190,6 +193,7 @@ impl FlatSpec {
             },
             mirror: self.mirror,
             keep: self.keep,
+            self_repair: self.self_repair,
             is_rendered: self.is_rendered,
         }
     }

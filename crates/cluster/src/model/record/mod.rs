@@ -8,7 +8,7 @@ mod flat;
 use super::identity::Seed;
 use super::spec::SeedSpec;
 use super::stored::{self, Unreadable};
-use crate::model::{Catalog, Result};
+use crate::model::{Catalog, Result, digest_of};
 use flat::FlatSpec;
 use k8s_openapi::api::core::v1::ConfigMap;
 use ociseed_kube::{Key, Kind, Metadata};
@@ -84,6 +84,12 @@ impl Record {
 
     /// Whether they also have the content that its spec gives.
     pub fn describes_its_objects(&self) -> bool {
+        let lacks_its_nodes = self.spec.admission.as_ref().is_some_and(|admission| admission.omitted_nodes.is_some());
+        self.has_todays_settings() && !lacks_its_nodes
+    }
+
+    /// Whether a stream's replicas have stored what its spec gives.
+    pub fn has_todays_settings(&self) -> bool {
         self.version == VERSION && !self.is_reconstructed
     }
 
@@ -112,14 +118,19 @@ impl Record {
         Ok(Self { version, revision, is_finished, spec, is_reconstructed: false })
     }
 
-    /// The names are left out if the record would be too large with them.
+    /// What would make it too large is left out: the images' names, the lists of nodes, or both. A run reads those anew.
     pub fn encode(&self) -> String {
-        let whole = self.encode_with(&self.spec);
-        if whole.len() <= MAX_BYTES {
-            return whole;
+        let mut text = self.encode_with(&self.spec);
+        if text.len() > MAX_BYTES {
+            text = self.encode_with(&without_names(&self.spec));
         }
-        let catalog = Catalog { names: None, added: Vec::new(), ..self.spec.catalog.clone() };
-        self.encode_with(&SeedSpec { catalog, ..self.spec.clone() })
+        if text.len() > MAX_BYTES {
+            text = self.encode_with(&without_nodes(&self.spec));
+        }
+        if text.len() > MAX_BYTES {
+            text = self.encode_with(&without_names(&without_nodes(&self.spec)));
+        }
+        text
     }
 
     fn encode_with(&self, spec: &SeedSpec) -> String {
@@ -131,6 +142,27 @@ impl Record {
         };
         json!(stored).to_string()
     }
+}
+
+fn without_names(spec: &SeedSpec) -> SeedSpec {
+    let catalog = Catalog { names: None, added: Vec::new(), ..spec.catalog.clone() };
+    SeedSpec { catalog, ..spec.clone() }
+}
+
+fn without_nodes(spec: &SeedSpec) -> SeedSpec {
+    let mut admission = spec.admission.clone();
+    if let Some(admission) = &mut admission {
+        admission.omitted_nodes.get_or_insert(digest_of(admission.nodes.keys()));
+        admission.nodes.clear();
+    }
+    let mut relays = spec.relays.clone();
+    if let Some(relays) = &mut relays {
+        relays.uncovered.clear();
+        for names in relays.groups.iter_mut().filter_map(|group| group.nodes.as_mut()) {
+            names.clear();
+        }
+    }
+    SeedSpec { admission, relays, ..spec.clone() }
 }
 
 /// Version 1 does not state one.
