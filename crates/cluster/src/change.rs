@@ -8,7 +8,7 @@ use crate::history::History;
 use crate::model::{Command, Failure, Fault, LastAdd, Result, SeedSpec};
 use crate::needs::{Scope, applications, removal};
 use crate::run::Session;
-use crate::survey;
+use crate::{self_repair, survey};
 use ociseed_base::{Problem, count};
 use ociseed_images::artifacts::application::Application;
 use ociseed_images::{Image, Images, edit};
@@ -90,7 +90,7 @@ impl<'a> Edit<'a> {
         }
         edit.images =
             applications::without_older_versions(&base.images, &base.history, application, needs, base.spec.port)?;
-        if edit.images.named.len() == base.images.named.len() {
+        if self_repair::others_in(&edit.images) == self_repair::others_in(&base.images) {
             return Ok(None);
         }
         Ok(Some(edit.checked().await?))
@@ -118,6 +118,7 @@ impl<'a> Edit<'a> {
     pub async fn remove(session: &'a Session, base: &'a Base, names: &[String]) -> Result<Self> {
         let mut edit = Self::new(session, base, BTreeSet::new())?;
         edit.images = removal::without(&base.images, names, base.spec.port)?;
+        self_repair::refuse_to_remove_only_its_image(&base.spec, &base.images, &edit.images)?;
         edit.checked().await
     }
 
@@ -139,12 +140,13 @@ impl<'a> Edit<'a> {
     }
 
     /// The gate sees the whole change later. This tells of the images at once, before any is downloaded.
-    async fn checked(self) -> Result<Self> {
+    async fn checked(mut self) -> Result<Self> {
         let seed = &self.base.spec.seed;
-        if self.images.named.is_empty() {
+        if self.images.named.iter().all(self_repair::is_its_image) {
             let problem = Problem::new("that would leave the seed with no image");
             return Err(problem.hint(format!("if that is what you want, {} removes it", seed.command("down"))).into());
         }
+        self.images = self_repair::with_its_image(&self.session.request, self.images, Some(self.base))?;
         let content = &self.images.content;
         let damaged = self.images.named.iter().filter(|image| !content.blobs.contains_key(&image.descriptor.digest));
         let damaged: Vec<String> = damaged.map(|image| image.name.to_string()).collect();
@@ -160,7 +162,7 @@ impl<'a> Edit<'a> {
     /// Such a run changes nothing, not even the release of the seed's pods.
     pub fn is_idle_prune(&self) -> bool {
         matches!(self.session.request.command, Command::Prune { .. })
-            && self.images.named.len() == self.base.images.named.len()
+            && self_repair::others_in(&self.images) == self_repair::others_in(&self.base.images)
     }
 
     /// `bytes_to_send` is the size of the blobs that the running seed does not have.

@@ -55,7 +55,7 @@ async fn remove(session: &Session) -> Result<Removed> {
     }
     let (confirmed, still_used_by) = confirmation?;
     let mut remains = Vec::new();
-    for feature in Features::default().all() {
+    for feature in Features::default().all().into_iter().rev() {
         remains.extend(feature.remove(session, &running, nodes).await?);
     }
 

@@ -38,6 +38,7 @@ mod repair;
 mod report;
 mod run;
 mod safeguards;
+mod self_repair;
 mod status;
 mod storage;
 mod stream;
@@ -45,6 +46,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod up;
+mod watch;
 
 pub use access::password::random as random_password;
 pub use access::secret::key as pull_secret;
@@ -52,7 +54,7 @@ pub use change::{Base, Edit, lock_for_an_edit};
 pub use deploy::Outcome;
 pub use down::{Removed, down};
 pub use gate::{Confirmed, Lost, confirm_losses};
-pub use health::{Listing, NodeCheck, State, Status, Trouble, free_disk, inspect, listing};
+pub use health::{Listing, NodeCheck, Remedy, State, Status, Trouble, free_disk, inspect, listing};
 pub use load::{ImageLoad, ImageOutcome, Loaded, NodeLoad, load};
 pub use mirror::Instructions;
 pub use model::{
@@ -68,7 +70,9 @@ pub use render::{Platform, Rendered, render};
 pub use repair::repair;
 pub use report::files as report_files;
 pub use run::Session;
+pub use self_repair::is_outdated as has_outdated_self_repair;
 pub use status::{Pulls, running_spec, status};
 pub use storage::folder_path;
 pub use survey::platforms;
 pub use up::{Compared, up};
+pub use watch::{WatchOptions, watch};

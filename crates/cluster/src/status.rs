@@ -3,7 +3,7 @@
 use crate::health::{self, NodeCheck, Status, reach};
 use crate::model::{Failure, Fault, Result};
 use crate::run::Session;
-use crate::{mirror, survey};
+use crate::{mirror, safeguards, survey};
 use ociseed_base::Problem;
 use std::collections::BTreeSet;
 
@@ -17,7 +17,10 @@ pub enum Pulls {
 }
 
 pub async fn status(session: &Session, pulls: Pulls) -> Result<Status> {
-    let mut status = session.guard(Box::pin(health::inspect(&session.api, &session.seed))).await?;
+    let Session { api, seed, .. } = session;
+    let read = async { tokio::try_join!(health::inspect(api, seed), survey::daemon_sets(api)) };
+    let (mut status, daemon_sets) = session.guard(Box::pin(read)).await?;
+    status.risks.extend(safeguards::circles(&status.spec, &status.images, &daemon_sets));
     let checks = match pulls {
         Pulls::OnEveryNode => Some(check_every_node(session, &status).await?),
         Pulls::WhereUnproved => check_the_unproved(session, &status).await?,

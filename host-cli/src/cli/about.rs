@@ -23,7 +23,8 @@ pub fn command() -> Command {
         let command = with_plugin_example(command).mut_subcommands(with_plugin_example);
         return command.bin_name(PLUGIN).after_help("This is ociseed, run as a kubectl plugin.");
     }
-    command.after_long_help(format!("Linked as {PLUGIN_FILE} into your PATH, it is also the kubectl plugin `{PLUGIN}`."))
+    command
+        .after_long_help(format!("Linked as {PLUGIN_FILE} into your PATH, it is also the kubectl plugin `{PLUGIN}`."))
 }
 
 fn example_of(command: &Command) -> String {

@@ -1,13 +1,15 @@
 //! The flags of the commands that concern a cluster.
 
 use super::login::{Access, Existing, Login};
-use super::settings::{Mirror, Shape, StorageFlags};
-use super::values::MAX_REPLICAS;
+use super::settings::{Mirror, Program, SelfRepair, Shape, StorageFlags};
+use super::values::{MAX_REPLICAS, duration};
 use super::{InjectorFiles, Sources};
 use anyhow::Result;
 use clap::Args;
-use ociseed_cluster::{Command, OnFailure, Probe, Request, Settings};
+use ociseed_base::WrongCall;
+use ociseed_cluster::{Command, OnFailure, Probe, Request, Settings, WatchOptions};
 use std::path::PathBuf;
+use std::time::Duration;
 
 #[derive(Args)]
 pub struct Up {
@@ -28,6 +30,8 @@ pub struct Seeding {
     pub run: Run,
     #[command(flatten)]
     mirror: Mirror,
+    #[command(flatten)]
+    self_repair: SelfRepair,
     #[command(flatten)]
     pub access: Access,
 }
@@ -73,6 +77,8 @@ impl Seeding {
         let mut request = self.shape.request(command)?;
         request.flags.mirror = self.mirror.options();
         request.flags = self.storage.added_to(request.flags)?;
+        request.flags.self_repair = self.self_repair.choice();
+        request.program = self.self_repair.program.file.clone();
         request.probe = self.run.probe.choice();
         request.on_failure = if self.run.keep_on_failure { OnFailure::Keep } else { OnFailure::Undo };
         request.dry_run = self.run.dry_run;
@@ -117,6 +123,9 @@ impl Adding {
 #[derive(Args)]
 #[command(
     mut_arg("sources", |sources| sources.required_unless_present(clap::builder::Resettable::Reset)),
+    mut_arg("self_repair", |flag| flag.hide(true)),
+    mut_arg("no_self_repair", |flag| flag.hide(true)),
+    mut_arg("program", |flag| flag.hide(true)),
     mut_arg("node", |node| node.help("Load only these nodes")),
     mut_arg("selector", |selector| selector.help("Load only nodes with these labels"))
 )]
@@ -137,6 +146,9 @@ pub struct Load {
 impl Load {
     pub fn request(&self) -> Result<Request> {
         let mut request = self.up.seeding.request(Command::Up)?;
+        if request.flags.self_repair.is_some() {
+            anyhow::bail!(WrongCall("self-repair is a setting of `up` and `add`".into()));
+        }
         request.command = Command::Load(ociseed_cluster::Load {
             // Here they say which nodes get the images. The seed may run on any.
             nodes: std::mem::take(&mut request.flags.nodes),
@@ -192,6 +204,17 @@ pub struct Repair {
     /// Report what is in the way, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Stay, and repair whenever the nodes or the seed's objects call for it
+    #[arg(long, conflicts_with_all = ["dry_run", "replicas", "StorageFlags", "program"])]
+    watch: bool,
+    /// How long a replica then waits for a node that is down or drained, before it moves to another
+    #[arg(long, value_name = "DURATION", default_value = "5m", requires = "watch", value_parser = duration)]
+    node_grace: Duration,
+    /// Serve /metrics and /ready on this port of every address
+    #[arg(long, value_name = "PORT", requires = "watch")]
+    metrics_port: Option<u16>,
+    #[command(flatten)]
+    program: Program,
     #[command(flatten)]
     storage: StorageFlags,
     #[command(flatten)]
@@ -201,10 +224,15 @@ pub struct Repair {
 }
 
 impl Repair {
+    pub fn watch_options(&self) -> Option<WatchOptions> {
+        self.watch.then_some(WatchOptions { node_grace: self.node_grace, metrics_port: self.metrics_port })
+    }
+
     pub fn request(&self) -> Result<Request> {
         Ok(Request {
             flags: self.storage.added_to(Settings { replicas: self.replicas, ..Default::default() })?,
             injectors: self.injectors.load()?,
+            program: self.program.file.clone(),
             probe: self.probe,
             dry_run: self.dry_run,
             ..self.existing.request(Command::Repair)
@@ -248,6 +276,8 @@ pub struct Removal {
     #[command(flatten)]
     probe: ProbeFlags,
     #[command(flatten)]
+    program: Program,
+    #[command(flatten)]
     pub injectors: InjectorFiles,
     #[command(flatten)]
     pub existing: Existing,
@@ -256,6 +286,7 @@ pub struct Removal {
 impl Removal {
     pub fn request(&self, command: Command) -> Result<Request> {
         Ok(Request {
+            program: self.program.file.clone(),
             probe: self.probe.choice(),
             dry_run: self.dry_run,
             injectors: self.injectors.load()?,

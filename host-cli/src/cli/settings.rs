@@ -14,6 +14,7 @@ use ociseed_cluster::{
 };
 use ociseed_kube::selector::Selector;
 use ociseed_node::Arch;
+use std::path::PathBuf;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum ViaFlag {
@@ -238,5 +239,31 @@ impl Mirror {
             port: self.mirror_port,
             folder: self.files.mirror_dir.clone(),
         })
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Self-repair")]
+pub struct SelfRepair {
+    /// Run `repair --watch` in the cluster. With relays, a mirror or the nodes' folders, its rights amount to root on the nodes
+    #[arg(long)]
+    self_repair: bool,
+    /// Remove that, with its roles and its image
+    #[arg(long, conflicts_with_all = ["self_repair", "program"])]
+    no_self_repair: bool,
+    #[command(flatten)]
+    pub program: Program,
+}
+
+#[derive(Args)]
+pub struct Program {
+    /// The static ociseed that self-repair runs, where this one is not static or has another architecture
+    #[arg(long = "program", id = "program", value_name = "FILE", help_heading = "Self-repair")]
+    pub file: Option<PathBuf>,
+}
+
+impl SelfRepair {
+    pub fn choice(&self) -> Option<bool> {
+        (self.self_repair || self.no_self_repair).then_some(self.self_repair)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::admission::{self, Admission, Admitted};
 use super::backup::{self, Restore};
-use super::cluster::{explain_failure, holding_the_lock, record};
+use super::cluster::{explain_failure, holding_the_lock};
 use super::open::Listed;
 use super::report::report;
 use super::trust::{self, Trust};
@@ -10,7 +10,7 @@ use super::{Context, open, seed_source};
 use crate::cli;
 use anyhow::{Result, bail};
 use ociseed_base::{Problem, WrongCall};
-use ociseed_cluster::history::{Provenance, Recorder};
+use ociseed_cluster::history::{Provenance, Recorder, record};
 use ociseed_cluster::{Base, Command, Compared, Edit, Outcome, Request, SeedSpec, Session};
 use ociseed_images::{Blob, Images, omitted, pack, sources};
 use ociseed_kube::Api;

@@ -5,9 +5,8 @@ use crate::cli;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use ociseed_base::Interrupted;
-use ociseed_base::Problem;
 use ociseed_cluster::Outcome;
-use ociseed_cluster::history::{self, History, Provenance, Recorder};
+use ociseed_cluster::history::{self, History};
 use ociseed_cluster::{Failure, Fault, Instructions, Ledger, Request, Route, Seed, SeedSpec, Session, Storage};
 use ociseed_images::Summary;
 use ociseed_kube::Api;
@@ -36,21 +35,6 @@ pub(super) async fn holding_the_lock<T>(session: &Session, work: impl Future<Out
     outcome
 }
 
-/// For a run that has not read the history, and that has nothing to add to it but a revision.
-pub(super) async fn record(session: &Session, outcome: &Outcome, provenance: Provenance) {
-    if !outcome.has_changed || session.request.dry_run {
-        return;
-    }
-    let write = async {
-        let history = history::read(&session.api, &session.seed).await?;
-        Recorder::new(session, history, provenance).finish(outcome).await
-    };
-    if let Err(failure) = write.await {
-        let warning = Problem::new("the seed has changed, but its history does not say so");
-        session.events.warning(warning.including(*failure.problem).to_string());
-    }
-}
-
 /// Turns a failure of the cluster crate into the error that the user sees.
 pub(super) fn explain_failure(seed: &Seed) -> impl Fn(Failure) -> anyhow::Error {
     |Failure { fault, problem, .. }| match fault {
@@ -66,18 +50,35 @@ pub(super) fn explain_failure(seed: &Seed) -> impl Fn(Failure) -> anyhow::Error 
     }
 }
 
-pub(super) fn who_can_pull(spec: &SeedSpec) -> String {
+/// Says that nodes can pull only if one of each kind was seen to.
+pub(super) fn who_can_pull(outcome: &Outcome, request: &Request) -> String {
+    let Outcome { spec, proved, unproved_kinds, .. } = outcome;
+    let seen = if request.dry_run {
+        "A dry run has no node pull.".into()
+    } else if proved.is_empty() {
+        "No node was seen to pull.".into()
+    } else if unproved_kinds.is_empty() {
+        "Nodes can pull.".into()
+    } else {
+        let kinds: Vec<&str> = unproved_kinds.iter().map(String::as_str).collect();
+        format!("{} can pull. No node with {} was seen to.", proved.join(" and "), kinds.join(" or "))
+    };
+    format!("{seen} {}", who_is_let_in(spec))
+}
+
+pub(super) fn who_is_let_in(spec: &SeedSpec) -> String {
     if spec.admission.is_none() || spec.settings.is_open() {
-        return "Whoever reaches the seed can pull, without a password.".into();
+        return "Whoever reaches the seed needs no password.".into();
     }
-    let mut text = "Nodes can pull".to_owned();
+    let mut admitted = "nodes".to_owned();
     if spec.route() == Route::NodePort {
-        text += ", and pods through the NodePort";
+        admitted += ", and pods through the NodePort";
     }
     if !spec.settings.allowed().is_empty() {
-        text += &format!(", and {}", spec.settings.allowed().join(", "));
+        admitted += &format!(", and {}", spec.settings.allowed().join(", "));
     }
-    format!("{text}. Anybody else needs the password in the Secret {}.", ociseed_cluster::pull_secret(&spec.seed).name)
+    let secret = ociseed_cluster::pull_secret(&spec.seed).name;
+    format!("The seed lets in {admitted}. Anybody else needs the password in the Secret {secret}.")
 }
 
 pub(super) fn host_list(mirror: &Ledger) -> String {

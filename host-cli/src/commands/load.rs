@@ -1,13 +1,13 @@
 //! `load`: every image on every node.
 
-use super::cluster::{explain_failure, holding_the_lock, record, seed_json};
+use super::cluster::{explain_failure, holding_the_lock, seed_json};
 use super::output::{Width, table};
 use super::trust::Trust;
 use super::{Context, open};
 use crate::cli;
 use anyhow::{Result, bail};
 use ociseed_base::{Problem, WrongCall, count};
-use ociseed_cluster::history::Provenance;
+use ociseed_cluster::history::{Provenance, record};
 use ociseed_cluster::{Command, ImageOutcome, Load, NodeLoad};
 use ociseed_images::Images;
 use serde_json::json;

@@ -21,6 +21,7 @@ mod output;
 mod pack;
 mod push;
 mod render;
+mod repair;
 mod report;
 mod rewrite;
 mod seed_source;
@@ -73,7 +74,7 @@ pub async fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Rm(arguments) => change::rm(*arguments, &context).await,
         Command::Prune(arguments) => change::prune(*arguments, &context).await,
         Command::Status(arguments) => status::status(arguments, &context).await,
-        Command::Repair(arguments) => status::repair(*arguments, &context).await,
+        Command::Repair(arguments) => repair::repair(*arguments, &context).await,
         Command::Down(arguments) => down::down(*arguments, &context).await,
         Command::Load(arguments) => load::load(*arguments, &context).await,
         Command::Render(arguments) => render::render(*arguments, &context).await,

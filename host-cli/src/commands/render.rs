@@ -1,6 +1,6 @@
 //! `render`: a seed's objects as YAML, with no cluster.
 
-use super::cluster::{explain_failure, who_can_pull};
+use super::cluster::{explain_failure, who_is_let_in};
 use super::{Context, open, pull_names, pulled_from};
 use crate::cli;
 use anyhow::{Context as _, Result, ensure};
@@ -42,7 +42,7 @@ pub async fn render(arguments: cli::Render, context: &Context<'_>) -> Result<()>
     let objects = count(rendered.objects().len(), "object");
     events.note(format!("Apply these {objects} with `kubectl apply --server-side -f -`, then pull:"));
     events.note(pull_names(&pulled_from(rendered.images(), &rendered.spec.registry())));
-    events.note(who_can_pull(&rendered.spec));
+    events.note(who_is_let_in(&rendered.spec));
     Ok(())
 }
 

@@ -63,7 +63,7 @@ pub fn tell_of_the_seed(outcome: &Outcome, request: &Request, events: &Events) {
     if let Some(place) = storage_text(spec) {
         events.note(format!("The images are in {place}."));
     }
-    events.note(who_can_pull(spec));
+    events.note(who_can_pull(outcome, request));
     if spec.admission.as_ref().is_some_and(|admission| admission.has_old_password) && !request.dry_run {
         let repair = spec.seed.command("repair");
         events.note(format!(

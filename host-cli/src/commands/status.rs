@@ -1,8 +1,8 @@
-//! `status` and `repair`: how a seed is doing.
+//! `status`: how a seed is doing.
 
 use super::Context;
 use super::applications;
-use super::cluster::{explain_failure, holding_the_lock, record};
+use super::cluster::explain_failure;
 use super::output::{Width, table};
 use super::status_output::{self, problem_json};
 use crate::cli;
@@ -12,8 +12,7 @@ use flate2::write::GzEncoder;
 use futures::{StreamExt, stream};
 use ociseed_base::{Problem, count};
 use ociseed_cluster::Pulls;
-use ociseed_cluster::history::Provenance;
-use ociseed_cluster::{Command, Seed, Status, Trouble};
+use ociseed_cluster::{Command, Remedy, Seed, Status, Trouble};
 use ociseed_kube::Api;
 use serde_json::{Value, json};
 use std::path::Path;
@@ -56,7 +55,7 @@ pub async fn status(arguments: cli::Status, context: &Context<'_>) -> Result<()>
     ensure_healthy(&status)
 }
 
-fn ensure_healthy(status: &Status) -> Result<()> {
+pub fn ensure_healthy(status: &Status) -> Result<()> {
     match status.trouble() {
         Some(problem) => Err(problem.into()),
         None => Ok(()),
@@ -86,36 +85,6 @@ async fn write_report(path: &Path, api: &Api, seed: &Seed, status: Value, contex
     Ok(())
 }
 
-pub async fn repair(arguments: cli::Repair, context: &Context<'_>) -> Result<()> {
-    let request = arguments.request()?;
-    let explain = explain_failure(&request.seed);
-    let api = context.connect(&arguments.existing.access.login, &request.seed.namespace).await?;
-    let session = context.session(&api, request.clone());
-    let work = async {
-        let outcome = ociseed_cluster::repair(&session.for_a_run(request.clone())).await.map_err(&explain)?;
-        record(&session, &outcome, Provenance::of("repair")).await;
-        Ok(outcome)
-    };
-    let outcome = holding_the_lock(&session, work).await?;
-    context.terminal.finish();
-
-    // It says that the seed is healthy only once it has seen that. A dry run has no node pull.
-    let status = if request.dry_run {
-        context.events.note("Nothing known is in the way of a repair");
-        let inspection = async { Box::pin(ociseed_cluster::inspect(&api, &request.seed)).await.map_err(&explain) };
-        context.interrupt.unless(inspection).await?
-    } else {
-        ociseed_cluster::status(&context.session(&api, request.clone()), Pulls::WhereUnproved)
-            .await
-            .map_err(&explain)?
-    };
-    let mut json = status_output::json(&status);
-    json["proved"] = json!(outcome.proved);
-    json["dryRun"] = json!(request.dry_run);
-    context.terminal.result(&json, &status_output::text(&status))?;
-    if request.dry_run { Ok(()) } else { ensure_healthy(&status) }
-}
-
 /// Every seed of the cluster. `like` lends them its login.
 async fn list(api: &Api, like: &Seed, context: &Context<'_>) -> Result<()> {
     let seeds = ociseed_cluster::all_seeds(api, like).await.map_err(explain_failure(like))?;
@@ -134,7 +103,8 @@ async fn list(api: &Api, like: &Seed, context: &Context<'_>) -> Result<()> {
                 troubles.extend(status.trouble());
             }
             Err(failure) => {
-                let trouble = Trouble { problem: *failure.problem, command: seed.command_line("status") };
+                let trouble =
+                    Trouble { problem: *failure.problem, command: seed.command_line("status"), remedy: Remedy::Person };
                 rows.push([&seed.namespace, &seed.name, "unknown", "-", "-", "-"].map(String::from));
                 let problems = [problem_json(&trouble)];
                 entries.push(

@@ -30,7 +30,7 @@ pub fn row(status: &Status) -> [String; 6] {
     [namespace, name, health(status).into(), replicas(status), status.spec.registry(), images.to_string()]
 }
 
-pub fn problem_json(Trouble { problem, command }: &Trouble) -> Value {
+pub fn problem_json(Trouble { problem, command, .. }: &Trouble) -> Value {
     json!({"message": problem.message, "details": problem.details, "command": command})
 }
 

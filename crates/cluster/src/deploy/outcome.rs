@@ -4,15 +4,18 @@ use super::attempt::Seeded;
 use super::converge::Converge;
 use crate::health::Status;
 use crate::mirror::{self, Instructions, manual};
-use crate::model::{Ledger, Record, SeedSpec};
+use crate::model::{Ledger, Node, Observed, Record, SeedSpec};
 use crate::plan::{self, Changes};
 use ociseed_images::Summary;
 use ociseed_registry::digest::Digest;
+use std::collections::BTreeSet;
 
 pub struct Outcome {
     pub spec: SeedSpec,
     /// The nodes that have pulled from it.
     pub proved: Vec<String>,
+    /// The kinds of live nodes of which none has, such as `cri-o on amd64`.
+    pub unproved_kinds: BTreeSet<String>,
     /// The replicas that were seen to be full.
     pub full: u32,
     /// There was a seed before.
@@ -46,6 +49,7 @@ impl Outcome {
             changes: plan::changes(&spec, &content.images, &observed.running),
             bytes: bytes_to_send(converge, &spec),
             spec,
+            unproved_kinds: unproved_kinds(&seeded.proved, observed),
             proved: seeded.proved,
             full: seeded.full,
             images: content.images.clone(),
@@ -57,6 +61,7 @@ impl Outcome {
     pub(crate) fn unchanged(status: Status) -> Self {
         Self {
             proved: Vec::new(),
+            unproved_kinds: BTreeSet::new(),
             full: status.full_replicas() as u32,
             has_replaced: true,
             has_changed: false,
@@ -69,6 +74,15 @@ impl Outcome {
             instructions: Vec::new(),
         }
     }
+}
+
+fn unproved_kinds(proved: &[String], observed: &Observed) -> BTreeSet<String> {
+    let alive = observed.known_nodes().iter().filter(|node| node.is_alive_linux());
+    let mut kinds: BTreeSet<String> = alive.map(Node::kind).collect();
+    for node in proved.iter().filter_map(|name| observed.node(name)) {
+        kinds.remove(&node.kind());
+    }
+    kinds
 }
 
 fn bytes_to_send(converge: Converge, spec: &SeedSpec) -> u64 {

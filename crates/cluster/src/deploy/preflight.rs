@@ -2,7 +2,7 @@
 
 use super::claim;
 use super::converge::Converge;
-use crate::access::port_trial;
+use crate::access::{self, port_trial};
 use crate::features::Features;
 use crate::model::{Content, Failure, Fault, Observed, OwnPod, Probe, Result, SeedSpec, node_port};
 use crate::placement::limits;
@@ -15,6 +15,7 @@ use crate::storage::{Forecast, Role};
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::Problem;
 use ociseed_kube::{Kind, Object, Refusal};
+use serde::de::IgnoredAny;
 
 pub struct Preflight<'a> {
     session: &'a Session,
@@ -202,6 +203,13 @@ impl<'a> Preflight<'a> {
         samples.extend(objects.claims.first().cloned());
         let refusals = self.rehearsal.refusals(samples).await?;
         Ok(refusals.into_iter().next().map(|failure| Failure { fault: Fault::Storage, ..failure }))
+    }
+
+    /// Whether relays that are not critical yet may become so. Some clusters keep that class for `kube-system`.
+    pub async fn admits_critical_relays(&self) -> Result<bool> {
+        let Some(template) = access::sample_of_a_critical_relay(self.spec) else { return Ok(false) };
+        let verdict = self.rehearsal.judge::<IgnoredAny>(self.rehearsal.pod_of(&template)).await?;
+        Ok(matches!(verdict, Verdict::Admitted(_)))
     }
 
     /// Why admission rules out the spec's route, if it does.

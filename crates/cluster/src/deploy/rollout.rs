@@ -175,8 +175,13 @@ impl<'a> Rollout<'a> {
             Err(failure) => return Err(Problem::all(problems, *failure.problem).into()),
         };
         let first = Preflight::new(self.converge(), &spec);
-        let (obstacles, mut refusal) = tokio::try_join!(first.obstacles(), first.route_refusal())?;
+        let (obstacles, mut refusal, admits_critical_relays) =
+            tokio::try_join!(first.obstacles(), first.route_refusal(), first.admits_critical_relays())?;
         problems.extend(obstacles);
+        if admits_critical_relays && self.session.request.command.is_lasting() {
+            self.observed.admits_critical_relays = true;
+            spec = self.next_spec().await?;
+        }
         while let Some(failure) = refusal {
             let next = match self.learn(failure, &spec) {
                 Ok(()) => self.next_spec().await,

@@ -113,7 +113,10 @@ async fn replace_the_useless(
 
     let is_useless = |pod: &Pod| match (&spec.storage, session.is_stranded(pod)) {
         // Its emptyDir is a copy that may come back.
-        (Storage::Temporary, true) => has_spare_node && running.serving().next().is_some(),
+        (Storage::Temporary, true) => {
+            let is_awaited = pod.node().is_some_and(|node| session.request.waits_for(node));
+            has_spare_node && running.serving().next().is_some() && !is_awaited
+        }
         (Storage::Etcd(_), true) => true,
         (Storage::Node(_) | Storage::Class(_), true) => false,
         // A kubelet backs off for minutes from a pod whose ConfigMaps were missing, or that has crashed.

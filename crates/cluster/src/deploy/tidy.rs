@@ -6,6 +6,7 @@ use crate::gate::Confirmed;
 use crate::model::{Component, GROUP, Observed, OwnPod, REVISION, Result};
 use crate::plan::{self, Objects};
 use crate::run::{Session, wait};
+use crate::self_repair;
 use crate::storage::{self, Cleaner, Erasure, Folder};
 use crate::survey::{self, Doing};
 use k8s_openapi::api::core::v1::Pod;
@@ -62,7 +63,7 @@ pub async fn remove_strays(session: &Session, objects: &Objects, old_workloads: 
         }
     }
     for key in [log.existing(Kind::Deployment), log.existing(Kind::StatefulSet)].concat() {
-        if old_workloads.iter().any(|old| old.key() == key) {
+        if old_workloads.iter().any(|old| old.key() == key) || key == self_repair::deployment_key(seed) {
             continue;
         }
         let is_wanted = objects.workloads.iter().any(|wanted| wanted.key() == key);

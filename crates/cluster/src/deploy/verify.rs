@@ -17,7 +17,9 @@ pub async fn check_and_fix(session: &Session, observed: &Observed, spec: &SeedSp
     };
     let pods: Vec<&Pod> = observed.running.serving().collect();
     let feeds_new_replicas = command.continues() && old.spec.is_stream() && old.revision != plan::revision(spec);
-    let is_due = matches!(command, Command::Repair) || feeds_new_replicas || must_verify_first(observed, spec);
+    // The watch runs for each node that joins, and replicas check their blobs by themselves.
+    let is_asked_for = matches!(command, Command::Repair) && !session.request.is_by_the_watch();
+    let is_due = is_asked_for || feeds_new_replicas || must_verify_first(observed, spec);
     if pods.is_empty() || !is_due {
         return Ok(Vec::new());
     }

@@ -42,6 +42,7 @@ pub struct Holding {
     pub has_unknown_keys: bool,
     pub has_lasting_storage: bool,
     pub has_site_values: bool,
+    pub has_self_repair: bool,
     /// Its objects are there, and no record that can be read says what they are.
     pub is_unrecorded: bool,
 }
@@ -74,6 +75,7 @@ impl Holding {
             has_lasting_storage: spec.storage.medium() != Medium::Temporary,
             has_unknown_keys: spec.settings.has_unknown_keys,
             has_site_values: running.inventory.objects.contains_key(&SiteValues::key(&spec.seed)),
+            has_self_repair: spec.self_repair.is_some(),
             is_unrecorded: running.is_unrecorded(),
         })
     }
@@ -116,6 +118,7 @@ impl Holding {
             keys: keys_of(&spec.settings),
             has_unknown_keys: spec.settings.has_unknown_keys,
             has_lasting_storage: spec.storage.medium() != Medium::Temporary,
+            has_self_repair: spec.self_repair.is_some(),
             ..Self::default()
         };
         // With no sources, or with the same index, the images stay. Only replicas that are ahead of the record say otherwise.

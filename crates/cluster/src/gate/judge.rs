@@ -74,6 +74,7 @@ fn is_asked_for(loss: &Loss, request: &Request) -> bool {
         Lost::Key { key, is_last } => request.untrusted.contains(&key.fingerprint) && !is_last,
         Lost::UnknownKeys => matches!(request.command, Command::Add { says_no_keys: true, .. }),
         Lost::LastingStorage => request.flags.storage == Some(StorageChoice::Temporary),
+        Lost::SelfRepair => request.flags.self_repair == Some(false),
         _ => false,
     }
 }

@@ -42,6 +42,7 @@ pub enum Lost {
     /// A lost record may have had some.
     UnknownKeys,
     LastingStorage,
+    SelfRepair,
     /// This tag moves back to an image that it has left.
     NewerImage(String),
     /// A Helm release of an application, by its namespace and name.
@@ -112,6 +113,9 @@ pub fn losses(old: &Holding, new: Option<&Holding>, needs: &Needs) -> Vec<Loss> 
     if old.has_lasting_storage && !new.has_lasting_storage {
         losses.push(Lost::LastingStorage.into());
     }
+    if old.has_self_repair && !new.has_self_repair {
+        losses.push(Lost::SelfRepair.into());
+    }
     losses
 }
 
@@ -121,7 +125,8 @@ fn of_images(old: &Holding, new: &Holding, needs: &Needs) -> Vec<Loss> {
         let successor = by_name.get(image.name.as_str());
         successor.is_some_and(|successor| successor.digest == image.digest && successor.platforms == image.platforms)
     };
-    let changed: Vec<&Summary> = old.images.iter().filter(|image| !is_unchanged(image)).collect();
+    let of_the_user = old.images.iter().filter(|image| !crate::self_repair::is_its_name(&image.name));
+    let changed: Vec<&Summary> = of_the_user.filter(|image| !is_unchanged(image)).collect();
     if changed.is_empty() {
         return Vec::new();
     }
@@ -210,6 +215,7 @@ impl fmt::Display for Lost {
             }
             Self::UnknownKeys => f.write_str("perhaps some keys, by which its lost record had new images signed"),
             Self::LastingStorage => f.write_str("its lasting storage"),
+            Self::SelfRepair => f.write_str("its self-repair"),
             Self::NewerImage(name) => write!(f, "the newer image of {name}"),
             Self::Release(name) => write!(f, "the Helm release {name}, with all its objects"),
             Self::Object(name) => write!(f, "{name}, with all that is in it"),

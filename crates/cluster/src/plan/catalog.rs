@@ -23,7 +23,7 @@ pub fn for_the_settings(spec: &SeedSpec, running: &Running) -> Catalog {
     let mut catalog = spec.catalog.clone();
     if let Some(old) = running.finished()
         && old.spec.is_stream()
-        && (!old.describes_its_objects() || StoredSettings::of(&old.spec) != StoredSettings::of(spec))
+        && (!old.has_todays_settings() || StoredSettings::of(&old.spec) != StoredSettings::of(spec))
     {
         catalog.generation = catalog.generation.max(old.spec.catalog.generation.saturating_add(1));
     }

@@ -57,8 +57,17 @@ fn on_route(route: Route, settled: Option<&SeedSpec>, placer: &Placer, replicas:
     let fitting = |location: &Location| placer.room(location).clamp(1, replicas);
     match best {
         Ok(best) if fitting(&best) > fitting(&present) => Ok(best),
+        Ok(best) if fitting(&best) == replicas && has_a_pod_without_its_carrier(placer.observed) => Ok(best),
         _ => Ok(present),
     }
+}
+
+/// The scheduler has put it on a node that has joined since, and the pod stays there for as long as its template allows that.
+fn has_a_pod_without_its_carrier(observed: &Observed) -> bool {
+    observed.running.replicas().any(|pod| {
+        let node = pod.node().and_then(|name| observed.node(name));
+        pod.phase() == Some("Pending") && node.is_some_and(|node| !node.holds(pod.carrier()))
+    })
 }
 
 /// `None` if `route` needs another network than the pods of `spec` are on.

@@ -4,12 +4,12 @@ use super::fit::Fit;
 use super::{catalog, location, workloads};
 use crate::chunks::transport;
 use crate::model::{
-    ChunkKind, Content, Etcd, Exposure, Mirror, Observed, PodOptions, QuotaFit, Record, Request, Result, Route,
-    Running, Safeguards, Saving, SeedSpec, ServiceState, Settings, Spread, Storage, Via,
+    ChunkKind, Content, Etcd, Exposure, Mirror, Observed, Placement, PodOptions, QuotaFit, Record, Relays, Request,
+    Result, Route, Running, Safeguards, Saving, SeedSpec, ServiceState, Settings, Spread, Storage, Via,
 };
 use crate::placement::{Demands, Location, Placer, Tried, limits, replicas};
 use crate::storage::{self, Choice, WantedClaims};
-use crate::{access, keep, mirror, pods, safeguards};
+use crate::{access, keep, mirror, pods, safeguards, self_repair};
 use ociseed_base::Problem;
 
 /// The best spec that `tried` does not rule out, and that fits the quotas. It has no chunks yet, since those take packing.
@@ -78,8 +78,8 @@ impl Resolver<'_> {
             catalog: catalog::plan(command, content, running),
             storage,
             exposure: Exposure::new(route, service, pinned_nodes),
-            relays: needs_relays.then(|| access::groups(&placement, placer)),
-            admission: Some(access::admission::admission(route, command, settings, observed)),
+            relays: needs_relays.then(|| self.relays(&placement, route)),
+            admission: Some(access::admission::admission(route, request, settings, observed)),
             placement,
             replicas,
             spread: None,
@@ -88,6 +88,7 @@ impl Resolver<'_> {
             safeguards: Safeguards::default(),
             mirror,
             keep: keep::plan(request, &content.images, running),
+            self_repair: None,
             is_rendered: false,
         };
         // These depend on the other fields.
@@ -95,6 +96,7 @@ impl Resolver<'_> {
             catalog: catalog::for_the_settings(&spec, running),
             safeguards: safeguards::plan(&spec, request, observed),
             spread: self.spread(&spec),
+            self_repair: self_repair::plan(&spec, &content.images, observed),
             ..spec
         })
     }
@@ -105,7 +107,7 @@ impl Resolver<'_> {
         let spec = SeedSpec {
             settings: Settings { policy: self.settings.policy.clone(), ..old.spec.settings.clone() },
             exposure: old.spec.exposure.with_cluster_ip(self.observed.running.cluster_ip()),
-            relays: mirror.as_ref().map(|_| access::groups(&old.spec.placement, &self.placer)),
+            relays: mirror.as_ref().map(|_| self.relays(&old.spec.placement, old.spec.route())),
             mirror,
             pods: PodOptions {
                 injectors: self.request.injector_ids(),
@@ -145,6 +147,14 @@ impl Resolver<'_> {
                 Ok(Storage::Node(folders))
             }
         }
+    }
+
+    fn relays(&self, placement: &Placement, route: Route) -> Relays {
+        let groups = access::groups(placement, &self.placer);
+        if !self.request.command.is_lasting() {
+            return groups;
+        }
+        Relays { peers: access::peers::choose(route, &groups, self.observed), ..groups }
     }
 
     fn in_etcd(&self, kind: ChunkKind) -> Storage {

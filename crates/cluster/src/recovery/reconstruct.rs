@@ -45,6 +45,7 @@ fn revision_of(workload: &Object) -> Option<String> {
 fn of_workloads(seed: &Seed, running: &Running) -> Option<(SeedSpec, String)> {
     let is_lasting = |object: &&Object| {
         matches!(object.kind, Kind::Deployment | Kind::StatefulSet)
+            && !Component::Repair.includes(&object.metadata)
             && !object.is_terminating()
             && object.metadata.name() != format!("{}-spread", seed.name)
     };
@@ -195,6 +196,7 @@ fn blank(seed: &Seed, arch: Arch, carrier: String) -> SeedSpec {
         safeguards: Safeguards::default(),
         mirror: None,
         keep: None,
+        self_repair: None,
         is_rendered: false,
     }
 }

@@ -5,7 +5,7 @@ use super::run::{RELAYED, Run};
 use super::scripted::Cluster;
 use crate::model::{Probe, Safeguard};
 use crate::plan::objects;
-use crate::safeguards::of_safeguards;
+use crate::safeguards::{RiskKind, of_safeguards};
 use ociseed_kube::Kind;
 
 fn lone_stream(minor_version: u32) -> Case {
@@ -37,7 +37,7 @@ fn a_lone_copy_has_a_hold_on_drains_or_a_risk() {
     for (case, reason) in [(lone_stream(29), "Kubernetes 1.30"), (unpermitted, "ociseed-drain-hold")] {
         let spec = spec(&case);
         assert!(objects(&spec).drain_hold.is_empty());
-        assert!(of_safeguards(&spec).iter().any(|risk| risk.kind == "drain" && risk.message.contains(reason)));
+        assert!(of_safeguards(&spec).iter().any(|risk| risk.kind == RiskKind::Drain && risk.message.contains(reason)));
     }
 }
 
