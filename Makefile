@@ -1,5 +1,5 @@
 # Each target first installs what it needs. scripts/setup says what that is.
-.PHONY: build demo check e2e test lint image bench dist
+.PHONY: build demo check e2e test matrix lint image bench dist
 
 build:
 	scripts/setup build
@@ -18,12 +18,21 @@ check: lint
 # T is part of the names of the cluster tests to run. `cargo test --test cluster` alone would not rebuild ociseed.
 e2e:
 	scripts/setup test
+	scripts/build-static-for-tests
 	cargo test --locked --no-run
 	cargo test --locked --test cluster -- $(T)
 
 test:
 	scripts/setup test
+	scripts/build-static-for-tests
 	cargo test --locked --no-fail-fast
+
+# The tests that take too long for `test`: whole clusters being replaced, older releases of Kubernetes, and an overlay network.
+matrix:
+	scripts/setup matrix
+	scripts/build-static-for-tests
+	cargo test --locked --no-run
+	cargo test --locked --test cluster -- --ignored --test-threads 2 $(T)
 
 lint:
 	scripts/setup lint

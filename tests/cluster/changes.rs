@@ -25,7 +25,9 @@ fn a_stream_gets_only_what_is_new() {
     let run = |layout: &Layout, script: &str| site.cluster.aim(layout.shell(script));
     let export =
         "$OCISEED pack seed://monthly/seed --to backup; $OCISEED pack layout --alias short:1=a.io/kept:1 --to direct";
-    run(&old, &format!("{export}; diff -r -x settings.json backup direct")).ok();
+    // A backup also has the history, and a copy of chosen images has not.
+    let copy = "$OCISEED pack seed://monthly/seed --only '*' --to copy; diff -r -x settings.json copy direct";
+    run(&old, &format!("{export}; {copy}; diff <($OCISEED inspect backup) <($OCISEED inspect direct)")).ok();
     assert_eq!(site.ociseed("status -o json").ok().json()["missing"], json!([]));
     drop(old);
 

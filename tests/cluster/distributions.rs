@@ -15,6 +15,17 @@ const K3S: &str = "/var/lib/rancher/k3s/agent/etc/containerd/certs.d";
 const MICROK8S: &str = "/var/snap/microk8s/current/args/certs.d";
 const USUAL: &str = "/etc/containerd/certs.d";
 const NODES: [&str; 2] = ["node1", "node2"];
+/// Like CRI-O, this containerd knows only what the drop-ins said at its last reload.
+const RELOAD_CRIO: &str = r#"
+    cd /etc/containerd/certs.d; rm -rf ./*
+    mkdir 127.0.0.1:30050; echo 'server = "https://127.0.0.1:30050"' >127.0.0.1:30050/hosts.toml
+    for host in $(find /etc/containers -name '*.conf' | xargs -r sed -En 's/^(prefix|location) = "([^"/]*)"/\2/p'); do
+        case $host in
+            127.0.0.1:30050) rm -r "$host" ;;
+            127.0.0.1:*) ;;
+            *) mkdir -p "$host"; echo '[host."http://127.0.0.1:5051"]' >"$host/hosts.toml" ;;
+        esac
+    done"#;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed] => each_node_gets_its_distributions_folder, a_runtimes_settings_are_mended_or_explained]
@@ -163,17 +174,30 @@ fn a_runtimes_settings_are_mended_or_explained() {
     cluster.on("node2", "mkdir -p /etc/containers/registries.conf.d").ok();
     let before = site.files("node2");
     site.up("--node node1").fails(&["refuses plain HTTP", "insecure = true"]).never_says("). Trying ");
-    site.up("--node node1 --mirror").ok().says(&["systemctl reload crio", "no node has pulled from the seed yet"]);
+    let load = format!("load {} --mirror", site.layout.path().display());
+    cluster.ociseed(&load).fails(&["CRI-O"]).never_says("Uploading");
+    site.up("--node node1 --mirror")
+        .ok()
+        .never_says("Nodes can pull")
+        .says(&["systemctl reload crio", "no node has pulled from the seed yet"]);
     assert!(site.files("node2").contains("location = \"127.0.0.1:30050\"\ninsecure = true"));
     cluster.ociseed("status").fails(&["unhealthy", "node2: CRI-O has not been reloaded"]);
     cluster.ociseed("status -A").fails(&["no pull through the mirror has worked yet"]);
-    let reload = format!(
-        "cd {USUAL}; mv 127.0.0.1:30050 /run; mkdir example.com; echo '[host.\"http://127.0.0.1:5051\"]' >example.com/hosts.toml"
-    );
-    cluster.on("node2", &reload).ok();
+    let reload = || cluster.on("node2", RELOAD_CRIO).ok();
+    reload();
     cluster.ociseed("status").ok();
     cluster.ociseed("status -A").ok();
+
+    let (other, _) = Layout::of_app("a.io/other:1", "other", 1000);
+    cluster.ociseed("add").arg(other.path()).ok().says(&["systemctl reload crio"]);
+    cluster.ociseed("status").fails(&["node2: CRI-O has not been reloaded"]);
+    reload();
+    cluster.ociseed("status").ok();
+    assert_eq!(cluster.run_on("node2", "a.io/other:1"), "other");
+
+    cluster.ociseed("down").fails(&["CRI-O still asks port 5051", "systemctl reload crio"]);
+    cluster.on("node2", "curl -fsS --noproxy '*' http://127.0.0.1:5051/v2/").ok();
+    reload();
     cluster.down_to(&objects, Some("ociseed"), "");
-    cluster.on("node2", &format!("cd {USUAL}; mv /run/127.0.0.1:30050 .; rm -r example.com")).ok();
     assert_eq!(site.files("node2"), before);
 }

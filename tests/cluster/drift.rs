@@ -25,6 +25,8 @@ fn any_one_object_may_be_deleted() {
     };
     let paths = || Vec::from_iter(all().iter().map(|object| site.cluster.api().path_of(object)));
     let (whole, mut objects) = (paths(), all());
+    // Only a backup could bring that back.
+    objects.retain(|object| name_of(object) != "seed-history");
     // The claims of one replica are like those of the other.
     objects.dedup_by(|one, other| one["kind"] == other["kind"] && one["kind"] != "ConfigMap");
     assert_eq!(objects.len(), 9);

@@ -54,7 +54,7 @@ fn seeds_a_restricted_namespace_end_to_end() {
     let expected = json!({
         "namespace": site.namespace, "name": "seed", "registry": format!("127.0.0.1:{}", site.port), "via": "configmap", "storage": "api",
         "expose": "node-port", "carrier": PAUSE, "node": spec["nodeName"], "healthy": true, "mirror": null, "images": [listed],
-        "keep": false, "damaged": [], "superseded": [], "risks": [],
+        "keep": false, "damaged": [], "superseded": [], "risks": [], "applications": [], "keys": [],
         "service": "seed.end-to-end.svc:5000", "pullSecret": "seed-pull", "allowFrom": [], "notSearched": [], "missing": [], "problems": [],
         "replicas": {"wanted": 1, "full": 1, "pods": [{"node": spec["nodeName"], "pod": name_of(&pod), "state": "full"}]}});
     assert_eq!(status, expected);

@@ -127,10 +127,10 @@ fn a_seed_remembers_its_keys_and_a_backup_its_settings() {
 
     run("pack seed://remembering/seed --to backup").ok();
     site.down("");
-    site.ociseed(&format!("up {}/backup --port {} --no-probe", layout.folder().display(), site.port))
-        .ok()
-        .says(&["not applied", "--label team: a", "--verify-key"])
-        .never_says("--port");
+    let restore = format!("up {}/backup --port {} --no-probe", layout.folder().display(), site.port);
+    site.ociseed(&restore).fails(&["the backup has these keys"]);
+    site.ociseed(&format!("{restore} --yes")).ok().says(&["not applied", "--label team: a"]).never_says("--port");
+    site.ociseed("add").arg(data(&["a.io/unsigned:1"]).path()).fails(&["--verify-key refuses"]);
     site.down("");
 }
 

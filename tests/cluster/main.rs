@@ -17,6 +17,7 @@ mod lifecycle;
 mod limits;
 mod load;
 mod losses;
+mod matrix;
 mod mirror;
 mod nodes;
 mod preflight;
@@ -30,10 +31,13 @@ mod storage;
 mod stream;
 mod survival;
 mod terminal;
+mod unattended;
 
 fn main() -> std::process::ExitCode {
     let trials = [
         applications::all(),
+        matrix::all(),
+        unattended::all(),
         survival::all(),
         storage::all(),
         lasting::all(),

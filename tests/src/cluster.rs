@@ -214,6 +214,14 @@ impl Testbed {
         tries.find_map(Result::ok).unwrap_or_else(|| self.run_on(node, image))
     }
 
+    /// The same, for a node that may not be able to pull yet.
+    pub fn run_once_possible(&self, node: &str, image: &str) -> String {
+        eventually(&format!("{node} to pull"), || {
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            self.try_to_run(node, image, json!({}), "Always").ok()
+        })
+    }
+
     /// `spec` adds to the pod's. The first pull must work.
     pub fn run_with(&self, node: &str, image: &str, spec: Value, pull_policy: &str) -> String {
         self.try_to_run(node, image, spec, pull_policy)

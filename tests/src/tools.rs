@@ -20,6 +20,10 @@ pub fn ociseed_path() -> PathBuf {
     std::env::var_os("OCISEED_BIN").map_or_else(|| profile_folder().join("ociseed"), PathBuf::from)
 }
 
+pub fn static_ociseed_path() -> PathBuf {
+    profile_folder().join("ociseed-static")
+}
+
 pub fn ociseed() -> Command {
     let mut command = command(ociseed_path());
     // No test may find the developer's own cluster or passwords.
@@ -106,6 +110,8 @@ pub enum Need {
     /// Of this architecture.
     Machine(&'static str),
     Root,
+    /// The CLI, linked statically.
+    StaticProgram,
     /// A host of the testbed with Docker.
     Engine,
     /// A cluster, or a node that is to join one.
@@ -128,6 +134,9 @@ impl Need {
                     .split(' ')
                     .find(is_missing)
                     .map(|name| format!("{name} is not installed; `make test` installs it as root on Debian"))
+            }
+            Self::StaticProgram => {
+                (!static_ociseed_path().exists()).then(|| "there is no static ociseed; `make test` builds it".into())
             }
             // SAFETY: geteuid has no preconditions.
             Self::Root => (unsafe { libc::geteuid() } != 0).then(|| "this is not root".into()),
