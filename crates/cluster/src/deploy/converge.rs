@@ -199,6 +199,7 @@ impl<'a> Converge<'a> {
         let session = self.session;
         let is_first_run = self.observed.running.finished().is_none();
         let objects = plan::objects(spec);
+        safeguards::guard_the_old_replicas(session, spec, self.observed).await?;
         for workload in objects.workloads.iter().chain(&objects.spread) {
             let may_have_pods = workload.kind == Kind::StatefulSet && session.log.exists(&workload.key());
             session.log.apply(workload).await.map_err(Failure::of_exposure)?;
@@ -298,6 +299,7 @@ impl<'a> Converge<'a> {
         let widened = SeedSpec { spread: spec.spread.clone(), exposure: spec.exposure.clone(), ..old.clone() };
         let objects = plan::objects(&widened);
         run::upload_injectors(session, ObjectSettings::of(&widened), [widened.placement.arch]).await?;
+        safeguards::guard_the_old_replicas(session, &widened, self.observed).await?;
         for object in objects.service.iter().chain(&objects.spread) {
             session.log.apply(object).await?;
         }

@@ -83,7 +83,9 @@ async fn await_slots(
     let names: BTreeSet<String> = slots.iter().map(Slot::pod_name).collect();
     let matters = |pod: &Pod| !matches!(pod.metadata.owner(), Some(("StatefulSet", _))) || names.contains(pod.name());
     let is_there = |pod: &Pod| if spec.is_stream() { pod.is_running() } else { pod.is_ready() };
-    let Started { pods, obstacle } = several(session, objects, expected, matters, is_there).await?;
+    let nodes = slots.iter().filter_map(Slot::node).map(String::from).collect();
+    let started = several(session, objects, expected, matters, is_there);
+    let Started { pods, obstacle } = wait::while_nodes_stay(session, &nodes, started).await?;
 
     let empty_slot = slots.iter().find(|slot| pods.iter().all(|pod| pod.name() != slot.pod_name()));
     let folder_without_pod = empty_slot.and_then(Slot::node);

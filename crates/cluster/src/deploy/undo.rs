@@ -5,11 +5,12 @@ use super::tidy::{self, lines_of};
 use crate::feature::UndoTo;
 use crate::gate::Confirmed;
 use crate::health::drift;
-use crate::model::{GROUP, Observed, OnFailure, OwnPod, Running};
-use crate::run::Session;
+use crate::model::{Component, GROUP, Node, Observed, OnFailure, OwnPod, Result, Running, SeedSpec};
+use crate::run::{Change, Session, wait};
 use crate::safeguards::port;
 use crate::{plan, storage, stream, survey};
 use k8s_openapi::api::core::v1::Pod;
+use ociseed_base::Problem;
 use ociseed_kube::{Key, Kind, Metadata, Object, PodState};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -127,11 +128,40 @@ impl<'a> Undo<'a> {
         }
         // Folders that were there before may hold the only copy of an earlier seed's images.
         let spared = storage::known_folders(running);
+        if self.may_have_made_the_last_copy().await {
+            self.kept.extend(session.log.existing(Kind::PersistentVolumeClaim));
+            let problem = Problem::new("the old replicas have gone meanwhile, so the copies that this run made stay");
+            session
+                .events
+                .warning(problem.hint(format!("{} goes on from those", session.seed.command("repair"))).to_string());
+            return;
+        }
         match tidy::clear_folders(session, observed, &self.kept, &spared, &Confirmed::for_what_this_run_made()).await {
             Ok(None) => {}
             Ok(Some(uncleared)) => self.leftovers.extend(uncleared.lines()),
             Err(failure) => self.leftovers.extend(failure.problem.lines()),
         }
+    }
+
+    /// Stops the new replicas first, so that no drain can count on them after the answer. In doubt, it says yes.
+    async fn may_have_made_the_last_copy(&self) -> bool {
+        let Self { session, observed, .. } = *self;
+        let running = &observed.running;
+        let had_a_copy = running.finished_spec().is_some_and(SeedSpec::is_stream) && running.serving().next().is_some();
+        let has_filled = session.log.changes().iter().any(|change| matches!(change, Change::Filled(_)));
+        let has_new_volumes =
+            session.log.existing(Kind::PersistentVolumeClaim).iter().any(|key| !self.kept.contains(key));
+        if !had_a_copy || !has_filled || !has_new_volumes {
+            return false;
+        }
+        let has_an_old_copy = async {
+            tidy::sweep_workloads(session, &self.kept).await?;
+            wait::gone(session, |pod| Component::Registry.includes(&pod.metadata) && self.should_go(pod)).await?;
+            let (now, nodes) =
+                tokio::try_join!(survey::running(&session.api, &session.seed), survey::nodes(&session.api))?;
+            Result::<bool>::Ok(running.serving().any(|old| is_still_there(session, old, &now, nodes.as_deref())))
+        };
+        !has_an_old_copy.await.unwrap_or(false)
     }
 
     async fn remove_new_objects(&mut self) {
@@ -171,6 +201,14 @@ impl<'a> Undo<'a> {
             self.goal == UndoTo::TheStart && running.pods.iter().any(|pod| pod.revision() == Some(revision));
         was_there || running.finished().is_some_and(|old| old.revision == revision)
     }
+}
+
+/// Whether the copy that the pod `old` had is on a node that nobody is about to take away. `nodes` is `None` if we may not list them.
+fn is_still_there(session: &Session, old: &Pod, now: &Running, nodes: Option<&[Node]>) -> bool {
+    let Some(name) = old.node().filter(|name| !session.is_dead(name)) else { return false };
+    let Some(nodes) = nodes else { return true };
+    let Some(node) = nodes.iter().find(|node| node.name == name && !node.is_down()) else { return false };
+    !node.is_cordoned || now.serving().any(|pod| pod.name() == old.name())
 }
 
 async fn report_on_the_old_seed(session: &Session, running: &Running, ending: Ending) {

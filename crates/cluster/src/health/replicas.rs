@@ -3,6 +3,7 @@
 use super::missing::{self, Missing};
 use crate::model::{Component, Damage, Node, OwnPod, Record, Running};
 use crate::pods::diagnose;
+use crate::storage::Folder;
 use crate::survey::Served;
 use crate::{plan, storage};
 use k8s_openapi::api::core::v1::{Event, Pod};
@@ -173,7 +174,12 @@ impl<'a> Replicas<'a> {
             State::Lost => self.running.is_stranded(answer.pod) && !self.has_lost_its_folder(answer.pod),
         };
         let has_idle_volume = spec.storage.has_volumes() && self.answers.len() < spec.replicas as usize;
-        spec.is_stream() && !has_idle_volume && !self.answers.iter().any(may_have_the_images)
+        // A run that has failed may have left the last copy in a folder that the record does not name.
+        let used = storage::folders_of(spec);
+        let is_alive = |folder: &Folder| self.nodes.iter().any(|node| node.name == folder.host.node && !node.is_down());
+        let has_other_folder =
+            storage::known_folders(self.running).iter().any(|folder| !folder.is_among(&used) && is_alive(folder));
+        spec.is_stream() && !has_idle_volume && !has_other_folder && !self.answers.iter().any(may_have_the_images)
     }
 
     /// Each with the node of its replica.

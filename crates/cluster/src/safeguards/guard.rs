@@ -1,7 +1,7 @@
 //! Sets up what makes a drain wait for the last copy of the images.
 
 use super::{budget, drain};
-use crate::model::{Budget, Failure, Fault, Result, Running, Safeguard, Safeguards, SeedSpec};
+use crate::model::{Budget, Failure, Fault, Observed, Purpose, Result, Running, Safeguard, Safeguards, SeedSpec};
 use crate::run::Session;
 use ociseed_kube::Object;
 
@@ -33,6 +33,16 @@ pub async fn guard_against_drains(session: &Session, spec: &SeedSpec, running: &
         ));
     }
     Ok(safeguards)
+}
+
+/// For before the replicas of `spec` start. The undo, or [`guard_against_drains`], gives the budget its usual number again.
+pub async fn guard_the_old_replicas(session: &Session, spec: &SeedSpec, observed: &Observed) -> Result<()> {
+    let Some(old) = observed.running.finished_spec() else { return Ok(()) };
+    let Some(budget) = budget::budget_until_the_commit(old, spec) else { return Ok(()) };
+    if observed.rights.allow(Purpose::Budget) {
+        apply_all_or_none(session, &[budget]).await?;
+    }
+    Ok(())
 }
 
 /// Gives why the API server refuses one of `objects`, if it does. It has then taken back those before that one.

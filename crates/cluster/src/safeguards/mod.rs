@@ -11,7 +11,7 @@ mod risks;
 
 pub use budget::{budget, needs_budget};
 pub use circles::circles;
-pub use guard::guard_against_drains;
+pub use guard::{guard_against_drains, guard_the_old_replicas};
 pub use plan::plan;
 pub use risks::{Risk, of_safeguards, risks};
 
