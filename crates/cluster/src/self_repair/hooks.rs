@@ -9,7 +9,7 @@ use crate::survey::{self, Doing};
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::Problem;
-use ociseed_kube::{Api, Cause, Filter, Key, Kind, Object, PodState};
+use ociseed_kube::{Cause, Filter, Key, Kind, Object, PodState};
 use serde::de::IgnoredAny;
 
 #[derive(Default)]
@@ -17,20 +17,14 @@ pub struct SelfRepairing;
 
 #[async_trait(?Send)]
 impl Feature for SelfRepairing {
+    /// The roles are not among them, since few users may list such.
     fn objects(&self, spec: &SeedSpec) -> Vec<Object> {
         let Some(planned) = &spec.self_repair else { return Vec::new() };
         let mut all = vec![objects::account(spec)];
         all.extend(objects::network_policy(spec));
         all.push(objects::deployment(spec, planned));
+        all.extend(objects::budget(spec));
         all
-    }
-
-    /// The budget follows the nodes. The roles are not among a seed's objects, since few users may list such.
-    fn other_keys(&self, spec: &SeedSpec) -> Vec<Key> {
-        if spec.self_repair.is_none() {
-            return Vec::new();
-        }
-        objects::budget(spec, 1).iter().map(Object::key).collect()
     }
 
     fn flags(&self, spec: &SeedSpec, _: &Running) -> Vec<(&'static str, String)> {
@@ -105,9 +99,8 @@ impl Feature for SelfRepairing {
         if !session.request.is_by_the_watch() {
             grant(session, spec, &observed.running).await?;
         }
-        let budget = objects::budget(spec, plan::pods_to_keep(spec, planned.arch, observed.known_nodes()));
-        for object in self.objects(spec).iter().chain(&budget) {
-            session.log.apply(object).await?;
+        for object in self.objects(spec) {
+            session.log.apply(&object).await?;
         }
 
         // A kubelet backs off for minutes from a pull that has failed, as before its node had a relay.
@@ -179,17 +172,4 @@ async fn take_away(session: &Session, running: &Running) -> Result<()> {
 fn has_had_it(seed: &Seed, running: &Running) -> bool {
     let account = running.inventory.objects.get(&objects::key(seed, Kind::ServiceAccount));
     account.is_some() || running.spec().is_some_and(|old| old.self_repair.is_some())
-}
-
-/// For the watch, at each look. It writes only when a drain should wait and does not, or the other way round.
-pub async fn adjust_budget(api: &Api, spec: &SeedSpec, nodes: &[Node]) -> Result<()> {
-    let Some(planned) = &spec.self_repair else { return Ok(()) };
-    let Some(budget) = objects::budget(spec, plan::pods_to_keep(spec, planned.arch, nodes)) else { return Ok(()) };
-    let key = budget.key();
-    let Some(live) = api.get_object(&key).await.doing(format!("read {key}"))? else { return Ok(()) };
-    if spec.seed.owns(&live.metadata) && !budget.is_met_by(&live) {
-        let patch = serde_json::json!({"spec": budget.to_json()["spec"]});
-        api.merge(&key, patch).await.doing(format!("write {key}"))?;
-    }
-    Ok(())
 }

@@ -107,12 +107,12 @@ pub fn deployment(spec: &SeedSpec, planned: &SelfRepair) -> Object {
 }
 
 /// A new node may not be able to pull the image until a pod on an old one has repaired, so a drain waits for the last.
-pub fn budget(spec: &SeedSpec, pods_to_keep: i32) -> Option<Object> {
+pub fn budget(spec: &SeedSpec) -> Option<Object> {
     if !spec.safeguards.may_have_budget() {
         return None;
     }
     let budget = PodDisruptionBudgetSpec {
-        min_available: Some(Int(pods_to_keep)),
+        min_available: Some(Int(1)),
         selector: Some(selecting(spec.seed.labels(Component::Repair))),
         unhealthy_pod_eviction_policy: (spec.safeguards.budget == Budget::Full).then(|| "AlwaysAllow".into()),
         max_unavailable: None,

@@ -43,9 +43,3 @@ pub fn pods_for(spec: &SeedSpec, arch: Arch, nodes: &[Node]) -> u32 {
 pub fn can_run(node: &Node, arch: Arch) -> bool {
     node.os == "linux" && node.arch == arch.name()
 }
-
-/// How many pods a drain must leave. Where no node could take one, as when the only node is drained, it must not wait for ever.
-pub fn pods_to_keep(spec: &SeedSpec, arch: Arch, nodes: &[Node]) -> i32 {
-    let is_usable = |node: &Node| can_run(node, arch) && placement::hindrance(node, &spec.placement).is_none();
-    (nodes.is_empty() || nodes.iter().any(is_usable)).into()
-}

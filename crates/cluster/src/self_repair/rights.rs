@@ -2,7 +2,6 @@
 
 use super::objects;
 use crate::model::{NAMESPACE, Seed, SeedSpec};
-use crate::safeguards::drain;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use ociseed_kube::{Key, Kind, Metadata, Object};
@@ -54,11 +53,7 @@ impl Rules {
             in_the_cluster.push(rule("storage.k8s.io", "storageclasses", "list"));
         }
         if spec.storage.folders().is_some() {
-            let admission = "admissionregistration.k8s.io";
-            let hold = "validatingadmissionpolicies validatingadmissionpolicybindings";
             in_the_cluster.push(rule("", "persistentvolumes", "get list create patch delete"));
-            in_the_cluster.push(rule(admission, hold, "list"));
-            in_the_cluster.push(only(drain::name(spec), rule(admission, hold, "get create patch update delete")));
         }
         Self { in_the_namespace, in_the_cluster }
     }

@@ -121,7 +121,7 @@ impl<'a> Watcher<'a> {
                 return None;
             }
         };
-        if let Err(failure) = self_repair::adjust_budget(self.api, &status.spec, &status.cluster_nodes).await {
+        if let Err(failure) = self_repair::adjust_budgets(self.api, &status.spec, &status.cluster_nodes).await {
             self.events.warning(failure.problem.to_string());
         }
         match status.trouble() {
