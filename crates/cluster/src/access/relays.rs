@@ -84,7 +84,8 @@ async fn await_group(
         let matters =
             |pod: &Pod| expected.as_ref().is_none_or(|names| pod.node().is_some_and(|node| names.contains(node)));
         let needed = expected.as_ref().map_or(1, BTreeSet::len);
-        let Err(failure) = wait::until_ready(session, &makers, &relay.revision, matters, needed).await else {
+        let ready = wait::until_ready(session, &makers, &relay.revision, matters, needed);
+        let Err(failure) = wait::while_nodes_stay(session, &expected.clone().unwrap_or_default(), ready).await else {
             return Ok(expected.unwrap_or_default());
         };
         let fault = match (&failure.fault, &failure.node, &mut expected) {

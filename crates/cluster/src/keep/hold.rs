@@ -63,7 +63,10 @@ pub async fn start(
         let metadata = template(daemon_set).metadata.unwrap_or_default();
         let revision = metadata.label(REVISION).unwrap_or_default();
         let matters = |pod: &Pod| pod.node().is_none_or(|node| !session.is_dead(node));
-        let outcome = wait::until_ready(session, &[daemon_set.metadata.name().into()], revision, matters, needed).await;
+        let makers = [daemon_set.metadata.name().into()];
+        let expected = nodes.unwrap_or_default().iter().filter(is_expected).map(|node| node.name.clone()).collect();
+        let ready = wait::until_ready(session, &makers, revision, matters, needed);
+        let outcome = wait::while_nodes_stay(session, &expected, ready).await;
         outcome.map_err(|failure| failure.about("the images cannot be kept"))?;
     }
     Ok(())

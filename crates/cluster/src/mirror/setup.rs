@@ -8,6 +8,7 @@ use crate::access::{NODES_AT_ONCE, PULL_PATIENCE, RelaySets, relays, until_route
 use crate::model::{Failure, Ledger, Node, Observed, Probe, Result, SeedSpec};
 use crate::pods::{ObjectSettings, Pull, Target};
 use crate::run::{ROUTING_PATIENCE, Session, pull};
+use crate::survey;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use ociseed_base::Problem;
@@ -59,7 +60,8 @@ pub async fn start(session: &Session, spec: &SeedSpec, observed: &Observed) -> R
     let ledger = stored.unwrap_or(ledger);
     written.retain(|node| !unwritten.contains_key(node) && !unrestored.contains_key(node));
 
-    let has_failed = (written.is_empty() && !mirror.is_manual) || (!is_load && !unwritten.is_empty());
+    let gone = survey::nodes_that_have_left(&session.api, unwritten.keys().cloned().collect()).await;
+    let has_failed = (written.is_empty() && !mirror.is_manual) || (!is_load && unwritten.len() > gone.len());
     left_out.extend(unwritten);
     if has_failed {
         let reasons = left_out.into_iter().chain(unrestored);
@@ -85,6 +87,7 @@ async fn prove(
     }
     written.retain(|node| !ledger.unproved.contains(node));
     written.sort_by_key(|node| spec.placement.preferred.as_ref() == Some(node));
+    let mut spare = written.clone();
     match session.request.probe {
         Probe::None => written.clear(),
         Probe::One => {
@@ -100,7 +103,14 @@ async fn prove(
     session.events.step(format!("Proving the mirror with a pull from {host}"));
     let pulls = written.iter().map(|node| pull_through(session, spec, ledger, Target::among(nodes, node)));
     let failures: Vec<Option<(String, Problem)>> = stream::iter(pulls).buffered(NODES_AT_ONCE).try_collect().await?;
-    let problem = Problem::new("the mirror does not work").including_each(failures.into_iter().flatten());
+    let failures: Failures = failures.into_iter().flatten().collect();
+    // A node that has left during the run proves nothing against the mirror.
+    let gone = survey::nodes_that_have_left(&session.api, failures.keys().cloned().collect()).await;
+    spare.retain(|node| !gone.contains(node));
+    if !gone.is_empty() && !spare.is_empty() {
+        return Box::pin(prove(session, spec, nodes, ledger, spare)).await;
+    }
+    let problem = Problem::new("the mirror does not work").including_each(failures);
     Ok(problem.fail_if_it_has_details()?)
 }
 

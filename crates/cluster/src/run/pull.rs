@@ -1,6 +1,7 @@
 //! Makes a node pull images, by a short-lived pod, and reads from the pod how that went.
 
 use super::session::Session;
+use super::wait;
 use crate::model::{Failure, Fault, OwnPod, Result, SeedSpec};
 use crate::pods::short_lived::{self, Requests};
 use crate::pods::{KUBELET_PATIENCE, Obstacle, Pull, PullError, Target, admission, diagnose, pulls};
@@ -36,10 +37,21 @@ pub async fn run(
 
     let mut watch = Watch::<Pod>::new(&session.api, &Filter::named(pod.name()));
     let is_taken = |watch: &Watch<Pod>| watch.objects().all(|pod| pod.is_acknowledged() || puller.has_ended(pod));
-    let mut waits_for = None;
-    if watch.until(Instant::now() + puller.kubelet_patience(), is_taken).await.doing("watch the pods")? {
-        waits_for = puller.await_end(&mut watch, queue).await?;
-    }
+    let ends = async {
+        if !watch.until(Instant::now() + puller.kubelet_patience(), is_taken).await.doing("watch the pods")? {
+            return Ok(None);
+        }
+        puller.await_end(&mut watch, queue).await
+    };
+    let nodes = pod.node().map(String::from).into_iter().collect();
+    let waits_for = match wait::while_nodes_stay(session, &nodes, ends).await {
+        Ok(other_pod) => other_pod,
+        Err(Failure { fault: Fault::SilentNode, node, problem }) => {
+            session.discard(pod).await?;
+            return Ok((vec![Pull::NotTried(problem.message); puller.containers.len()], node));
+        }
+        Err(failure) => return Err(failure),
+    };
     session.discard(pod).await?;
 
     let Some(last) = watch.objects().next() else {

@@ -1,7 +1,7 @@
 //! Waits for pods by watching them, and stops as soon as it is known that waiting is useless.
 
 use super::session::Session;
-use crate::model::{Fault, OwnPod, REVISION, Result, Seed};
+use crate::model::{Failure, Fault, OwnPod, REVISION, Result, Seed};
 use crate::pods::{Stuck, diagnose};
 use crate::survey::{self, Doing};
 use k8s_openapi::api::core::v1::{Event, Pod};
@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use ociseed_base::Problem;
 use ociseed_kube::{Filter, PodState, Watch};
 use ociseed_registry::fatal::Fatal;
+use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -61,9 +62,37 @@ pub async fn to_its_end(session: &Session, pod: &Pod) -> Result<Result<(), Fatal
     let _turn = session.launch(pod).await?;
     // Hundreds of these may run at once, so each watches only what concerns its own pod.
     let filters = [Filter::named(pod.name()), Filter::fields(format!("involvedObject.name={}", pod.name()))];
-    let ended = watch(session, &[], filters, |_| true, Needs::All, |pods| diagnose::last_words(pods.first()?)).await;
+    let has_ended = |pods: &[&Pod]| match pods.first() {
+        Some(pod) => diagnose::last_words(pod).map(Ok),
+        None => Some(Err(Problem::new("its pod was deleted, as by a drain"))),
+    };
+    let nodes = pod.node().map(String::from).into_iter().collect();
+    let ended = while_nodes_stay(session, &nodes, watch(session, &[], filters, |_| true, Needs::All, has_ended)).await;
     session.discard(pod).await?;
-    ended
+    Ok(ended??)
+}
+
+/// Ends `wait` with [`Fault::SilentNode`] if one of `nodes` leaves the cluster. Its pods would stay as they are for a minute,
+/// and then go without a trace.
+pub async fn while_nodes_stay<T>(
+    session: &Session,
+    nodes: &BTreeSet<String>,
+    wait: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let departure = async {
+        loop {
+            sleep(NODES_EVERY).await;
+            if let Some(node) = survey::nodes_that_have_left(&session.api, nodes.clone()).await.pop_first() {
+                session.mark_dead(&node);
+                return Failure::new(Fault::SilentNode, Problem::new("it has left the cluster")).on(Some(node));
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        outcome = Box::pin(wait) => outcome,
+        failure = Box::pin(departure) => Err(failure),
+    }
 }
 
 /// Asks `check` again and again, for what we may not watch. Gives `None` when the time is up.

@@ -107,6 +107,17 @@ pub async fn node(api: &Api, name: &str) -> Result<Option<Node>> {
     Ok(list_nodes(api, &Filter::named(name)).await?.unwrap_or_default().pop())
 }
 
+/// Those of `names` that are known to have left the cluster.
+pub async fn nodes_that_have_left(api: &Api, mut names: BTreeSet<String>) -> BTreeSet<String> {
+    let Some(first) = names.first() else { return names };
+    let filter = if names.len() == 1 { Filter::named(first) } else { Filter::default() };
+    let Ok(nodes) = api.list_metadata(&api.collection(Kind::Node), &filter).await else { return BTreeSet::new() };
+    for node in nodes {
+        names.remove(node.name());
+    }
+    names
+}
+
 async fn list_nodes(api: &Api, filter: &Filter) -> Result<Option<Vec<Node>>> {
     unless_forbidden(api.list_map(&api.collection(Kind::Node), filter, Node::of).await).doing("list the nodes")
 }

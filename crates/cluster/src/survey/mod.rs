@@ -11,7 +11,7 @@ mod rights;
 mod running;
 mod seeds;
 
-pub use cluster::{cluster, daemon_sets, namespace, node, nodes, platforms};
+pub use cluster::{cluster, daemon_sets, namespace, node, nodes, nodes_that_have_left, platforms};
 pub use edge::Doing;
 pub use kubelets::pull_ahead_of;
 pub use policies::isolation;

@@ -1,11 +1,13 @@
 //! Seeds on very many nodes, and on networks that do not tell nodes by their addresses.
 
 use super::case::{images, seed, spec, two_nodes};
-use super::run::{NODE_PORT, Run};
-use super::scripted::Cluster;
+use super::run::{LONE_STREAM, NODE_PORT, RELAYED, Run};
+use super::scripted::{Cluster, Verdict};
 use crate::model::{Expose, Isolation, Probe};
 use crate::{access, health};
 use serde_json::json;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
 
 #[tokio::test(start_paused = true)]
 async fn the_record_of_5000_nodes_fits_an_annotation() {
@@ -35,6 +37,51 @@ async fn the_record_of_5000_nodes_fits_an_annotation() {
     assert!(trouble().await.unwrap().to_string().contains("nodes have joined or left"));
     Run::new(&cluster, flags).repair().await.unwrap();
     assert_eq!(trouble().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_does_not_wait_for_a_node_that_leaves() {
+    let cluster = Cluster::of(3);
+    cluster.state().nodes.dead.insert("node3".into());
+    let run = Run::new(&cluster, RELAYED);
+    let started = Instant::now();
+    let leave = async {
+        sleep(Duration::from_secs(2)).await;
+        cluster.delete("nodes", "node3");
+    };
+    tokio::join!(run.up(images("a")), leave).0.unwrap();
+    assert!(run.said().contains("node3 has no relay, and cannot pull: it has left the cluster"), "{}", run.said());
+    assert!(started.elapsed() < Duration::from_secs(15));
+}
+
+/// A drain may have let the old replica go, or its node may have died.
+#[tokio::test(start_paused = true)]
+async fn a_failed_repair_keeps_the_copy_that_it_made_if_that_is_the_last() {
+    let cluster = Cluster::of(2);
+    Run::new(&cluster, LONE_STREAM).up(images("old")).await.unwrap();
+    let pod = cluster.state().store.get("pods", "site", "seed-0").unwrap();
+    let old_node = pod["spec"]["nodeName"].as_str().unwrap().to_owned();
+    let leaving = old_node.clone();
+    cluster.set_rule(move |call, store| {
+        if call.verb != "apply" || call.name != "seed-record" {
+            return Verdict::Pass;
+        }
+        // At the commit, the new replica is full, and a drain must not count on it yet.
+        assert_eq!(store.get("poddisruptionbudgets", "site", "seed").unwrap()["spec"]["minAvailable"], 2);
+        store.remove("nodes", &json!({"metadata": {"name": leaving}}));
+        store.remove("pods", &pod);
+        Verdict::Status(403)
+    });
+    let run = Run::new(&cluster, |request| request.flags.replicas = Some(2));
+    assert!(run.repair().await.is_err() && run.said().contains("the copies that this run made stay"), "{}", run.said());
+    cluster.state().nodes.volumes.remove(&old_node);
+    cluster.set_rule(|_, _| Verdict::Pass);
+
+    let status = health::inspect(&cluster.api("site"), &seed()).await.unwrap();
+    assert!(status.problems.iter().all(|trouble| trouble.command == "ociseed repair -n site"), "{:?}", status.problems);
+    Run::new(&cluster, |_| {}).repair().await.unwrap();
+    assert_eq!(cluster.served(), Some(images("old").index()));
+    assert_eq!(cluster.state().store.get("poddisruptionbudgets", "site", "seed").map(drop), None);
 }
 
 #[test]

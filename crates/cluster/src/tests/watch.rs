@@ -16,7 +16,8 @@ async fn while_watching(cluster: &Cluster, story: impl Future<Output = ()>) {
     let run = Run::new(cluster, |request| request.command = Command::Repair);
     let (stop, interrupt) = Interrupt::by_hand();
     let options = WatchOptions { node_grace: 20 * MINUTE, metrics_port: None };
-    let events = Events::ignored();
+    // A test that fails shows this.
+    let events = Events::new(|event| println!("{event:?}"));
     let watch = Box::pin(crate::watch(&run.api, &run.request, &options, &events, &interrupt));
     let story = async {
         Box::pin(story).await;
@@ -49,16 +50,23 @@ async fn it_moves_a_replica_only_after_the_grace() {
     let cluster = Cluster::of(3);
     Run::new(&cluster, STREAM).up(images("old")).await.unwrap();
     let before = hosts(&cluster).await;
+    cluster.state().nodes.dead.insert(before[0].clone());
+    cluster.state().nodes.unschedulable.insert(before[0].clone());
     {
         let store = &mut cluster.state().store;
+        let conditions = json!([{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]);
         let node = store.get("nodes", "", &before[0]).unwrap();
         store.edit("nodes", &node, |node| {
             node["status"]["conditions"] = json!([{"type": "Ready", "status": "Unknown"}])
         });
         for pod in store.seed_pods().iter().filter(|pod| pod["spec"]["nodeName"] == *before[0]) {
-            store.edit("pods", pod, |pod| pod["status"]["conditions"] = json!([{"type": "Ready", "status": "False"}]));
+            store.edit("pods", pod, |pod| pod["status"]["conditions"] = conditions.clone());
         }
     }
+    // This store keeps both kinds of Events in one list.
+    cluster.set_rule(
+        |call, _| if call.resource == "events" && is_change(call) { Verdict::Status(403) } else { Verdict::Pass },
+    );
     while_watching(&cluster, async {
         // Another trouble does not cut the grace short.
         cluster.delete("poddisruptionbudgets", "seed");
