@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-/// The hidden command that takes the path of a [`Job`].
+/// The hidden command that takes the path of a `Job`.
 pub const COMMAND: &str = "post-render";
 
 #[derive(Deserialize, Serialize)]

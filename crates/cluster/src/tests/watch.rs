@@ -16,7 +16,7 @@ async fn while_watching(cluster: &Cluster, story: impl Future<Output = ()>) {
     let run = Run::new(cluster, |request| request.command = Command::Repair);
     let (stop, interrupt) = Interrupt::by_hand();
     let options = WatchOptions { node_grace: 20 * MINUTE, metrics_port: None };
-    // A test that fails shows this.
+    #[expect(clippy::print_stdout, reason = "a test that fails shows this")]
     let events = Events::new(|event| println!("{event:?}"));
     let watch = Box::pin(crate::watch(&run.api, &run.request, &options, &events, &interrupt));
     let story = async {
