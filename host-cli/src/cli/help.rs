@@ -19,7 +19,7 @@ const COMMON_FLAGS: [(&str, &str); 19] = [
     ("apply", "signed-by site-values site rollback-on-failure dry-run yes context"),
     ("rollback", "yes dry-run namespace name context"),
     ("up", "platform signed-by namespace name storage-class mirror dry-run yes context"),
-    ("add", "signed-by expect-sha256 namespace name mirror self-repair dry-run yes context"),
+    ("add", "signed-by expect-sha256 namespace name mirror dry-run yes context"),
     ("rm", "force dry-run namespace name context"),
     ("prune", "keep yes dry-run namespace name context"),
     ("status", "nodes all-namespaces report namespace name context output"),
