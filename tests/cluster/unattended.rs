@@ -71,7 +71,9 @@ impl<'a> Unattended<'a> {
         let status = eventually("the seed to be healthy", || {
             std::thread::sleep(Duration::from_secs(2));
             let status = self.cluster.ociseed("status -o json").outcome();
-            status.is_ok().then(|| status.json())
+            // A seed can be healthy in the middle of a repair, which then goes on to start the mirror's pods anew.
+            let is_under_repair = self.cluster.item("leases -n ociseed", "seed-lock").is_some();
+            (status.is_ok() && !is_under_repair).then(|| status.json())
         });
         let fetch =
             format!("curl -fsS --noproxy '*' http://127.0.0.1:30050/v2/team/app/blobs/{} | sha256sum", self.layer);
