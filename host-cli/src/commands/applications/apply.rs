@@ -11,7 +11,7 @@ use crate::commands::{Context, change, report, seed_source};
 use anyhow::{Context as _, Result, bail};
 use ociseed_base::{Interrupted, Problem};
 use ociseed_cluster::history::{Application, ApplicationState, Provenance, Recorder, SiteValues, Version};
-use ociseed_cluster::{Base, Command, Confirmed, Edit, Outcome, POD_PORT, Request, SeedSpec, Session, Settings};
+use ociseed_cluster::{Base, Command, Confirmed, Edit, Outcome, POD_PORT, Probe, Request, SeedSpec, Session, Settings};
 use ociseed_images::artifacts::extract;
 use ociseed_images::{Images, Kind, download, edit, omitted};
 use ociseed_install::{GivenValues, Helm, Plan, Stick};
@@ -389,7 +389,12 @@ impl Run<'_> {
         }
         session.events.step(format!("Removing the older versions of {name}"));
         let base = seed_source::base(&session.api, &session.seed, context).await?;
-        let run = session.for_a_run(without_flags(&session.request, Command::Remove { is_forced: false }));
+        let mut request = without_flags(&session.request, Command::Remove { is_forced: false });
+        // A stream keeps its pods, and this command has just had a node pull from those. A seed in etcd gets new ones.
+        if spec.is_stream() && !ended.outcome.proved.is_empty() {
+            request.probe = Probe::None;
+        }
+        let run = session.for_a_run(request);
         if let Some(edit) = Edit::retire(&run, &base, name, plan.workloads()).await.map_err(&explain)? {
             let images = edit.images.clone();
             let outcome = change::commit(edit, &base, context).await?;
