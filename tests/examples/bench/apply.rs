@@ -6,8 +6,9 @@ use ociseed_tests::layout::noise;
 use ociseed_tests::process::Run;
 use ociseed_tests::tools::{HOST_ARCH, command, hello_program};
 use ociseed_tests::vendor::{STABLE, Vendor};
+use std::time::Duration;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 9;
 const IMAGES: u64 = 5;
 const MONTHS: [&str; 3] = ["first, 200 MiB", "update of one layer", "update that also removes a version"];
 const HELM: &str = "helm upgrade --install shop app/shop-1.0.0.tgz --values app/shop/values.yaml -n shop --create-namespace \
@@ -44,9 +45,11 @@ fn pack_the_sticks() -> Vendor {
 pub fn run() {
     let vendor = pack_the_sticks();
     let cluster = Testbed::cluster("bench", "--nodes 2");
-    let timed = |script: &str| {
+    let timed = |script: &str| seconds(&mut cluster.aim(vendor.shell(script)));
+    // A kubelet looks at its containers once a second, so the rounds start at moments spread evenly over that second.
+    let get_ready = |round: usize| {
         command("sync").ok();
-        seconds(&mut cluster.aim(vendor.shell(script)))
+        std::thread::sleep(Duration::from_secs_f64(round as f64 / ROUNDS as f64));
     };
     let clear = || {
         cluster
@@ -59,14 +62,16 @@ pub fn run() {
     let mut separate = MONTHS.map(|_| Vec::new());
     let mut helm = MONTHS.map(|_| Vec::new());
     // The first round is not counted, since the nodes have pulled no layer before it.
-    for _ in 0..=ROUNDS {
+    for round in 0..=ROUNDS {
         for (month, times) in ours.iter_mut().enumerate() {
+            get_ready(round);
             times.push(timed(&format!("ociseed apply month-{month} --signed-by ours.pub")));
         }
         clear();
         for month in 0..MONTHS.len() {
             let verb = if month == 0 { "up" } else { "add" };
             let stick = format!("month-{month} --signed-by ours.pub");
+            get_ready(round);
             let before = timed(&format!("ociseed {verb} {stick}; ociseed extract {stick} --to app"));
             let of_helm = timed(&format!("{HELM} month-{month}"));
             let prune = if month == 2 { "ociseed prune --yes;" } else { "" };
