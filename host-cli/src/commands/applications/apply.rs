@@ -34,18 +34,14 @@ pub async fn apply(arguments: cli::Apply, context: &Context<'_>) -> Result<()> {
     request.untrusted = trust::untrusted(&arguments.adding.untrust)?;
     let given_values = arguments.site_values.iter().map(|argument| read_values(argument)).collect::<Result<_>>()?;
 
-    let connection = login.connection();
-    let (api, listed, helm) = tokio::join!(
-        context.connect(login, &request.seed.namespace),
-        open::unchecked(&sources, login, context),
-        Helm::on_the_path(&connection)
-    );
+    let (api, listed) =
+        tokio::join!(context.connect(login, &request.seed.namespace), open::unchecked(&sources, login, context));
     let listed = listed?;
     ensure_it_is_one_application(&listed)?;
     let session = context.session(&api?, request);
 
     let run = Run { arguments: &arguments, sources: &sources, trust: &trust, session: &session, context };
-    let ended = holding_the_lock(&session, run.steps(listed, helm?, given_values)).await?;
+    let ended = holding_the_lock(&session, run.steps(listed, given_values)).await?;
     ending::tell(ended, &arguments, &session, context).await
 }
 
@@ -102,10 +98,13 @@ struct Prepared {
 }
 
 impl Run<'_> {
-    async fn steps(&self, listed: Listed, helm: Option<Helm>, given_values: Vec<GivenValues>) -> Result<Ended> {
+    async fn steps(&self, listed: Listed, given_values: Vec<GivenValues>) -> Result<Ended> {
         let Self { session, context, .. } = *self;
         let explain = explain_failure(&session.seed);
-        let base = self.lock_and_read().await?;
+        let connection = self.arguments.seeding.access.login.connection();
+        let (base, helm) = tokio::join!(self.lock_and_read(), Helm::on_the_path(&connection));
+        let helm = helm?;
+        let base = base?;
         let history = match &base {
             Some(base) => base.history.clone(),
             None => context.history(&session.api, &session.seed).await?,
