@@ -76,7 +76,9 @@ impl Feature for SelfRepairing {
                 problems.push(problem.hint("have an admin of the cluster run this command"));
             }
             Err(error) if error.cause == Cause::Conflict => {}
-            outcome => drop(outcome.doing("try out the role of self-repair")?),
+            outcome => {
+                outcome.doing("try out the role of self-repair")?;
+            }
         }
         Ok(problems)
     }

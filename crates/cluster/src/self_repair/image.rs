@@ -97,7 +97,9 @@ pub fn with_its_image(request: &Request, images: Images, base: Option<&Base>) ->
         return Ok(images);
     }
     let running = base.and_then(running_image);
-    let its_image = match (successor(request, old.filter(|_| running.is_some()))?, running) {
+    // A seed that has lost the image needs a program, whichever one its record names.
+    let old_with_its_image = if running.is_some() { old } else { None };
+    let its_image = match (successor(request, old_with_its_image)?, running) {
         (Some(program), _) => {
             let name = ImageName::full(&format!("{REPOSITORY}:{}", program.tag())).map_err(anyhow::Error::from)?;
             program::image(name, &program.bytes, program.arch.name())?

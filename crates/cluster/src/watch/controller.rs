@@ -125,7 +125,9 @@ impl<'a> Watcher<'a> {
             self.events.warning(failure.problem.to_string());
         }
         match status.trouble() {
-            None => drop(self.tell_once("The seed is healthy".into())),
+            None => {
+                self.tell_once("The seed is healthy".into());
+            }
             // Those that a repair fixes get their Event with that repair.
             Some(trouble) => {
                 let sight = Sight::of(&status);
