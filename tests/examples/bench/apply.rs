@@ -1,10 +1,10 @@
 //! `apply`, beside the separate commands that do the same.
 
-use crate::measure::{MIB, Target, compare, median, seconds, state};
+use crate::measure::{MIB, Target, compare, median, pause_before, seconds, state};
 use ociseed_tests::cluster::Testbed;
 use ociseed_tests::layout::noise;
 use ociseed_tests::process::Run;
-use ociseed_tests::tools::{HOST_ARCH, command, hello_program};
+use ociseed_tests::tools::{HOST_ARCH, hello_program};
 use ociseed_tests::vendor::{STABLE, Vendor};
 use std::time::Duration;
 
@@ -47,10 +47,7 @@ pub fn run() {
     let cluster = Testbed::cluster("bench", "--nodes 2");
     let timed = |script: &str| seconds(&mut cluster.aim(vendor.shell(script)));
     // A kubelet looks at its containers once a second, so the rounds start at moments spread evenly over that second.
-    let get_ready = |round: usize| {
-        command("sync").ok();
-        std::thread::sleep(Duration::from_secs_f64(round as f64 / ROUNDS as f64));
-    };
+    let get_ready = |round: usize| pause_before(round, ROUNDS, Duration::from_secs(1));
     let clear = || {
         cluster
             .aim(vendor.shell("kubectl delete namespace shop --wait=false; ociseed down --yes; rm -rf app sites"))

@@ -23,13 +23,17 @@ pub fn staggered_medians<const N: usize>(
     let mut results = [const { Vec::new() }; N];
     for round in 0..rounds {
         for (own, contender) in results.iter_mut().zip(contenders) {
-            // So that none pays for writing out another's files.
-            command("sync").ok();
-            std::thread::sleep(period.mul_f64(round as f64 / rounds as f64));
+            pause_before(round, rounds, period);
             own.push(contender());
         }
     }
     results.map(median)
+}
+
+/// Writes out all files, so that no contender pays for another's. Then it waits for this round's share of `period`.
+pub fn pause_before(round: usize, rounds: usize, period: Duration) {
+    command("sync").ok();
+    std::thread::sleep(period.mul_f64(round as f64 / rounds as f64));
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {
