@@ -55,11 +55,16 @@ apt_unpack() { # PACKAGE...
   done
 }
 
-# With package lists of its own, so that the machine's apt never hears of the release.
-unpack_runtimes() ( # RELEASE
-  local root=$OCISEED_TOOLS/$1 packages=(containerd docker.io) package apt
-  [[ ! -e $root/complete ]] || return 0
+unpack_runtimes() { # RELEASE
+  local packages=(containerd docker.io)
   [[ $1 == bookworm ]] || packages+=(docker-cli docker-buildx)
+  unpack_of_release "$1" "$OCISEED_TOOLS/$1" "${packages[@]}"
+}
+
+# With package lists of its own, so that the machine's apt never hears of the release.
+unpack_of_release() ( # RELEASE FOLDER PACKAGE...
+  local root=$2 packages=("${@:3}") package apt
+  [[ ! -e $root/complete ]] || return 0
   say "unpacking ${packages[*]} of Debian $1 into $root"
   rm -rf "$root"
   mkdir -p "$root"/apt/{lists/partial,none}

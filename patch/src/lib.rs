@@ -1,44 +1,43 @@
-//! Patches that rebuild a layer, bit for bit, from older layers. `docs/patch-format.md` gives the format.
+//! Patches that rebuild a layer, bit for bit, from older layers. `docs/patch-format.md` gives the format. Start with [`make()`].
 //!
-//! A layer's *text* is what it has without its gzip. A patch has the new text, compressed by zstd against the text of the old
-//! layers, and a script that turns that text into the same gzip again. The script is short because a predictor repeats the
-//! choices of the compressor, and only its mistakes are written down.
+//! A layer's *text* is what it has without its gzip. A patch has the new text as changes to the old text, and then the *tokens*
+//! that the compressor made of it. Those cost little, because they can be guessed: where the text is old, a compressor nearly always
+//! chooses what it chose in the old layer, and elsewhere a predictor imitates it.
 //!
-//! Released patches must open for ever, so nothing that [`apply()`] runs may ever give another result. `pages`, and the
-//! choices in `make`, may change freely.
+//! Released patches must open for ever, so nothing that [`apply()`] runs may ever give another result.
+
+// These keep the code plain.
+#![warn(
+    clippy::fn_params_excessive_bools,
+    clippy::from_iter_instead_of_collect,
+    clippy::needless_for_each,
+    clippy::struct_excessive_bools,
+    clippy::too_many_lines
+)]
 
 mod apply;
-mod bits;
-mod codes;
-mod container;
+mod base;
+mod compare;
+mod deflate;
+mod format1;
+mod frames;
 mod make;
-mod pages;
-mod parse;
+mod outline;
+mod pipeline;
 mod predict;
-mod script;
-mod window;
+mod text;
+mod tokens;
 
 pub use apply::apply;
+pub use base::{Base, unpack};
 pub use make::make;
-pub use pages::resembling;
+pub use text::sketch::Sketch;
 
-use std::io::{self, Read, Seek};
+use std::io;
 
-/// The text of an old layer.
-pub trait Text: Read + Seek {}
-
-impl<T: Read + Seek> Text for T {}
-
-const GZIP_MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
-
-/// What `layer` has without its gzip. Anything else is its own text.
-pub fn text_of<'a>(mut layer: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let mut head = Vec::new();
-    layer.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut head)?;
-    let is_gzip = head == GZIP_MAGIC;
-    let whole = io::Cursor::new(head).chain(layer);
-    Ok(if is_gzip { Box::new(flate2::read::MultiGzDecoder::new(whole)) } else { Box::new(whole) })
-}
+/// That of the patches that [`make()`] writes.
+pub const FORMAT: u32 = 2;
+const MAGIC: &[u8] = b"ociseed patch 2\n";
 
 #[cold]
 fn invalid(why: &str) -> io::Error {

@@ -64,11 +64,11 @@ impl fmt::Display for Error {
             Self::Invalid { what, text, rule } => write!(f, "'{}' is not a valid {what}: {rule}", printable(text)),
             Self::Malformed { what, cause } => write!(f, "{what} is malformed: {cause}"),
             Self::TooLarge { what, limit, unit } => write!(f, "{what} is over the limit of {limit} {unit}"),
-            Self::UnknownFormat(format @ (2 | 3)) => {
+            Self::UnknownFormat(format @ 2..=4) => {
                 write!(f, "seed.json has format {format}, a delta, which cannot be served alone; pack it with its base")
             }
             Self::UnknownFormat(format) => {
-                write!(f, "seed.json has format {format}, and this release reads 1 to 3; use a newer ociseed")
+                write!(f, "seed.json has format {format}, and this release reads 1 to 4; use a newer ociseed")
             }
             Self::NoChecksum(folder) => {
                 write!(f, "{} has no seed.json; name a payload's folder, or give its --sha256", folder.display())

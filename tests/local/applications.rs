@@ -99,7 +99,7 @@ fn the_lock_follows_a_file_unless_it_is_locked() {
 fn a_folder_of_receipts_gives_a_delta_and_a_table() {
     let vendor = vendor(&[]);
     vendor.shell("mkdir sites; ociseed inspect layout --inventory inventory").ok();
-    let receipt = |lines: &str| vendor.read("inventory").replace("inventory 2\n", &format!("inventory 3\n{lines}"));
+    let receipt = |lines: &str| vendor.read("inventory").replace("inventory 3\n", &format!("inventory 3\n{lines}"));
     let north = "site Werk Süd\nseed 1\ndate 2027-01-03T04:05:06Z\napplication shop 1.3.0 failed\nhealth healthy\nfree-disk 2048\nmissing a.io/b:1\n";
     vendor.write("sites/a.txt", &format!("\u{feff}{}", receipt(north).replace('\n', "\r\n")));
     vendor.write("sites/b.txt", &receipt("site \u{1b}[2J\u{202e}evil\nseed 2\n"));

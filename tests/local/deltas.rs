@@ -120,7 +120,7 @@ fn an_inventory_is_read_as_it_was_saved() {
     }
     pack(&text.as_bytes()[..text.rfind("sha256:").unwrap() + 60]).fails(&["site.txt", "line 8"]);
     pack(format!("{} many", &text[..text.rfind("sha256:").unwrap() + 71]).as_bytes()).fails(&["line 8", "not a size"]);
-    pack(text.replace("inventory 2", "inventory 4").as_bytes()).fails(&["newer ociseed"]);
+    pack(text.replace("inventory 3", "inventory 4").as_bytes()).fails(&["newer ociseed"]);
     layout.shell("$OCISEED pack new --since absent.txt --to delta").fails(&["absent.txt"]);
 }
 

@@ -7,7 +7,7 @@ use ociseed_registry::payload::{ChunkRecord, SeedFile};
 use ociseed_tests::cluster::Testbed;
 use ociseed_tests::compressors::Compressor::{self, *};
 use ociseed_tests::docker_registry::DockerRegistry;
-use ociseed_tests::layout::{Layout, digest, gzip, noise};
+use ociseed_tests::layout::{GZIP_LAYER, Layout, digest, gzip, noise, tar_of};
 use ociseed_tests::process::Run;
 use ociseed_tests::proxy::Proxy;
 use ociseed_tests::tests;
@@ -22,10 +22,14 @@ const VERSIONS: &str =
 pub fn all() -> Vec<Trial> {
     let mut trials = tests![[] =>
         each_site_gets_a_patch_that_it_can_use, patches_build_on_each_other, a_layer_travels_whole_for_a_reason,
-        a_damaged_patch_changes_nothing, a_format_3_payload_is_read];
-    trials.extend(tests![[Tools("oras crane skopeo")] => real_compressors_are_predicted]);
+        a_damaged_patch_changes_nothing, released_payloads_with_patches_are_read, each_old_layer_is_unpacked_once,
+        a_site_gets_only_patches_that_it_reads];
+    trials.extend(
+        tests![[Tools("oras crane skopeo go-1.27-gzip pigz zlib-ng-python")] => real_compressors_are_predicted],
+    );
     trials.extend(tests![[Engine, Tools("docker-buildx docker-registry")] => docker_and_buildkit_are_predicted]);
-    trials.extend(tests![[Tools("docker-registry crane")] => registries_give_the_old_layers_at_both_ends]);
+    trials.extend(tests![[Tools("docker-registry crane")] => registries_give_the_old_layers_at_both_ends,
+        an_old_layer_that_the_stick_still_has_is_a_base]);
     trials.extend(tests![[Tools("helm")] => files_and_charts_get_patches]);
     trials
 }
@@ -57,13 +61,18 @@ fn share_of_patches(layout: &Layout, old: &str, new: &str) -> f64 {
 fn real_compressors_are_predicted() {
     let mut layout = Layout::default();
     layout.shell(VERSIONS).ok();
-    let cases: [(Compressor, f64); 7] = [
-        (Go, 0.015),
-        (Crane, 0.015),
-        (Gnu(6), 0.015),
-        (Gnu(9), 0.015),
+    let cases: [(Compressor, f64); 12] = [
+        (Go, 0.01),
+        (Crane, 0.01),
+        (Gnu(6), 0.01),
+        (Gnu(9), 0.01),
+        (Go127(6), 0.02),
+        (Go127(1), 0.06),
+        (Pigz, 0.02),
+        (ZlibNg, 0.02),
+        (ZlibRs, 0.02),
+        (PodmanGzip, 0.02),
         (None, 0.002),
-        (PodmanGzip, 0.3),
         (PodmanZstd, 1.0),
     ];
     for (compressor, most) in cases {
@@ -100,7 +109,7 @@ fn each_site_gets_a_patch_that_it_can_use() {
     let delta =
         layout.shell("$OCISEED pack v3 --since v1 --since v2 --since v1.txt --since v3 --to delta -o json").ok().json();
     assert!(delta["size"].as_u64().unwrap() < 3000, "{delta}");
-    layout.shell(r#"grep -q '"format":3' delta/seed.json"#).ok();
+    layout.shell(r#"grep -q '"format":4' delta/seed.json"#).ok();
     for site in ["v1", "v2", "v3"] {
         layout.shell(&format!("$OCISEED pack delta {site} --only '*:3' --to whole; diff -r v3 whole")).ok();
     }
@@ -126,8 +135,10 @@ fn a_layer_travels_whole_for_a_reason() {
     };
     whole(&layout, "v2 --since v1 --no-patch").arg("v2").ok().never_says("patch");
     whole(&layout, "v2 --since v1.txt").arg("v2").ok().says(&["1 layer", "whole: the old layers are in no source"]);
-    layout.shell("sed -i '1s/2/1/; s/ [0-9]*$//; 1s/$/ 1/' v1.txt").ok();
-    whole(&layout, "v2 --since v1 --since v1.txt").arg("v2").ok().says(&["release that cannot read patches"]);
+    for older in ["1s/3/2/", "s/ [0-9]*$//; 1s/$/ 1/"] {
+        layout.shell(&format!("sed '{older}' v1.txt >older.txt")).ok();
+        whole(&layout, "v2 --since v1 --since older.txt").arg("v2").ok().says(&["from a release before 0.4.0"]);
+    }
 
     let (data, other) = (noise(1, 120_000), noise(2, 120_000));
     let mut odd = gzip(&data);
@@ -135,7 +146,7 @@ fn a_layer_travels_whole_for_a_reason() {
     let cases = [
         (layout.layer(&[("data", &other)]), "no old layer is alike"),
         (layout.layer(&[("data", &[&data[..12_000], &other].concat())]), "would save too little"),
-        ((layout.blob(ociseed_tests::layout::GZIP_LAYER, &odd), Digest::of(&data)), "no patch can be made"),
+        ((layout.blob(GZIP_LAYER, &odd), Digest::of(&data)), "no patch can be made"),
     ];
     for (layer, why) in cases {
         layout.clear();
@@ -166,6 +177,53 @@ fn registries_give_the_old_layers_at_both_ends() {
     push("delta").ok().never_says("Rebuilding");
     let pull = format!("crane pull {0}/a.io/app:2 out.tar; crane digest {0}/a.io/app:2", site.address);
     assert_eq!(layout.shell(&pull).ok().stdout.trim(), digest(&images[1]));
+}
+
+/// The stick has the old version too, for a way back. Its base layer is no candidate, and so is not downloaded.
+fn an_old_layer_that_the_stick_still_has_is_a_base() {
+    let (mut layout, registry) = (Layout::default(), DockerRegistry::plain());
+    let base = layout.layer(&[("base", &noise(2, 120_000))]);
+    for tag in [1, 2] {
+        let layer = layout.layer(&[("version", &[tag; 700]), ("data", &noise(1, 120_000))]);
+        layout.name(&layout.image(HOST_ARCH, &[base.clone(), layer]), &format!("a.io/app:{tag}"));
+    }
+    let prepare = "$OCISEED inspect layout --only '*:1' --inventory site.txt; $OCISEED push layout --strip-host --plain-http --to $0";
+    layout.shell(prepare).arg(&registry.address).ok();
+    let proxy = Proxy::to(&registry.address);
+    let pack =
+        "$OCISEED pack docker://a.io/app:{1,2} --from-mirror a.io=http://$0 --since site.txt --no-cache --to delta";
+    layout.shell(pack).arg(&proxy.address).ok().says(&["It has patches", "for 1 layer"]).never_says("whole");
+    assert_eq!(proxy.count(|request| request.path.ends_with(digest(&base.0))), 0);
+}
+
+fn each_old_layer_is_unpacked_once() {
+    const ZEROS: usize = 20 << 20;
+    let (mut layout, data) = (Layout::default(), noise(1, 120_000));
+    fs::write(layout.folder().join("old.tar"), tar_of(&[("data", &data), ("zeros", &vec![0; ZEROS])])).unwrap();
+    layout.shell("gzip -k old.tar").ok();
+    let [tar, packed] = ["old.tar", "old.tar.gz"].map(|name| fs::read(layout.folder().join(name)).unwrap());
+    layout.name(&layout.image(HOST_ARCH, &[(layout.blob(GZIP_LAYER, &packed), Digest::of(&tar))]), "a.io/app:old");
+    for tag in 0..10 {
+        let layer = layout.layer(&[("version", &[tag; 700]), ("data", &data)]);
+        layout.name(&layout.image(HOST_ARCH, &[layer]), &format!("a.io/app:new-{tag}"));
+    }
+    layout.shell("$OCISEED pack layout --only '*:old' --to old").ok();
+    for command in ["pack layout --only '*:new-*' --since old --to delta", "inspect delta old"] {
+        // A shell's count includes that of the programs that it has run.
+        let script = format!("$OCISEED {command} >&2; sed -n 's/^wchar: //p' /proc/$$/io; true");
+        let written: usize = layout.shell(&script).ok().says(&["patches"]).stdout.trim().parse().unwrap();
+        assert!((ZEROS..2 * ZEROS).contains(&written), "{command}: {written}");
+    }
+}
+
+/// A delta that is packed again keeps its patches, and so the format that its sites need.
+fn a_site_gets_only_patches_that_it_reads() {
+    let layout = Layout::default();
+    let script = r#"cp -r $0/payload-format-{3,4}{,-base} .
+        for format in 3 4; do $OCISEED inspect payload-format-$format-base --inventory older-$format.txt; done; sed -i '1s/3/2/' older-*
+        $OCISEED pack payload-format-3 --since older-3.txt --to again; grep -q '"format":3' again/seed.json"#;
+    layout.shell(script).arg(repository().join("tests/fixtures")).ok();
+    layout.shell("$OCISEED pack payload-format-4 --since older-4.txt --to refused").fails(&["lacks 1 blob"]);
 }
 
 fn files_and_charts_get_patches() {
@@ -204,7 +262,7 @@ fn a_damaged_patch_changes_nothing() {
             ["delta/chunk-000000", "open/index.json"].map(|own| fs::read(layout.folder().join(own)).unwrap());
         let (sha256, size) = (Digest::of(&chunk), chunk.len() as u64);
         let chunks = vec![ChunkRecord { size, sha256: sha256.clone() }];
-        let seed_file = SeedFile { format: 3, sha256, size, index: Digest::of(&index), chunks };
+        let seed_file = SeedFile { format: 4, sha256, size, index: Digest::of(&index), chunks };
         fs::write(layout.folder().join("delta/seed.json"), seed_file.to_bytes()).unwrap();
         layout.shell("$OCISEED pack delta v1 v3 --only '*:2' --to out")
     };
@@ -222,11 +280,13 @@ fn a_damaged_patch_changes_nothing() {
     with(&good, &|_| {}).ok();
 }
 
-/// It has a layer for each predictor, and each is checked against its digest.
-fn a_format_3_payload_is_read() {
-    let script =
-        "$OCISEED inspect payload-format-3 -o json; $OCISEED inspect payload-format-3 payload-format-3-base >&2";
-    let outcome = tools::shell(&repository().join("tests/fixtures"), script).ok().says(&["Rebuilding"]);
-    assert_eq!(outcome.stderr.matches("warning").count(), 1, "{}", outcome.stderr);
-    assert_eq!(outcome.json()["patched"]["blobs"], 8);
+/// Each has a layer for each predictor, and each layer is checked against its digest.
+fn released_payloads_with_patches_are_read() {
+    for (payload, layers) in [("payload-format-3", 8), ("payload-format-4", 9)] {
+        let script = "$OCISEED inspect $0 -o json; $OCISEED inspect $0 $0-base >&2";
+        let outcome =
+            tools::shell(&repository().join("tests/fixtures"), script).arg(payload).ok().says(&["Rebuilding"]);
+        assert_eq!(outcome.stderr.matches("warning").count(), 1, "{}", outcome.stderr);
+        assert_eq!(outcome.json()["patched"]["blobs"], layers);
+    }
 }

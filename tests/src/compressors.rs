@@ -2,14 +2,22 @@
 
 use crate::layout::{GZIP_LAYER, Layer, Layout, OCI_LAYER};
 use crate::process::Run;
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use ociseed_registry::digest::Digest;
+use std::io::Write;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Compressor {
-    /// Go's gzip at its default level, which Docker, BuildKit and helm use too. Here oras runs it.
+    /// The gzip of Go before 1.27 at its default level, which Docker, BuildKit and helm use too. Here oras runs it.
     Go,
-    /// Go's level 1.
+    /// Its level 1.
     Crane,
+    /// At this level. The default is 6.
+    Go127(u32),
+    Pigz,
+    ZlibNg,
+    ZlibRs,
     /// At this level.
     Gnu(u32),
     /// skopeo runs the library that podman does.
@@ -32,9 +40,12 @@ impl Compressor {
             Self::Go => "largest go".into(),
             Self::Crane => "crane append --oci-empty-base -f tar -t a.io/app -o out.tar; tar -xOf out.tar --wildcards '*.tar.gz' >layer".into(),
             Self::Gnu(level) => format!("gzip -{level} -c tar >layer"),
+            Self::Go127(level) => format!("go-1.27-gzip {level} <tar >layer"),
+            Self::Pigz => "pigz -c tar >layer".into(),
+            Self::ZlibNg => "zlib-ng-python -m zlib_ng.gzip_ng -6 <tar >layer".into(),
             Self::PodmanGzip => skopeo("gzip"),
             Self::PodmanZstd => skopeo("zstd"),
-            Self::None => "cp tar layer".into(),
+            Self::ZlibRs | Self::None => "cp tar layer".into(),
         };
         let script = format!(
             r#"largest() {{ cp -f "$(ls -S $1/blobs/sha256/* | sed -n 1p)" layer; chmod u+w layer; }}
@@ -43,7 +54,13 @@ impl Compressor {
             {compress}"#
         );
         layout.shell(&script).ok();
-        let [tar, layer] = ["tar", "layer"].map(|name| std::fs::read(layout.folder().join("work").join(name)).unwrap());
+        let [tar, mut layer] =
+            ["tar", "layer"].map(|name| std::fs::read(layout.folder().join("work").join(name)).unwrap());
+        if matches!(self, Self::ZlibRs) {
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+            encoder.write_all(&tar).unwrap();
+            layer = encoder.finish().unwrap();
+        }
         let media_type = match self {
             Self::None => OCI_LAYER,
             Self::PodmanZstd => "application/vnd.oci.image.layer.v1.tar+zstd",

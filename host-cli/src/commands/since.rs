@@ -47,8 +47,10 @@ impl Sites {
             };
             sites.inventories.push(inventory);
         }
-        for inventory in &mut sites.inventories {
-            inventory.reads_patches &= !arguments.no_patch;
+        if arguments.no_patch {
+            for inventory in &mut sites.inventories {
+                inventory.patch_format = 0;
+            }
         }
         Ok(sites)
     }

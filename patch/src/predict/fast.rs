@@ -1,8 +1,9 @@
-//! Go's level 1, which crane writes: one guess for each place, and longer strides through text that has no matches.
+//! Level 1 of Go before 1.27, which crane writes: one guess for each place, and longer strides through text that has no matches.
 
-use super::text::{GO_MULTIPLIER, common, word};
-use crate::codes::{FARTHEST, LONGEST, Match};
-use crate::window::{FAST_BLOCK, Window};
+use super::GO_MULTIPLIER;
+use crate::compare::{repeated, word};
+use crate::deflate::window::{FAST_BLOCK, Window};
+use crate::deflate::{FARTHEST, LONGEST, Token};
 
 const HASH_BITS: u32 = 14;
 /// No match starts this close to the end of a block.
@@ -20,61 +21,87 @@ pub struct Fast<'a> {
     block_end: usize,
     patience: usize,
     /// The last match, and where it starts.
-    last: Option<(usize, Match)>,
+    last: Option<(usize, Token)>,
     follows_match: bool,
 }
 
 impl<'a> Fast<'a> {
     pub fn new(window: &'a Window) -> Self {
-        let (text, seen) = (&window.text[..], vec![0; 1 << HASH_BITS]);
-        let mut own =
-            Self { text, member: 0, seen, cursor: 0, block_end: 0, patience: 0, last: None, follows_match: false };
-        own.start_block((window.dropped.next_multiple_of(FAST_BLOCK as u64) - window.dropped) as usize);
-        own
+        let mut fast = Self {
+            text: &window.text,
+            member: 0,
+            seen: vec![0; 1 << HASH_BITS],
+            cursor: 0,
+            block_end: 0,
+            patience: 0,
+            last: None,
+            follows_match: false,
+        };
+        let first_whole_block = window.dropped.next_multiple_of(FAST_BLOCK as u64) - window.dropped;
+        fast.start_block(first_whole_block as usize);
+        fast
     }
 
     pub fn start_member(&mut self, at: usize) {
-        (self.member, self.last) = (at, None);
+        self.member = at;
+        self.last = None;
         self.start_block(at);
     }
 
     fn start_block(&mut self, at: usize) {
-        (self.cursor, self.block_end) = (at, self.text.len().min(at + FAST_BLOCK));
-        (self.patience, self.follows_match) = (FIRST_PATIENCE, false);
+        self.cursor = at;
+        self.block_end = self.text.len().min(at + FAST_BLOCK);
+        self.patience = FIRST_PATIENCE;
+        self.follows_match = false;
     }
 
     #[inline]
-    pub fn predict(&mut self, at: usize) -> Option<Match> {
+    pub fn predict(&mut self, at: usize) -> Token {
         while self.cursor <= at {
             self.step();
         }
-        self.last.filter(|(start, _)| *start == at).map(|(_, found)| found)
+        match self.last {
+            Some((start, token)) if start == at => token,
+            _ => Token::LITERAL,
+        }
     }
 
     #[inline]
     fn step(&mut self) {
-        let (at, stride) = (self.cursor, self.patience / FIRST_PATIENCE);
+        let at = self.cursor;
+        let stride = self.patience / FIRST_PATIENCE;
         if at + stride + MARGIN > self.block_end {
-            return self.start_block(self.block_end);
+            self.start_block(self.block_end);
+            return;
         }
         let follows_match = std::mem::take(&mut self.follows_match);
         if follows_match {
             self.remember(at - 1);
         }
-        let fits = |earlier: &usize| {
-            (self.member.max(at.saturating_sub(FARTHEST))..at).contains(earlier)
-                && word(self.text, *earlier) == word(self.text, at)
-        };
-        let earlier = self.seen[self.slot(at)].checked_sub(1).map(|own| own as usize).filter(fits);
+        let earlier = self.earlier_with_same_word(at);
         self.remember(at);
-        match earlier {
-            Some(earlier) => {
-                let length = common(self.text, earlier, at, LONGEST.min(self.block_end - at));
-                self.last = Some((at, Match { length: length as u16, distance: (at - earlier) as u16 }));
-                (self.cursor, self.patience, self.follows_match) = (at + length, FIRST_PATIENCE, true);
-            }
-            None if follows_match => self.cursor += 1,
-            None => (self.cursor, self.patience) = (at + stride, self.patience + stride),
+        if let Some(earlier) = earlier {
+            let length = repeated(self.text, earlier, at, LONGEST.min(self.block_end - at));
+            self.last = Some((at, Token::repeat(length, at - earlier)));
+            self.cursor = at + length;
+            self.patience = FIRST_PATIENCE;
+            self.follows_match = true;
+        } else if follows_match {
+            self.cursor += 1;
+        } else {
+            self.cursor += stride;
+            self.patience += stride;
+        }
+    }
+
+    #[inline]
+    fn earlier_with_same_word(&self, at: usize) -> Option<usize> {
+        let earlier = self.seen[self.slot(at)].checked_sub(1)? as usize;
+        let in_reach = self.member.max(at.saturating_sub(FARTHEST))..at;
+        if in_reach.contains(&earlier) && word(self.text, earlier) == word(self.text, at) {
+            Some(earlier)
+        } else {
+            None
         }
     }
 

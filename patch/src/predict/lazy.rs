@@ -1,8 +1,8 @@
-//! Lazy matching along hash chains, as Go's gzip, zlib and GNU gzip do it: the longest match wins, unless a longer one starts a byte later.
+//! Lazy matching along hash chains, as zlib, GNU gzip and Go before 1.27 do it: the longest match wins, unless a longer one starts a byte later.
 
-use super::text::{GO_MULTIPLIER, common, word};
-use crate::codes::{FARTHEST, LONGEST, Match};
-use std::iter::successors;
+use super::Chains;
+use crate::compare::{repeated, word};
+use crate::deflate::{FARTHEST, LONGEST, Token};
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -25,109 +25,92 @@ pub const ZLIB_9: Settings = Settings { good: 32, lazy: LONGEST, nice: LONGEST, 
 
 /// The shortest match is not worth a greater distance.
 const NEAR: usize = 4096;
-const RANKS: usize = 128;
-const LINKED_AT_ONCE: usize = 4096;
 
-pub struct Lazy<'a> {
-    settings: Settings,
-    text: &'a [u8],
-    member: usize,
-    /// By hash, one more than the last place that is linked.
-    heads: Vec<u32>,
-    /// For each place, how far back the last one with its hash is. Zero if none is in reach.
-    links: Vec<u16>,
-    /// The match that made the last prediction a literal, and where it starts.
-    ahead: Option<(usize, Match)>,
+impl Settings {
+    pub fn chains(self, text: &[u8]) -> Chains<'_> {
+        Chains::new(text, self.shortest, self.farthest)
+    }
 }
 
-impl<'a> Lazy<'a> {
-    pub fn new(settings: Settings, text: &'a [u8]) -> Self {
-        Self { settings, text, member: 0, heads: vec![0; 1 << 17], links: Vec::new(), ahead: None }
+pub struct Lazy {
+    settings: Settings,
+    /// The match that made the last prediction a literal, and where it starts.
+    ahead: Option<(usize, Token)>,
+}
+
+impl Lazy {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, ahead: None }
     }
 
-    pub fn start_member(&mut self, at: usize) {
-        (self.member, self.ahead) = (at, None);
+    pub fn start_member(&mut self) {
+        self.ahead = None;
     }
 
     #[inline]
-    pub fn predict(&mut self, at: usize) -> Option<Match> {
-        if self.links.len() < at + 2 {
-            self.link_until(at + LINKED_AT_ONCE);
-        }
+    pub fn predict(&mut self, chains: &mut Chains<'_>, at: usize) -> Token {
         let Settings { shortest, good, lazy, tries, .. } = self.settings;
         let here = match self.ahead.take() {
-            Some((start, found)) if start == at => found,
-            _ => self.search(at, shortest - 1, tries)?,
+            Some((start, token)) if start == at => token,
+            _ => self.search(chains, at, shortest - 1, tries),
         };
-        let length = usize::from(here.length);
-        if length < lazy {
-            let later = self.search(at + 1, length, if length < good { tries } else { tries / 4 });
-            self.ahead = later.map(|found| (at + 1, found));
+        if !here.is_match() || here.length() >= lazy {
+            return here;
         }
-        self.ahead.is_none().then_some(here)
+        let later_tries = if here.length() < good { tries } else { tries / 4 };
+        let later = self.search(chains, at + 1, here.length(), later_tries);
+        if !later.is_match() {
+            return here;
+        }
+        self.ahead = Some((at + 1, later));
+        Token::LITERAL
     }
 
-    pub fn rank(&self, at: usize, found: Match) -> Option<usize> {
-        let rank = self.chain(at).take(RANKS).position(|earlier| at - earlier == usize::from(found.distance))?;
-        (self.ranked(at, rank) == Some(found)).then_some(rank)
-    }
-
-    /// The match with that place of the chain, as long as it can be.
-    pub fn ranked(&self, at: usize, rank: usize) -> Option<Match> {
-        let earlier = self.chain(at).take(RANKS).nth(rank)?;
-        let length = common(self.text, earlier, at, LONGEST.min(self.text.len() - at));
-        Some(Match { length: length as u16, distance: (at - earlier) as u16 })
-    }
-
-    fn link_until(&mut self, end: usize) {
-        let (text, heads, hashes_four) = (self.text, &mut self.heads, self.settings.shortest == 4);
-        self.links.extend((self.links.len()..end.min(text.len())).map(|at| {
-            let bytes = word(text, at).swap_bytes();
-            let hash = match hashes_four {
-                true => bytes.wrapping_mul(GO_MULTIPLIER) >> 15,
-                false => (((bytes >> 24) << 10) ^ ((bytes >> 16 & 0xff) << 5) ^ (bytes >> 8 & 0xff)) & 0x7fff,
-            };
-            let head = std::mem::replace(&mut heads[hash as usize], at as u32 + 1) as usize;
-            if head > 0 && at + 1 - head <= FARTHEST { (at + 1 - head) as u16 } else { 0 }
-        }));
-    }
-
-    /// The earlier places with the hash of `at`, the nearest first.
+    /// The longest match of more than `best` bytes, and of those the nearest. Without one, a literal.
     #[inline]
-    fn chain(&self, at: usize) -> impl Iterator<Item = usize> {
-        let first = self.member.max(at.saturating_sub(self.settings.farthest));
-        let before = move |place: &usize| {
-            let link = usize::from(*self.links.get(*place)?);
-            (link > 0 && place - link >= first).then(|| place - link)
-        };
-        successors(before(&at), before)
-    }
-
-    /// The longest match of more than `best` bytes, and of those the nearest.
-    #[inline]
-    fn search(&self, at: usize, mut best: usize, tries: usize) -> Option<Match> {
-        let (text, limit, mut found) = (self.text, LONGEST.min(self.text.len() - at), None);
+    fn search(&self, chains: &mut Chains<'_>, at: usize, mut best: usize, tries: usize) -> Token {
+        let text = chains.text;
+        let limit = LONGEST.min(text.len() - at);
+        let mut found = Token::LITERAL;
         if limit <= best.max(3) {
-            return None;
+            return found;
         }
-        // A longer match agrees in the bytes that end with the first beyond `best`, which rules out most places at once.
-        let tail = |best: usize| if best < 3 { (0, 0xff_ffff) } else { (best - 3, u32::MAX) };
-        let (mut offset, mut mask) = tail(best);
-        let mut wanted = word(text, at + offset);
-        for earlier in self.chain(at).take(tries) {
-            if (word(text, earlier + offset) ^ wanted) & mask != 0 {
+        let mut tail = Tail::new(text, at, best);
+        for earlier in chains.earlier(at).take(tries) {
+            if !tail.agrees(text, earlier) {
                 continue;
             }
-            let length = common(text, earlier, at, limit);
+            let length = repeated(text, earlier, at, limit);
             if length > best && (length > self.settings.shortest || at - earlier <= NEAR) {
-                (best, found) = (length, Some(Match { length: length as u16, distance: (at - earlier) as u16 }));
+                best = length;
+                found = Token::repeat(length, at - earlier);
                 if length >= self.settings.nice.min(limit) {
                     break;
                 }
-                (offset, mask) = tail(best);
-                wanted = word(text, at + offset);
+                tail = Tail::new(text, at, best);
             }
         }
         found
+    }
+}
+
+/// The bytes that end with the first one beyond the best match. A longer match agrees in them, which rules out most places at once.
+struct Tail {
+    offset: usize,
+    mask: u32,
+    bytes: u32,
+}
+
+impl Tail {
+    #[inline]
+    fn new(text: &[u8], at: usize, best: usize) -> Self {
+        let offset = best.saturating_sub(3);
+        let mask = if best < 3 { 0xff_ffff } else { u32::MAX };
+        Self { offset, mask, bytes: word(text, at + offset) }
+    }
+
+    #[inline]
+    fn agrees(&self, text: &[u8], earlier: usize) -> bool {
+        (word(text, earlier + self.offset) ^ self.bytes) & self.mask == 0
     }
 }

@@ -1,55 +1,65 @@
 //! Guesses which token a compressor chose at each place of a text.
 //!
-//! A wrong guess only makes a patch larger. But a patch is written against these very guesses, so they can never change:
-//! another compressor gets a predictor of its own, in a later format.
+//! A wrong guess only makes a patch larger. But a patch is written against these very guesses, so they can never change.
 
+mod chains;
 mod fast;
 mod lazy;
-mod text;
 
-use crate::codes::Match;
-use crate::window::Window;
+use crate::deflate::Token;
+use crate::deflate::window::Window;
+use crate::invalid;
+pub use chains::Chains;
 use fast::Fast;
-use lazy::{GO_6, GO_9, Lazy, ZLIB_6, ZLIB_9};
+use lazy::{GO_6, GO_9, Lazy, Settings, ZLIB_6, ZLIB_9};
+use std::io;
 
-pub enum Predictor<'a> {
+/// Go's compressors hash four bytes by multiplying with this.
+const GO_MULTIPLIER: u32 = 0x1e35_a7bd;
+/// In the order of their numbers in a patch, from 1. Number 0 is Go's level 1. The quicker ones come first.
+const LAZY: [Settings; 4] = [GO_6, ZLIB_6, GO_9, ZLIB_9];
+pub const PREDICTORS: usize = 1 + LAZY.len();
+
+enum Method<'a> {
     Fast(Fast<'a>),
-    Lazy(Lazy<'a>),
+    Lazy(Lazy),
+}
+
+pub struct Predictor<'a> {
+    method: Method<'a>,
+    /// They also give the matches that a compressor may have chosen instead.
+    pub chains: Chains<'a>,
 }
 
 impl<'a> Predictor<'a> {
-    /// By its number in a patch. The quicker ones come first.
-    pub fn new(number: usize, window: &'a Window) -> Option<Self> {
-        match number.checked_sub(1) {
-            None => Some(Self::Fast(Fast::new(window))),
-            Some(other) => Some(Self::Lazy(Lazy::new(*[GO_6, ZLIB_6, GO_9, ZLIB_9].get(other)?, &window.text))),
+    /// By its number in a patch.
+    pub fn new(number: usize, window: &'a Window) -> io::Result<Self> {
+        if number == 0 {
+            return Ok(Self { method: Method::Fast(Fast::new(window)), chains: GO_6.chains(&window.text) });
         }
+        let settings = *LAZY.get(number - 1).ok_or_else(|| invalid("it names an unknown predictor"))?;
+        Ok(Self { method: Method::Lazy(Lazy::new(settings)), chains: settings.chains(&window.text) })
     }
 
-    /// It is asked once for each token, in order. `None` is a literal.
+    /// It is asked for the starts of tokens, in order, and need not be asked for each.
     #[inline]
-    pub fn predict(&mut self, at: usize) -> Option<Match> {
-        match self {
-            Self::Fast(own) => own.predict(at),
-            Self::Lazy(own) => own.predict(at),
+    pub fn predict(&mut self, at: usize) -> Token {
+        match &mut self.method {
+            Method::Fast(fast) => fast.predict(at),
+            Method::Lazy(lazy) => lazy.predict(&mut self.chains, at),
         }
     }
 
     pub fn start_member(&mut self, at: usize) {
-        match self {
-            Self::Fast(own) => own.start_member(at),
-            Self::Lazy(own) => own.start_member(at),
+        self.chains.start_member(at);
+        match &mut self.method {
+            Method::Fast(fast) => fast.start_member(at),
+            Method::Lazy(lazy) => lazy.start_member(),
         }
     }
 
-    /// A small number for a match that was not predicted, from which [`Self::ranked`] finds it again.
-    pub fn rank(&self, at: usize, found: Match) -> Option<usize> {
-        let Self::Lazy(own) = self else { return None };
-        own.rank(at, found)
-    }
-
-    pub fn ranked(&self, at: usize, rank: usize) -> Option<Match> {
-        let Self::Lazy(own) = self else { return None };
-        own.ranked(at, rank)
+    /// Whether it goes through all the text, so that no time is saved by asking it less often.
+    pub fn reads_all_text(&self) -> bool {
+        matches!(self.method, Method::Fast(_))
     }
 }

@@ -30,8 +30,8 @@ impl SeedFile {
     /// That of a payload which leaves out some blobs.
     pub const DELTA_FORMAT: u64 = 2;
 
-    /// That of a delta which has patches for some of them.
-    pub const PATCH_FORMAT: u64 = 3;
+    /// That of a delta which has patches of format 2 for some of them. With patches of format 1, it is 3.
+    pub const PATCH_FORMAT: u64 = 4;
 
     /// Refuses a delta.
     pub fn parse(bytes: &[u8]) -> Result<Self> {

@@ -1,6 +1,6 @@
 //! Deltas with patches, for real software, beside `zstd --patch-from` on the tars.
 
-use crate::measure::{Target, compare, medians, peak_memory, seconds, state};
+use crate::measure::{Target, compare, medians, peak_memory, seconds};
 use ociseed_tests::compressors::Compressor::{self, *};
 use ociseed_tests::layout::{Layer, Layout};
 use ociseed_tests::process::Run;
@@ -8,25 +8,38 @@ use ociseed_tests::tools::HOST_ARCH;
 
 const PACK: &str = "exec $OCISEED pack layout --only '*:2' --since base --to delta";
 const REBUILD: &str = "exec $OCISEED inspect delta base --only '*:2'";
+const PREVIOUS_PACK: &str = "exec ociseed-0.3.0 pack layout --only '*:2' --since base --to previous";
+const PREVIOUS_REBUILD: &str = "exec ociseed-0.3.0 inspect previous base --only '*:2'";
+const PREVIOUS: &str = "0.3.0";
 const MB: f64 = 1e6;
+
+/// Changes five files of the folder `old`. A rebuild also gives every file a new time.
+const FIVE_FILES: &str = r#"cp -r old new; find new -type f -size +2k | sort >files
+    for file in $(awk -v step=$(($(wc -l <files) / 6)) 'NR % step == 0 && NR <= 5 * step' files); do date >>$file; done"#;
 
 pub fn run() {
     let debian = "cp -a $OCISEED_TOOLS/bases/{old,new} .";
     let counts = "cd $OCISEED_TOOLS/bases; echo $(grep -cvxFf old.txt new.txt) of $(wc -l <new.txt)";
     let what = format!("Debian, {} packages newer", Layout::default().shell(counts).ok().stdout.trim());
-    let (layout, size) = delta(&what, debian, Go, Target::AtMost(0.2));
+    let (layout, size) = delta(&what, debian, [Go; 2], Target::AtMost(0.1));
     speeds(&layout, size);
+    delta(&what, debian, [Go127(6); 2], Target::AtMost(0.1));
+    delta(&what, debian, [Go, Go127(6)], Target::None);
 
-    // A rebuild gives every file a new time.
-    let few = "cp -a $OCISEED_TOOLS/bases/new old; cp -r old new; for file in $(find new/etc -type f | sort | sed -n 1,5p); do date >>$file; done";
-    let targets = [(Go, Target::AtMost(0.05)), (Crane, Target::AtMost(0.1))];
-    for (compressor, target) in
-        targets.into_iter().chain([Gnu(6), None, PodmanGzip, PodmanZstd].map(|own| (own, Target::None)))
-    {
-        delta("Five files changed", few, compressor, target);
+    let programs = format!("cp -a $OCISEED_TOOLS/bases/new old; {FIVE_FILES}");
+    let sources = format!("cp -a $OCISEED_TOOLS/go/usr/share/go-1.27/src/cmd/compile old; {FIVE_FILES}");
+    for (what, script) in [("Programs", &programs), ("Sources", &sources)] {
+        let what = format!("{what}, five files changed");
+        for compressor in [Go127(6), PodmanGzip, Pigz, ZlibNg, ZlibRs, Go, Crane, Gnu(6)] {
+            delta(&what, script, [compressor; 2], Target::AtMost(0.02));
+        }
+        delta(&what, script, [Go127(1); 2], Target::AtMost(0.06));
+    }
+    for compressor in [None, PodmanZstd] {
+        delta("Programs, five files changed", &programs, [compressor; 2], Target::None);
     }
     let kubectl = "for age in old new; do mkdir $age; cp -L $OCISEED_TOOLS/conda/kubectl-$age/bin/kubectl $age; done";
-    delta("kubectl 1.34.0 to 1.34.3", kubectl, Go, Target::None);
+    delta("kubectl 1.34.0 to 1.34.3", kubectl, [Go; 2], Target::None);
     memory();
 }
 
@@ -37,34 +50,53 @@ fn name_both(layout: &mut Layout, layers: [Layer; 2]) {
     layout.shell("$OCISEED pack layout --only '*:1' --to base").ok();
 }
 
-/// `script` makes the folders `old` and `new`. Also gives the size of the new layer.
-fn delta(what: &str, script: &str, compressor: Compressor, target: Target) -> (Layout, f64) {
+fn name_of(compressor: Compressor) -> &'static str {
+    match compressor {
+        Go => "Go 1.26",
+        Crane => "Go 1.26 at level 1",
+        Go127(1) => "Go 1.27 at level 1",
+        Go127(_) => "Go 1.27",
+        Gnu(_) => "GNU gzip",
+        Pigz => "pigz",
+        ZlibNg => "zlib-ng",
+        ZlibRs => "zlib-rs",
+        PodmanGzip => "podman's gzip",
+        PodmanZstd => "podman's zstd",
+        None => "raw tar",
+    }
+}
+
+/// `script` makes the folders `old` and `new`, and each has its compressor. Also gives the size of the new layer.
+fn delta(what: &str, script: &str, [old, new]: [Compressor; 2], target: Target) -> (Layout, f64) {
     let mut layout = Layout::default();
     layout.shell(script).ok();
-    let layers = ["old", "new"].map(|folder| compressor.layer(&layout, folder));
+    let layers = [old.layer(&layout, "old"), new.layer(&layout, "new")];
     let size = layers[1].0["size"].as_f64().unwrap() / MB;
     name_both(&mut layout, layers);
     layout.shell(PACK).ok();
     layout.shell(REBUILD).ok().never_says("lacks");
+    layout.shell(PREVIOUS_PACK).ok();
     layout.shell("zstd -q -9 --long=30 --patch-from old.tar new.tar -o peer").ok();
-    let [ours, zstd] = ["delta/*", "peer"]
+    let [ours, previous, zstd] = ["delta/*", "previous/*", "peer"]
         .map(|files| layout.shell(&format!("cat {files} | wc -c")).ok().stdout.trim().parse::<f64>().unwrap() / MB);
-    let name = match compressor {
-        Go => "Go's gzip",
-        Crane => "crane's gzip",
-        Gnu(_) => "GNU gzip",
-        PodmanGzip => "podman's gzip",
-        PodmanZstd => "podman's zstd",
-        None => "raw tar",
-    };
-    compare(&format!("{what}: {size:.1} MB of {name}"), "MB", ours, ("zstd", zstd), ours / size, target);
+    let mut measure = format!("{what}: {size:.1} MB, {}", name_of(new));
+    if name_of(old) != name_of(new) {
+        measure += &format!(" after {}", name_of(old));
+    }
+    compare(&measure, "MB", ours, (&format!("zstd: {zstd:.2} MB; {PREVIOUS}"), previous), ours / size, target);
     (layout, size)
 }
 
 fn speeds(layout: &Layout, size: f64) {
-    let [pack, rebuild] = medians(3, [&|| seconds(&mut layout.shell(PACK)), &|| seconds(&mut layout.shell(REBUILD))]);
-    state("Making that patch, and trying it, on one core", "MB of layer a second", size / pack, Target::None);
-    state("Rebuilding that layer, on one core", "MB a second", size / rebuild, Target::AtLeast(10.0));
+    let cases = [
+        ("Making that patch, and trying it", PACK, PREVIOUS_PACK, 3.0),
+        ("Rebuilding that layer", REBUILD, PREVIOUS_REBUILD, 2.0),
+    ];
+    for (what, ours, previous, target) in cases {
+        let rate = |script: &str| size / seconds(&mut layout.shell(script));
+        let [ours, previous] = medians(3, [&|| rate(ours), &|| rate(previous)]);
+        compare(what, "MB/s", ours, (PREVIOUS, previous), ours / previous, Target::AtLeast(target));
+    }
 }
 
 fn memory() {
@@ -77,10 +109,17 @@ fn memory() {
     let data = Vec::from_iter((0..1u32 << 29).map(&mut next)).into_flattened();
     let layers = [&b"1"[..], &[b'2'; 1000]].map(|version| layout.layer(&[("version", version), ("data", &data)]));
     name_both(&mut layout, layers);
-    for (what, script, words) in [("Patching", PACK, "It has patches"), ("Rebuilding", REBUILD, "Rebuilding")] {
+    let peak = |script: &str, words: &str| {
         let mut running = layout.shell(script).start();
         let peak = peak_memory(&mut running, || false);
         running.wait().exits(0).says(&[words]);
-        state(&format!("{what} a layer of 2 GiB: anonymous memory"), "MiB", peak, Target::AtMost(1024.0));
+        peak
+    };
+    let cases =
+        [("Patching", PACK, PREVIOUS_PACK, "It has patches"), ("Rebuilding", REBUILD, PREVIOUS_REBUILD, "Rebuilding")];
+    for (what, ours, previous, words) in cases {
+        let (ours, previous) = (peak(ours, words), peak(previous, words));
+        let what = format!("{what} a layer of 2 GiB: anonymous memory");
+        compare(&what, "MiB", ours, (PREVIOUS, previous), ours / previous, Target::AtMost(1.0));
     }
 }

@@ -44,6 +44,8 @@ pub struct Omission {
 #[derive(Clone, Debug)]
 pub struct Patch {
     pub file: Blob,
+    /// A site must read this format of patches.
+    pub format: u32,
     /// The old layers that it draws on.
     pub bases: Vec<Blob>,
 }

@@ -11,8 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// A file is told from a source by this.
 pub const OPENING: &str = "ociseed inventory";
-/// The release that wrote version 1 cannot read patches. Version 3 is a receipt.
+/// Each version tells the newest format of patches that its site reads: none, 1, and 2.
 const VERSIONS: [&str; 3] = ["1", "2", "3"];
+const VERSION: &str = VERSIONS[ociseed_patch::FORMAT as usize];
 const EXPLANATION: &str = "\
 # The images that a site has, with the checksums of their files and the sizes of layers. It holds none of their content.
 # You may delete any line below. `ociseed pack --since` then carries more, or knows less of where a file is.
@@ -21,7 +22,8 @@ const EXPLANATION: &str = "\
 #[derive(Debug, PartialEq)]
 pub struct Inventory {
     pub blobs: BTreeMap<Digest, Held>,
-    pub reads_patches: bool,
+    /// The newest format of patches that the site reads. Zero if it reads none.
+    pub patch_format: u32,
     pub receipt: Option<Receipt>,
 }
 
@@ -36,11 +38,11 @@ pub struct Held {
 type Listed<'a> = (&'a ImageName, Vec<(Digest, Option<u64>)>);
 
 pub fn write(images: &Images) -> String {
-    format!("{OPENING} {}\n{EXPLANATION}{}", VERSIONS[1], lines_of(images))
+    format!("{OPENING} {VERSION}\n{EXPLANATION}{}", lines_of(images))
 }
 
 pub fn write_receipt(receipt: &Receipt, images: &Images) -> String {
-    format!("{OPENING} {}\n{EXPLANATION}\n{}{}", VERSIONS[2], receipt.lines(), lines_of(images))
+    format!("{OPENING} {VERSION}\n{EXPLANATION}\n{}{}", receipt.lines(), lines_of(images))
 }
 
 fn lines_of(images: &Images) -> String {
@@ -76,7 +78,7 @@ fn by_image(images: &Images, counts: fn(&Blob) -> bool) -> Vec<Listed<'_>> {
 impl Inventory {
     /// What a site has once it has taken `images`. It cannot have taken a delta without having what that leaves out.
     pub fn of(images: &Images) -> Self {
-        let mut inventory = Self { blobs: BTreeMap::new(), reads_patches: true, receipt: None };
+        let mut inventory = Self { blobs: BTreeMap::new(), patch_format: ociseed_patch::FORMAT, receipt: None };
         for (name, blobs) in by_image(images, |_| true) {
             blobs.into_iter().for_each(|(digest, size)| inventory.add(digest, Some(&name.repository), size));
         }
@@ -85,17 +87,19 @@ impl Inventory {
 
     pub fn parse<'a>(mut lines: impl Iterator<Item = (usize, &'a str)>) -> Result<Self> {
         let version = lines.next().and_then(|(_, line)| line.strip_prefix(OPENING)).unwrap_or_default().trim();
-        if !VERSIONS.contains(&version) {
+        let Some(patch_format) = VERSIONS.iter().position(|known| *known == version) else {
             let message =
                 format!("it is an inventory of version '{version}', and this release reads {}", VERSIONS.join(", "));
             bail!(Problem::new(message).hint("use a newer ociseed"));
-        }
-        let receipt = if version == VERSIONS[2] { Some(Receipt::default()) } else { None };
-        let mut inventory = Self { blobs: BTreeMap::new(), reads_patches: version != VERSIONS[0], receipt };
+        };
+        let receipt = Some(Receipt::default());
+        let mut inventory = Self { blobs: BTreeMap::new(), patch_format: patch_format as u32, receipt };
         let mut repository = None;
         for (number, line) in lines {
             inventory.take_line(line, &mut repository).with_context(|| format!("line {number}"))?;
         }
+        // Without a receipt's lines it is a plain inventory.
+        inventory.receipt.take_if(|receipt| *receipt == Receipt::default());
         Ok(inventory)
     }
 
@@ -143,7 +147,8 @@ pub fn omitted(blob: &Blob, patches: Vec<Patch>, sites: &[Inventory]) -> Blob {
 
 /// Whether a delta for `sites` can do without the blob, as they have it or can use a patch that it already has.
 pub fn can_do_without(sites: &[Inventory], blob: &Blob) -> bool {
-    let are_read = sites.iter().all(|site| site.reads_patches);
+    // The payload's format goes by its newest patch, and every site must read that.
+    let are_read = blob.patches().iter().all(|patch| sites.iter().all(|site| patch.format <= site.patch_format));
     let can_patch = |site: &Inventory| are_read && blob.patches().iter().any(|patch| site.has_all(&patch.bases));
     !sites.is_empty() && sites.iter().all(|site| site.has(&blob.digest) || can_patch(site))
 }

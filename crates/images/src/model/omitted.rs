@@ -34,7 +34,17 @@ struct Entry {
 #[derive(Deserialize, Serialize)]
 struct PatchEntry {
     digest: Digest,
+    #[serde(default = "first_format", skip_serializing_if = "is_first_format")]
+    format: u32,
     bases: Vec<Entry>,
+}
+
+fn first_format() -> u32 {
+    1
+}
+
+fn is_first_format(format: &u32) -> bool {
+    *format == first_format()
 }
 
 /// `None` if `images` are whole.
@@ -45,8 +55,9 @@ pub fn write(images: &Images) -> Result<Option<Vec<u8>>> {
 
 fn entry(blob: &Blob) -> Entry {
     let omission = if let Presence::Omitted(omission) = &blob.presence { omission.clone() } else { Default::default() };
-    let patch = |Patch { file, bases }: &Patch| PatchEntry {
+    let patch = |Patch { file, format, bases }: &Patch| PatchEntry {
         digest: file.digest.clone(),
+        format: *format,
         bases: bases.iter().map(entry).collect(),
     };
     let mut repositories = omission.repositories.iter().map(ToString::to_string);
@@ -67,10 +78,13 @@ pub fn parse(bytes: &[u8], origin: &str, find: &dyn Fn(&Digest) -> Result<Option
         let repositories = repositories.collect::<Result<_, _>>()?;
         anyhow::Ok(Blob::omitted(digest, size, origin.into(), Omission { repositories, patches }))
     };
-    let patch = |PatchEntry { digest, bases }| {
+    let patch = |PatchEntry { digest, format, bases }| {
         ensure!((1..=BASES).contains(&bases.len()), "the patch {digest} must have from 1 to {BASES} bases");
+        let formats = first_format()..=ociseed_patch::FORMAT;
+        ensure!(formats.contains(&format), "the patch {digest} has the unknown format {format}");
         let file = find(&digest)?.with_context(|| format!("the patch {digest} is missing"))?;
-        Ok(Patch { file, bases: bases.into_iter().map(|base| omitted(base, Vec::new())).collect::<Result<_>>()? })
+        let bases = bases.into_iter().map(|base| omitted(base, Vec::new())).collect::<Result<_>>()?;
+        Ok(Patch { file, format, bases })
     };
     let blob = |mut entry: Entry| {
         let patches = entry.patches.drain(..).map(patch).collect::<Result<_>>()?;

@@ -76,10 +76,11 @@ fn pack_in(
         Ok(())
     })?;
     let size = chunks.iter().map(|chunk| chunk.size).sum();
-    let format = match (omitted, images.patch_files().next()) {
+    let newest_patch = images.omitted().flat_map(|blob| blob.patches()).map(|patch| patch.format).max();
+    let format = match (omitted, newest_patch) {
         (None, _) => SeedFile::FORMAT,
         (Some(_), None) => SeedFile::DELTA_FORMAT,
-        (Some(_), Some(_)) => SeedFile::PATCH_FORMAT,
+        (Some(_), Some(patch_format)) => SeedFile::DELTA_FORMAT + u64::from(patch_format),
     };
     Ok(SeedFile { format, sha256: whole.finish()?, size, index: Digest::of(&index), chunks })
 }

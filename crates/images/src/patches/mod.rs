@@ -4,6 +4,7 @@
 //! turns patches into layers again.
 
 mod make;
+mod old_layers;
 mod pairing;
 mod progress;
 mod rebuild;
@@ -13,7 +14,7 @@ pub use make::{Report, make};
 pub use pairing::Plan;
 pub use rebuild::rebuild;
 
-/// Each takes a core, and memory of its own.
+/// A large layer keeps all cores busy, but a small one does not. Each takes memory of its own.
 fn layers_at_once() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).min(4)
 }

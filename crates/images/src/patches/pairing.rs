@@ -3,6 +3,7 @@
 use crate::model::inventory::Inventory;
 use crate::model::{Blob, Content, Images, Presence};
 use ociseed_registry::digest::Digest;
+use ociseed_registry::manifest::Manifest;
 use ociseed_registry::name::Repository;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +27,9 @@ pub enum Whole {
 impl std::fmt::Display for Whole {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
-            Self::OldRelease => "an inventory is from a release that cannot read patches",
+            Self::OldRelease => {
+                "an inventory is from a release before 0.4.0, which cannot read this one's patches; upgrade ociseed at that site"
+            },
             Self::NothingAlike => "no old layer is alike",
             Self::NoOldLayers => {
                 "the old layers are in no source, cache or registry of this run; give --since the old images instead"
@@ -58,6 +61,55 @@ pub struct Plan {
 /// Sorted by size.
 type Layers<'a> = Vec<(u64, &'a Digest)>;
 
+/// The layers that one site has.
+#[derive(Default)]
+struct SiteLayers<'a> {
+    by_repository: BTreeMap<&'a Repository, Layers<'a>>,
+    /// Those that are on this machine too.
+    at_hand: Layers<'a>,
+}
+
+impl<'a> SiteLayers<'a> {
+    fn of(inventory: &'a Inventory, find: &dyn Fn(&Digest, u64) -> Option<Blob>) -> Self {
+        let mut layers = Self::default();
+        for (digest, held) in &inventory.blobs {
+            let Some(size) = held.layer_size else { continue };
+            for repository in &held.repositories {
+                layers.by_repository.entry(repository).or_default().push((size, digest));
+            }
+            if find(digest, size).is_some_and(|blob| blob.is_local()) {
+                layers.at_hand.push((size, digest));
+            }
+        }
+        for list in layers.by_repository.values_mut() {
+            list.sort();
+        }
+        layers.at_hand.sort();
+        layers
+    }
+
+    /// For a new layer of that size, which those repositories and manifests have.
+    fn likeliest<'b>(
+        &self,
+        size: u64,
+        repositories: impl Iterator<Item = &'b Repository>,
+        manifests: &[&Manifest],
+    ) -> Layers<'a> {
+        // A layer of the very same image is not what the new one has replaced, and is not worth a download.
+        let may_be_replaced = |digest: &Digest| {
+            !manifests.iter().all(|manifest| manifest.layers().iter().any(|layer| layer.digest == *digest))
+        };
+        let lists = repositories.filter_map(|repository| self.by_repository.get(repository));
+        let mut likeliest = nearest(lists, size, FROM_ITS_REPOSITORY, may_be_replaced);
+        for other in nearest([&self.at_hand], size, FROM_ANYWHERE, |_| true) {
+            if !likeliest.contains(&other) {
+                likeliest.push(other);
+            }
+        }
+        likeliest
+    }
+}
+
 impl Plan {
     /// For those of `layers` that `images` carry. `find` gives an old layer of a certain size, if a source or the cache has it.
     pub fn of(
@@ -67,30 +119,22 @@ impl Plan {
         find: &dyn Fn(&Digest, u64) -> Option<Blob>,
     ) -> Self {
         let is_new = |blob: &&Blob| layers.contains(&blob.digest) && !blob.is_omitted() && blob.size() >= LEAST_BYTES;
-        let (new, mut plan) = (Vec::from_iter(images.content.blobs.values().filter(is_new)), Self::default());
-        if sites.iter().any(|site| !site.reads_patches) {
+        let new: Vec<&Blob> = images.content.blobs.values().filter(is_new).collect();
+        let mut plan = Self::default();
+        if sites.iter().any(|site| site.patch_format < ociseed_patch::FORMAT) {
             plan.whole.extend(new.iter().map(|layer| (layer.digest.clone(), Whole::OldRelease)));
             return plan;
         }
         let repositories = repositories_of(images);
+        let manifests = manifests_of(images);
         for (site, inventory) in sites.iter().enumerate() {
-            let (mut replaced, mut at_hand) = (BTreeMap::<&Repository, Layers>::new(), Layers::new());
-            for (digest, held) in &inventory.blobs {
-                let Some(size) = held.layer_size else { continue };
-                // Layers that the new images still have are not worth a download. But one site may lack what another has.
-                if !images.content.blobs.get(digest).is_some_and(Blob::is_omitted) {
-                    held.repositories.iter().for_each(|own| replaced.entry(own).or_default().push((size, digest)));
-                }
-                at_hand.extend(find(digest, size).filter(Blob::is_local).map(|_| (size, digest)));
-            }
-            replaced.values_mut().chain([&mut at_hand]).for_each(|layers| layers.sort());
+            let old_layers = SiteLayers::of(inventory, find);
             for layer in new.iter().filter(|layer| !inventory.has(&layer.digest)) {
-                let own = repositories.get(&layer.digest).into_iter().flatten().filter_map(|own| replaced.get(own));
-                let own = nearest(own, layer.size(), FROM_ITS_REPOSITORY);
-                let others = nearest([&at_hand], layer.size(), FROM_ANYWHERE);
+                let its_repositories = repositories.get(&layer.digest).into_iter().flatten().copied();
+                let its_manifests = manifests.get(&layer.digest).map_or(&[][..], Vec::as_slice);
                 let mut candidates = Candidates { site, ..Default::default() };
-                for (size, digest) in own.iter().chain(others.iter().filter(|other| !own.contains(other))) {
-                    match find(digest, *size).or_else(|| beside(layer, digest, *size)) {
+                for (size, digest) in old_layers.likeliest(layer.size(), its_repositories, its_manifests) {
+                    match find(digest, size).or_else(|| beside(layer, digest, size)) {
                         Some(old) => {
                             candidates.layers.push(old.digest.clone());
                             plan.old.add(old);
@@ -143,15 +187,33 @@ fn repositories_of(images: &Images) -> BTreeMap<Digest, BTreeSet<&Repository>> {
     all
 }
 
-/// Up to `count` layers of all the lists, with those first whose size is nearest to `size`.
-fn nearest<'a: 'b, 'b>(lists: impl IntoIterator<Item = &'b Layers<'a>>, size: u64, count: usize) -> Layers<'a> {
-    let around = lists.into_iter().flat_map(|list| {
-        let middle = list.partition_point(|(own, _)| *own < size);
-        list[middle.saturating_sub(count)..list.len().min(middle + count)].iter().copied()
-    });
-    let mut near =
-        Vec::from_iter(around.filter(|(own, _)| (size / SIZE_RATIO..=size.saturating_mul(SIZE_RATIO)).contains(own)));
-    near.sort_by_key(|(own, digest)| (own.abs_diff(size), *digest));
+/// For each layer, the manifests that have it.
+fn manifests_of(images: &Images) -> BTreeMap<&Digest, Vec<&Manifest>> {
+    let mut all = BTreeMap::<_, Vec<_>>::new();
+    for manifest in images.content.manifests.values() {
+        for layer in manifest.layers() {
+            all.entry(&layer.digest).or_default().push(manifest);
+        }
+    }
+    all
+}
+
+/// Up to `count` layers of all the lists that `is_wanted` takes, with those first whose size is nearest to `size`.
+fn nearest<'a: 'b, 'b>(
+    lists: impl IntoIterator<Item = &'b Layers<'a>>,
+    size: u64,
+    count: usize,
+    is_wanted: impl Fn(&Digest) -> bool,
+) -> Layers<'a> {
+    let mut near = Layers::new();
+    for list in lists {
+        let (smaller, larger) = list.split_at(list.partition_point(|(old_size, _)| *old_size < size));
+        near.extend(smaller.iter().rev().filter(|(_, digest)| is_wanted(digest)).take(count));
+        near.extend(larger.iter().filter(|(_, digest)| is_wanted(digest)).take(count));
+    }
+    let comparable = size / SIZE_RATIO..=size.saturating_mul(SIZE_RATIO);
+    near.retain(|(old_size, _)| comparable.contains(old_size));
+    near.sort_by_key(|(old_size, digest)| (old_size.abs_diff(size), *digest));
     near.dedup();
     near.truncate(count);
     near

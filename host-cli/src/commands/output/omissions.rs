@@ -25,6 +25,8 @@ pub struct Omissions {
     /// Those that travel as patches.
     patched: Layers,
     patch_bytes: u64,
+    /// Some patch has a format that release 0.3.0 cannot read.
+    needs_new_release: bool,
 }
 
 impl Omissions {
@@ -34,6 +36,7 @@ impl Omissions {
             let layers = if blob.patches().is_empty() { &mut omissions.at_the_site } else { &mut omissions.patched };
             layers.count += 1;
             layers.size += blob.size();
+            omissions.needs_new_release |= blob.patches().iter().any(|patch| patch.format > 1);
         }
         omissions
     }
@@ -43,7 +46,7 @@ impl Omissions {
     }
 
     pub fn add_to(&self, json: &mut Value) {
-        let Self { at_the_site, patched, patch_bytes } = self;
+        let Self { at_the_site, patched, patch_bytes, .. } = self;
         if !self.is_empty() {
             json["omitted"] =
                 json!({"blobs": at_the_site.count + patched.count, "size": at_the_site.size + patched.size});
@@ -61,7 +64,11 @@ impl Omissions {
             lines.push(format!("It is a delta, which leaves out {} that {site} has", self.at_the_site));
         }
         if self.patched.count > 0 {
-            lines.push(format!("It has patches of {} for {}", HumanBytes(self.patch_bytes), self.patched));
+            let mut line = format!("It has patches of {} for {}", HumanBytes(self.patch_bytes), self.patched);
+            if self.needs_new_release {
+                line += ", which need ociseed 0.4.0 or later at the site";
+            }
+            lines.push(line);
         }
         if self.is_empty() && sites > 1 {
             lines.push("None of these layers is at every site of --since, so the payload is whole".into());

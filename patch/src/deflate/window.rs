@@ -1,7 +1,5 @@
 //! A layer's text, one segment at a time.
 
-/// A segment ends with the token that reaches this size.
-pub const SEGMENT_BYTES: usize = 8 << 20;
 /// Go's fastest level works in blocks of this size, and its predictor needs a whole one to get into step.
 pub const FAST_BLOCK: usize = 65_535;
 const HISTORY_BYTES: usize = 2 * FAST_BLOCK;
@@ -21,11 +19,14 @@ impl Window {
         &self.text[self.start..]
     }
 
-    /// Makes room for the next segment. `member` is where the last member to start in this one did so.
-    pub fn slide(&mut self, member: Option<usize>) {
-        let from = self.text.len().saturating_sub(HISTORY_BYTES).max(member.unwrap_or(0));
-        self.dropped = member.map_or(self.dropped + from as u64, |member| (from - member) as u64);
-        self.text.drain(..from);
-        self.start = self.text.len();
+    /// The window of the next segment, with only its history so far. `member` is where the last member to start in this one did so.
+    pub fn next(&self, member: Option<usize>) -> Self {
+        let kept_from = self.text.len().saturating_sub(HISTORY_BYTES).max(member.unwrap_or(0));
+        let dropped = match member {
+            Some(member) => (kept_from - member) as u64,
+            None => self.dropped + kept_from as u64,
+        };
+        let history = self.text[kept_from..].to_vec();
+        Self { start: history.len(), text: history, dropped }
     }
 }
