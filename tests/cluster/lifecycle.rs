@@ -162,15 +162,26 @@ fn a_namespace_goes_only_with_its_last_object() {
     cluster.ociseed("down -n made").ok().says(&["stays", "Role mine"]);
     cluster.kubectl("-n made delete role mine").ok();
 
-    let down = cluster.ociseed("down -n made").start();
-    let is_ending = || cluster.item("namespaces", "made").unwrap()["status"]["phase"] == "Terminating";
-    eventually("the namespace to end", || is_ending().then_some(()));
+    // Somebody's finalizer holds the namespace, which `down` neither waits for nor strips.
+    let set_finalizers = |list: &str| {
+        cluster
+            .kubectl("patch namespace made --type merge -p")
+            .arg(format!(r#"{{"metadata": {{"finalizers": {list}}}}}"#))
+            .ok();
+    };
+    set_finalizers(r#"["example.com/hold"]"#);
+    cluster.ociseed("down -n made").ok();
+    let namespace = cluster.item("namespaces", "made").unwrap();
+    assert_eq!(namespace["status"]["phase"], "Terminating");
+    assert_eq!(namespace["metadata"]["finalizers"][0], "example.com/hold");
     let up = format!("up {} -n made --no-probe --port {}", layout.path().display(), site.port);
-    cluster.ociseed(&up).ok().says(&["Waiting for the old namespace"]);
-    down.wait().exits(0);
+    let mut up = cluster.ociseed(&up).start();
+    up.after("Waiting for the old namespace");
+    set_finalizers("null");
+    up.wait().exits(0);
     cluster.ociseed("status -n made").ok();
     cluster.ociseed("down -n made").ok();
-    cluster.kubectl("get namespace made").fails(&["NotFound"]);
+    cluster.kubectl("wait --for delete namespace/made").ok();
 }
 
 fn two_seeds_cannot_both_have_a_port() {

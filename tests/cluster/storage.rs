@@ -40,7 +40,7 @@ fn folders_outlast_their_namespace() {
     site.ociseed("down --yes").ok();
     assert_eq!(["node1", "node2"].map(|node| site.cluster.blobs_on(node, "erased").unwrap().len()), [0, 0]);
     assert_eq!(site.cluster.items("persistentvolumes -l ociseed/namespace=erased").len(), 0);
-    site.kubectl("get namespace erased").fails(&["NotFound"]);
+    site.kubectl("wait --for delete namespace/erased").ok();
 }
 
 fn a_failed_first_up_leaves_no_volume_and_no_blob() {

@@ -337,17 +337,17 @@ impl Testbed {
     #[track_caller]
     pub fn down_to(&self, before: &BTreeSet<String>, namespace: Option<&str>, flags: &str) -> Outcome {
         let outcome = self.ociseed(&format!("down {flags}")).args(namespace.iter().flat_map(|name| ["-n", name])).ok();
-        // After a pod has lingered on a dead node, the namespace controller may take longer than `down` waits.
-        if outcome.stderr.contains("Kubernetes is still deleting it") {
-            let is_going = |own: &Value| own["status"]["phase"] == "Terminating";
-            eventually("the namespace to go", || (!self.items("namespaces").iter().any(is_going)).then_some(()));
-        }
         self.assert_holds(before, namespace);
         outcome
     }
 
     #[track_caller]
     pub fn assert_holds(&self, objects: &BTreeSet<String>, namespace: Option<&str>) {
+        // No command waits for Kubernetes to delete an empty namespace.
+        if namespace.is_none() {
+            let is_going = |namespace: &Value| namespace["status"]["phase"] == "Terminating";
+            eventually("the namespace to go", || (!self.items("namespaces").iter().any(is_going)).then_some(()));
+        }
         assert_eq!(self.objects(namespace).symmetric_difference(objects).collect::<Vec<_>>(), [""; 0]);
         if let Some(name) = namespace {
             assert_eq!(self.items(&format!("persistentvolumes -l ociseed/namespace={name}")), [Value::Null; 0]);

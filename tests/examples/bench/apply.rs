@@ -52,7 +52,7 @@ pub fn run() {
         cluster
             .aim(vendor.shell("kubectl delete namespace shop --wait=false; ociseed down --yes; rm -rf app sites"))
             .ok();
-        cluster.kubectl("wait --for delete namespace/shop").ok();
+        cluster.kubectl("wait --for delete namespace/shop namespace/ociseed").ok();
     };
 
     let mut ours = MONTHS.map(|_| Vec::new());

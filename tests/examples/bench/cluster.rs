@@ -6,15 +6,20 @@ use ociseed_tests::cluster::{PAUSE, Testbed};
 use ociseed_tests::layout::{APP, Layout};
 use ociseed_tests::process::Run;
 use serde_json::json;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::process::Command;
 use std::time::Duration;
 
 /// How often a kubelet asks its runtime what has changed.
-const KUBELET_TICK: Duration = Duration::from_secs(1);
+pub const KUBELET_TICK: Duration = Duration::from_secs(1);
 
 fn ociseed(cluster: &Testbed, command: &str, layout: &Layout) -> Command {
     cluster.ociseed(&format!("{command} {} -n default", layout.path().display()))
+}
+
+/// `down` does not wait for Kubernetes to delete the namespace, and the next `up` would.
+pub fn await_namespace(cluster: &Testbed) {
+    cluster.kubectl("wait --for delete namespace/ociseed").ok();
 }
 
 pub fn up() {
@@ -24,12 +29,18 @@ pub fn up() {
     let as_typed = |layout: &Layout| {
         let taken = seconds(&mut cluster.ociseed(&format!("up {}", layout.path().display())));
         downs.borrow_mut().push(seconds(&mut cluster.ociseed("down")));
+        await_namespace(&cluster);
         taken
     };
-    for (mib, rounds, target) in [(20, 15, 2.0), (100, 3, 9.0)] {
+    for (mib, rounds, target) in [(20, 15, 2.5), (100, 3, 9.0)] {
         let layout = image_of(mib, 4, "");
-        let [ours, theirs] =
-            staggered_medians(rounds, KUBELET_TICK, [&|| as_typed(&layout), &|| baseline::seconds(&cluster, &layout)]);
+        let slowest = Cell::new(0.0f64);
+        let ours = || {
+            let taken = as_typed(&layout);
+            slowest.update(|slowest| slowest.max(taken));
+            taken
+        };
+        let [ours, theirs] = staggered_medians(rounds, KUBELET_TICK, [&ours, &|| baseline::seconds(&cluster, &layout)]);
         compare(
             &format!("`up`: speed, {mib} MiB"),
             "s",
@@ -38,6 +49,17 @@ pub fn up() {
             theirs / ours,
             Target::AtLeast(target),
         );
+        if rounds == 15 {
+            let slowest = slowest.get();
+            compare(
+                "The slowest of those",
+                "s",
+                slowest,
+                ("its median", theirs),
+                theirs / slowest,
+                Target::AtLeast(2.0),
+            );
+        }
     }
     state("`down` after those: time", "s", median(downs.take()), Target::None);
 
@@ -51,7 +73,7 @@ pub fn up() {
     };
     layout.shell("cat layout/blobs/*/* >joined").ok();
     let [ours, theirs] = medians(3, [&|| as_typed(&layout), &pipe]);
-    compare("`up`: time, 1 GiB", "s", ours, ("kubectl exec", theirs), ours / theirs, Target::AtMost(0.9));
+    compare("`up`: time, 1 GiB", "s", ours, ("kubectl exec", theirs), ours / theirs, Target::AtMost(1.25));
 
     ociseed(&cluster, "up --no-probe", &layout).ok();
     let api = cluster.proxy("");

@@ -17,7 +17,6 @@ const BUILT_IN: [(&str, &[&str]); 3] = [
     ("configmaps", &["kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"]),
     ("rolebindings", &["system:deployers", "system:image-builders", "system:image-pullers"]),
 ];
-const DELETION_PATIENCE: Duration = Duration::from_secs(30);
 const REQUESTS_AT_ONCE: usize = 24;
 
 /// Waits first for an old one of that name to go.
@@ -33,7 +32,7 @@ pub async fn create(api: &Api, namespace: &Namespace, patience: Duration, events
             return Ok(());
         }
         events.step(format!("Waiting for the old namespace {name} to go"));
-        if !has_gone(api, |old| old.deletion_timestamp.is_some(), patience).await.doing("watch the namespace")? {
+        if !has_gone(api, patience).await.doing("watch the namespace")? {
             return Err(Problem::new(format!("the namespace {name} is stuck in deletion"))
                 .hint("choose another with -n")
                 .into());
@@ -41,11 +40,11 @@ pub async fn create(api: &Api, namespace: &Namespace, patience: Duration, events
     }
 }
 
-/// Gives its UID if it is now being deleted.
-pub async fn delete_if_unused(api: &Api, seed: &Seed, events: &Events) -> Result<Option<String>> {
-    let NamespaceState::Present(metadata) = survey::namespace(api).await? else { return Ok(None) };
+/// Gives whether it is now being deleted. Kubernetes takes five seconds for that, which only a later `create` has to wait for.
+pub async fn delete_if_unused(api: &Api, seed: &Seed, events: &Events) -> Result<bool> {
+    let NamespaceState::Present(metadata) = survey::namespace(api).await? else { return Ok(false) };
     if metadata.annotation(CREATED).is_none() {
-        return Ok(None);
+        return Ok(false);
     }
     let name = &api.namespace;
 
@@ -56,25 +55,20 @@ pub async fn delete_if_unused(api: &Api, seed: &Seed, events: &Events) -> Result
             api.delete(&key, metadata.uid.as_deref(), Grace::Given)
                 .await
                 .doing(format!("delete the namespace {name}"))?;
-            return Ok(metadata.uid);
+            return Ok(true);
         }
         Ok(others) if others.len() > 3 => format!("it also holds {} and more", others[..3].join(", ")),
         Ok(others) => format!("it also holds {}", others.join(", ")),
         Err(cause) => format!("we cannot tell that it is empty: {cause}"),
     };
     events.note(format!("The namespace {name} stays, since {reason}"));
-    Ok(None)
+    Ok(false)
 }
 
-pub async fn await_deletion(api: &Api, uid: &str, events: &Events) {
-    if !has_gone(api, |namespace| namespace.uid.as_deref() == Some(uid), DELETION_PATIENCE).await.unwrap_or(false) {
-        events.note(format!("The namespace {} is empty, and Kubernetes is still deleting it", api.namespace));
-    }
-}
-
-/// `is_meant` tells the namespace that is to go from a later one of its name.
-async fn has_gone(api: &Api, is_meant: impl Fn(&ObjectMeta) -> bool, patience: Duration) -> Result<bool, ApiError> {
-    let is_gone = |watch: &Watch<Namespace>| !watch.objects().any(|namespace| is_meant(&namespace.metadata));
+/// Another run may have made a new one of its name meanwhile.
+async fn has_gone(api: &Api, patience: Duration) -> Result<bool, ApiError> {
+    let is_gone =
+        |watch: &Watch<Namespace>| watch.objects().all(|namespace| namespace.metadata.deletion_timestamp.is_none());
     Watch::namespace(api).until(Instant::now() + patience, is_gone).await
 }
 

@@ -49,8 +49,6 @@ pub struct Session {
     parallel_pullers: OnceLock<BTreeSet<String>>,
     /// Set before the request is sent, since an interrupt may come between the request and its answer.
     makes_namespace: AtomicBool,
-    /// The UID of the namespace, once this run has deleted it.
-    deleted_namespace: OnceLock<String>,
     /// Another session gives up the lock.
     borrows_the_lock: bool,
 }
@@ -83,7 +81,6 @@ impl Session {
             dead_nodes: Mutex::default(),
             parallel_pullers: OnceLock::new(),
             makes_namespace: AtomicBool::new(false),
-            deleted_namespace: OnceLock::new(),
             request,
             seed,
             lock,
@@ -245,20 +242,16 @@ impl Session {
 
     /// Deletes the namespace if ociseed made it and it holds nothing but this seed. The lock goes with it.
     pub async fn delete_namespace(&self) -> Result<()> {
-        if let Some(uid) = namespace::delete_if_unused(&self.api, &self.seed, &self.events).await? {
-            self.deleted_namespace.get_or_init(|| uid);
+        if namespace::delete_if_unused(&self.api, &self.seed, &self.events).await? {
             self.lock.release().await?;
         }
         Ok(())
     }
 
-    /// Gives up the lock, and waits for a deleted namespace to go.
+    /// Gives up the lock.
     pub async fn close(&self) -> Result<()> {
         if !self.borrows_the_lock {
             self.lock.release().await?;
-        }
-        if let Some(uid) = self.deleted_namespace.get() {
-            self.unless_interrupted(namespace::await_deletion(&self.api, uid, &self.events)).await;
         }
         Ok(())
     }
