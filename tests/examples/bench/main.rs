@@ -2,7 +2,9 @@
 
 mod apply;
 mod baseline;
+mod changes;
 mod cluster;
+mod files;
 mod gitops;
 mod measure;
 mod pack;
@@ -13,15 +15,17 @@ mod replicas;
 mod start;
 
 fn main() {
-    let parts: [(&str, fn()); 11] = [
+    let parts: [(&str, fn()); 13] = [
         ("pack", pack::run),
         ("patches", patches::run),
+        ("files", files::run),
         ("gitops", gitops::run),
         ("registry", registry::run),
         ("remote", remote::run),
         ("start", start::run),
         ("up", cluster::up),
         ("apply", apply::run),
+        ("changes", changes::run),
         ("load", cluster::load),
         ("fan-out", replicas::fan_out),
         ("refill", replicas::refill),

@@ -73,6 +73,22 @@ pub fn image_of(mib: usize, layers: usize, message: &str) -> Layout {
     layout
 }
 
+/// Each has a layer of 10 KiB of its own, and they all share one more. A hundred tags make a repository.
+pub fn many_images(count: u64) -> Layout {
+    let mut layout = Layout::default();
+    let shared = layout.layer(&[("hello", ociseed_tests::tools::hello_program())]);
+    let mut images = Vec::new();
+    for number in 0..count {
+        let layers = [shared.clone(), layout.layer(&[("data", &noise(number, 10 << 10))])];
+        images.push((
+            layout.image(HOST_ARCH, &layers),
+            format!("example.com/team/app-{}:{}", number / 100, number % 100),
+        ));
+    }
+    layout.name_all(images);
+    layout
+}
+
 pub enum Target {
     AtLeast(f64),
     AtMost(f64),

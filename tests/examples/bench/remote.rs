@@ -57,6 +57,6 @@ fn images(what: &str, count: u64, layers: u64, layer_bytes: usize) {
         ours,
         ("crane pull", crane),
         crane / ours,
-        Target::AtLeast(0.9),
+        Target::AtLeast(1.0),
     );
 }
