@@ -157,6 +157,14 @@ fn flush_all(folder: &Path) -> io::Result<()> {
     flush_folder(folder)
 }
 
+/// Has the disk begin on the file at once, so that the flush at the end finds little to do.
+pub fn begin_flush(file: &fs::File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+    #[cfg(not(target_os = "linux"))]
+    let _ = file;
+}
+
 /// Network and FUSE filesystems may have no way to do that.
 pub fn flush_folder(folder: &Path) -> io::Result<()> {
     match fs::File::open(folder)?.sync_all() {

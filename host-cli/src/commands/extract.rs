@@ -2,10 +2,10 @@
 
 use super::{Context, open};
 use crate::cli;
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use ociseed_base::{Problem, count};
 use ociseed_images::Images;
-use ociseed_images::artifacts::extract::{self, Folder, State};
+use ociseed_images::artifacts::extract::{self, Folder, Job, State};
 use ociseed_images::{edit, omitted};
 use serde_json::json;
 use tokio::task::block_in_place;
@@ -21,30 +21,31 @@ pub async fn extract(mut arguments: cli::Extract, context: &Context<'_>) -> Resu
         .fail_if_it_has_details()?;
 
     let folder = Folder(to);
-    let mut states = Vec::new();
+    let mut jobs = Vec::new();
     let mut loss = Problem::new("these files differ, and would be replaced:");
     for (path, output) in &plan.outputs {
         let state = block_in_place(|| folder.state(path, output))?;
         if state == State::Different {
             loss.details.push(to.join(path).display().to_string());
         }
-        states.push(state);
+        jobs.push(Job { path, output, state });
     }
     context.confirm(loss, arguments.yes).await?;
 
     folder.clear_leftovers(plan.outputs.keys());
     context.events.transfer("Extracting", plan.outputs.values().map(|output| output.blob.size()).sum());
-    // An interrupt stops it from within, so that it takes its partial file with it.
+    // An interrupt stops it from within, so that it takes its partial files with it.
+    let Context { events, interrupt, .. } = context;
     let advance = |bytes| {
-        context.events.advanced(bytes);
-        context.interrupt.check()
+        events.advanced(bytes);
+        interrupt.check()
     };
+    block_in_place(|| folder.write(&jobs, &advance))?;
+
     let mut files = Vec::new();
     let mut text = String::new();
-    for ((path, output), state) in plan.outputs.iter().zip(states) {
+    for (path, output) in &plan.outputs {
         let shown = to.join(path).display().to_string();
-        block_in_place(|| folder.write(path, output, state, &advance))
-            .with_context(|| format!("cannot write {shown}"))?;
         text += &format!("{shown}\n");
         files.push(json!({
             "path": shown,

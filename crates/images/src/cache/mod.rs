@@ -105,6 +105,10 @@ impl Cache {
         self.write(&Digest::of(key.as_bytes()), digest.as_str().as_bytes());
     }
 
+    pub fn has_key(&self, key: &str) -> bool {
+        open_as_used(&self.path(&Digest::of(key.as_bytes()))).is_some()
+    }
+
     pub fn read_as(&self, key: &str, limit: u64) -> Option<Vec<u8>> {
         let mut digest = String::new();
         open_as_used(&self.path(&Digest::of(key.as_bytes())))?.take(256).read_to_string(&mut digest).ok()?;

@@ -25,8 +25,11 @@ use ociseed_registry::index;
 use ociseed_registry::manifest::{Annotations, Descriptor, Platform, write_index};
 use ociseed_registry::name::{ImageName, Tag};
 use ociseed_registry::store::{self, Store};
+use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+
+const BUFFER_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Image {
@@ -135,21 +138,27 @@ impl Images {
     /// Reads every local blob, which checks it.
     pub fn verify(&self, events: &Events) -> Result<()> {
         events.transfer("Verifying", self.local().map(Blob::size).sum());
-        for blob in self.local() {
-            io::copy(&mut io::BufReader::with_capacity(256 << 10, blob.open()?), &mut io::sink())?;
+        on_all_cores(self.local().collect(), |blob| {
+            let buffer_bytes = blob.size().clamp(1, BUFFER_BYTES) as usize;
+            io::copy(&mut io::BufReader::with_capacity(buffer_bytes, blob.open()?), &mut io::sink())?;
             events.advanced(blob.size());
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// A verified private copy, so that what is served does not change when a source does.
     pub fn to_store(&self, events: &Events) -> Result<Store> {
         events.transfer("Verifying", self.size());
         let spool = Spool::default();
+        let mut copies = Vec::new();
         for blob in self.content.blobs.values() {
-            spool.reserve(blob.size())?.fill(&mut blob.open()?)?;
-            events.advanced(blob.size());
+            copies.push((blob, spool.reserve(blob.size())?));
         }
+        on_all_cores(copies, |(blob, slot)| {
+            slot.fill(&mut blob.open()?)?;
+            events.advanced(blob.size());
+            Ok(())
+        })?;
         let mut rest = store::map(&*spool.file()?)?;
         let mut store = Store::default();
         store.index = self.index().into();
@@ -158,6 +167,11 @@ impl Images {
         }
         Ok(store)
     }
+}
+
+/// Of several failures it gives the first, so that a run says the same each time.
+fn on_all_cores<T: Send>(items: Vec<T>, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
+    items.into_par_iter().with_max_len(1).find_map_first(|item| work(item).err()).map_or(Ok(()), Err)
 }
 
 impl Image {

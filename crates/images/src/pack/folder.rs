@@ -132,12 +132,10 @@ pub fn write_files(
     Ok(seed_file)
 }
 
-/// Has the disk begin on the file at once, so that the flush at the end finds little to do.
 fn write_out(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     let mut file = fs::File::create(path)?;
     std::io::Write::write_all(&mut file, bytes)?;
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
+    staging::begin_flush(&file);
     Ok(())
 }
 

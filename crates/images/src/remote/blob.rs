@@ -17,6 +17,7 @@ use std::cell::Cell;
 
 /// How much must have come before a reader that waits is woken again.
 const ARRIVAL_BYTES: u64 = 1 << 20;
+const SMALL_BYTES: u64 = 32 << 10;
 
 impl Supplier for Remote {
     fn supply<'a>(
@@ -78,7 +79,8 @@ async fn supply(remote: &Remote, blob: &Blob, spool: &Spool, arrived: Arrived<'_
             arrived(whole.part(0, written));
         }
     };
-    let request = remote.request(Method::GET, remote.url(&format!("blobs/{}", blob.digest)));
+    let mut request = remote.request(Method::GET, remote.url(&format!("blobs/{}", blob.digest)));
+    request.is_small = blob.size() <= SMALL_BYTES;
     let wanted = Wanted { request, digest: Some(&blob.digest), size: Some(blob.size()), validator: None };
     match Download::new(host, wanted, sink, Progress::Shared(&tell), &host.events).after(hasher, length).run().await {
         Ok((_, extent)) => Ok(Some(extent)),

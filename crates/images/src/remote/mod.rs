@@ -87,12 +87,12 @@ impl Registries {
 
 pub struct Destination(Arc<Host>);
 
-/// A seed as a registry. A port-forward needs no password, and what it serves is not cached.
+/// A seed as a registry. What it serves is not cached.
 pub struct SeedRegistry(Arc<Host>);
 
 impl SeedRegistry {
     pub fn at(port: Arc<PrivateSocket>, events: &Events) -> Result<Self> {
-        Ok(Self(Host::behind(port, "seed", None, events)?.into()))
+        Ok(Self(Host::of_a_seed(port, events)?.into()))
     }
 
     pub fn repository(&self, path: &str) -> Remote {

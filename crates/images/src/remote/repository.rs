@@ -106,9 +106,16 @@ impl Remote {
     }
 
     fn may_be_cached(&self, reference: &Reference) -> bool {
-        self.cache
-            .as_ref()
-            .is_some_and(|cache| !matches!(reference, Reference::Digest(digest) if !cache.may_have(digest)))
+        match (&self.cache, reference) {
+            (None, _) => false,
+            (Some(cache), Reference::Digest(digest)) => cache.may_have(digest),
+            (Some(cache), Reference::Tag(_)) => cache.has_key(&self.cache_key(reference)),
+        }
+    }
+
+    /// A tag that was never fetched saves the round trip of asking what it stands for.
+    fn cache_key(&self, tag: &Reference) -> String {
+        format!("manifest {self:?}:{}", tag.as_str())
     }
 
     fn cached(&self, digest: &Digest) -> Option<Fetched> {
@@ -133,7 +140,8 @@ impl Remote {
 
     /// The inner error is the registry's no.
     async fn get(&self, reference: &Reference) -> Result<Result<Fetched, Failure>> {
-        let answer = match self.host.fetch(&self.for_manifest(Method::GET, reference), MANIFEST_BYTES).await {
+        let request = Request { is_small: true, ..self.for_manifest(Method::GET, reference) };
+        let answer = match self.host.fetch(&request, MANIFEST_BYTES).await {
             Err(failure) if failure.is_no() => return Ok(Err(failure)),
             outcome => outcome.map_err(|failure| self.explain(failure))?,
         };
@@ -146,7 +154,11 @@ impl Remote {
         let (digest, bytes) = (Digest::with(algorithm, &answer.body), answer.body);
         let is_as_asked = !matches!(reference, Reference::Digest(asked) if *asked != digest);
         ensure!(is_as_asked, "{} sent {digest} for the manifest {}", self.host.name, reference.as_str());
-        self.cache.iter().for_each(|cache| cache.write(&digest, &bytes));
+        match (&self.cache, reference) {
+            (None, _) => {}
+            (Some(cache), Reference::Digest(_)) => cache.write(&digest, &bytes),
+            (Some(cache), Reference::Tag(_)) => cache.write_as(&self.cache_key(reference), &bytes),
+        }
         Ok(Ok(Fetched { descriptor: Descriptor::new("", digest, bytes.len() as u64), bytes }))
     }
 
@@ -195,7 +207,7 @@ impl Remote {
         let (mut found, mut asked) = (BTreeSet::new(), BTreeSet::new());
         let mut next = Some(self.url(&format!("referrers/{subject}")));
         while let Some(url) = next.filter(|url| asked.insert(url.clone())) {
-            let request = self.request(Method::GET, url).with(header::ACCEPT, OCI_INDEX);
+            let request = Request { is_small: true, ..self.request(Method::GET, url).with(header::ACCEPT, OCI_INDEX) };
             let answer = match self.host.fetch(&request, INDEX_BYTES).await {
                 Err(failure) if failure.is_no() && asked.len() == 1 => return Ok(None),
                 Err(failure) if failure.status() == Some(500) && asked.len() == 1 => {

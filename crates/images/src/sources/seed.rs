@@ -17,8 +17,8 @@ use ociseed_registry::name::Reference;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// Each connection is a port-forward, which costs the API server and a kubelet.
-const IMAGES_AT_ONCE: usize = 6;
+/// Their requests share one connection.
+const IMAGES_AT_ONCE: usize = 256;
 
 /// A way to one of its replicas.
 #[derive(Clone)]

@@ -4,5 +4,5 @@ mod folder;
 mod plan;
 pub mod present;
 
-pub use folder::{Folder, State};
+pub use folder::{Folder, Job, State};
 pub use plan::{Fault, Output, is_extracted, plan};

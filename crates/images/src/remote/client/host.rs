@@ -49,6 +49,12 @@ impl Host {
         Self::with(name, "http", transport, credentials, events)
     }
 
+    /// A port-forward needs no password.
+    pub fn of_a_seed(tunnel: Arc<PrivateSocket>, events: &Events) -> Result<Self> {
+        let host = Self::behind(tunnel, "seed", None, events)?;
+        Ok(Self { transport: host.transport.with_pipeline(), ..host })
+    }
+
     fn with(
         name: &str,
         scheme: &str,

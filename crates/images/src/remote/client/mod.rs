@@ -6,6 +6,7 @@ mod failure;
 mod host;
 mod login;
 mod pace;
+mod pipeline;
 mod transport;
 
 pub use certificates::settings as tls_settings;

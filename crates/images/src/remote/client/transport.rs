@@ -3,6 +3,7 @@
 use super::certificates::Settings;
 use super::failure::{Failure, Refusal};
 use super::pace::{self, Pace, REQUESTS_AT_ONCE};
+use super::pipeline::Pipeline;
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
@@ -16,7 +17,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 /// By this, a seed also knows that what we ask for in vain is not what a node lacks.
-const USER_AGENT: &str = concat!("ociseed/", env!("CARGO_PKG_VERSION"));
+pub const USER_AGENT: &str = concat!("ociseed/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a request may move no bytes. A registry can take this long to store a large blob.
 const STALL: Duration = Duration::from_secs(120);
@@ -33,6 +34,8 @@ pub struct Request {
     pub repository: String,
     /// What a token for it must allow.
     pub scopes: Vec<String>,
+    /// It is a GET whose answer may be held in memory, and would not keep others waiting.
+    pub is_small: bool,
 }
 
 #[derive(Clone)]
@@ -45,7 +48,15 @@ pub enum Body {
 
 impl Request {
     pub fn new(method: Method, url: Url) -> Self {
-        Self { method, url, headers: HeaderMap::new(), body: Body::None, repository: String::new(), scopes: Vec::new() }
+        Self {
+            method,
+            url,
+            headers: HeaderMap::new(),
+            body: Body::None,
+            repository: String::new(),
+            scopes: Vec::new(),
+            is_small: false,
+        }
     }
 
     /// Leaves out a value that is not legal in a header.
@@ -114,13 +125,21 @@ pub struct Transport {
     tunnel: Option<Arc<PrivateSocket>>,
     /// By whether it shows the client certificate, and whether it passes by the proxy. Most runs use one.
     clients: [[OnceLock<Client>; 2]; 2],
+    /// Only a seed is known to take that.
+    pipeline: Option<Pipeline>,
     pub pace: Pace,
     events: Events,
 }
 
 impl Transport {
     pub fn new(host: &str, tls: Settings, tunnel: Option<Arc<PrivateSocket>>, events: &Events) -> Self {
-        Self { tls, tunnel, clients: Default::default(), pace: Pace::new(host, events), events: events.clone() }
+        let pace = Pace::new(host, events);
+        Self { tls, tunnel, clients: Default::default(), pipeline: None, pace, events: events.clone() }
+    }
+
+    /// Small requests then share one connection of the tunnel.
+    pub fn with_pipeline(self) -> Self {
+        Self { pipeline: self.tunnel.clone().map(Pipeline::new), ..self }
     }
 
     /// Follows redirects. `authorization` and the client certificate go only to the origin of `trusted`.
@@ -164,25 +183,11 @@ impl Transport {
         is_trusted: bool,
         authorization: Option<&HeaderValue>,
     ) -> Result<Response, Failure> {
-        let (mut headers, progress) = (request.headers.clone(), Arc::new(AtomicU64::new(0)));
+        let mut headers = request.headers.clone();
         headers.extend(authorization.map(|value| (header::AUTHORIZATION, value.clone())));
-        let builder = self.client(url, is_trusted)?.request(request.method.clone(), url.clone()).headers(headers);
-        let builder = match &request.body {
-            Body::None if request.method.is_safe() => builder,
-            // Some front ends answer 411 without it.
-            Body::None => builder.header(header::CONTENT_LENGTH, 0),
-            Body::Bytes(bytes) => builder.header(header::CONTENT_LENGTH, bytes.len()).body(bytes.clone()),
-            Body::Stream(length, make) => builder.header(header::CONTENT_LENGTH, *length).body(make(progress.clone())),
-        };
-        let _place = self.pace.admit().await;
-        let mut sending = std::pin::pin!(builder.send());
-        let response = loop {
-            let before = progress.load(Relaxed);
-            match timeout(STALL, &mut sending).await {
-                Ok(outcome) => break outcome?,
-                Err(_) if progress.load(Relaxed) == before => return Err(Failure::Broken("it stalled".into())),
-                Err(_) => {}
-            }
+        let response = match &self.pipeline {
+            Some(pipeline) if request.is_small && is_trusted => send_pipelined(pipeline, url, headers).await?,
+            _ => self.send_alone(request, url, is_trusted, headers).await?,
         };
         let status = response.status();
         self.events.detail(format!(
@@ -202,6 +207,34 @@ impl Transport {
             _ => {}
         }
         Ok(response)
+    }
+
+    async fn send_alone(
+        &self,
+        request: &Request,
+        url: &Url,
+        is_trusted: bool,
+        headers: HeaderMap,
+    ) -> Result<Response, Failure> {
+        let progress = Arc::new(AtomicU64::new(0));
+        let builder = self.client(url, is_trusted)?.request(request.method.clone(), url.clone()).headers(headers);
+        let builder = match &request.body {
+            Body::None if request.method.is_safe() => builder,
+            // Some front ends answer 411 without it.
+            Body::None => builder.header(header::CONTENT_LENGTH, 0),
+            Body::Bytes(bytes) => builder.header(header::CONTENT_LENGTH, bytes.len()).body(bytes.clone()),
+            Body::Stream(length, make) => builder.header(header::CONTENT_LENGTH, *length).body(make(progress.clone())),
+        };
+        let _place = self.pace.admit().await;
+        let mut sending = std::pin::pin!(builder.send());
+        loop {
+            let before = progress.load(Relaxed);
+            match timeout(STALL, &mut sending).await {
+                Ok(outcome) => return Ok(outcome?),
+                Err(_) if progress.load(Relaxed) == before => return Err(Failure::Broken("it stalled".into())),
+                Err(_) => {}
+            }
+        }
     }
 
     fn client(&self, url: &Url, is_trusted: bool) -> Result<&Client, Failure> {
@@ -229,6 +262,14 @@ impl Transport {
         let client = builder.build()?;
         Ok(slot.get_or_init(|| client))
     }
+}
+
+async fn send_pipelined(pipeline: &Pipeline, url: &Url, headers: HeaderMap) -> Result<Response, Failure> {
+    let Ok(answer) = timeout(STALL, pipeline.get(url.clone(), headers)).await else {
+        pipeline.give_up();
+        return Err(Failure::Broken("it stalled".into()));
+    };
+    answer.ok_or_else(|| Failure::Broken("the connection closed before the answer came".into()))
 }
 
 #[cfg(test)]
