@@ -28,7 +28,7 @@ pub enum Phase<'a> {
     EarlyPortReservation,
     /// The pull secret and the NetworkPolicy.
     Access,
-    /// The injectors and the chunks.
+    /// The injectors and the chunks. A first run also asks for its relays.
     Files,
     Volumes,
     /// Their workloads. It does not wait for new pods.
@@ -181,6 +181,11 @@ impl<'a> Converge<'a> {
 
     async fn files(&self, spec: &SeedSpec) -> Result<()> {
         run::upload_injectors(self.session, ObjectSettings::of(spec), plan::replica_arches(spec)).await?;
+        // A kubelet takes up to two seconds to see that a relay listens, and the upload hides some of that. Under a quota, relays
+        // could take the room that the replicas need.
+        if self.observed.running.finished().is_none() && self.observed.has_no_quota() {
+            relays::apply(self.session, spec, &RelaySets::of_the_seed(spec)).await?;
+        }
         chunks::upload(self.session, self.payload, &chunks::files(spec)).await
     }
 
@@ -207,10 +212,6 @@ impl<'a> Converge<'a> {
                 let pace = if is_first_run { Pace::AllAtOnce } else { Pace::OneByOne };
                 storage::restart(session, workload.metadata.name(), pace).await?;
             }
-        }
-        // Relays then start beside the replicas. Under a quota they could take the room that those need.
-        if is_first_run && self.observed.has_no_quota() {
-            relays::apply(session, spec, &RelaySets::of_the_seed(spec)).await?;
         }
         Ok(())
     }
