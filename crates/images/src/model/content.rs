@@ -97,21 +97,6 @@ impl Content {
         Some(&self.manifests.get(digest)?.subject.as_ref()?.digest)
     }
 
-    /// Adds to `reached` those of `referrers` that refer to it, however indirectly, and gives them.
-    pub fn follow_referrers<'a>(&self, reached: &mut BTreeSet<Digest>, referrers: &[&'a Digest]) -> Vec<&'a Digest> {
-        let (mut followed, mut waiting) = (Vec::new(), referrers.to_vec());
-        loop {
-            let is_due =
-                |referrer: &mut &Digest| self.subject_of(referrer).is_some_and(|subject| reached.contains(subject));
-            let due: Vec<_> = waiting.extract_if(.., is_due).collect();
-            if due.is_empty() {
-                return followed;
-            }
-            reached.extend(due.iter().flat_map(|referrer| self.reach(referrer)));
-            followed.extend(due);
-        }
-    }
-
     /// A manifest's descriptor, with its true media type and nothing that a source added.
     pub fn describe(&self, digest: &Digest) -> Option<Descriptor> {
         Some(Descriptor::new(self.manifests.get(digest)?.media_type(), digest.clone(), self.blobs.get(digest)?.size()))

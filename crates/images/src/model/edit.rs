@@ -116,9 +116,8 @@ pub fn tidy(mut images: Images) -> Images {
         image.kind = content.manifests.get(&image.descriptor.digest).and_then(Kind::of);
         needed.extend(reached);
     }
-    let candidates = Vec::from_iter(images.referrers.iter().map(|referrer| &referrer.digest));
-    let attached = BTreeSet::from_iter(content.follow_referrers(&mut needed, &candidates));
-    images.referrers = attached.into_iter().filter_map(|digest| content.describe(digest)).collect();
+    let attached: BTreeSet<&Digest> = images.referrers_by_subject().follow(&mut needed).into_iter().collect();
+    images.referrers = attached.into_iter().filter_map(|digest| images.content.describe(digest)).collect();
     images.content.blobs.retain(|digest, _| needed.contains(digest));
     images.content.manifests.retain(|digest, _| needed.contains(digest));
     images

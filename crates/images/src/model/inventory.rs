@@ -63,9 +63,10 @@ fn by_image(images: &Images, counts: fn(&Blob) -> bool) -> Vec<Listed<'_>> {
     let (mut all, mut listed, content) = (Vec::new(), BTreeSet::new(), &images.content);
     let layers = BTreeSet::from_iter(content.manifests.values().flat_map(Manifest::layers).map(|layer| &layer.digest));
     let (originals, aliases): (Vec<_>, Vec<_>) = images.named.iter().partition(|image| image.alias_of.is_none());
+    let referrers = images.referrers_by_subject();
     for image in originals.into_iter().chain(aliases) {
         let repository = &image.alias_of.as_ref().unwrap_or(&image.name).repository;
-        let own = Vec::from_iter(images.needed_by(image).into_iter().filter_map(|digest| {
+        let own = Vec::from_iter(referrers.needed_by(&image.descriptor.digest).into_iter().filter_map(|digest| {
             let blob = content.blobs.get(&digest).filter(|blob| counts(blob))?;
             let size = layers.contains(&digest).then(|| blob.size());
             listed.insert((&blob.digest, size.map(|_| repository))).then_some((digest, size))

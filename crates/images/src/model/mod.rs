@@ -10,11 +10,13 @@ pub mod legal;
 pub mod omitted;
 pub mod platform;
 pub mod receipt;
+mod referrers;
 mod summary;
 
 pub use blob::{Arrived, Blob, Omission, Patch, Presence, Supplier};
 pub use content::Content;
 pub use kind::Kind;
+pub use referrers::Referrers;
 pub use summary::{Summary, attachments_in, superseded_tag};
 
 use crate::spool::Spool;
@@ -67,11 +69,8 @@ impl Images {
         self.content.blobs.values().map(Blob::size)
     }
 
-    /// All that `image` reaches, with its referrers and what those reach.
-    pub fn needed_by(&self, image: &Image) -> BTreeSet<Digest> {
-        let mut reached = self.content.reach(&image.descriptor.digest);
-        self.content.follow_referrers(&mut reached, &Vec::from_iter(self.referrers.iter().map(|own| &own.digest)));
-        reached
+    pub fn referrers_by_subject(&self) -> Referrers<'_> {
+        Referrers::among(self.referrers.iter().map(|referrer| &referrer.digest), &self.content)
     }
 
     /// Those that a delta has left out, and no other source has.
@@ -112,9 +111,16 @@ impl Images {
 
     /// Takes out each image that needs one of the `failed` blobs, and gives it with that cause.
     fn without_users_of(self, failed: &BTreeMap<Digest, Problem>) -> (Self, Failures) {
-        let lost = BTreeMap::from_iter(self.named.iter().filter(|_| !failed.is_empty()).filter_map(|image| {
-            Some((image.name.clone(), self.needed_by(image).iter().find_map(|digest| failed.get(digest))?.clone()))
-        }));
+        let mut lost = BTreeMap::new();
+        if !failed.is_empty() {
+            let referrers = self.referrers_by_subject();
+            for image in &self.named {
+                let needed = referrers.needed_by(&image.descriptor.digest);
+                if let Some(cause) = needed.iter().find_map(|digest| failed.get(digest)) {
+                    lost.insert(image.name.clone(), cause.clone());
+                }
+            }
+        }
         let rest = edit::keep(self, |_| true, |image| lost.contains_key(&image.name));
         (rest, Failures(lost.into_iter().map(|(name, problem)| (name.to_string(), problem)).collect()))
     }

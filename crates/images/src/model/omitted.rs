@@ -98,8 +98,9 @@ pub fn lack(images: &Images, is_lacking: impl Fn(&Digest) -> bool) -> Option<Pro
     let omitted = images.omitted().map(|blob| blob.digest.clone());
     let lacking = BTreeSet::from_iter(omitted.filter(|digest| is_lacking(digest)));
     lacking.first()?;
+    let referrers = images.referrers_by_subject();
     let mut lines = Vec::from_iter(images.named.iter().filter_map(|image| {
-        let own = images.needed_by(image).intersection(&lacking).count();
+        let own = referrers.needed_by(&image.descriptor.digest).intersection(&lacking).count();
         (own > 0).then(|| format!("{} lacks {}", image.name, count(own, "blob")))
     }));
     if lines.len() > NAMES_SHOWN {

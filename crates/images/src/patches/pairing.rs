@@ -179,8 +179,9 @@ fn beside(new: &Blob, digest: &Digest, size: u64) -> Option<Blob> {
 
 fn repositories_of(images: &Images) -> BTreeMap<Digest, BTreeSet<&Repository>> {
     let mut all = BTreeMap::<_, BTreeSet<_>>::new();
+    let referrers = images.referrers_by_subject();
     for image in &images.named {
-        for digest in images.needed_by(image) {
+        for digest in referrers.needed_by(&image.descriptor.digest) {
             all.entry(digest).or_default().insert(&image.name.repository);
         }
     }

@@ -26,7 +26,7 @@ pub fn judge(images: &Images, is_meant: &dyn Fn(&Image) -> bool, claims: &Claims
     let stowaways =
         images.referrers.iter().map(|own| &own.digest).filter(|own| !signed.contains(own) && can_run(content, own));
     let stowaways = Vec::from_iter(stowaways);
-    let referrers = Vec::from_iter(images.referrers.iter().map(|own| &own.digest));
+    let referrers = images.referrers_by_subject();
 
     let mut judgement = Judgement::default();
     for image in images.named.iter().filter(|image| is_meant(image)) {
@@ -44,7 +44,7 @@ pub fn judge(images: &Images, is_meant: &dyn Fn(&Image) -> bool, claims: &Claims
             }
             _ if stowaways.is_empty() => None,
             _ => {
-                let followed = content.follow_referrers(&mut content.reach(digest), &referrers);
+                let followed = referrers.follow(&mut content.reach(digest));
                 let stowaway = stowaways.iter().find(|own| followed.contains(own));
                 stowaway.map(|own| format!("the unsigned image {own} is attached to it"))
             }

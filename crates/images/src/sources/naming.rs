@@ -2,6 +2,7 @@
 
 use super::argument::{Fallback, STANDARD_INPUT};
 use super::listing::{GivenName, Root};
+use crate::model::Referrers;
 use crate::model::{Content, Image, Images, edit, legal, superseded_tag};
 use anyhow::{Context, Result, bail};
 use ociseed_base::{Events, Problem};
@@ -74,8 +75,9 @@ pub fn assign(
 
     let mut reached =
         roots().filter(|root| !is_referrer(root)).flat_map(|root| content.reach(&root.descriptor.digest)).collect();
-    let attached: BTreeSet<&Digest> = content.follow_referrers(&mut reached, &referrers).into_iter().collect();
-    let dropped = content.follow_referrers(&mut unwanted.clone(), &referrers);
+    let by_subject = Referrers::among(referrers.iter().copied(), &content);
+    let attached: BTreeSet<&Digest> = by_subject.follow(&mut reached).into_iter().collect();
+    let dropped = by_subject.follow(&mut unwanted.clone());
     let needs_no_name = |root: &Root| {
         let digest = &root.descriptor.digest;
         root.name == GivenName::None && (attached.contains(digest) || dropped.contains(&digest))

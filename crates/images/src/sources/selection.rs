@@ -2,6 +2,7 @@
 
 use super::Source;
 use super::listing::{GivenName, Root};
+use crate::model::Referrers;
 use crate::model::{Content, edit};
 use anyhow::{Result, bail};
 use ociseed_base::Problem;
@@ -32,8 +33,7 @@ pub fn apply(mut roots: Vec<Root>, source: &Source, content: &Content) -> Result
     };
     // Its signatures go with it.
     let mut reached = content.reach(&meant.descriptor.digest);
-    let attached =
-        content.follow_referrers(&mut reached, &Vec::from_iter(roots.iter().map(|root| &root.descriptor.digest)));
+    let attached = Referrers::among(roots.iter().map(|root| &root.descriptor.digest), content).follow(&mut reached);
     let is_attached = |root: &&Root| match &root.name {
         GivenName::Full(ImageName { reference, .. }) | GivenName::Reference(reference @ Reference::Tag(_)) => {
             edit::signed_by(reference).is_some_and(|subject| reached.contains(&subject))

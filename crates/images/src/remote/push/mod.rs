@@ -40,10 +40,10 @@ pub async fn push(
     events: &Events,
 ) -> Result<Vec<Summary>> {
     let (content, host) = (&images.content, &registry.0);
-    let referrers = Vec::from_iter(images.referrers.iter().map(|referrer| &referrer.digest));
+    let referrers = images.referrers_by_subject();
     let targets = Vec::from_iter(names::by_repository(images, to, naming)?.into_iter().map(|(repository, images)| {
         let mut reached = images.iter().flat_map(|image| content.reach(&image.descriptor.digest)).collect();
-        content.follow_referrers(&mut reached, &referrers);
+        referrers.follow(&mut reached);
         Target { remote: Remote::for_push(host.clone(), repository.path()).into(), repository, images, reached }
     }));
 
