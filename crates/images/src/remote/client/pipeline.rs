@@ -1,18 +1,20 @@
 //! Asks a seed for many small things on one connection, without waiting for each answer. HTTP/1.1 calls that pipelining.
 //!
 //! A port-forward passes the API server, a kubelet and a runtime, and each does work for every packet. So a seed's thousands of
-//! manifests come many times faster in a stream than one by one. No HTTP client crate pipelines, since many servers cannot take it.
+//! manifests come many times faster in a stream than one by one. hyper's client does not pipeline.
 
-use super::transport::USER_AGENT;
+use super::transport::{STALL, USER_AGENT};
 use http::{HeaderMap, header};
 use ociseed_net::PrivateSocket;
 use ociseed_registry::limits::INDEX_BYTES;
 use reqwest::{Response, ResponseBuilderExt, Url};
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 
 const BUFFER_BYTES: usize = 64 << 10;
 const HEAD_BYTES: u64 = 16 << 10;
@@ -35,16 +37,15 @@ impl Pipeline {
         Self { socket, jobs: Mutex::new(None) }
     }
 
-    /// The answer is read whole. `None` if the connection has broken, and the next request then makes a new one.
+    /// The answer is read whole. `None` if the connection has broken or stalled, and the next request then makes a new one.
     pub async fn get(&self, url: Url, headers: HeaderMap) -> Option<Response> {
         let (reply, answer) = oneshot::channel();
         self.connection().send(Job { url, headers, reply }).ok()?;
-        answer.await.ok()
-    }
-
-    /// For a connection that has stalled.
-    pub fn give_up(&self) {
-        self.jobs.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let Ok(answer) = timeout(STALL, answer).await else {
+            self.jobs.lock().unwrap_or_else(PoisonError::into_inner).take();
+            return None;
+        };
+        answer.ok()
     }
 
     fn connection(&self) -> mpsc::UnboundedSender<Job> {
@@ -60,7 +61,7 @@ impl Pipeline {
 }
 
 /// However it ends, it drops the jobs that have no answer yet.
-async fn converse(socket: std::path::PathBuf, jobs: mpsc::UnboundedReceiver<Job>) -> io::Result<()> {
+async fn converse(socket: PathBuf, jobs: mpsc::UnboundedReceiver<Job>) -> io::Result<()> {
     let mut stream = UnixStream::connect(socket).await?;
     let (from_seed, to_seed) = stream.split();
     let (sent, unanswered) = mpsc::unbounded_channel();

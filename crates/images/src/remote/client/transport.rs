@@ -20,7 +20,7 @@ use tokio::time::timeout;
 pub const USER_AGENT: &str = concat!("ociseed/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a request may move no bytes. A registry can take this long to store a large blob.
-const STALL: Duration = Duration::from_secs(120);
+pub const STALL: Duration = Duration::from_secs(120);
 const REDIRECTS: usize = 10;
 const ERROR_BYTES: u64 = 64 << 10;
 
@@ -185,9 +185,17 @@ impl Transport {
     ) -> Result<Response, Failure> {
         let mut headers = request.headers.clone();
         headers.extend(authorization.map(|value| (header::AUTHORIZATION, value.clone())));
-        let response = match &self.pipeline {
-            Some(pipeline) if request.is_small && is_trusted => send_pipelined(pipeline, url, headers).await?,
-            _ => self.send_alone(request, url, is_trusted, headers).await?,
+        let mut pipelined = None;
+        if let Some(pipeline) = &self.pipeline
+            && request.is_small
+            && is_trusted
+        {
+            pipelined = pipeline.get(url.clone(), headers.clone()).await;
+        }
+        // A seed closes the connection when it meets a damaged blob, which must not count against the requests behind that one.
+        let response = match pipelined {
+            Some(response) => response,
+            None => self.send_alone(request, url, is_trusted, headers).await?,
         };
         let status = response.status();
         self.events.detail(format!(
@@ -262,14 +270,6 @@ impl Transport {
         let client = builder.build()?;
         Ok(slot.get_or_init(|| client))
     }
-}
-
-async fn send_pipelined(pipeline: &Pipeline, url: &Url, headers: HeaderMap) -> Result<Response, Failure> {
-    let Ok(answer) = timeout(STALL, pipeline.get(url.clone(), headers)).await else {
-        pipeline.give_up();
-        return Err(Failure::Broken("it stalled".into()));
-    };
-    answer.ok_or_else(|| Failure::Broken("the connection closed before the answer came".into()))
 }
 
 #[cfg(test)]
