@@ -116,11 +116,11 @@ fn the_cache_is_shown_and_pruned() {
     site.run("$OCISEED cache --prune").fails(&["another ociseed is using the cache"]);
     drop(serving);
 
-    // The manifest, the config and the two layers that were just used.
+    // The manifest, the note that its tag has been fetched, the config and the two layers that were just used.
     let pruned = cache("--prune --older-than 30d");
     assert_eq!(
         (pruned["blobs"].as_u64(), pruned["removed"]["blobs"].as_u64()),
-        (Some(4), full["blobs"].as_u64().map(|all| all - 4))
+        (Some(5), full["blobs"].as_u64().map(|all| all - 5))
     );
     assert_eq!(cache("--prune")["size"], 0);
     site.run("test -e .cache/ociseed/other").ok();
