@@ -66,12 +66,18 @@ fn by_image(images: &Images, counts: fn(&Blob) -> bool) -> Vec<Listed<'_>> {
     let referrers = images.referrers_by_subject();
     for image in originals.into_iter().chain(aliases) {
         let repository = &image.alias_of.as_ref().unwrap_or(&image.name).repository;
-        let own = Vec::from_iter(referrers.needed_by(&image.descriptor.digest).into_iter().filter_map(|digest| {
-            let blob = content.blobs.get(&digest).filter(|blob| counts(blob))?;
-            let size = layers.contains(&digest).then(|| blob.size());
-            listed.insert((&blob.digest, size.map(|_| repository))).then_some((digest, size))
-        }));
-        all.extend((!own.is_empty()).then_some((&image.name, own)));
+        let mut blobs = Vec::new();
+        for digest in referrers.needed_by(&image.descriptor.digest) {
+            let Some(blob) = content.blobs.get(&digest).filter(|blob| counts(blob)) else { continue };
+            let is_layer = layers.contains(&digest);
+            let (layer_size, listed_for) = if is_layer { (Some(blob.size()), Some(repository)) } else { (None, None) };
+            if listed.insert((&blob.digest, listed_for)) {
+                blobs.push((digest, layer_size));
+            }
+        }
+        if !blobs.is_empty() {
+            all.push((&image.name, blobs));
+        }
     }
     all
 }

@@ -99,10 +99,13 @@ pub fn lack(images: &Images, is_lacking: impl Fn(&Digest) -> bool) -> Option<Pro
     let lacking = BTreeSet::from_iter(omitted.filter(|digest| is_lacking(digest)));
     lacking.first()?;
     let referrers = images.referrers_by_subject();
-    let mut lines = Vec::from_iter(images.named.iter().filter_map(|image| {
-        let own = referrers.needed_by(&image.descriptor.digest).intersection(&lacking).count();
-        (own > 0).then(|| format!("{} lacks {}", image.name, count(own, "blob")))
-    }));
+    let mut lines = Vec::new();
+    for image in &images.named {
+        let missing = referrers.needed_by(&image.descriptor.digest).intersection(&lacking).count();
+        if missing > 0 {
+            lines.push(format!("{} lacks {}", image.name, count(missing, "blob")));
+        }
+    }
     if lines.len() > NAMES_SHOWN {
         let more = lines.drain(NAMES_SHOWN..).count();
         lines.push(format!("and {more} more"));
