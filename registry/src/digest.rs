@@ -25,13 +25,25 @@ impl Algorithm {
 }
 
 /// `sha256:HEX` or `sha512:HEX`, in lower case. Its parts are safe to use as file names.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Digest(Arc<str>);
+pub struct Digest {
+    /// Sorts as the text does. With it, a search among thousands of digests rarely has to read their texts.
+    sort_key: u64,
+    text: Arc<String>,
+}
 
 const PREFIX_LEN: usize = "sha256:".len();
+/// A sort key is the first eight digits, whose ASCII leaves this bit free.
+const SHA512_BIT: u64 = 1 << 63;
 
 impl Digest {
+    fn new(algorithm: Algorithm, text: &str) -> Self {
+        let digits = text.as_bytes()[PREFIX_LEN..].first_chunk().map_or(0, |digits| u64::from_be_bytes(*digits));
+        let sort_key = if algorithm == Algorithm::Sha512 { SHA512_BIT | digits } else { digits };
+        Self { sort_key, text: Arc::new(text.into()) }
+    }
+
     /// The sha256 of `bytes`.
     pub fn of(bytes: &[u8]) -> Self {
         Self::with(Algorithm::Sha256, bytes)
@@ -54,15 +66,15 @@ impl Digest {
     }
 
     pub fn algorithm(&self) -> Algorithm {
-        if self.0.starts_with("sha256") { Algorithm::Sha256 } else { Algorithm::Sha512 }
+        if self.sort_key & SHA512_BIT == 0 { Algorithm::Sha256 } else { Algorithm::Sha512 }
     }
 
     pub fn hex(&self) -> &str {
-        &self.0[PREFIX_LEN..]
+        &self.text[PREFIX_LEN..]
     }
 
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
     }
 
     /// Where an OCI layout keeps this blob.
@@ -83,8 +95,8 @@ impl FromStr for Digest {
     fn from_str(text: &str) -> Result<Self> {
         let is_hex = |hex: &str| hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
         match text.split_once(':') {
-            Some(("sha256", hex)) if hex.len() == 64 && is_hex(hex) => Ok(Self(text.into())),
-            Some(("sha512", hex)) if hex.len() == 128 && is_hex(hex) => Ok(Self(text.into())),
+            Some(("sha256", hex)) if hex.len() == 64 && is_hex(hex) => Ok(Self::new(Algorithm::Sha256, text)),
+            Some(("sha512", hex)) if hex.len() == 128 && is_hex(hex) => Ok(Self::new(Algorithm::Sha512, text)),
             _ => Err(Error::Invalid {
                 what: "digest",
                 text: text.into(),
@@ -104,13 +116,19 @@ impl TryFrom<String> for Digest {
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.0)
+        serializer.serialize_str(&self.text)
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
     }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
+        f.pad(&self.text)
     }
 }
 
@@ -153,7 +171,7 @@ impl Hasher {
         let mut text = format!("{}:", algorithm.name());
         let nibbles = sum.iter().flat_map(|byte| [byte >> 4, byte & 15]);
         text.extend(nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)));
-        Digest(text.into())
+        Digest::new(algorithm, &text)
     }
 }
 
@@ -214,6 +232,19 @@ mod tests {
             });
             assert_eq!(cli, injector, "{length} bytes, {step} at a time");
         }
+    }
+
+    /// A payload's checksum depends on this order.
+    #[test]
+    fn digests_sort_as_their_texts_do() {
+        let mut digests: Vec<Digest> = Vec::new();
+        for number in 0..=u8::MAX {
+            digests.extend(Algorithm::ALL.map(|algorithm| Digest::with(algorithm, &[number])));
+            digests.push(format!("sha256:{:064x}", u8::MAX - number).parse().unwrap());
+        }
+        digests.sort();
+        assert!(digests.is_sorted_by_key(Digest::as_str));
+        assert!(digests.iter().all(|digest| digest.as_str().starts_with(digest.algorithm().name())));
     }
 
     #[test]
