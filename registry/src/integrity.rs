@@ -75,7 +75,8 @@ impl Integrity {
     }
 
     /// Lets the next start trust a flushed file too. Where the filesystem refuses that, the file is hashed again.
-    pub(crate) fn mark_verified(&self, digest: &Digest, file: &File) {
+    pub(crate) fn mark_verified(&self, digest: &Digest) {
+        let Ok(file) = File::open(self.path(digest)) else { return };
         if let Some(stamp) = self.state().stamps.get_mut(digest).filter(|own| Some(**own) == self.stamp(digest)) {
             let _ = file.set_modified(UNIX_EPOCH + Duration::from_secs(VERIFIED_TIME));
             *stamp = self.stamp(digest).unwrap_or(BAD);

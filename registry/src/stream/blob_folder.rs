@@ -254,7 +254,10 @@ impl BlobFolder {
             // One that has gone is noticed like any other damage.
             let Ok(file) = File::open(&path) else { continue };
             file.sync_all().map_err(|cause| write_failure(&path, 0, cause))?;
-            self.replica.integrity.mark_verified(digest, &file);
+        }
+        // A mark between two flushes would have the filesystem write its journal once for each blob.
+        for digest in &self.unflushed {
+            self.replica.integrity.mark_verified(digest);
         }
         self.make_folders()?;
         for path in folders(&self.data).iter().chain([&self.data.join("blobs"), &self.data]) {
