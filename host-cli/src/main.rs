@@ -20,6 +20,10 @@ use ociseed_base::{Interrupted, WrongCall};
 use ociseed_net::tls;
 use std::process::ExitCode;
 
+/// With thousands of images, the C library's allocator takes a fifth of a command's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = cli::parse();
     let _ = tls::provider().as_ref().clone().install_default();
