@@ -136,7 +136,7 @@ impl Prover<'_> {
         let target = node.map(|name| Target::among(self.observed.known_nodes(), name));
         let pull_once = async || {
             let pod = short_lived::probe(self.spec, self.revision, target);
-            pull::run(self.session, &pod, PULL_PATIENCE.min(self.session.timeout), queue).await
+            pull::probe(self.session, &pod, PULL_PATIENCE.min(self.session.timeout), queue).await
         };
         until_routed(|error| self.patience_with(error), pull_once).await
     }

@@ -40,7 +40,7 @@ async fn check_one(session: &Session, spec: &SeedSpec, ledger: Option<&Ledger>, 
         _ => pulls::explain(error, Some(node), spec.port),
     };
     let (pulls, _) =
-        pull::run(session, &short_lived::probe(spec, "1", Some(target)), PULL_PATIENCE, Queue::Wait).await?;
+        pull::probe(session, &short_lived::probe(spec, "1", Some(target)), PULL_PATIENCE, Queue::Wait).await?;
     let reach = verdict(pulls, of_seed);
 
     let mut mirror = None;

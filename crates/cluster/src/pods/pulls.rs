@@ -1,7 +1,7 @@
 //! Reads how a pull has ended, and tells the faults of a node's runtime from those of the network.
 
 use crate::model::{Distribution, Node, registry_address};
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};
 use ociseed_base::Problem;
 use ociseed_kube::PodState;
 use ociseed_node::runtime::Runtime;
@@ -46,6 +46,20 @@ pub fn outcome(pod: &Pod, container: &str) -> Option<Pull> {
         return None;
     }
     Some(Pull::NotTried(format!("the kubelet refused the pod: {}", status.message.as_deref().unwrap_or_default())))
+}
+
+/// Whether the kubelet's `events` tell that it has pulled for each container of `pod`. Those that a webhook has added do not count.
+pub fn are_announced(pod: &Pod, events: &[&Event]) -> bool {
+    let is_announced = |container: &str| {
+        let path = format!("spec.containers{{{container}}}");
+        events.iter().any(|event| {
+            let about = &event.involved_object;
+            event.reason.as_deref() == Some("Pulled")
+                && about.name == pod.metadata.name
+                && about.field_path.as_ref() == Some(&path)
+        })
+    };
+    pod.spec.iter().flat_map(|spec| &spec.containers).all(|container| is_announced(&container.name))
 }
 
 fn outcome_of_container(status: &ContainerStatus) -> Option<Pull> {
@@ -157,6 +171,25 @@ fn explain_diversion(cause: &str, distribution: Distribution, port: u16) -> Prob
 #[cfg(test)]
 mod tests {
     use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn only_the_pull_for_our_own_container_counts() {
+        let pod = json!({"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "main"}]}});
+        let pod: Pod = serde_json::from_value(pod).unwrap();
+        for (reason, name, path, expected) in [
+            ("Pulled", "probe", "spec.containers{main}", true),
+            ("Pulling", "probe", "spec.containers{main}", false),
+            ("Failed", "probe", "spec.containers{main}", false),
+            ("Pulled", "other", "spec.containers{main}", false),
+            ("Pulled", "probe", "spec.containers{sidecar}", false),
+            ("Pulled", "probe", "spec.initContainers{main}", false),
+        ] {
+            let event = json!({"metadata": {}, "reason": reason, "involvedObject": {"name": name, "fieldPath": path}});
+            let event: Event = serde_json::from_value(event).unwrap();
+            assert_eq!(are_announced(&pod, &[&event]), expected, "{reason} {name} {path}");
+        }
+    }
 
     #[test]
     fn a_runtimes_words_show_its_setting() {

@@ -6,8 +6,9 @@ use crate::model::{Failure, Fault, OwnPod, Result, SeedSpec};
 use crate::pods::short_lived::{self, Requests};
 use crate::pods::{KUBELET_PATIENCE, Obstacle, Pull, PullError, Target, admission, diagnose, pulls};
 use crate::survey::{self, Doing};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Event, Pod};
 use ociseed_kube::{Filter, PodState, Refusal, Watch};
+use std::future::pending;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -24,12 +25,56 @@ pub enum Queue {
     Leave,
 }
 
+/// Why a wait for a pod's pulls has ended.
+enum End {
+    /// The pod's status has all that is known.
+    Status,
+    /// The kubelet is still busy with this other pod's pull.
+    Behind(String),
+    /// The kubelet has told of every pull by an Event.
+    Announced,
+}
+
 /// Runs `pod` until each container's pull has ended, and deletes it. Also gives the node that it was on.
 pub async fn run(
     session: &Session,
     pod: &Pod,
     patience: Duration,
     queue: Queue,
+) -> Result<(Vec<Pull>, Option<String>)> {
+    run_unless_announced(session, pod, patience, queue, pending()).await
+}
+
+/// The same for a pod whose images' IDs do not matter. A kubelet sends an Event as soon as it has pulled, and that is up to a second
+/// before it updates the pod's status.
+pub async fn probe(
+    session: &Session,
+    pod: &Pod,
+    patience: Duration,
+    queue: Queue,
+) -> Result<(Vec<Pull>, Option<String>)> {
+    run_unless_announced(session, pod, patience, queue, await_announcement(session, pod)).await
+}
+
+/// Events may be dropped, or be hidden from us. Then this never ends, and the pod's status decides.
+async fn await_announcement(session: &Session, pod: &Pod) {
+    let filter = Filter::fields(format!("involvedObject.name={}", pod.name()));
+    let mut events = Watch::<Event>::new(&session.api, &filter);
+    while events.changed().await.is_ok() {
+        let all: Vec<&Event> = events.objects().collect();
+        if pulls::are_announced(pod, &all) {
+            return;
+        }
+    }
+    pending().await
+}
+
+async fn run_unless_announced(
+    session: &Session,
+    pod: &Pod,
+    patience: Duration,
+    queue: Queue,
+    announcement: impl Future<Output = ()>,
 ) -> Result<(Vec<Pull>, Option<String>)> {
     let _turn = session.launch(pod).await?;
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| container.name.as_str());
@@ -39,13 +84,17 @@ pub async fn run(
     let is_taken = |watch: &Watch<Pod>| watch.objects().all(|pod| pod.is_acknowledged() || puller.has_ended(pod));
     let ends = async {
         if !watch.until(Instant::now() + puller.kubelet_patience(), is_taken).await.doing("watch the pods")? {
-            return Ok(None);
+            return Ok(End::Status);
         }
-        puller.await_end(&mut watch, queue).await
+        tokio::select! {
+            biased;
+            end = puller.await_end(&mut watch, queue) => end,
+            () = announcement => Ok(End::Announced),
+        }
     };
     let nodes = pod.node().map(String::from).into_iter().collect();
-    let waits_for = match wait::while_nodes_stay(session, &nodes, ends).await {
-        Ok(other_pod) => other_pod,
+    let end = match wait::while_nodes_stay(session, &nodes, ends).await {
+        Ok(end) => end,
         Err(Failure { fault: Fault::SilentNode, node, problem }) => {
             session.discard(pod).await?;
             return Ok((vec![Pull::NotTried(problem.message); puller.containers.len()], node));
@@ -57,12 +106,16 @@ pub async fn run(
     let Some(last) = watch.objects().next() else {
         return Ok((vec![Pull::NotTried("its pod was deleted".into()); puller.containers.len()], None));
     };
+    let node = last.node().map(String::from);
+    if matches!(end, End::Announced) {
+        return Ok((vec![Pull::Done(None); puller.containers.len()], node));
+    }
     if let Some(failure) = puller.harm_of_a_webhook(last) {
         return Err(failure);
     }
-    let unfinished = puller.why_unfinished(last, waits_for);
+    let unfinished = puller.why_unfinished(last, end);
     let pulls = puller.containers.iter().map(|name| pulls::outcome(last, name).unwrap_or(unfinished.clone()));
-    Ok((pulls.collect(), last.node().map(String::from)))
+    Ok((pulls.collect(), node))
 }
 
 /// Follows one pod that pulls.
@@ -98,25 +151,25 @@ impl Puller<'_> {
         Some(diagnose::from_webhook(seed, pod, &[])?.failure)
     }
 
-    /// Time spent behind another pod's pull does not count against the patience. Gives that pod if we are still behind it.
-    async fn await_end(&self, watch: &mut Watch<Pod>, queue: Queue) -> Result<Option<String>> {
+    /// Time spent behind another pod's pull does not count against the patience.
+    async fn await_end(&self, watch: &mut Watch<Pod>, queue: Queue) -> Result<End> {
         let mut deadline = Instant::now() + self.patience;
         let stops_queueing_at = Instant::now() + self.session.timeout;
         let is_over = |watch: &Watch<Pod>| watch.objects().all(|pod| self.has_ended(pod));
         loop {
             let next_look = deadline.min(Instant::now() + QUEUE_EVERY);
             if watch.until(next_look, is_over).await.doing("watch the pods")? || self.patience.is_zero() {
-                return Ok(None);
+                return Ok(End::Status);
             }
-            let Some(pod) = watch.objects().next() else { return Ok(None) };
+            let Some(pod) = watch.objects().next() else { return Ok(End::Status) };
             let Some(other) = self.pod_ahead_of(pod).await else {
                 if Instant::now() >= deadline {
-                    return Ok(None);
+                    return Ok(End::Status);
                 }
                 continue;
             };
             if queue == Queue::Leave || Instant::now() >= stops_queueing_at {
-                return Ok(Some(other));
+                return Ok(End::Behind(other));
             }
             let node = pod.node().unwrap_or_default();
             let warning = format!("{node} pulls one image at a time, so ours waits for that of the pod {other}");
@@ -133,8 +186,8 @@ impl Puller<'_> {
     }
 
     /// What to say of each container whose pull has no outcome.
-    fn why_unfinished(&self, pod: &Pod, waits_for: Option<String>) -> Pull {
-        if let Some(other) = waits_for {
+    fn why_unfinished(&self, pod: &Pod, end: End) -> Pull {
+        if let End::Behind(other) = end {
             let reason = format!("its kubelet pulls one image at a time, and is busy with that of the pod {other}");
             return Pull::NotTried(reason);
         }
