@@ -8,7 +8,7 @@ use ociseed_base::{Problem, WrongCall};
 use ociseed_cluster::{Base, Listing, Seed};
 use ociseed_images::remote::Registries;
 use ociseed_images::sources::{self, Location, OpenSeed, Request, Source};
-use ociseed_images::{Image, Images, Summary, attachments_in, pack, superseded_tag};
+use ociseed_images::{Image, Images, attachments_in, pack, superseded_tag};
 use ociseed_kube::Api;
 use ociseed_registry::index::{self, Dialect, Entry};
 use ociseed_registry::manifest::Descriptor;
@@ -52,8 +52,8 @@ pub async fn base(api: &Api, seed: &Seed, context: &Context<'_>) -> Result<Base>
     let (listing, history) = tokio::join!(list(api, seed, context), context.history(api, seed));
     let listing = listing?.of_the_record()?;
     let spec = listing.spec.clone();
-    let named = Summary::from_index(&listing.index)?;
-    let last_added = spec.catalog.last_add.names(&named);
+    let named = &listing.images;
+    let last_added = spec.catalog.last_add.names(named);
     let attachments = attachments_in(&listing.index);
     for digest in &listing.damaged {
         if named.iter().all(|image| image.digest != *digest) {
@@ -79,6 +79,9 @@ async fn sound_images(listing: Listing, api: &Api, context: &Context<'_>) -> Res
 /// The images that the seed cannot give, with nothing but their names.
 fn damaged_images(listing: &Listing) -> Result<Vec<Image>> {
     let mut images = Vec::new();
+    if listing.damaged.is_empty() {
+        return Ok(images);
+    }
     for Entry { descriptor, name, .. } in index::parse(&listing.index, Dialect::Ociseed)? {
         let Some(name) = name else { continue };
         if !listing.damaged.contains(&descriptor.digest) {

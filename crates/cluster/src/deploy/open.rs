@@ -115,7 +115,7 @@ async fn node_if_silent(session: &Session, spec: &SeedSpec, observed: &Observed,
     }
     if pod.has_lost_its_node() {
         session.mark_dead(node);
-    } else if survey::ask(&session.api, pod, old, ANSWER_PATIENCE).await.is_err() {
+    } else if !survey::answers(&session.api, pod, old, ANSWER_PATIENCE).await {
         // A port-forward fails for many reasons. Only a kubelet that ignores a new pod is dead.
         let probe = short_lived::probe(spec, "1", Some(Target::among(observed.known_nodes(), node)));
         match pull::run(session, &probe, Duration::ZERO, Queue::Leave).await {

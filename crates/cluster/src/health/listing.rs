@@ -7,6 +7,7 @@ use crate::survey::{ask, ask_damage};
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::{Events, Problem};
+use ociseed_images::Summary;
 use ociseed_kube::{Api, PodState, forward};
 use ociseed_net::PrivateSocket;
 use ociseed_registry::digest::Digest;
@@ -26,6 +27,8 @@ const MEND_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Listing {
     pub spec: SeedSpec,
     pub index: Bytes,
+    /// The named entries of the index.
+    pub images: Vec<Summary>,
     /// The entries of the index that it cannot give whole.
     pub damaged: BTreeSet<Digest>,
     pod: String,
@@ -123,7 +126,13 @@ async fn ask_replica(api: &Api, record: &Record, pod: &Pod, answers: &mut Answer
     }
     let damage = ask_damage(api, pod, record, ANSWER_PATIENCE).await?;
     let damaged = damage.iter().flat_map(|damage| &damage.lacking).map(|(_, image)| image.clone()).collect();
-    let listing = Listing { spec: spec.clone(), index: served.index_bytes, damaged, pod: pod.name().into() };
+    let listing = Listing {
+        spec: spec.clone(),
+        index: served.index_bytes,
+        images: served.images,
+        damaged,
+        pod: pod.name().into(),
+    };
     if is_recorded {
         answers.recorded.push((listing, damage));
     } else {

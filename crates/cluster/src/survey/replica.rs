@@ -45,6 +45,12 @@ pub async fn ask(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> R
     asking.await.map_err(|cause| format!("{cause:#}"))
 }
 
+/// Whether a seed's pod answers at all. Unlike [`ask`], that takes no longer for a seed of many images.
+pub async fn answers(api: &Api, pod: &Pod, spec: &SeedSpec, patience: Duration) -> bool {
+    let request = api.tunnels.get(pod.name(), spec.pod_port(), "/v2/", INDEX_BYTES as usize);
+    matches!(tokio::time::timeout(patience, request).await, Ok(Ok(_)))
+}
+
 /// Gives several answers where it takes several questions to hear from `pod`, and none if it cannot check its blobs.
 pub async fn ask_damage(api: &Api, pod: &Pod, record: &Record, patience: Duration) -> Result<Vec<Damage>, String> {
     let mut answers = Vec::new();

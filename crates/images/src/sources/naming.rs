@@ -158,6 +158,9 @@ impl Names<'_> {
 
     /// oras and others also list the children of an index, and an image both with and without its name.
     fn unnamed<'r>(&self, roots: &[&'r Root]) -> Vec<&'r Root> {
+        if roots.iter().all(|root| root.name != GivenName::None) {
+            return Vec::new();
+        }
         let mut covered = BTreeSet::new();
         for root in roots {
             let is_itself = |digest: &Digest| *digest == root.descriptor.digest && root.name == GivenName::None;
