@@ -76,6 +76,11 @@ impl Host {
         })
     }
 
+    /// Whether its small requests share one connection.
+    pub fn has_pipeline(&self) -> bool {
+        self.transport.has_pipeline()
+    }
+
     /// `path` is below `/v2/`.
     pub fn url(&self, path: &str) -> Url {
         let mut url = self.base.clone();
@@ -145,7 +150,12 @@ impl Host {
             challenge(&response).filter(|_| self.is_own(&response)).iter().for_each(|service| self.remember(service));
             Answer::read(successful(response).await?, 1 << 20).await.map(drop)
         };
-        self.transport.pace.retry(ask).await.or_else(|failure| if failure.is_no() { Ok(()) } else { Err(failure) })
+        let outcome = self.transport.pace.retry(ask).await;
+        // Any other refusal must not be repeated. It may be a proxy's, which counts wrong passwords, or a plea for a pause.
+        if outcome.is_ok() || self.token_service.borrow().is_some() {
+            self.transport.open_spare_connections(&self.base);
+        }
+        outcome.or_else(|failure| if failure.is_no() { Ok(()) } else { Err(failure) })
     }
 
     fn is_own(&self, response: &Response) -> bool {

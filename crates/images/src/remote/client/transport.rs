@@ -21,6 +21,8 @@ pub const USER_AGENT: &str = concat!("ociseed/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a request may move no bytes. A registry can take this long to store a large blob.
 pub const STALL: Duration = Duration::from_secs(120);
+/// With the first connection, enough for an image's config, its referrers and cosign's three tags, and then for six layers.
+const SPARE_CONNECTIONS: usize = 5;
 const REDIRECTS: usize = 10;
 const ERROR_BYTES: u64 = 64 << 10;
 
@@ -140,6 +142,22 @@ impl Transport {
     /// Small requests then share one connection of the tunnel.
     pub fn with_pipeline(self) -> Self {
         Self { pipeline: self.tunnel.clone().map(Pipeline::new), ..self }
+    }
+
+    pub fn has_pipeline(&self) -> bool {
+        self.pipeline.is_some()
+    }
+
+    /// A handshake takes two round trips, and these pass while the first connection gets a token and a manifest.
+    /// The client opens a connection only for a request, so each gets the cheapest one. A tunnel has no such handshake.
+    pub fn open_spare_connections(&self, base: &Url) {
+        if self.tunnel.is_some() {
+            return;
+        }
+        let Ok(client) = self.client(base, true) else { return };
+        for _ in 0..SPARE_CONNECTIONS {
+            tokio::spawn(client.head(base.clone()).timeout(CONNECT_TIMEOUT).send());
+        }
     }
 
     /// Follows redirects. `authorization` and the client certificate go only to the origin of `trusted`.
