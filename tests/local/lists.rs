@@ -11,7 +11,7 @@ use ociseed_tests::tests;
 pub fn all() -> Vec<Trial> {
     tests![[] =>
         a_list_reports_all_its_faults, a_thousand_images_need_few_descriptors, the_cache_spares_downloads,
-        a_broken_download_resumes_in_the_next_run, the_cache_is_shown_and_pruned]
+        a_broken_download_resumes_in_the_next_run, the_cache_is_shown_and_pruned, a_corrupt_download_spoils_no_later_run]
 }
 
 fn blob_bytes(site: &Site) -> usize {
@@ -42,9 +42,31 @@ fn a_list_reports_all_its_faults() {
     {
         site.registry.replace_blob(digest(&layer), content);
         site.run("rm -r pulled .cache; pull").fails(&[words]);
+        assert!(!site.layout.folder().join("pulled").exists());
         site.run("pull --keep-going").fails(&["without 1 image", "a.io/team/app:1", words]);
         site.run("$OCISEED pack layout --only '*/tool' --to tool; diff -r pulled tool").ok();
     }
+}
+
+fn a_corrupt_download_spoils_no_later_run() {
+    // The layer is large enough to be packed while it arrives.
+    let (layout, image) = Layout::of_data("a.io/app:1", 4 << 20);
+    let registry = StandIn::default();
+    layout.shell("$OCISEED push layout --strip-host --to $0 --plain-http").arg(&registry.address).ok();
+    let pack = || {
+        let script = "$OCISEED pack docker://a.io/app:1 --from-mirror a.io=http://$0 --to pulled";
+        layout.shell(script).arg(&registry.address).outcome()
+    };
+    let layer = layout.first_layer(&image);
+    let good = std::fs::read(layout.file_of(&layer)).unwrap();
+    let mut corrupt = good.clone();
+    corrupt[100] ^= 1;
+
+    registry.replace_blob(digest(&layer), Some(corrupt));
+    pack().exits(1).says(&[digest(&layer), "does not match its digest", "the registry's copy is corrupt"]);
+    assert!(!layout.folder().join("pulled").exists());
+    registry.replace_blob(digest(&layer), Some(good));
+    assert_eq!(pack().exits(0).stdout, layout.shell("$OCISEED pack layout --to direct").ok().stdout);
 }
 
 fn a_thousand_images_need_few_descriptors() {

@@ -61,6 +61,10 @@ impl Extent {
         Self { place: Place::Absent, offset: 0, size }
     }
 
+    pub fn is_growing(&self) -> bool {
+        matches!(self.place, Place::Growing(_))
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }

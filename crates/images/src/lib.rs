@@ -18,5 +18,5 @@ pub mod sources;
 pub mod spool;
 pub mod staging;
 
-pub use model::{Blob, Content, Image, Images, Kind, Presence, Summary, Supplier, attachments_in, superseded_tag};
-pub use model::{download, edit, inventory, kind, legal, omitted, platform, receipt};
+pub use model::{Blob, Checker, Content, Image, Images, Kind, Presence, Summary, Supplier};
+pub use model::{attachments_in, download, edit, inventory, kind, legal, omitted, platform, receipt, superseded_tag};

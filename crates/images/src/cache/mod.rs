@@ -181,7 +181,7 @@ impl Partial {
         Ok(self.file.set_len(0).map_err(|cause| unwritable(&self.path, cause))?)
     }
 
-    /// The caller has seen that it has this digest.
+    /// Like any file of the cache, it is checked again before another run uses it.
     pub fn complete(self, digest: &Digest, size: u64) -> Result<Extent> {
         let whole = self.path.with_file_name(digest.hex());
         self.file

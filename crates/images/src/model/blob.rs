@@ -12,6 +12,9 @@ use std::fmt;
 use std::io::{self, Read};
 use std::sync::Arc;
 
+const CORRUPT_SOURCE: &str = "the source is corrupt: copy or export it again";
+pub const CORRUPT_DOWNLOAD: &str = "the registry's copy is corrupt, or a proxy changes it";
+
 #[derive(Clone, Debug)]
 pub struct Blob {
     pub digest: Digest,
@@ -50,16 +53,21 @@ pub struct Patch {
     pub bases: Vec<Blob>,
 }
 
-/// Is told of the start of a blob, as that grows. Those bytes are not checked yet.
-pub type Arrived<'a> = &'a dyn Fn(Extent);
+/// Who holds a download against its digest.
+#[derive(Clone, Copy)]
+pub enum Checker<'a> {
+    Supplier,
+    /// One that reads the whole blob through [`Blob::open`] while it arrives. It is told of the blob's start, as that grows.
+    Reader(&'a dyn Fn(Extent)),
+}
 
 pub trait Supplier: fmt::Debug + Send + Sync {
-    /// Gives a checked copy, in `spool` or elsewhere on this machine, or `None` if the blob is not there.
+    /// Gives a copy, in `spool` or elsewhere on this machine, or `None` if the blob is not there.
     fn supply<'a>(
         &'a self,
         blob: &'a Blob,
         spool: &'a Spool,
-        arrived: Arrived<'a>,
+        checker: Checker<'a>,
     ) -> LocalBoxFuture<'a, Result<Option<Extent>>>;
 }
 
@@ -146,9 +154,10 @@ impl Read for BlobReader {
         self.left -= count as u64;
         match self.content.take_if(|_| self.left == 0).map(HashingReader::finish) {
             Some(actual) if actual != self.blob.digest => {
-                let Blob { origin, digest, .. } = &self.blob;
+                let Blob { origin, digest, extent, .. } = &self.blob;
+                let hint = if extent.is_growing() { CORRUPT_DOWNLOAD } else { CORRUPT_SOURCE };
                 let message = format!("{origin}: blob {digest} does not match its digest: its content is {actual}");
-                Err(io::Error::other(Problem::new(message).hint("the source is corrupt: copy or export it again")))
+                Err(io::Error::other(Problem::new(message).hint(hint)))
             }
             _ => Ok(count),
         }

@@ -75,6 +75,22 @@ impl Content {
         reached
     }
 
+    /// The children of `root` that are here, and theirs.
+    pub fn manifests_below(&self, root: &Digest) -> BTreeSet<Digest> {
+        let mut below = BTreeSet::new();
+        let mut pending: Vec<&Manifest> = self.manifests.get(root).into_iter().collect();
+        while let Some(parent) = pending.pop() {
+            for child in parent.children() {
+                if let Some(manifest) = self.manifests.get(&child.digest)
+                    && below.insert(child.digest.clone())
+                {
+                    pending.push(manifest);
+                }
+            }
+        }
+        below
+    }
+
     /// The URL of a layer that this manifest lists, and that is not here.
     pub fn own_url_layer(&self, manifest: &Digest) -> Option<&str> {
         let mut layers = self.manifests.get(manifest)?.layers().iter();

@@ -1,6 +1,6 @@
 //! Downloads blobs that are still in a registry or a seed.
 
-use super::{Arrived, Blob, Presence};
+use super::{Blob, Checker, Presence};
 use crate::spool::Spool;
 use anyhow::{Context, Result};
 use futures::stream::{self, LocalBoxStream};
@@ -10,7 +10,8 @@ use ociseed_registry::digest::Digest;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-pub const BLOBS_AT_ONCE: usize = 16;
+/// That many only where they share a connection. The supplier lets fewer of the others run.
+pub const BLOBS_AT_ONCE: usize = 256;
 
 /// Makes local those of `blobs` that are remote.
 pub async fn all(blobs: impl Iterator<Item = &mut Blob>, events: &Events) -> Result<()> {
@@ -33,7 +34,7 @@ fn each<'a, 'b: 'a>(
     // The largest take the longest, so they start first.
     remote.sort_by_key(|blob| Reverse(blob.size()));
     let downloads = remote.into_iter().map(move |blob| async move {
-        let outcome = required(blob, spool, &drop).await;
+        let outcome = required(blob, spool, Checker::Supplier).await;
         (blob.digest.clone(), outcome.map(|local| *blob = local))
     });
     stream::iter(downloads).buffer_unordered(BLOBS_AT_ONCE).boxed_local()
@@ -48,19 +49,19 @@ pub fn announce(sizes: impl Iterator<Item = u64>, events: &Events) {
 
 /// Gives the blob as a local one, or `None` if it is not to be had.
 pub async fn one(blob: &Blob, spool: &Spool) -> Result<Option<Blob>> {
-    fetch(blob, spool, &drop).await
+    fetch(blob, spool, Checker::Supplier).await
 }
 
 /// The same, where that is an error.
-pub async fn required(blob: &Blob, spool: &Spool, arrived: Arrived<'_>) -> Result<Blob> {
+pub async fn required(blob: &Blob, spool: &Spool, checker: Checker<'_>) -> Result<Blob> {
     let gone = Problem::new(format!("{}: blob {} is missing", blob.origin, blob.digest));
-    Ok(fetch(blob, spool, arrived).await?.ok_or(gone.hint("the source is incomplete, or has just changed"))?)
+    Ok(fetch(blob, spool, checker).await?.ok_or(gone.hint("the source is incomplete, or has just changed"))?)
 }
 
-async fn fetch(blob: &Blob, spool: &Spool, arrived: Arrived<'_>) -> Result<Option<Blob>> {
+async fn fetch(blob: &Blob, spool: &Spool, checker: Checker<'_>) -> Result<Option<Blob>> {
     let Presence::Remote(supplier) = &blob.presence else { return Ok(blob.is_local().then(|| blob.clone())) };
     let extent = supplier
-        .supply(blob, spool, arrived)
+        .supply(blob, spool, checker)
         .await
         .with_context(|| format!("{}: blob {}", blob.origin, blob.digest))?;
     Ok(extent.map(|extent| Blob::local(blob.digest.clone(), extent, blob.origin.clone())))

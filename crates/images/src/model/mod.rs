@@ -13,7 +13,7 @@ pub mod receipt;
 mod referrers;
 mod summary;
 
-pub use blob::{Arrived, Blob, Omission, Patch, Presence, Supplier};
+pub use blob::{Blob, CORRUPT_DOWNLOAD, Checker, Omission, Patch, Presence, Supplier};
 pub use content::Content;
 pub use kind::Kind;
 pub use referrers::Referrers;
@@ -134,8 +134,7 @@ impl Images {
     pub fn summaries(&self) -> Vec<Summary> {
         let mut summaries = Vec::new();
         for image in &self.named {
-            let mut children = self.content.reach(&image.descriptor.digest);
-            children.retain(|digest| *digest != image.descriptor.digest && self.content.manifests.contains_key(digest));
+            let children = self.content.manifests_below(&image.descriptor.digest);
             summaries.push(Summary { children, ..Summary::of(image) });
         }
         summaries

@@ -2,7 +2,7 @@
 
 use super::pieces;
 use crate::extent::{Extent, Growing};
-use crate::model::{Blob, Images, Presence, download};
+use crate::model::{Blob, Checker, Images, Presence, download};
 use crate::spool::Spool;
 use anyhow::{Result, anyhow};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -55,9 +55,9 @@ async fn download(remote: Vec<(Blob, Growing)>, events: &Events) -> Result<()> {
     let (spool, room) = (Spool::default(), Semaphore::new((LARGE_AT_ONCE * LARGE_BYTES) as usize));
     let downloads = stream::iter(remote).map(async |(blob, growing)| {
         let _turn = room.acquire_many(blob.size().min(LARGE_BYTES) as u32).await?;
-        // The last byte waits for the check of the digest, so a bad download never looks like a bad source.
+        // The last byte waits for the end of the download, so that the cache has the blob when the writer is done.
         let arrived = |start: Extent| growing.grow_to(start.part(0, blob.size().saturating_sub(1)));
-        growing.grow_to(download::required(&blob, &spool, &arrived).await?.extent);
+        growing.grow_to(download::required(&blob, &spool, Checker::Reader(&arrived)).await?.extent);
         anyhow::Ok(())
     });
     downloads.buffer_unordered(download::BLOBS_AT_ONCE).try_collect::<()>().await?;

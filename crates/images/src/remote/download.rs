@@ -56,6 +56,7 @@ pub struct Download<'a, S> {
     pub answer: Option<Response>,
     /// Of the bytes before `position`.
     hasher: Hasher,
+    is_checked: bool,
     position: u64,
     /// How far any attempt of this run has got, which is where the progress bar is.
     furthest: u64,
@@ -64,7 +65,18 @@ pub struct Download<'a, S> {
 impl<'a, S: Server> Download<'a, S> {
     pub fn new(server: &'a S, wanted: Wanted<'a>, sink: Sink, progress: Progress<'a>, events: &'a Events) -> Self {
         let hasher = Hasher::new(wanted.algorithm());
-        Self { server, wanted, sink, progress, events, answer: None, hasher, position: 0, furthest: 0 }
+        Self {
+            server,
+            wanted,
+            sink,
+            progress,
+            events,
+            answer: None,
+            hasher,
+            is_checked: true,
+            position: 0,
+            furthest: 0,
+        }
     }
 
     /// For a sink that has the first `length` bytes already.
@@ -74,10 +86,9 @@ impl<'a, S: Server> Download<'a, S> {
 
     /// Gives the digest of the content, and where that is.
     pub async fn run(mut self) -> Result<(Digest, Extent), Fault> {
-        let server = self.server;
         let mut has_earlier_bytes = self.position > 0;
         loop {
-            while !server.retry(async || self.attempt().await).await.map_err(Fault::Failed)? {}
+            self.receive_all().await.map_err(Fault::Failed)?;
             let size = self.position;
             let actual = self.take_hasher().finish();
             if self.wanted.digest.is_none_or(|wanted| *wanted == actual) {
@@ -91,6 +102,19 @@ impl<'a, S: Server> Download<'a, S> {
             }
             has_earlier_bytes = false;
         }
+    }
+
+    /// For content whose reader will hold it against `digest`, so that no byte is hashed twice.
+    pub async fn run_unchecked(mut self, digest: &Digest) -> Result<Extent, Failure> {
+        self.is_checked = false;
+        self.receive_all().await?;
+        self.sink.complete(digest, self.position).map_err(Failure::local)
+    }
+
+    async fn receive_all(&mut self) -> Result<(), Failure> {
+        let server = self.server;
+        while !server.retry(async || self.attempt().await).await? {}
+        Ok(())
     }
 
     /// Gives whether the content has ended. An attempt that breaks off but has got further is no failure, so that a bad line may
@@ -170,7 +194,9 @@ impl<'a, S: Server> Download<'a, S> {
             })));
         }
         self.sink.write_at(self.position, piece).map_err(Failure::local)?;
-        self.hasher.update(piece);
+        if self.is_checked {
+            self.hasher.update(piece);
+        }
         self.position = end;
         if end > self.furthest {
             self.events.advanced(end - self.furthest);

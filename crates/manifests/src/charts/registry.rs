@@ -9,7 +9,7 @@ use ociseed_images::artifacts::chart::{Packaged, UNPACKED_BYTES};
 use ociseed_images::kind::CHART_LAYER;
 use ociseed_images::remote::Registries;
 use ociseed_images::spool::Spool;
-use ociseed_images::{Blob, Presence, Supplier};
+use ociseed_images::{Blob, Checker, Presence, Supplier};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::Manifest;
 use ociseed_registry::name::{Reference, Repository, Written};
@@ -51,7 +51,8 @@ pub async fn pull(chart: &Remote, registries: &Registries) -> Result<Fetched> {
     let layer = layer.context("it is not a chart")?;
     ensure!(layer.size <= UNPACKED_BYTES, "it is over the limit of {} MiB", UNPACKED_BYTES >> 20);
     let blob = Blob::elsewhere(layer.digest.clone(), layer.size, chart.to_string(), Presence::Remote(source.clone()));
-    let content = source.supply(&blob, &Spool::default(), &|_| {}).await?.context("the registry lacks its archive")?;
+    let content =
+        source.supply(&blob, &Spool::default(), Checker::Supplier).await?.context("the registry lacks its archive")?;
 
     let archive = content.to_vec()?;
     let pin = ChartPin {
