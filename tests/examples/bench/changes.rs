@@ -60,7 +60,8 @@ fn pack_the_sticks() -> Vendor {
 
 fn on_a_seed(cluster: &Testbed, vendor: &Vendor, what: &str, images: &Layout) {
     let shell = |script: &str| cluster.aim(vendor.shell(script));
-    shell("ociseed up $0 --via stream; ociseed apply month-0").arg(images.path()).ok();
+    let first_up = seconds(shell("ociseed up $0 --via stream").arg(images.path()));
+    shell("ociseed apply month-0").ok();
     let mut times = STEPS.map(|_| Vec::new());
     for round in 0..ROUNDS {
         for ((_, script), times) in STEPS.iter().zip(&mut times) {
@@ -74,6 +75,7 @@ fn on_a_seed(cluster: &Testbed, vendor: &Vendor, what: &str, images: &Layout) {
     let row = |measure: &str, ours: f64, floor: &str| {
         compare(&format!("{measure}, {what}"), "s", ours, (floor, time_of(floor)), ours / time_of(floor), Target::None);
     };
+    row("The first `up`, once", first_up, POD);
     for (measure, _) in STEPS {
         if ![LISTING, POD, HELM, COPY].contains(&measure) {
             row(measure, time_of(measure), floor_of(measure));

@@ -15,9 +15,10 @@ mod replicas;
 mod start;
 
 fn main() {
-    let parts: [(&str, fn()); 13] = [
+    let parts: [(&str, fn()); 14] = [
         ("pack", pack::run),
         ("patches", patches::run),
+        ("patch-memory", patches::memory),
         ("files", files::run),
         ("gitops", gitops::run),
         ("registry", registry::run),

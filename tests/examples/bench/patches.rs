@@ -40,7 +40,6 @@ pub fn run() {
     }
     let kubectl = "for age in old new; do mkdir $age; cp -L $OCISEED_TOOLS/conda/kubectl-$age/bin/kubectl $age; done";
     delta("kubectl 1.34.0 to 1.34.3", kubectl, [Go; 2], Target::None);
-    memory();
 }
 
 fn name_both(layout: &mut Layout, layers: [Layer; 2]) {
@@ -99,7 +98,7 @@ fn speeds(layout: &Layout, size: f64) {
     }
 }
 
-fn memory() {
+pub fn memory() {
     let (mut layout, mut random) = (Layout::default(), 1u64);
     // It never repeats, so that the index of the old layer is as large as it gets.
     let mut next = |_| {
