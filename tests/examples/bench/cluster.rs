@@ -77,7 +77,7 @@ pub fn up() {
 
     ociseed(&cluster, "up --no-probe", &layout).ok();
     let api = cluster.proxy("");
-    api.route(ociseed(&cluster, "up", &image_of(1024, 8, "second"))).ok();
+    api.route(ociseed(&cluster, "up --yes", &image_of(1024, 8, "second"))).ok();
     state(
         "`up` again, one small layer of 1 GiB changed: sent",
         "%",
