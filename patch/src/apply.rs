@@ -70,6 +70,8 @@ fn spell(segment: &Segment, bases: &[&Base]) -> io::Result<BitWriter> {
     let mut model = Model::new(Decoder::new(&segment.tokens), predictor, &segment.stretches, bases);
     let mut codes = Codes::of_open_block(&outline.open_block)?;
     let mut bits = BitWriter::from_bit(outline.first_bit);
+    // A segment's gzip is rarely larger than its text with the history. A buffer that grew would leave its smaller copies behind.
+    bits.reserve(window.text.len());
     let mut at = window.start;
     for piece in &outline.pieces {
         match piece {

@@ -129,6 +129,10 @@ impl BitWriter {
         Self { bytes: Vec::new(), held: 0, count: first_bit }
     }
 
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve_exact(bytes);
+    }
+
     /// `value` has no bit beyond `width`, which is 32 at most.
     #[inline]
     pub fn put(&mut self, value: u32, width: u32) {
