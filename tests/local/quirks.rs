@@ -177,8 +177,9 @@ fn a_lookup_spares_the_quota() {
         assert_eq!(listed["images"].to_string().matches(".sig").count(), 2);
         assert_eq!(registry.log("GET", "/manifests/").len(), gets);
         let all = registry.log("", "");
-        let count =
-            |method: &str, path: &str| all.iter().filter(|own| own.method == method && own.path == path).count();
+        let count = |method: &str, path: &str| {
+            all.iter().filter(|exchange| exchange.method == method && exchange.path == path).count()
+        };
         assert_eq!([count("GET", "/v2/"), count("GET", "/token")], [1, 1]);
         assert!((1..=5).contains(&count("HEAD", "/v2/")), "spare connections are opened once");
         assert!(BTreeSet::from_iter(all.iter().map(|own| own.connection)).len() < all.len());
