@@ -249,14 +249,16 @@ impl BlobFolder {
 
     /// After this, a power cut loses no blob.
     pub fn flush(&mut self) -> Result<()> {
+        let mut flushed = Vec::new();
         for digest in &self.unflushed {
             let path = self.data.join(digest.layout_path());
             // One that has gone is noticed like any other damage.
             let Ok(file) = File::open(&path) else { continue };
             file.sync_all().map_err(|cause| write_failure(&path, 0, cause))?;
+            flushed.push(digest);
         }
         // A mark between two flushes would have the filesystem write its journal once for each blob.
-        for digest in &self.unflushed {
+        for digest in flushed {
             self.replica.integrity.mark_verified(digest);
         }
         self.make_folders()?;
