@@ -19,9 +19,9 @@ jobs:
           persist-credentials: false
       - name: Install Rust
         run: rustup default 1.95.0
-      - name: Install musl-gcc
+      - name: Install the C compilers
         if: runner.os == 'Linux'
-        run: sudo apt-get update && sudo apt-get install -y musl-tools
+        run: sudo apt-get update && sudo apt-get install -y musl-tools clang
       - run: make dist
       - uses: actions/upload-artifact@v4
         with:
@@ -41,7 +41,7 @@ jobs:
           GH_REPO: ${{ github.repository }}
         run: |
           mkdir release
-          cp ./*/*.tar.gz ubuntu-24.04/ociseed-injector-* release/
+          cp ./*/*.tar.gz ubuntu-24.04/ociseed-injector-* ubuntu-24.04/ociseed-agent-* release/
           cd release
           sha256sum ociseed-* > SHA256SUMS
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes ./*

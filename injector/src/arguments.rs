@@ -1,18 +1,13 @@
 //! The command line.
 
-use crate::mirror::{self, Mirror, Runtime};
+use crate::agent::Launch;
 use lexopt::{Arg, Parser};
+use ociseed_injector::values::{CHUNKS_FOLDER, DATA_FOLDER, SOCKET_FILE, address, checksum, describe, path, text};
 use ociseed_registry::digest::Digest;
-use ociseed_registry::name::Repository;
-use ociseed_registry::probe::Probe;
+use ociseed_registry::http::DEFAULT_PORT;
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::time::Duration;
-
-pub const DEFAULT_PORT: u16 = 5000;
-
-const DATA: &str = "/seed/data";
 
 pub const HELP: &str = "\
 Verifies a payload, unpacks it and serves it as a read-only registry.
@@ -32,16 +27,13 @@ In Zarf's form, the chunks are in $ZARF_INJECTOR_INIT_ROOT or /zarf-init, they a
 into $ZARF_INJECTOR_SEED_ROOT or /zarf-seed, and the address defaults to 0.0.0.0:5000.
 ";
 
+/// Those after `Serve` are internal: the CLI and its scripts run them.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Command {
     Help,
     Version,
     Serve(Serve),
-    Relay {
-        listen: SocketAddr,
-        seeds: Vec<SocketAddr>,
-        access: Option<PathBuf>,
-    },
+    Agent(Launch),
     Sleep,
     Receive {
         socket: PathBuf,
@@ -51,9 +43,6 @@ pub enum Command {
         data: PathBuf,
         seed: Option<String>,
     },
-    Mirror(mirror::Request),
-    /// The same, once the seed answers on the mirror's port.
-    Join(mirror::Request),
     Ask {
         seed: SocketAddr,
         path: String,
@@ -63,170 +52,106 @@ pub enum Command {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Serve {
     pub payload: Payload,
+    pub chunks: PathBuf,
+    pub data: PathBuf,
     pub listen: Option<SocketAddr>,
     pub quiet: bool,
-    pub probe: Probe,
-    /// It has other replicas, to which pulls move when it stops.
-    pub lingers: bool,
-    /// The file that says who may read. Without one, everybody may.
-    pub access: Option<PathBuf>,
-    /// How often a seed in a cluster hashes all its blobs again.
-    pub checks_every: Duration,
 }
 
+/// Each with its checksum.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Payload {
-    Stream(Streamed),
-    Ours { chunks: PathBuf, data: PathBuf, sha256: Option<Digest> },
-    Zarfs { chunks: PathBuf, data: PathBuf, sha256: Digest },
+    Ours(Option<Digest>),
+    Zarfs(Digest),
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub struct Streamed {
-    pub data: PathBuf,
-    /// Where it takes streams.
-    pub socket: PathBuf,
-    /// The ID of the seed that it belongs to, where `data` may outlive that seed.
-    pub seed: Option<String>,
-    /// It does not listen while it is empty, so that the seed that it replaces goes on serving.
-    pub holds_back: bool,
-    /// The file in which the API says what to serve, and where to copy it from.
-    pub wanted: Option<PathBuf>,
+#[derive(Default)]
+struct Options {
+    chunks: Option<PathBuf>,
+    data: Option<PathBuf>,
+    sha256: Option<Digest>,
+    listen: Option<SocketAddr>,
+    quiet: bool,
+    socket: Option<PathBuf>,
+    seed: Option<String>,
 }
 
 type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 pub fn parse(arguments: impl Iterator<Item = OsString>, environment: Environment) -> Result<Command, String> {
     let mut parser = Parser::from_args(arguments);
-    let (mut chunks, mut data, mut sha256, mut listen, mut wanted) = (None, None, None, None, None);
-    let (mut quiet, mut stream, mut holds_back, mut probe) = (false, false, false, Probe::Absent);
-    let (mut lingers, mut socket, mut seed, mut words) = (false, None, None, Vec::new());
-    let (mut access, mut checks_every) = (None, crate::scrub::DAY);
+    let mut options = Options::default();
+    let mut words = Vec::new();
     while let Some(argument) = parser.next().map_err(describe)? {
         match argument {
             Arg::Short('h') | Arg::Long("help") => return Ok(Command::Help),
             Arg::Short('V') | Arg::Long("version") => return Ok(Command::Version),
-            Arg::Short('q') | Arg::Long("quiet") => quiet = true,
-            // The options from here to --successor are internal: the CLI passes them to a seed in a cluster.
-            Arg::Long("stream") => stream = true,
-            Arg::Long("hold-back") => holds_back = true,
-            Arg::Long("wanted") => wanted = Some(parser.value().map_err(describe)?.into()),
-            Arg::Long("access") => access = Some(parser.value().map_err(describe)?.into()),
-            Arg::Long("socket") => socket = Some(parser.value().map_err(describe)?.into()),
-            Arg::Long("seed") => seed = Some(parser.value().map_err(describe)?.to_string_lossy().into_owned()),
-            Arg::Long("check-every") => {
-                let seconds = parser.value().map_err(describe)?.to_string_lossy().parse::<u64>();
-                checks_every = Duration::from_secs(seconds.map_err(|_| "--check-every takes a number of seconds")?);
+            Arg::Short('q') | Arg::Long("quiet") => options.quiet = true,
+            Arg::Long("chunks") => options.chunks = Some(path(&mut parser)?),
+            Arg::Long("data") => options.data = Some(path(&mut parser)?),
+            Arg::Long("sha256") => options.sha256 = Some(checksum(&text(&mut parser)?)?),
+            Arg::Long("listen") => options.listen = Some(address(&text(&mut parser)?)?),
+            Arg::Long("socket") => options.socket = Some(path(&mut parser)?),
+            Arg::Long("seed") => options.seed = Some(text(&mut parser)?),
+            // All that follows is the agent's own.
+            Arg::Value(word) if word == "agent" && words.is_empty() => {
+                return launch(options, parser.raw_args().map_err(describe)?.collect());
             }
-            Arg::Long("linger") => lingers = true,
-            Arg::Long("probe") => probe = Probe::Present,
-            Arg::Long("successor") => {
-                let tag = parser.value().map_err(describe)?.to_string_lossy().parse();
-                probe = Probe::Tagged(tag.map_err(|cause: ociseed_registry::Error| cause.to_string())?);
-            }
-            Arg::Long("chunks") => chunks = Some(parser.value().map_err(describe)?),
-            Arg::Long("data") => data = Some(parser.value().map_err(describe)?),
-            Arg::Long("sha256") => sha256 = Some(checksum(&parser.value().map_err(describe)?.to_string_lossy())?),
-            Arg::Long("listen") => listen = Some(address(&parser.value().map_err(describe)?.to_string_lossy())?),
             Arg::Value(word) => words.push(word.to_string_lossy().into_owned()),
             other => return Err(describe(other.unexpected())),
         }
     }
 
-    let folder = |given: Option<OsString>, default: &str| given.map_or(default.into(), PathBuf::from);
-    let variable = |name| environment(name).filter(|value| !value.is_empty());
-    let socket = socket.unwrap_or(folder(data.clone(), DATA).join("stream.sock"));
-    let payload = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["help"] => return Ok(Command::Help),
-        ["serve"] if stream => Payload::Stream(Streamed { data: folder(data, DATA), socket, seed, holds_back, wanted }),
-        ["serve"] => Payload::Ours { chunks: folder(chunks, "/seed/chunks"), data: folder(data, DATA), sha256 },
-        // The commands from here to `ask` are internal too.
-        ["receive"] => return Ok(Command::Receive { socket }),
-        ["clear"] => return Ok(Command::Clear { data: folder(data, DATA), seed }),
-        ["relay", listen, hosts, port] => {
-            let seed = |host: &str| {
-                address(&if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
-            };
-            return Ok(Command::Relay {
-                listen: address(listen)?,
-                access,
-                seeds: hosts.split(',').map(seed).collect::<Result<_, _>>()?,
-            });
-        }
-        ["sleep"] => return Ok(Command::Sleep),
-        ["mirror", runtime, folder, owner, ref rest @ ..] => {
-            return mirror_request(runtime, folder, owner, rest).map(Command::Mirror);
-        }
-        ["join", runtime, folder, owner, ref rest @ ..] => {
-            return mirror_request(runtime, folder, owner, rest).map(Command::Join);
-        }
-        ["ask", seed, path] => return Ok(Command::Ask { seed: address(seed)?, path: path.into() }),
-        ["serve", extra, ..] | [_, _, extra, ..] => return Err(format!("unexpected argument '{extra}'")),
-        [first, ref rest @ ..] => {
-            let sha256 = checksum(first).map_err(|_| format!("'{first}' is neither 'serve' nor a sha256"))?;
-            let given = rest.first().map(|text| address(text)).transpose()?;
-            listen = given.or(listen).or(Some((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()));
-            let chunks = folder(chunks.or_else(|| variable("ZARF_INJECTOR_INIT_ROOT")), "/zarf-init");
-            let data = folder(data.or_else(|| variable("ZARF_INJECTOR_SEED_ROOT")), "/zarf-seed");
-            Payload::Zarfs { chunks, data, sha256 }
-        }
-        [] => return Err("expected 'serve' or a sha256".into()),
-    };
-    Ok(Command::Serve(Serve { payload, listen, quiet, probe, lingers, access, checks_every }))
-}
-
-/// `rest` is the mirror's address, the hosts to mirror and some settings, or nothing.
-fn mirror_request(runtime: &str, folder: &str, owner: &str, rest: &[&str]) -> Result<mirror::Request, String> {
-    let runtime = match runtime {
-        "containerd" => Runtime::Containerd,
-        "cri-o" => Runtime::Crio,
-        other => return Err(format!("'{other}' is neither containerd nor cri-o")),
-    };
-    if owner.is_empty() || !owner.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(format!("'{owner}' is not one word"));
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    let data = options.data.clone().unwrap_or(DATA_FOLDER.into());
+    match words[..] {
+        ["help"] => Ok(Command::Help),
+        ["serve"] => Ok(Command::Serve(Serve {
+            payload: Payload::Ours(options.sha256),
+            chunks: options.chunks.unwrap_or(CHUNKS_FOLDER.into()),
+            data,
+            listen: options.listen,
+            quiet: options.quiet,
+        })),
+        ["receive"] => Ok(Command::Receive { socket: options.socket.unwrap_or(data.join(SOCKET_FILE)) }),
+        ["clear"] => Ok(Command::Clear { data, seed: options.seed }),
+        ["sleep"] => Ok(Command::Sleep),
+        ["ask", seed, path] => Ok(Command::Ask { seed: address(seed)?, path: path.into() }),
+        ["serve", extra, ..] | [_, _, extra, ..] => Err(format!("unexpected argument '{extra}'")),
+        [sha256, ref listen @ ..] => zarfs_form(sha256, listen.first().copied(), options, environment),
+        [] => Err("expected 'serve' or a sha256".into()),
     }
-    let host = |host: &&str| match Repository::on_host(host, "a") {
-        Some(_) => Ok(host.to_string()),
-        None => Err(format!("'{host}' is not a registry's host")),
+}
+
+fn launch(options: Options, arguments: Vec<OsString>) -> Result<Command, String> {
+    let Options { chunks: Some(chunks), sha256: Some(sha256), data: Some(folder), .. } = options else {
+        return Err("--chunks, --sha256 and --data must come before 'agent'".into());
     };
-    let mirror = match rest {
-        [] => None,
-        [first, words @ ..] => {
-            let mut mirror = Mirror {
-                address: address(first)?,
-                hosts: Vec::new(),
-                short_names: Vec::new(),
-                seed: None,
-                refuses_generated: false,
-            };
-            for word in words {
-                match word.strip_prefix("seed=") {
-                    Some(seed) => mirror.seed = Some(address(seed)?),
-                    None if *word == "generated=refuse" => mirror.refuses_generated = true,
-                    None => match word.strip_prefix("short=") {
-                        Some(name) if Repository::on_host("a.io", name).is_some() => {
-                            mirror.short_names.push(name.into())
-                        }
-                        _ => mirror.hosts.push(host(word)?),
-                    },
-                }
-            }
-            Some(mirror)
-        }
+    Ok(Command::Agent(Launch { chunks, sha256, folder, arguments }))
+}
+
+fn zarfs_form(
+    sha256: &str,
+    listen: Option<&str>,
+    options: Options,
+    environment: Environment,
+) -> Result<Command, String> {
+    let sha256 = checksum(sha256).map_err(|_| format!("'{sha256}' is neither 'serve' nor a sha256"))?;
+    let listen = match listen {
+        Some(text) => address(text)?,
+        None => options.listen.unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
     };
-    Ok(mirror::Request { runtime, folder: folder.into(), owner: owner.into(), mirror })
-}
-
-fn describe(cause: lexopt::Error) -> String {
-    cause.to_string()
-}
-
-fn checksum(text: &str) -> Result<Digest, String> {
-    Digest::from_checksum(text).map_err(|cause| cause.to_string())
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    text.parse().map_err(|_| format!("'{text}' is not an address such as 127.0.0.1:5000 or [::]:5000"))
+    let folder = |variable: &str, default: &str| match environment(variable) {
+        Some(value) if !value.is_empty() => PathBuf::from(value),
+        _ => PathBuf::from(default),
+    };
+    Ok(Command::Serve(Serve {
+        payload: Payload::Zarfs(sha256),
+        chunks: options.chunks.unwrap_or(folder("ZARF_INJECTOR_INIT_ROOT", "/zarf-init")),
+        data: options.data.unwrap_or(folder("ZARF_INJECTOR_SEED_ROOT", "/zarf-seed")),
+        listen: Some(listen),
+        quiet: options.quiet,
+    }))
 }
 
 #[cfg(test)]
@@ -242,19 +167,14 @@ mod tests {
 
     #[test]
     fn serve_has_the_documented_defaults() {
-        let payload = Payload::Ours { chunks: "/seed/chunks".into(), data: "/seed/data".into(), sha256: None };
-        assert_eq!(
-            serve("serve", &|_| None),
-            Ok(Serve {
-                payload,
-                listen: None,
-                quiet: false,
-                probe: Probe::Absent,
-                lingers: false,
-                access: None,
-                checks_every: crate::scrub::DAY
-            })
-        );
+        let expected = Serve {
+            payload: Payload::Ours(None),
+            chunks: "/seed/chunks".into(),
+            data: "/seed/data".into(),
+            listen: None,
+            quiet: false,
+        };
+        assert_eq!(serve("serve", &|_| None), Ok(expected));
     }
 
     #[test]
@@ -262,14 +182,12 @@ mod tests {
         let sha256 = Digest::of(b"");
         let plain = serve(sha256.hex(), &|_| None).unwrap();
         assert_eq!(plain.listen, "0.0.0.0:5000".parse().ok());
-        let expected =
-            Payload::Zarfs { chunks: "/zarf-init".into(), data: "/zarf-seed".into(), sha256: sha256.clone() };
-        assert_eq!(plain.payload, expected);
+        assert_eq!(plain.payload, Payload::Zarfs(sha256.clone()));
+        assert_eq!((plain.chunks, plain.data), ("/zarf-init".into(), "/zarf-seed".into()));
 
         let moved = serve(&format!("{} [::]:6000", sha256.hex()), &|name| Some(name.into())).unwrap();
         assert_eq!(moved.listen, "[::]:6000".parse().ok());
-        let (chunks, data) = ("ZARF_INJECTOR_INIT_ROOT".into(), "ZARF_INJECTOR_SEED_ROOT".into());
-        assert_eq!(moved.payload, Payload::Zarfs { chunks, data, sha256 });
+        assert_eq!((moved.chunks, moved.data), ("ZARF_INJECTOR_INIT_ROOT".into(), "ZARF_INJECTOR_SEED_ROOT".into()));
     }
 
     #[test]
@@ -280,7 +198,7 @@ mod tests {
             ("serve x", "'x'"),
             ("serve --listen 5000", "5000"),
             ("serve --x", "--x"),
-            ("mirror containerd d me 127.0.0.1:1 ../x", "../x"),
+            ("--chunks a --data b agent serve", "--sha256"),
         ] {
             assert!(serve(line, &|_| None).unwrap_err().contains(named), "{line}");
         }

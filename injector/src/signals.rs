@@ -25,6 +25,27 @@ pub fn install() {
         // A limit on file sizes should fail the write, which names the file, and not kill us.
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
     }
+    set_mask(libc::SIG_UNBLOCK);
+}
+
+/// For the moment between two programs, when there is no handler. A signal then waits until the next one calls [`install`].
+pub fn hold_back() {
+    set_mask(libc::SIG_BLOCK);
+}
+
+fn set_mask(change: libc::c_int) {
+    let mut signals = std::mem::MaybeUninit::<libc::sigset_t>::uninit();
+    // SAFETY: the first call fills the set, and the others get a pointer to it.
+    unsafe {
+        libc::sigemptyset(signals.as_mut_ptr());
+        libc::sigaddset(signals.as_mut_ptr(), libc::SIGTERM);
+        libc::sigaddset(signals.as_mut_ptr(), libc::SIGINT);
+        libc::pthread_sigmask(change, signals.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+pub fn is_stopping() -> bool {
+    STOPPER.is_stopping()
 }
 
 /// From now on, a signal lets the downloads in flight finish.

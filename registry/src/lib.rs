@@ -1,7 +1,7 @@
 //! The payload format, the verified store and the read-only `/v2` service. Knows nothing of Kubernetes.
 //!
 //! Data flows from [`payload`] (chunks, verified and unpacked) through [`catalog`] (names and what they reach) to
-//! [`http`]. All of it is linked into the injector, so every dependency counts against that size budget.
+//! [`http`]. Both the injector and the agent are built on it, so every dependency counts against the injector's size budget.
 
 pub mod catalog;
 pub mod digest;

@@ -26,3 +26,6 @@ pub const FOREIGN_BYTES: u64 = 64 << 20;
 
 /// One chunk: exactly what a ConfigMap or a Secret holds.
 pub const CHUNK_BYTES: usize = 1 << 20;
+
+/// The agent, once it is unpacked.
+pub const PROGRAM_BYTES: u64 = 16 << 20;

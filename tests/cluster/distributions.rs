@@ -21,11 +21,12 @@ const RELOAD_CRIO: &str = r#"
     mkdir 127.0.0.1:30050; echo 'server = "https://127.0.0.1:30050"' >127.0.0.1:30050/hosts.toml
     for host in $(find /etc/containers -name '*.conf' | xargs -r sed -En 's/^(prefix|location) = "([^"/]*)"/\2/p'); do
         case $host in
-            127.0.0.1:30050) rm -r "$host" ;;
             127.0.0.1:*) ;;
             *) mkdir -p "$host"; echo '[host."http://127.0.0.1:5051"]' >"$host/hosts.toml" ;;
         esac
-    done"#;
+    done
+    authority=/etc/containers/certs.d/127.0.0.1:30050/ociseed.crt
+    [[ ! -e $authority ]] || echo "ca = '$authority'" >>127.0.0.1:30050/hosts.toml"#;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed] => each_node_gets_its_distributions_folder, a_runtimes_settings_are_mended_or_explained]
@@ -180,7 +181,8 @@ fn a_runtimes_settings_are_mended_or_explained() {
         .ok()
         .never_says("Nodes can pull")
         .says(&["systemctl reload crio", "no node has pulled from the seed yet"]);
-    assert!(site.files("node2").contains("location = \"127.0.0.1:30050\"\ninsecure = true"));
+    let written = site.files("node2");
+    assert!(written.contains("certs.d/127.0.0.1:30050/ociseed.crt") && !written.contains("insecure"), "{written}");
     cluster.ociseed("status").fails(&["unhealthy", "node2: CRI-O has not been reloaded"]);
     cluster.ociseed("status -A").fails(&["no pull through the mirror has worked yet"]);
     let reload = || cluster.on("node2", RELOAD_CRIO).ok();

@@ -8,7 +8,7 @@ use ociseed_tests::layout::{Layout, OCI_LAYER, digest, tar_of};
 use ociseed_tests::process::Run;
 use ociseed_tests::server::Server;
 use ociseed_tests::tests;
-use ociseed_tests::tools::{self, HOST_ARCH, Need::*, hello_program, injector_path};
+use ociseed_tests::tools::{self, HOST_ARCH, Need::*, agent_path, hello_program, injector_path};
 use serde_json::{Value, json};
 
 const SBOM: &str = "application/vnd.example.sbom";
@@ -135,13 +135,13 @@ fn crios_library_follows_the_mirror_file() {
     let script = r#"ip link set lo up; export HOME=$PWD; unset XDG_CONFIG_HOME
         "$0" serve --quiet --chunks payload --data data --listen 127.0.0.1:5051 & trap "kill $!" EXIT
         curl -fs --retry 5 --retry-all-errors -o /dev/null http://127.0.0.1:5051/v2/
-        "$0" mirror cri-o $HOME/.config/containers/registries.conf.d a/b 127.0.0.1:5051 docker.io a.invalid:5000
+        "$1" mirror cri-o $HOME/.config/containers/registries.conf.d a/b 127.0.0.1:5051 docker.io a.invalid:5000
         for name in web:1 a.invalid:5000/team/app:1; do skopeo inspect --raw docker://$name | sha256sum | cut -c-64; done"#;
     layout.pack();
     let pulled = layout
-        .shell(r#"unshare --net bash -euo pipefail -c "$0" "$1""#)
+        .shell(r#"unshare --net bash -euo pipefail -c "$0" "$@""#)
         .arg(script)
-        .arg(injector_path(HOST_ARCH).unwrap())
+        .args([injector_path(HOST_ARCH).unwrap(), agent_path(HOST_ARCH)])
         .ok();
     assert_eq!(pulled.stdout, format!("{}\n", &digest(&image)[7..]).repeat(2));
 }

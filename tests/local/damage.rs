@@ -9,7 +9,7 @@ use ociseed_tests::process::{Run, eventually};
 use ociseed_tests::replica::Replica;
 use ociseed_tests::server::{Server, serve_arguments};
 use ociseed_tests::tests;
-use ociseed_tests::tools::{HOST_ARCH, Need::*, injector};
+use ociseed_tests::tools::{HOST_ARCH, Need::*, agent, injector};
 use serde_json::{Value, json};
 use std::fs::{self, File};
 use std::io::Write;
@@ -156,7 +156,7 @@ fn damage_that_leaves_no_sign_is_found() {
 
 fn a_seed_that_has_its_chunks_unpacks_them_again() {
     let ((pair, _), data) = (Pair::start(), scratch());
-    let server = Server::of(serve_arguments(&mut injector(), &pair.layout.pack(), data.path()).arg("--access=absent"));
+    let server = Server::of(serve_arguments(&mut agent(), &pair.layout.pack(), data.path()).arg("--access=absent"));
     overwrite(&file_of(data.path(), &pair.layer(0)));
     eventually("the blob to be served again", || (pair.fetch(&server, &pair.layer(0)) == 200).then_some(()));
 }

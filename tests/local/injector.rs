@@ -6,7 +6,7 @@ use ociseed_tests::layout::{APP, Layout, OCI_MANIFEST, digest, gzip, noise, scra
 use ociseed_tests::process::Run;
 use ociseed_tests::server::{Server, serve_arguments};
 use ociseed_tests::tests;
-use ociseed_tests::tools::{HOST_ARCH, Need::*, command, injector, injector_path, shell};
+use ociseed_tests::tools::{HOST_ARCH, Need::*, agent_path, command, injector, injector_path, shell};
 use serde_json::json;
 use std::fs;
 use std::path::Path;
@@ -202,14 +202,17 @@ fn stands_in_for_zarfs_injector() {
 
 fn runs_on_arm64() {
     let (layout, image) = Layout::of_data(APP, 3 << 20);
-    let mut qemu = command("qemu-aarch64-static");
-    let server = Server::of(
-        serve_arguments(qemu.arg(injector_path("arm64").unwrap()), &layout.pack(), &layout.folder().join("data"))
-            .arg("--probe"),
-    );
-    let layer = layout.first_layer(&image);
-    assert_eq!(server.digest(REPOSITORY, "1").unwrap(), digest(&image));
-    assert!(server.get(&format!("/v2/{REPOSITORY}/blobs/{}", digest(&layer))).body == layout.bytes_of(&layer));
+    let start = |program: std::path::PathBuf, flags: &[&str]| {
+        let mut qemu = command("qemu-aarch64-static");
+        let server =
+            Server::of(serve_arguments(qemu.arg(program), &layout.pack(), &layout.folder().join("data")).args(flags));
+        let layer = layout.first_layer(&image);
+        assert_eq!(server.digest(REPOSITORY, "1").unwrap(), digest(&image));
+        assert!(server.get(&format!("/v2/{REPOSITORY}/blobs/{}", digest(&layer))).body == layout.bytes_of(&layer));
+        server
+    };
+    start(injector_path("arm64").unwrap(), &[]);
+    let server = start(agent_path("arm64"), &["--probe"]);
 
     // The probe image is unlisted, and its arm64 program runs.
     assert_eq!(server.get("/v2/_catalog").json(), json!({"repositories": [REPOSITORY]}));

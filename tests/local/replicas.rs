@@ -101,7 +101,8 @@ fn a_replica_follows_only_a_later_generation() {
 }
 
 fn a_replica_feeds_two_at_once() {
-    let peer = Server::cli([Layout::of_data(APP, 10).0.path()]);
+    let replica = Replica::start();
+    let peer = &replica.server;
     let copy = || {
         let mut connection =
             http::connect(&peer.address, format!("GET {INDEX_PATH}?digest=a HTTP/1.1\r\nHost: a\r\n\r\n").as_bytes());

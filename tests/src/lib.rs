@@ -12,6 +12,7 @@ pub mod process;
 pub mod provisioner;
 pub mod proxy;
 pub mod replica;
+pub mod secrets;
 pub mod server;
 pub mod snapshot;
 pub mod stand_in;

@@ -1,9 +1,9 @@
-//! An injector on loopback that runs as a streamed replica does.
+//! An agent on loopback that runs as a streamed replica does.
 
 use crate::layout::scratch;
 use crate::process::{Run, eventually};
 use crate::server::Server;
-use crate::tools::injector;
+use crate::tools::{agent, injector};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::http::{DAMAGE_PATH, READY_PATH};
 use std::fs;
@@ -25,7 +25,7 @@ impl Replica {
     }
 
     pub fn start_with(folder: TempDir, flags: &str) -> Self {
-        let mut serve = injector();
+        let mut serve = agent();
         serve
             .words(&format!("serve --stream --listen 127.0.0.1:0 --data data --wanted wanted {flags}"))
             .current_dir(folder.path());

@@ -88,6 +88,21 @@ pub fn injector() -> Command {
     command(injector_path(HOST_ARCH).unwrap())
 }
 
+/// The embedded agent as a file, for a test that needs this build's injector.
+pub fn agent_path(arch: &str) -> PathBuf {
+    static WRITTEN: [OnceLock<PathBuf>; 2] = [const { OnceLock::new() }; 2];
+    let write = || {
+        let path = profile_folder().join(format!("test-agent-{arch}"));
+        ociseed().args(["injector", "--program", "agent", "--arch", arch, "--to"]).arg(&path).ok();
+        path
+    };
+    WRITTEN[usize::from(arch == "arm64")].get_or_init(write).clone()
+}
+
+pub fn agent() -> Command {
+    command(agent_path(HOST_ARCH))
+}
+
 /// A static Linux program that prints the file `/message`.
 pub fn hello_program() -> &'static [u8] {
     static PROGRAM: OnceLock<Vec<u8>> = OnceLock::new();

@@ -1,4 +1,4 @@
-//! The folder to publish: a payload, the injectors, and the checksums of both. Nothing in it is secret.
+//! The folder to publish: a payload, the two programs, and the checksums of all. Nothing in it is secret.
 
 use anyhow::Result;
 use ociseed_base::Events;
@@ -16,12 +16,18 @@ const SUMS: &str = "SHA256SUMS";
 pub struct Published {
     pub seed_file: SeedFile,
     pub injectors: BTreeMap<Arch, Digest>,
+    pub agents: BTreeMap<Arch, Digest>,
     /// Of the list of all other checksums, so that a script's size does not grow with the payload.
     pub sums: Digest,
 }
 
-fn injector_name(arch: impl std::fmt::Display) -> String {
+fn injector_name(arch: Arch) -> String {
     format!("ociseed-injector-{arch}")
+}
+
+/// A host fetches it only to edit its registry files.
+fn agent_name(arch: Arch) -> String {
+    format!("ociseed-agent-{arch}")
 }
 
 pub fn write(
@@ -38,16 +44,23 @@ pub fn write(
         seed_file.chunks.iter().enumerate().map(|(number, chunk)| (chunk_name(number), chunk.sha256.clone())).collect();
     sums.push((SeedFile::NAME.into(), Digest::of(&seed_file.to_bytes())));
     let mut injector_sums = BTreeMap::new();
+    let mut agents = BTreeMap::new();
     for (arch, injector) in &injectors.0 {
-        fs::write(folder.join(injector_name(arch)), &injector.binary)?;
+        fs::write(folder.join(injector_name(*arch)), &injector.binary)?;
         injector_sums.insert(*arch, injector.digest().clone());
-        sums.push((injector_name(arch), injector.digest().clone()));
+        sums.push((injector_name(*arch), injector.digest().clone()));
+        fs::write(folder.join(agent_name(*arch)), injector.agent.program()?)?;
+        agents.insert(*arch, injector.agent.sha256.clone());
+        sums.push((agent_name(*arch), injector.agent.sha256.clone()));
     }
     let list: String = sums.iter().map(|(name, sum)| format!("{}  {name}\n", sum.hex())).collect();
     fs::write(folder.join(SUMS), &list)?;
-    Ok(Published { seed_file, injectors: injector_sums, sums: Digest::of(list.as_bytes()) })
+    Ok(Published { seed_file, injectors: injector_sums, agents, sums: Digest::of(list.as_bytes()) })
 }
 
 pub fn foreign_files(folder: &Path) -> std::io::Result<Vec<String>> {
-    ociseed_images::pack::foreign_files(folder, &[SUMS.into(), injector_name(Arch::Amd64), injector_name(Arch::Arm64)])
+    let mut ours = vec![SUMS.into()];
+    ours.extend(Arch::ALL.map(injector_name));
+    ours.extend(Arch::ALL.map(agent_name));
+    ociseed_images::pack::foreign_files(folder, &ours)
 }

@@ -23,6 +23,7 @@ pub fn generate(options: &Options, published: &Published, hosts: &BTreeSet<Strin
     let (service, of_copy) =
         (service_file(false)?, service_file(true)?.filter(|_| matches!(options.run_as, RunAs::Systemd)));
     let injector_sum = |arch| published.injectors.get(&arch).map_or("", Digest::hex);
+    let agent_sum = |arch| published.agents.get(&arch).map_or("", Digest::hex);
     let run_as = match options.run_as {
         RunAs::Systemd => "systemd",
         RunAs::StaticPod { .. } => "static-pod",
@@ -47,6 +48,8 @@ pub fn generate(options: &Options, published: &Published, hosts: &BTreeSet<Strin
         ("unless_exists", options.unless_exists.as_deref().unwrap_or_default()),
         ("amd64_sha256", injector_sum(Arch::Amd64)),
         ("arm64_sha256", injector_sum(Arch::Arm64)),
+        ("amd64_agent_sha256", agent_sum(Arch::Amd64)),
+        ("arm64_agent_sha256", agent_sum(Arch::Arm64)),
         ("sums_sha256", published.sums.hex()),
         ("payload_sha256", published.seed_file.sha256.hex()),
         ("index_sha256", published.seed_file.index.hex()),

@@ -97,18 +97,29 @@ fetch() { # URL...
   done
 }
 
-fetch_injector() {
+fetch_program() { # NAME AMD64_SHA256 ARM64_SHA256
   case $(uname -m) in
-    x86_64) arch=amd64 sum=$amd64_sha256 ;;
-    aarch64 | arm64) arch=arm64 sum=$arm64_sha256 ;;
+    x86_64) name=ociseed-$1-amd64 sum=$2 ;;
+    aarch64 | arm64) name=ociseed-$1-arm64 sum=$3 ;;
     *) sum= ;;
   esac
-  [ -n "$sum" ] || fail "this seed has no injector for $(uname -m)"
-  injector=$release/ociseed-injector-$arch
+  [ -n "$sum" ] || fail "this seed has no $1 for $(uname -m)"
+  fetched=$release/$name
   mkdir -p "$release"
-  echo "$sum ociseed-injector-$arch" | with_urls fetch
+  echo "$sum $name" | with_urls fetch
+  "$fetched" --version >/dev/null || fail "cannot run $fetched; if that is mounted noexec, choose another --install-dir"
+}
+
+fetch_injector() {
+  fetch_program injector "$amd64_sha256" "$arm64_sha256"
+  injector=$fetched
   ln -sf "${injector##*/}" "$release/ociseed-injector"
-  "$injector" --version >/dev/null || fail "cannot run $injector; if that is mounted noexec, choose another --install-dir"
+}
+
+# It edits the registry files.
+fetch_agent() {
+  fetch_program agent "$amd64_agent_sha256" "$arm64_agent_sha256"
+  agent=$fetched
 }
 
 ask() { "$injector" ask "$address" "/v2/$1" 2>/dev/null; }
@@ -170,7 +181,7 @@ is_up() {
 
 unmirror() {
   recall "$state/mirror" || return 0
-  "$injector" mirror "${value%% *}" "${value#* }" bootstrap
+  "$agent" mirror "${value%% *}" "${value#* }" bootstrap
   rm "$state/mirror"
 }
 
@@ -179,7 +190,7 @@ mirror() {
   if recall "$state/mirror" && [ "$value" != "$runtime $folder" ]; then unmirror; fi
   make_folder "${folder%/*}"
   remember "$state/mirror" "$runtime $folder"
-  with_hosts "$injector" mirror "$runtime" "$folder" bootstrap "$address"
+  with_hosts "$agent" mirror "$runtime" "$folder" bootstrap "$address"
   case $runtime:$config in
     cri-o:*) say "CRI-O uses the mirror once it is started or reloaded" ;;
     *: | *"$folder"*) ;;
@@ -208,8 +219,9 @@ install() {
   remember "$state/run-as" "$run_as"
   place_files
   fetch_injector
+  if [ -n "$mirrors" ] || [ -e "$state/mirror" ]; then fetch_agent; fi
   echo "$sums_sha256 SHA256SUMS" | with_urls fetch
-  grep -v ' ociseed-injector-' "$release/SHA256SUMS" | with_urls fetch
+  grep -v -e ' ociseed-injector-' -e ' ociseed-agent-' "$release/SHA256SUMS" | with_urls fetch
   start
   await "the seed, run as $run_as, does not answer on $address" is_up
   for old in "$install_dir"/ociseed-release-*; do [ "$old" = "$release" ] || rm -rf "$old"; done
@@ -232,7 +244,7 @@ install() {
 uninstall() { # [--keep-files]
   recall "$state/run-as" || { say "nothing is installed in $install_dir"; return; }
   run_as=$value
-  if [ -e "$state/mirror" ]; then fetch_injector; unmirror; fi
+  if [ -e "$state/mirror" ]; then fetch_agent; unmirror; fi
   stop_process
   [ "$run_as" != systemd ] || systemctl -q disable --now ociseed.service || :
   for record in "$state"/file-*.path; do

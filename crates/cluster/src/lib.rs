@@ -48,6 +48,7 @@ mod tests;
 mod up;
 mod watch;
 
+pub use access::Keys;
 pub use access::password::random as random_password;
 pub use access::secret::key as pull_secret;
 pub use change::{Base, Edit, lock_for_an_edit};

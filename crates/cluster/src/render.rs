@@ -1,5 +1,6 @@
 //! `render`: a whole seed as a list of objects, for somebody else to apply.
 
+use crate::access::Keys;
 use crate::chunks::Payload;
 use crate::model::{Observed, Request, Result, Safeguard, SeedSpec, Settings, Via};
 use crate::placement::{Tried, limits};
@@ -31,6 +32,7 @@ pub async fn render(
     images: Images,
     platform: Platform,
     password: String,
+    keys: &Keys,
     events: &Events,
 ) -> Result<Rendered> {
     let via = Some(request.flags.via.unwrap_or(Via::ConfigMap));
@@ -51,7 +53,8 @@ pub async fn render(
         ..spec
     };
     refuse_for(limits::problems(&spec, &content.blob_sizes))?;
-    Ok(Rendered { objects: plan::rendered(&spec, password), spec, payload, injectors: request.injectors.clone() })
+    let objects = plan::rendered(&spec, password, keys);
+    Ok(Rendered { objects, spec, payload, injectors: request.injectors.clone() })
 }
 
 impl Rendered {

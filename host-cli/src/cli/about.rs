@@ -45,6 +45,9 @@ pub fn long_version() -> String {
             None => "not embedded".into(),
         };
         text += &format!("\ninjector {arch}: {description}");
+        if let Some(injector) = injectors.0.get(&arch) {
+            text += &format!("\nagent {arch}: sha256 {}", injector.agent.sha256.hex());
+        }
     }
     text
 }

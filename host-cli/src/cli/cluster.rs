@@ -305,6 +305,9 @@ pub struct Render {
     /// A file with the seed's password, so that it stays the same each time [default: a random one]
     #[arg(long, value_name = "FILE")]
     pub password_file: Option<PathBuf>,
+    /// A file with the seed's authority and key, so that they stay the same too. It is made if it does not exist [default: new ones]
+    #[arg(long, value_name = "FILE")]
+    pub keys_file: Option<PathBuf>,
     /// Leave the UID to the namespace's range
     #[arg(long)]
     pub openshift: bool,

@@ -26,7 +26,7 @@ const COMMON_FLAGS: [(&str, &str); 19] = [
     ("repair", "watch replicas dry-run namespace name context"),
     ("down", "yes force dry-run namespace name context"),
     ("load", "keep node selector mirror dry-run namespace name context"),
-    ("render", "carrier arch namespace name no-namespace password-file openshift"),
+    ("render", "carrier arch namespace name no-namespace password-file keys-file openshift"),
     ("pack", "to since sign-key images manifests chart platform update"),
     ("inspect", "inventory covers platform signed-by verify-key values output"),
     ("extract", "to yes only exclude signed-by"),

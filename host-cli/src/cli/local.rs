@@ -108,6 +108,12 @@ pub struct Cache {
     pub older_than: Option<std::time::Duration>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Program {
+    Injector,
+    Agent,
+}
+
 #[derive(Args)]
 pub struct Injector {
     /// Its architecture
@@ -116,6 +122,9 @@ pub struct Injector {
     /// The file to write, or - for standard output
     #[arg(long, value_name = "FILE")]
     pub to: PathBuf,
+    /// The program to write
+    #[arg(long, default_value = "injector")]
+    pub program: Program,
     #[command(flatten)]
     pub injectors: InjectorFiles,
 }

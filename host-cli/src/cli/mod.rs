@@ -17,7 +17,7 @@ mod values;
 pub use applications::{Apply, HistoryOf, Rollback, Sites};
 pub use bootstrap::Bootstrap;
 pub use cluster::{Add, Adding, Down, Load, Prune, Render, Repair, Rm, Status, Up};
-pub use local::{Cache, Extract, Injector, Inspect, Pack, Push, Serve};
+pub use local::{Cache, Extract, Injector, Inspect, Pack, Program, Push, Serve};
 pub use login::{Login, seed_source};
 pub use manifests::{HelmPlugin, ImagesOf, Rewrite};
 pub use registries::RegistryAccess;
@@ -124,7 +124,7 @@ pub enum Command {
     /// Show or prune the cache of downloads
     #[command(before_help = "Example: ociseed cache --prune --older-than 30d")]
     Cache(Cache),
-    /// Write out an embedded injector
+    /// Write out an embedded injector or agent
     #[command(before_help = "Example: ociseed injector --arch arm64 --to ociseed-injector")]
     Injector(Injector),
     /// Print the JSON Schema of ociseed.yaml, for an editor

@@ -43,6 +43,12 @@ pub struct Shape {
     /// Who may read without the password, beside the nodes: ranges, all or none
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = address_range)]
     allow_from: Option<Vec<String>>,
+    /// Have the replicas refuse plain HTTP, which rules out a NodePort
+    #[arg(long)]
+    require_tls: bool,
+    /// Take --require-tls back
+    #[arg(long, conflicts_with = "require_tls")]
+    no_require_tls: bool,
     /// How many nodes hold the images. auto is two for a stream where two nodes fit, and otherwise one
     #[arg(long, value_name = "auto|N", default_value = "auto", value_parser = replicas)]
     replicas: Replicas,
@@ -129,6 +135,7 @@ impl Shape {
             via,
             expose: self.expose,
             allow_from: allow_from.map(|ranges| ranges.into_iter().collect()),
+            require_tls: if self.require_tls || self.no_require_tls { Some(self.require_tls) } else { None },
             replicas: self.replicas.0,
             port: self.port,
             carrier: self.carrier.clone(),

@@ -31,10 +31,13 @@ pub struct InjectorFiles {
     /// Use this injector in place of the embedded one
     #[arg(long = "injector", value_name = "ARCH=FILE", value_parser = injector_file)]
     injectors: Vec<(Arch, PathBuf)>,
+    /// Use this agent in place of the embedded one
+    #[arg(long = "agent", value_name = "ARCH=FILE", value_parser = injector_file)]
+    agents: Vec<(Arch, PathBuf)>,
 }
 
 impl InjectorFiles {
     pub fn load(&self) -> Result<Injectors> {
-        Injectors::with_files(&self.injectors)
+        Injectors::with_files(&self.injectors, &self.agents)
     }
 }

@@ -103,6 +103,8 @@ pub(super) fn seed_json(spec: &SeedSpec, mirror: Option<&Ledger>, images: &[Summ
         "service": spec.service_address(),
         "pullSecret": spec.admission.as_ref().map(|_| ociseed_cluster::pull_secret(&spec.seed).name),
         "allowFrom": spec.settings.allowed(),
+        "encrypted": spec.is_encrypted(),
+        "requireTls": spec.settings.requires_tls(),
         "carrier": spec.placement.carrier,
         "images": images,
         "superseded": superseded,

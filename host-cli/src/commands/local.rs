@@ -35,7 +35,7 @@ pub async fn serve(arguments: cli::Serve, context: &Context<'_>) -> Result<()> {
     context.terminal.result(&json!({"registry": address, "images": images}), &pull_names(&images))?;
 
     let server = Server { catalog: Arc::new(catalog.into()), access_log: !context.terminal.quiet, stopper: &STOPPER };
-    let mut running = tokio::task::spawn_blocking(|| server.run(listener));
+    let mut running = tokio::task::spawn_blocking(|| server.run(listener, Default::default()));
     let signal = tokio::select! {
         outcome = &mut running => return Ok(outcome??),
         signal = context.interrupt.wait() => signal,
@@ -49,13 +49,15 @@ pub async fn serve(arguments: cli::Serve, context: &Context<'_>) -> Result<()> {
 pub fn injector(arguments: &cli::Injector, context: &Context<'_>) -> Result<()> {
     let injectors = arguments.injectors.load()?;
     let injector = injectors.get(arguments.arch)?;
-    let binary = &injector.binary;
+    let (binary, sha256) = match arguments.program {
+        cli::Program::Injector => (&injector.binary.to_vec(), injector.digest()),
+        cli::Program::Agent => (&injector.agent.program()?, &injector.agent.sha256),
+    };
     let path = &arguments.to;
     if path == Path::new("-") {
         return context.terminal.raw(binary);
     }
     write_file(path, binary, 0o755).with_context(|| format!("cannot write {}", path.display()))?;
-    let sha256 = injector.digest();
     context.terminal.result(&json!({"arch": arguments.arch.name(), "size": binary.len(), "sha256": sha256.hex()}), "")
 }
 

@@ -113,6 +113,18 @@ fn yes_or_no(outcome: Option<&Result<(), Problem>>) -> String {
     }
 }
 
+fn encryption(spec: &ociseed_cluster::SeedSpec) -> &'static str {
+    if !spec.has_tls() {
+        "no, since an earlier release made it; any `add` or `repair` turns TLS on"
+    } else if !spec.is_encrypted() {
+        "not the nodes' pulls: behind a NodePort, a runtime may speak plain HTTP"
+    } else if spec.settings.requires_tls() {
+        "yes, and plain HTTP is refused"
+    } else {
+        "yes; a pod may still choose plain HTTP"
+    }
+}
+
 fn overview(status: &Status) -> String {
     let spec = &status.spec;
     let for_pods = match spec.service_address() {
@@ -135,6 +147,7 @@ fn overview(status: &Status) -> String {
         ("Health:", health(status).into()),
         ("Registry:", format!("{} ({}, via {})", spec.registry(), spec.route(), via.as_str().unwrap_or_default())),
         ("For pods:", for_pods),
+        ("Encrypted:", encryption(spec).into()),
         ("Storage:", storage),
         ("Node:", format!("{}, in {}", status.node.as_deref().unwrap_or("none"), spec.placement.carrier)),
         ("Replicas:", format!("{} full ({})", replicas(status), states.join(", "))),

@@ -1,7 +1,7 @@
 //! Who may read a seed in a cluster. It comes from a mounted Secret, with one rule on each line.
 
 use crate::digest::Digest;
-use hyper::header::{AUTHORIZATION, HeaderMap};
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 /// The header in which a relay tells which rules it has.
@@ -17,6 +17,12 @@ pub struct Access {
     ranges: Vec<(u128, u32)>,
     /// Where some relays take connections from those that cannot reach the seed themselves.
     pub peers: Vec<SocketAddr>,
+    /// Those by which a replica is known. There are two while the key changes.
+    pub certificates: Vec<Digest>,
+    /// Plain HTTP gets in only through a port-forward.
+    pub requires_tls: bool,
+    /// A runtime may speak TLS to its relay. Others are refused that, since containerd would use it and encrypt twice.
+    pub has_tls_on_loopback: bool,
 }
 
 impl Access {
@@ -30,6 +36,9 @@ impl Access {
                 Some(("allow", "gateway")) => access.ranges.extend(gateway(&routes()).map(|own| (bits(own), 0))),
                 Some(("allow", text)) => access.ranges.extend(range(text)),
                 Some(("peer", address)) => access.peers.extend(address.parse::<SocketAddr>().ok()),
+                Some(("certificate", digest)) => access.certificates.extend(digest.parse::<Digest>().ok()),
+                Some(("tls", "required")) => access.requires_tls = true,
+                Some(("tls", "loopback")) => access.has_tls_on_loopback = true,
                 _ => {}
             }
         }
@@ -40,10 +49,15 @@ impl Access {
         Digest::of(text.as_bytes()).hex()[..16].into()
     }
 
-    /// What to add to a request to a replica, as whole lines. That may know only one of two passwords, so it gets both.
-    pub fn headers(&self) -> String {
-        let mut headers = [VERSION_HEADER, ": ", &self.version, "\r\n"].concat();
-        self.logins.iter().for_each(|login| headers.extend(["Authorization: ", login, "\r\n"]));
+    /// What to add to a request to a replica. That may know only one of two passwords, so it gets both.
+    pub fn login_headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        if let Ok(version) = HeaderValue::from_str(&self.version) {
+            headers.insert(VERSION_HEADER, version);
+        }
+        for login in self.logins.iter().filter_map(|login| HeaderValue::from_str(login).ok()) {
+            headers.append(AUTHORIZATION, login);
+        }
         headers
     }
 
@@ -57,16 +71,19 @@ impl Access {
         self.logins.iter().any(|login| is_same(signature(login, challenge).hex().as_bytes(), given))
     }
 
-    /// A port-forward comes from loopback, and the API server has checked who opened it.
     pub fn admits(&self, caller: IpAddr, headers: &HeaderMap) -> bool {
-        let (caller, forwarded) = (bits(caller), [bits(Ipv4Addr::LOCALHOST.into()), 1]);
-        headers
-            .get_all(AUTHORIZATION)
-            .iter()
-            .any(|given| self.logins.iter().any(|own| is_same(own.as_bytes(), given.as_bytes())))
-            || forwarded.contains(&caller)
-            || self.ranges.iter().any(|(start, free)| (start ^ caller).checked_shr(*free).unwrap_or(0) == 0)
+        let is_a_login =
+            |given: &HeaderValue| self.logins.iter().any(|login| is_same(login.as_bytes(), given.as_bytes()));
+        let is_in_range = |(start, free): &(u128, u32)| (start ^ bits(caller)).checked_shr(*free).unwrap_or(0) == 0;
+        headers.get_all(AUTHORIZATION).iter().any(is_a_login)
+            || is_forwarded(caller)
+            || self.ranges.iter().any(is_in_range)
     }
+}
+
+/// A port-forward comes from loopback. The API server has checked who opened it, and encrypts it.
+pub(super) fn is_forwarded(caller: IpAddr) -> bool {
+    [bits(Ipv4Addr::LOCALHOST.into()), 1].contains(&bits(caller))
 }
 
 fn signature(login: &str, challenge: &[u8]) -> Digest {

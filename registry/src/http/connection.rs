@@ -47,19 +47,28 @@ fn unacknowledged_bytes(_: RawFd) -> u64 {
 
 pub struct Socket {
     stream: TcpStream,
-    pub activity: Arc<Activity>,
+    pub(super) activity: Arc<Activity>,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> Self {
+    pub(super) fn new(stream: TcpStream) -> Self {
         let _ = stream.set_nodelay(true);
         let activity = Activity { descriptor: stream.as_raw_fd(), written: 0.into(), has_more_to_write: false.into() };
         Self { stream, activity: Arc::new(activity) }
     }
 
+    /// The next byte, which stays to be read. `None` if the client has hung up.
+    pub async fn peek(&self) -> Option<u8> {
+        let mut byte = [0];
+        match self.stream.peek(&mut byte).await {
+            Ok(1) => Some(byte[0]),
+            _ => None,
+        }
+    }
+
     /// Waits for the client to close. Closing over unread input would reset the connection, and could take with it
     /// the reply to a refused upload or a TLS handshake.
-    pub async fn linger(mut self) {
+    pub(super) async fn linger(mut self) {
         let _ = std::future::poll_fn(|context| Pin::new(&mut self.stream).poll_shutdown(context)).await;
         let mut discarded = vec![0; 4096];
         loop {

@@ -1,55 +1,62 @@
 //! Keeps out whoever the rules do not admit, and tells the CLI what it needs in order to change those.
 
-use super::access::{Access, VERSION_HEADER};
-use super::respond::{Reply, plain, unauthorized};
-use super::{ACCESS_PATH, CALLER_TAG, LOGIN_PATH};
+use super::access::{Access, VERSION_HEADER, is_forwarded};
+use super::respond::{Reply, error, plain, set, unauthorized};
+use super::session::Caller;
+use super::{ACCESS_PATH, CALLER_TAG, CERTIFICATE_PATH, LOGIN_PATH};
+use crate::digest::Digest;
 use hyper::StatusCode;
+use hyper::header::{CONNECTION, UPGRADE};
 use hyper::http::request::Parts;
-use std::net::IpAddr;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Anybody can add to the list of callers, so it starts anew at this size.
 const MAX_CALLER_BYTES: usize = 512 << 10;
 
-/// The other end of one connection.
-pub(super) struct Caller {
-    pub address: IpAddr,
-    /// A relay logs in once, and then passes on requests unchanged. This is the version of its rules.
-    pub login: OnceLock<String>,
-}
-
-/// With no rules it admits everybody, as a seed outside a cluster does.
+/// With no rules it admits everybody.
 #[derive(Default)]
-pub struct Guard(Mutex<Option<State>>);
+pub struct Guard(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    access: Access,
+    access: Option<Arc<Access>>,
+    /// The one that the replica shows now.
+    certificate: Option<Digest>,
     /// A line of `TAG ADDRESS` for each request for a tag that begins with [`CALLER_TAG`].
     callers: String,
 }
 
 impl Guard {
-    fn state(&self) -> MutexGuard<'_, Option<State>> {
+    fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn set(&self, access: Access) {
-        self.state().get_or_insert_default().access = access;
+        self.state().access = Some(Arc::new(access));
     }
 
-    /// See [`Access::headers`].
-    pub(crate) fn headers(&self) -> String {
-        self.state().as_ref().map(|own| own.access.headers()).unwrap_or_default()
+    pub fn note_certificate(&self, certificate: Digest) {
+        self.state().certificate = Some(certificate);
+    }
+
+    pub(crate) fn access(&self) -> Arc<Access> {
+        self.state().access.clone().unwrap_or_default()
     }
 
     /// `None` lets the request pass.
     pub(super) fn intercept(&self, request: &Parts, caller: &Caller) -> Option<Reply> {
-        let (mut state, path) = (self.state(), request.uri.path());
-        let State { access, callers } = state.as_mut()?;
-        if let Some(tag) = path
-            .strip_prefix("/v2/ociseed.invalid/probe/manifests/")
-            .filter(|own| own.starts_with(CALLER_TAG) && own.len() < 64)
+        let State { access, certificate, callers } = &mut *self.state();
+        let access = access.as_ref()?;
+        let path = request.uri.path();
+        // Not a 401, which would have the client send the password.
+        if access.requires_tls && !caller.is_encrypted && !is_forwarded(caller.address) {
+            let message = "this seed takes only HTTPS; its authority is ca.crt in its pull secret";
+            return Some(error(StatusCode::FORBIDDEN, "DENIED", message));
+        }
+        if let Some(tag) = path.strip_prefix("/v2/ociseed.invalid/probe/manifests/")
+            && tag.starts_with(CALLER_TAG)
+            && tag.len() < 64
         {
             if callers.len() > MAX_CALLER_BYTES {
                 callers.clear();
@@ -59,17 +66,31 @@ impl Guard {
         if caller.login.get().is_none() && !access.admits(caller.address, &request.headers) {
             return Some(unauthorized());
         }
-        let text = match path {
-            LOGIN_PATH => {
-                let version = request.headers.get(VERSION_HEADER).and_then(|own| own.to_str().ok());
-                caller.login.get_or_init(|| version.unwrap_or_default().into());
-                String::new()
-            }
+        match path {
+            LOGIN_PATH => Some(log_in(access, request, caller)),
             ACCESS_PATH => {
-                [&access.version, " ", caller.login.get().unwrap_or(&access.version), "\n", callers].concat()
+                let of_the_relay = caller.login.get().unwrap_or(&access.version);
+                Some(plain(StatusCode::OK, format!("{} {of_the_relay}\n{callers}", access.version)))
             }
-            _ => return None,
-        };
-        Some(plain(StatusCode::OK, text))
+            CERTIFICATE_PATH => Some(plain(StatusCode::OK, certificate.as_ref().map_or("", Digest::as_str).into())),
+            _ => None,
+        }
     }
+}
+
+/// A relay has no key. So for a runtime that speaks TLS, it asks for an upgrade, and the handshake is with the replica.
+fn log_in(access: &Access, request: &Parts, caller: &Caller) -> Reply {
+    let version = request.headers.get(VERSION_HEADER).and_then(|version| version.to_str().ok());
+    let is_first = caller.login.set(version.unwrap_or_default().into()).is_ok();
+    let upgrades =
+        is_first && caller.is_encrypted && access.has_tls_on_loopback && request.headers.contains_key(UPGRADE);
+    if !upgrades {
+        return plain(StatusCode::OK, String::new());
+    }
+    caller.is_upgrading.store(true, Relaxed);
+    let mut reply = Reply::default();
+    *reply.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+    set(&mut reply, UPGRADE, "TLS");
+    set(&mut reply, CONNECTION, "upgrade");
+    reply
 }

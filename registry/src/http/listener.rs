@@ -1,8 +1,12 @@
 //! Opens the listening socket.
 
+use crate::fatal::Fatal;
+use crate::log;
 use socket2::{Domain, Socket, Type};
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+
+pub const DEFAULT_PORT: u16 = 5000;
 
 /// Room for every node of a large cluster to connect at the same moment.
 const BACKLOG: i32 = 4096;
@@ -23,8 +27,23 @@ pub fn listen(address: SocketAddr, shares_port: bool) -> io::Result<TcpListener>
     Ok(socket.into())
 }
 
+/// With no `address`, it listens on [`DEFAULT_PORT`] of every one.
+pub fn listen_or_default(address: Option<SocketAddr>, shares_port: bool) -> Result<TcpListener, Fatal> {
+    match address {
+        Some(address) => listen(address, shares_port).map_err(|cause| Fatal::cannot_listen(&address, &cause)),
+        None => listen_everywhere(DEFAULT_PORT)
+            .map_err(|cause| Fatal::cannot_listen(&format_args!("port {DEFAULT_PORT}"), &cause)),
+    }
+}
+
+pub fn announce(listener: &TcpListener) {
+    if let Ok(address) = listener.local_addr() {
+        log::line(&format!("serving on {address}"));
+    }
+}
+
 /// Listens on both IP families, or on IPv4 alone where the kernel has no IPv6.
-pub fn listen_everywhere(port: u16) -> io::Result<TcpListener> {
+fn listen_everywhere(port: u16) -> io::Result<TcpListener> {
     listen((Ipv6Addr::UNSPECIFIED, port).into(), false).or_else(|cause| match cause.kind() {
         io::ErrorKind::AddrInUse => Err(cause),
         _ => listen((Ipv4Addr::UNSPECIFIED, port).into(), false),

@@ -1,7 +1,6 @@
 //! Counts what a replica has done since it started, for `/metrics`.
 
 use crate::disk;
-use crate::integrity::Integrity;
 use std::fmt::Write;
 use std::fs::File;
 use std::path::Path;
@@ -20,6 +19,13 @@ pub struct Metrics {
     damaged_blobs: AtomicU64,
     /// The folder that holds the blobs.
     data: OnceLock<File>,
+}
+
+/// How things are now.
+pub(super) struct State {
+    pub is_full: bool,
+    pub damaged_images: usize,
+    pub checked_bytes: u64,
 }
 
 impl Metrics {
@@ -54,20 +60,32 @@ impl Metrics {
     }
 
     /// In Prometheus's text format.
-    pub(super) fn text(&self, is_full: bool, damaged_images: usize, integrity: &Integrity) -> String {
+    pub(super) fn text(&self, state: &State) -> String {
         let (mut text, (free, total)) = (String::new(), self.data.get().and_then(disk::space).unwrap_or_default());
         for (name, help, value) in [
             ("requests_total", "Requests to the registry.", &self.requests),
             ("request_failures_total", "Those answered with a status of 400 or more.", &self.failures),
-            ("refused_requests_total", "Requests that lacked the password.", &self.refusals),
+            (
+                "refused_requests_total",
+                "Requests that lacked the password, or TLS where that is required.",
+                &self.refusals,
+            ),
             ("response_bytes_total", "Bytes in the bodies of the answers.", &self.bytes),
             ("missing_images_total", "Requests for a manifest that the seed does not have.", &self.misses),
             ("copied_bytes_total", "Bytes of blobs copied from other replicas.", &self.copied_bytes),
             ("copy_failures_total", "Tries to copy from another replica that failed.", &self.failed_copies),
-            ("checked_bytes_total", "Bytes of blobs hashed again since they arrived.", &integrity.checked_bytes),
+            ("checked_bytes_total", "Bytes of blobs hashed again since they arrived.", &state.checked_bytes.into()),
             ("damaged_blobs_total", "Blobs whose files were found damaged or gone.", &self.damaged_blobs),
-            ("damaged_images", "Images that lack a blob on this replica now.", &AtomicU64::new(damaged_images as u64)),
-            ("replica_full", "Whether this replica has all of the seed's images.", &AtomicU64::new(is_full.into())),
+            (
+                "damaged_images",
+                "Images that lack a blob on this replica now.",
+                &AtomicU64::new(state.damaged_images as u64),
+            ),
+            (
+                "replica_full",
+                "Whether this replica has all of the seed's images.",
+                &AtomicU64::new(state.is_full.into()),
+            ),
             ("disk_free_bytes", "Free space on the disk that holds the images.", &AtomicU64::new(free)),
             ("disk_size_bytes", "The size of that disk.", &AtomicU64::new(total)),
         ] {

@@ -13,13 +13,18 @@ mod respond;
 mod retired;
 pub mod route;
 mod server;
+mod session;
+mod standalone;
 
 pub use access::Access;
-pub use listener::{listen, listen_everywhere};
+pub use connection::Socket;
+pub use listener::{DEFAULT_PORT, announce, listen, listen_or_default};
 pub use missing::MAX_NAMES as MAX_MISSING_NAMES;
 pub use replica::Replica;
 pub use respond::respond;
-pub use server::{Server, Stopper};
+pub use server::{STOP_WITHIN, Server, Stopper, Transport};
+pub use session::{Responder, Session};
+pub use standalone::Standalone;
 
 /// An extension to the specification: gives the payload's `index.json`.
 pub const INDEX_PATH: &str = "/v2/_ociseed/seed/index";
@@ -38,5 +43,7 @@ pub const METRICS_PATH: &str = "/metrics";
 pub const LOGIN_PATH: &str = "/v2/_ociseed/seed/login";
 /// Gives the version of the rules that the replica has and that of the relay's, and then a line for each caller.
 pub const ACCESS_PATH: &str = "/v2/_ociseed/seed/access";
+/// Gives the digest of the certificate that the replica shows.
+pub const CERTIFICATE_PATH: &str = "/v2/_ociseed/seed/certificate";
 /// A replica notes who asks for such a tag of the probe image. That is how the CLI learns where a node's pulls come from.
 pub const CALLER_TAG: &str = "caller-";

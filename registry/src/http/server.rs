@@ -1,30 +1,21 @@
 //! Accepts connections on one thread, hangs up on those that get nowhere, and stops without cutting a download.
 
 use super::connection::{Activity, Socket};
-use super::guard::Caller;
-use super::replica::{Feed, Replica};
+use super::session::{Responder, Session};
+use super::standalone::Standalone;
 use crate::catalog::Catalog;
-use crate::error::printable;
-use crate::log;
-use http_body_util::Full;
-use hyper::header::{CONNECTION, HeaderValue};
-use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
-use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
-const MAX_HEAD_BYTES: usize = 32 << 10;
 /// Keeps the buffers of all connections within a small pod's memory. Others wait in the backlog.
 const MAX_CONNECTIONS: usize = 2048;
 /// Below the ten seconds after which `docker stop` kills.
-const STOP_WITHIN: Duration = Duration::from_secs(8);
+pub const STOP_WITHIN: Duration = Duration::from_secs(8);
 const TICK: Duration = Duration::from_millis(50);
 
 /// How long a connection may go without taking a byte from us. Sending us bytes earns it no time.
@@ -50,8 +41,22 @@ impl Stopper {
         self.0.store(true, Relaxed);
     }
 
-    fn is_stopping(&self) -> bool {
+    pub fn is_stopping(&self) -> bool {
         self.0.load(Relaxed)
+    }
+}
+
+/// What lies between a client's socket and HTTP.
+pub trait Transport: Send + Sync + 'static {
+    /// Returns when the connection is to be closed.
+    fn serve<R: Responder>(&self, socket: &mut Socket, session: Session<R>) -> impl Future<Output = ()> + Send;
+}
+
+struct Plain;
+
+impl Transport for Plain {
+    async fn serve<R: Responder>(&self, socket: &mut Socket, session: Session<R>) {
+        session.serve(socket).await;
     }
 }
 
@@ -64,19 +69,25 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves on the calling thread until stopped.
-    pub fn run(self, listener: std::net::TcpListener) -> io::Result<()> {
-        self.run_as(listener, Arc::default(), Duration::ZERO)
+    /// Serves plain HTTP to everybody, on the calling thread, until stopped.
+    pub fn run(self, listener: std::net::TcpListener, standalone: Standalone) -> io::Result<()> {
+        self.run_as(listener, Arc::new(standalone), Plain, Duration::ZERO)
     }
 
     /// Once told to stop, it takes new connections for as long as it `lingers`, while the cluster learns that it goes.
-    pub fn run_as(self, listener: std::net::TcpListener, replica: Arc<Replica>, lingers: Duration) -> io::Result<()> {
+    pub fn run_as<R: Responder>(
+        self,
+        listener: std::net::TcpListener,
+        responder: Arc<R>,
+        transport: impl Transport,
+        lingers: Duration,
+    ) -> io::Result<()> {
         raise_descriptor_limit();
         listener.set_nonblocking(true)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
         runtime.block_on(async {
-            let mut clients = Clients::default();
-            Arc::new(self).accept(TcpListener::from_std(listener)?, &mut clients, &replica, lingers).await;
+            let listener = TcpListener::from_std(listener)?;
+            let mut clients = Arc::new(self).accept(listener, responder, Arc::new(transport), lingers).await;
             let deadline = Instant::now() + STOP_WITHIN;
             while !clients.0.is_empty() && Instant::now() < deadline {
                 sleep(TICK / 5).await;
@@ -86,28 +97,32 @@ impl Server {
         })
     }
 
-    async fn accept(
+    /// Gives the clients that are still there when it stops.
+    async fn accept<R: Responder>(
         self: Arc<Self>,
         listener: TcpListener,
-        clients: &mut Clients,
-        replica: &Arc<Replica>,
+        responder: Arc<R>,
+        transport: Arc<impl Transport>,
         lingers: Duration,
-    ) {
-        let (mut next_sweep, mut stops_at) = (Instant::now(), None);
+    ) -> Clients {
+        let mut clients = Clients::default();
+        let mut next_sweep = Instant::now();
+        let mut stops_at = None;
         loop {
             let now = Instant::now();
             if self.stopper.is_stopping() && now >= *stops_at.get_or_insert(now + lingers) {
-                return;
+                return clients;
             }
             if now >= next_sweep || clients.0.len() >= MAX_CONNECTIONS {
                 clients.sweep(&USUAL);
-                replica.forget_retired();
+                responder.tidy();
                 next_sweep = now + 10 * TICK;
             }
             if clients.0.len() < MAX_CONNECTIONS {
                 match timeout_at(now + TICK, listener.accept()).await {
                     Ok(Ok((stream, peer))) => {
-                        clients.0.push(self.clone().start(stream, peer, replica.clone()));
+                        let session = Session::new(self.clone(), responder.clone(), peer.ip());
+                        clients.0.push(Client::start(Socket::new(stream), session, transport.clone()));
                         continue;
                     }
                     Ok(Err(cause)) if cause.kind() != io::ErrorKind::ConnectionAborted => {}
@@ -119,54 +134,6 @@ impl Server {
             sleep(TICK).await;
         }
     }
-
-    fn start(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, replica: Arc<Replica>) -> Client {
-        let mut socket = Socket::new(stream);
-        let activity = socket.activity.clone();
-        let task = tokio::spawn(async move {
-            let (feed, caller) = (Feed::new(), Caller { address: peer.ip(), login: Default::default() });
-            let service = service_fn(|request| {
-                std::future::ready(Ok::<_, Infallible>(self.handle(request, &caller, &replica, &feed)))
-            });
-            let mut http = http1::Builder::new();
-            // With half_close, a client that has sent all it will still gets its reply.
-            http.max_buf_size(MAX_HEAD_BYTES).half_close(true);
-            // An error here is the client's: hyper has answered it with a 4xx where that was possible.
-            let _ = http.serve_connection(TokioIo::new(&mut socket), service).await;
-            drop(feed);
-            socket.linger().await;
-        });
-        Client { task, activity, delivered: 0, last_progress: Instant::now() }
-    }
-
-    fn handle(
-        &self,
-        request: Request<Incoming>,
-        caller: &Caller,
-        replica: &Replica,
-        feed: &Feed,
-    ) -> hyper::Response<Full<bytes::Bytes>> {
-        let (request, _) = request.into_parts();
-        let catalog = self.catalog.read().unwrap_or_else(PoisonError::into_inner);
-        if let Some(report) = replica.report(&catalog, &request) {
-            return report.map(Full::new);
-        }
-        let mut reply = replica.respond(&catalog, &request, caller, feed);
-        // A relay's login only opens the connection for the request that follows.
-        if self.stopper.is_stopping() && request.uri.path() != super::LOGIN_PATH {
-            reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        if self.access_log {
-            let (method, path) = (printable(request.method.as_str()), printable(request.uri.path()));
-            log::line(&format!(
-                "{} {method} {path} {} {}",
-                caller.address.to_canonical(),
-                reply.status().as_u16(),
-                reply.body().len()
-            ));
-        }
-        reply.map(Full::new)
-    }
 }
 
 struct Client {
@@ -174,6 +141,17 @@ struct Client {
     activity: Arc<Activity>,
     delivered: u64,
     last_progress: Instant,
+}
+
+impl Client {
+    fn start<R: Responder>(mut socket: Socket, session: Session<R>, transport: Arc<impl Transport>) -> Self {
+        let activity = socket.activity.clone();
+        let task = tokio::spawn(async move {
+            transport.serve(&mut socket, session).await;
+            socket.linger().await;
+        });
+        Self { task, activity, delivered: 0, last_progress: Instant::now() }
+    }
 }
 
 /// One sweep over all connections costs less than a timer on every request.

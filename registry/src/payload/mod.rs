@@ -4,10 +4,12 @@ mod chunk_folder;
 mod chunks;
 mod data_folder;
 mod joined;
+mod program;
 mod seed_file;
 mod unpack;
 
 pub use chunk_folder::ChunkFolder;
 pub use chunks::{Chunks, chunk_name};
+pub use program::read_program;
 pub use seed_file::{ChunkRecord, SeedFile};
 pub use unpack::unpack;

@@ -81,7 +81,7 @@ impl BlobFolder {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
             Err(cause) => return self.replica.integrity.note_read_error(Error::io("read", &path, cause).cause()),
         }
-        self.replica.metrics.count_damaged_blob();
+        self.replica.metrics().count_damaged_blob();
         log::line(&format!("blob {digest} is damaged or gone"));
     }
 

@@ -23,6 +23,7 @@ pub fn receive(receiver: &mut Receiver, input: &mut dyn BufRead, output: &mut dy
         Err(error @ Error::CorruptBlob { .. }) => Reply::Corrupt(error.cause()),
         Err(error) => Reply::Error(error.cause()),
     };
+    receiver.unencrypted_peer = None;
     let _ = output.write_all(last.to_string().as_bytes());
 }
 
@@ -77,6 +78,10 @@ fn obey(receiver: &mut Receiver, input: &mut dyn BufRead, output: &mut dyn Write
                 receiver.told_peers = peers;
                 continue;
             }
+            Some(Command::Unencrypted(address)) => {
+                receiver.unencrypted_peer = Some(address);
+                continue;
+            }
             Some(Command::Settings(text)) => {
                 settings = Some(text);
                 continue;
@@ -91,7 +96,7 @@ fn obey(receiver: &mut Receiver, input: &mut dyn BufRead, output: &mut dyn Write
             Some(Command::Fetch { digest, size, from }) => {
                 let (offset, replica) = (receiver.folder.part_size(&digest).min(size), receiver.replica());
                 let input = &mut Tail::new(receiver.connect(from)?, &digest, offset);
-                let progress = &mut |count| (replica.metrics.count_copied(count), report(count)).1;
+                let progress = &mut |count| (replica.metrics().count_copied(count), report(count)).1;
                 receiver.folder.take(&digest, Incoming { offset, size, is_gzip: false, input }, progress)?;
                 true
             }

@@ -8,10 +8,11 @@ use crate::digest::Digest;
 use crate::index::{self, Dialect};
 use crate::manifest::{Descriptor, Manifest};
 use crate::{Error, Result, http, limits};
+use hyper::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, RANGE};
 use std::collections::BTreeSet;
 
 /// What the peer has lost is left out, and the catalog then tells of it.
-pub fn copy(folder: &mut BlobFolder, index: &Digest, peer: Peer, progress: Progress) -> Result<()> {
+pub(super) fn copy(folder: &mut BlobFolder, index: &Digest, peer: Peer, progress: Progress) -> Result<()> {
     let mut copy = Copy { folder, peer, progress, seen: BTreeSet::new(), refused: None };
     let found = copy.peer.document(&format!("{}?digest={index}", http::INDEX_PATH), limits::INDEX_BYTES)?;
     let found = found.filter(|bytes| Digest::with(index.algorithm(), bytes) == *index);
@@ -87,18 +88,23 @@ impl Copy<'_> {
             return Ok(());
         }
         let offset = Some(self.folder.part_size(digest)).filter(|part| part < size).unwrap_or(0);
-        let header =
-            if offset == 0 { "Accept-Encoding: gzip\r\n".into() } else { format!("Range: bytes={offset}-\r\n") };
-        let head = self.peer.get(&format!("/v2/{repository}/blobs/{digest}"), &header)?;
+        let mut headers = HeaderMap::new();
+        if offset == 0 {
+            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        } else if let Ok(range) = HeaderValue::from_str(&format!("bytes={offset}-")) {
+            headers.insert(RANGE, range);
+        }
+        let head = self.peer.get(&format!("/v2/{repository}/blobs/{digest}"), headers)?;
         match head.status {
             200 | 206 if head.is_gzip || head.length == size - offset => {
-                let incoming = Incoming { offset, size: *size, is_gzip: head.is_gzip, input: &mut self.peer.input };
+                let incoming =
+                    Incoming { offset, size: *size, is_gzip: head.is_gzip, input: &mut self.peer.connection };
                 match self.folder.take(digest, incoming, self.progress) {
                     Err(Error::CorruptBlob { .. }) => self.refuse(digest),
                     outcome => outcome,
                 }
             }
-            404 => self.peer.body(&head, limits::MANIFEST_BYTES).map(drop),
+            404 => Ok(()),
             status => {
                 Err(self.peer.error(&format_args!("it answers for {digest} with {status} and {} bytes", head.length)))
             }

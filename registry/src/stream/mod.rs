@@ -11,6 +11,7 @@ mod wanted;
 
 pub(crate) use blob_folder::{PARTIAL, blob_files};
 pub use conversation::receive;
+pub use peer::{Connection, Dial, Encryption, Head};
 pub use protocol::{Command, Reply};
 pub use receiver::{Receiver, SEED_FILE};
 pub use wanted::{INDEX_COPY_FILE, SETTINGS_FILE, Wanted};

@@ -27,6 +27,8 @@ pub enum Command {
     Peers(Vec<SocketAddr>),
     /// One line that the next `Serve` stores beside the images. Only the CLI reads it.
     Settings(String),
+    /// A replica of an earlier release is at this address. For the rest of this stream, it is asked without TLS.
+    Unencrypted(SocketAddr),
     /// Send this index.
     Show(Digest),
 }
@@ -83,6 +85,7 @@ impl Command {
             }
             ["check"] => Some(Self::Check),
             ["peers", ref words @ ..] => Some(Self::Peers(parse_peers(&mut words.iter().copied())?)),
+            ["unencrypted", address] => Some(Self::Unencrypted(address.parse().ok()?)),
             ["show", index] => Some(Self::Show(index.parse().ok()?)),
             ["fetch", digest, size, from] => {
                 Some(Self::Fetch { digest: digest.parse().ok()?, size: size.parse().ok()?, from: from.parse().ok()? })
@@ -132,6 +135,7 @@ impl fmt::Display for Command {
                 writeln!(f)
             }
             Self::Settings(text) => writeln!(f, "settings {text}"),
+            Self::Unencrypted(address) => writeln!(f, "unencrypted {address}"),
             Self::Show(index) => writeln!(f, "show {index}"),
             Self::Fetch { digest, size, from } => writeln!(f, "fetch {digest} {size} {from}"),
             Self::Reserve(bytes) => writeln!(f, "reserve {bytes}"),

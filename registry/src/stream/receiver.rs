@@ -5,7 +5,7 @@
 
 use super::blob_folder::{BlobFolder, Incoming, PARTIAL, Progress};
 use super::copy::copy;
-use super::peer::Peer;
+use super::peer::{Dial, Encryption, Peer};
 use super::{SETTINGS_FILE, Wanted};
 use crate::catalog::Catalog;
 use crate::digest::Digest;
@@ -46,13 +46,16 @@ pub struct Receiver {
     /// The disk does not say yet what is served.
     is_unsaved: bool,
     replica: Arc<Replica>,
+    dial: Dial,
+    /// Where the current stream has said that a replica of an earlier release is.
+    pub(super) unencrypted_peer: Option<SocketAddr>,
 }
 
 impl Receiver {
     /// Takes up what an earlier start left in `data`. Also gives the catalog, if an index was committed.
     ///
     /// A volume may have outlived an earlier seed than `seed`. Its blobs are then kept for reuse, and its index is not served.
-    pub fn open(data: &Path, probe: Probe, seed: Option<String>) -> Result<(Self, Option<Catalog>)> {
+    pub fn open(data: &Path, probe: Probe, seed: Option<String>, dial: Dial) -> Result<(Self, Option<Catalog>)> {
         let is_own =
             seed.as_ref().is_none_or(|own| fs::read(data.join(SEED_FILE)).is_ok_and(|last| last == own.as_bytes()));
         let text_of = |name| fs::read_to_string(data.join(name)).unwrap_or_default();
@@ -69,6 +72,8 @@ impl Receiver {
             is_damaged: false,
             is_unsaved: false,
             replica,
+            dial,
+            unencrypted_peer: None,
         };
         let mut catalog = None;
         match fs::read(data.join(index::FILE)) {
@@ -218,8 +223,12 @@ impl Receiver {
         self.recheck(self.replica.integrity.suspects(), &mut |_| (), publish)
     }
 
-    pub(super) fn connect(&self, peer: SocketAddr) -> Result<Peer> {
-        Peer::connect(peer, self.replica.guard.headers())
+    pub(super) fn connect(&self, address: SocketAddr) -> Result<Peer> {
+        let encryption = if self.unencrypted_peer == Some(address) { Encryption::None } else { Encryption::Tls };
+        match (self.dial)(address, encryption, self.replica.guard.access()) {
+            Ok(connection) => Ok(Peer { address, connection }),
+            Err(cause) => Err(Error::Peer { address, cause: cause.to_string() }),
+        }
     }
 
     /// From then on, its blobs and manifests are served by digest, and outlast a power cut. Gives whether it is whole.
@@ -233,7 +242,7 @@ impl Receiver {
         let (mut catalog, mut copied) = (self.catalog_of(index, publish), Ok(()));
         if let Some(peer) = peer.filter(|_| !catalog.as_ref().is_ok_and(|own| own.damage().is_empty())) {
             drop(catalog);
-            let metrics = &self.replica.metrics;
+            let metrics = self.replica.metrics();
             let progress = &mut |count| (metrics.count_copied(count), progress(count)).1;
             copied = self.connect(peer).and_then(|peer| copy(&mut self.folder, index, peer, progress));
             copied.is_err().then(|| metrics.count_failed_copy());

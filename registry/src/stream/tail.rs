@@ -3,6 +3,7 @@
 use super::peer::Peer;
 use crate::digest::Digest;
 use crate::http::INCOMING_PATH;
+use hyper::HeaderMap;
 use std::io::{self, BufRead, ErrorKind, Read};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// In a row. Nothing is lost by giving up, since an ordinary copy goes on from here.
 const MOST_EMPTY_PIECES: u32 = 200;
 
-pub struct Tail<'a> {
+pub(super) struct Tail<'a> {
     peer: Peer,
     digest: &'a Digest,
     offset: u64,
@@ -31,16 +32,18 @@ impl BufRead for Tail<'_> {
         while self.left == 0 {
             tries.next().ok_or(ErrorKind::TimedOut)?;
             std::thread::sleep(PAUSE);
-            let head = self.peer.get(&format!("{INCOMING_PATH}?digest={}&offset={}", self.digest, self.offset), "");
+            let head = self
+                .peer
+                .get(&format!("{INCOMING_PATH}?digest={}&offset={}", self.digest, self.offset), HeaderMap::new());
             self.left = head.ok().filter(|own| own.status == 200).ok_or(ErrorKind::ConnectionAborted)?.length;
         }
-        let available = self.peer.input.fill_buf()?;
+        let available = self.peer.connection.fill_buf()?;
         Ok(&available[..self.left.min(available.len() as u64) as usize])
     }
 
     fn consume(&mut self, count: usize) {
         (self.offset, self.left) = (self.offset + count as u64, self.left - count as u64);
-        self.peer.input.consume(count);
+        self.peer.connection.consume(count);
     }
 }
 

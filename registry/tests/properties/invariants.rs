@@ -10,7 +10,7 @@ use ociseed_registry::name::{ImageName, is_repository_path};
 use ociseed_registry::payload::{Chunks, SeedFile, unpack};
 use ociseed_registry::probe::Probe;
 use ociseed_registry::store::Store;
-use ociseed_registry::stream::{Receiver, receive};
+use ociseed_registry::stream::{Dial, Receiver, receive};
 use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
@@ -67,7 +67,13 @@ pub fn payload(bytes: &[u8]) {
     if let Ok(store) = unpack(&Chunks::open(Arc::new(chunks), Some(Digest::of(&chunk))).unwrap(), &data) {
         let _ = Catalog::new(store, Dialect::Ociseed, &Probe::Absent);
     }
-    receive(&mut Receiver::open(&streamed, Probe::Absent, None).unwrap().0, &mut &*bytes, &mut std::io::sink(), &drop);
+    let dial: Dial = Box::new(|_, _, _| Err(std::io::ErrorKind::Unsupported.into()));
+    receive(
+        &mut Receiver::open(&streamed, Probe::Absent, None, dial).unwrap().0,
+        &mut &*bytes,
+        &mut std::io::sink(),
+        &drop,
+    );
 
     assert_eq!(folder.path().read_dir().unwrap().count(), 3);
     for layout in [data, streamed] {

@@ -18,6 +18,7 @@ pub fn admission(route: Route, request: &Request, settings: &Settings, observed:
     let mut admission = Admission {
         isolation: observed.isolation,
         has_old_password,
+        has_tls: true,
         may_have_network_policy: observed.rights.allow(Purpose::NetworkPolicy),
         ..Default::default()
     };

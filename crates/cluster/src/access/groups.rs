@@ -15,7 +15,7 @@ pub fn groups(seed: &Placement, placer: &Placer) -> Relays {
     let observed = placer.observed;
     let old = observed.running.finished_spec().and_then(|old| old.relays.as_ref());
     let are_critical = observed.admits_critical_relays || old.is_some_and(|old| old.are_critical);
-    let mut relays = Relays { are_critical, ..Relays::default() };
+    let mut relays = Relays { are_critical, may_overlap: observed.has_no_quota(), ..Relays::default() };
     let Some(nodes) = &observed.nodes else {
         relays.groups.push(RelayGroup { arch: seed.arch, carrier: seed.carrier.clone(), nodes: None });
         return relays;

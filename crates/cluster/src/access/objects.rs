@@ -5,16 +5,16 @@ use super::secret;
 use crate::model::{
     Admission, Component, POD_PORT, RelayGroup, Relays, Route, Seed, SeedSpec, Selection, registry_address,
 };
-use crate::pods::{Draft, ObjectSettings, daemon_set, of_revision, selecting, short_hash};
+use crate::pods::{AgentFolder, Draft, ObjectSettings, daemon_set, of_revision, selecting, short_hash};
 use ipnet::IpNet;
-use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::apps::v1::{DaemonSet, RollingUpdateDaemonSet};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{Probe, Service, TCPSocketAction};
 use k8s_openapi::api::networking::v1::{
     IPBlock, NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort,
     NetworkPolicySpec,
 };
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::Int;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::{self, Int};
 use std::collections::BTreeSet;
 
 pub struct Relay {
@@ -88,11 +88,21 @@ pub fn relays_on(spec: &SeedSpec, component: Component, port: u16, prefix: &str,
         }
         let revision = pod.revision(component);
         let template = pod.template(component, &revision);
-        let daemon_set =
-            daemon_set(ObjectSettings::of(spec), component, &group_id(after_the_seeds_name, group), template);
+        let id = group_id(after_the_seeds_name, group);
+        let mut daemon_set = daemon_set(ObjectSettings::of(spec), component, &id, template);
+        if relays.may_overlap {
+            start_before_stopping(&mut daemon_set);
+        }
         all.push(Relay { daemon_set, group: group.clone(), nodes: nodes.clone(), revision });
     }
     all
+}
+
+/// The new relay counts as ready while the old one answers on their port, and takes that over when the old one stops.
+fn start_before_stopping(daemon_set: &mut DaemonSet) {
+    let strategy = daemon_set.spec.get_or_insert_default().update_strategy.get_or_insert_default();
+    let max_surge = Some(IntOrString::String("100%".into()));
+    strategy.rolling_update = Some(RollingUpdateDaemonSet { max_surge, max_unavailable: Some(Int(0)) });
 }
 
 /// For asking admission. `None` if the seed has no relays, or if their priority class is settled.
@@ -118,7 +128,12 @@ fn relay_pod<'a>(spec: &'a SeedSpec, group: &RelayGroup, port: u16) -> Draft<'a>
     let arguments = ["relay", &registry_address(port), &hosts, &spec.pod_port().to_string()];
     let mut pod =
         Draft::injector(ObjectSettings::of(spec), group.arch, &group.carrier, &spec.placement.pull_secrets, &arguments);
+    pod.start_agent(group.arch, AgentFolder::EmptyDir);
     secret::mount(&mut pod, spec);
+    // A `load` can give a mirror to the seed of an earlier release, whose replicas it leaves as they are.
+    if !spec.has_tls() && spec.pods.programs.agents.contains_key(&group.arch) {
+        pod.container.args.get_or_insert_default().push("--unencrypted".into());
+    }
     pod.spec.enable_service_links = Some(addresses.is_empty());
     let tcp_socket = Some(TCPSocketAction { host: Some("127.0.0.1".into()), port: Int(port.into()) });
     pod.container.startup_probe =

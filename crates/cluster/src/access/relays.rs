@@ -1,12 +1,13 @@
 //! Starts the relays on one port, and removes those that are no longer wanted.
 
 use super::objects::{self, Relay};
-use crate::model::{Failure, Fault, Node, Result, SeedSpec};
+use crate::model::{Failure, Fault, Node, OwnPod, Result, SeedSpec};
 use crate::pods::ObjectSettings;
 use crate::run::{self, Session, wait};
+use crate::survey::Doing;
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::{Problem, count};
-use ociseed_kube::{Key, Kind, Metadata, Object, PodState};
+use ociseed_kube::{Filter, Key, Kind, Metadata, Object, PodState};
 use std::collections::BTreeSet;
 
 /// One port's DaemonSets.
@@ -35,7 +36,7 @@ pub async fn apply(session: &Session, spec: &SeedSpec, wanted: &RelaySets) -> Re
     }
     remove(session, &wanted.prefix, &wanted.relays).await?;
     let arches = wanted.relays.iter().map(|relay| relay.group.arch);
-    run::upload_injectors(session, ObjectSettings::of(spec), arches).await?;
+    run::upload_agents(session, ObjectSettings::of(spec), arches).await?;
     let mut has_changed = false;
     for relay in &wanted.relays {
         has_changed |= session.log.apply(&Object::from(&relay.daemon_set)).await.map_err(Failure::of_exposure)?;
@@ -79,15 +80,26 @@ async fn await_group(
     relay: &Relay,
     mut expected: Option<BTreeSet<String>>,
 ) -> Result<BTreeSet<String>> {
-    let makers = [relay.daemon_set.metadata.name().into()];
+    let makers: [String; 1] = [relay.daemon_set.metadata.name().into()];
     loop {
         let matters =
             |pod: &Pod| expected.as_ref().is_none_or(|names| pod.node().is_some_and(|node| names.contains(node)));
         let needed = expected.as_ref().map_or(1, BTreeSet::len);
         let ready = wait::until_ready(session, &makers, &relay.revision, matters, needed);
+        let is_outdated = |pod: &Pod| {
+            pod.metadata.owner() == Some(("DaemonSet", &makers[0])) && pod.revision() != Some(&relay.revision)
+        };
         let Err(failure) = wait::while_nodes_stay(session, &expected.clone().unwrap_or_default(), ready).await else {
+            // Until the old one has gone, a pull would prove that one.
+            if session.log.changes().iter().any(|change| change.replaced_key() == Some(Key::of(&relay.daemon_set))) {
+                wait::gone(session, |pod| is_outdated(pod) && matters(pod)).await?;
+            }
             return Ok(expected.unwrap_or_default());
         };
+        // A full node has no room for a new relay beside the old.
+        if matches!(failure.fault, Fault::Unschedulable { .. }) && stop_all(session, is_outdated).await? {
+            continue;
+        }
         let fault = match (&failure.fault, &failure.node, &mut expected) {
             (Fault::Node | Fault::SilentNode, Some(node), Some(expected)) => {
                 session.events.warning(format!("{node} has no relay, and cannot pull: {}", failure.problem.message));
@@ -101,6 +113,17 @@ async fn await_group(
         };
         return Err(Failure { fault, ..failure.about("the relay cannot start") });
     }
+}
+
+/// Gives whether there were any such pods.
+async fn stop_all(session: &Session, is_meant: impl Fn(&Pod) -> bool) -> Result<bool> {
+    let mut pods =
+        session.api.list::<Pod>(&Filter::labels(session.seed.selector())).await.doing("list the seed's pods")?;
+    pods.retain(|pod| is_meant(pod) && !pod.is_terminating());
+    for pod in &pods {
+        session.stop(pod).await?;
+    }
+    Ok(!pods.is_empty())
 }
 
 /// Removes the DaemonSets whose names begin with `prefix`. Returns when their pods have given up the port.

@@ -35,6 +35,10 @@ impl Routes {
 
         let why_not = |route| match tried.routes.get(&route) {
             Some(failure) => Some(failure.clone()),
+            None if route == Route::NodePort && settings.requires_tls() => {
+                let problem = Problem::new("a runtime may speak plain HTTP to it, which --require-tls refuses");
+                Some(problem.hint(format!("{} takes that back", request.seed.command("add --no-require-tls"))).into())
+            }
             None => obstacle(route, &request.seed.namespace, observed).map(Failure::from),
         };
         Self(routes.into_iter().map(|route| (route, why_not(route))).collect())
@@ -61,7 +65,9 @@ fn route_to_keep(settings: &Settings, running: &Running) -> Option<Route> {
     let was_for_outsiders = !old.settings.allowed().is_empty();
     let still_fits = match old.route() {
         // A seed without a password has a NodePort where relays would keep pods out too.
-        Route::NodePort => old.admission.is_some() && (is_for_outsiders || !was_for_outsiders),
+        Route::NodePort => {
+            old.admission.is_some() && !settings.requires_tls() && (is_for_outsiders || !was_for_outsiders)
+        }
         Route::Relayed | Route::Pinned => !is_for_outsiders || was_for_outsiders,
     };
     still_fits.then(|| old.route())

@@ -13,7 +13,7 @@ use ociseed_node::Injectors;
 use ociseed_registry::digest::Digest;
 use std::sync::Arc;
 
-/// Smaller than the injector, so that they pass wherever it does.
+/// Smaller than the programs' ConfigMaps, so that they pass wherever those do.
 const SMALL_CHUNK_BYTES: u64 = 512 << 10;
 
 pub struct Payload {
@@ -99,7 +99,7 @@ impl Payload {
     pub fn fill(&self, mut object: Object, source: Source, injectors: &Injectors) -> anyhow::Result<Object> {
         let packed = || self.packed.as_ref().context("the payload is not packed");
         let content = match source {
-            Source::Injector(arch) => injectors.get(arch)?.binary.clone(),
+            Source::Injector(_) | Source::AgentChunk(..) => source.program_bytes(injectors)?,
             Source::Chunk(number) => packed()?.chunks.get(number).context("there is no such chunk")?.to_vec()?.into(),
             Source::SeedFile => packed()?.seed_file.to_bytes().into(),
         };

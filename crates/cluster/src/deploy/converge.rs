@@ -1,7 +1,7 @@
 //! Makes the cluster match the objects of a spec, one phase at a time.
 
 use super::{start, tidy};
-use crate::access::{self, RelaySets, password, relays, service};
+use crate::access::{self, RelaySets, password, relays, secret, service};
 use crate::chunks::{self, Payload};
 use crate::feature::{Readiness, Scene};
 use crate::features::Features;
@@ -26,9 +26,9 @@ pub enum Phase<'a> {
     Service,
     /// A first run reserves the port before it has pods, so that a proxy learns of the reservation first.
     EarlyPortReservation,
-    /// The pull secret and the NetworkPolicy.
+    /// The Secrets and the NetworkPolicy.
     Access,
-    /// The injectors and the chunks. A first run also asks for its relays.
+    /// The programs and the chunks. A first run also asks for its relays.
     Files,
     Volumes,
     /// Their workloads. It does not wait for new pods.
@@ -37,6 +37,7 @@ pub enum Phase<'a> {
     TakeOver,
     /// A running seed's pulls are put at risk by a reservation only for the proof.
     PortReservation,
+    /// They come after the replicas, since they speak only TLS. The rules then close what the old relays needed.
     Relays,
     /// The commit: one request makes the spec the seed.
     Record(&'a Confirmed),
@@ -107,7 +108,7 @@ impl<'a> Converge<'a> {
             Phase::Volumes => Box::pin(self.volumes(spec)).await?,
             Phase::Replicas => Box::pin(self.replicas(spec)).await?,
             Phase::TakeOver => return Box::pin(self.take_over(spec)).await,
-            Phase::Relays => Box::pin(self.relays(spec)).await?,
+            Phase::Relays => Box::pin(self.relays_and_rules(spec)).await?,
             Phase::Record(confirmed) => Box::pin(self.commit(spec, confirmed)).await?,
             Phase::RecordCopy => Box::pin(self.copy_the_record(spec)).await?,
             Phase::Settle => Box::pin(self.settle(spec)).await?,
@@ -170,8 +171,13 @@ impl<'a> Converge<'a> {
         Ok(SeedSpec { exposure, ..spec.clone() })
     }
 
+    /// `None` if the seed can have its own rules from the start.
+    fn interim(&self, spec: &SeedSpec) -> Option<SeedSpec> {
+        secret::until_the_relays_run(spec, self.observed.running.finished_spec()?)
+    }
+
     async fn access(&self, spec: &SeedSpec) -> Result<()> {
-        password::apply(self.session, spec).await?;
+        password::apply(self.session, self.interim(spec).as_ref().unwrap_or(spec)).await?;
         // New replicas copy from the old ones as soon as they run.
         if let Some(policy) = access::network_policy(spec) {
             self.session.log.apply(&Object::from(&policy)).await.map_err(Failure::of_exposure)?;
@@ -180,7 +186,7 @@ impl<'a> Converge<'a> {
     }
 
     async fn files(&self, spec: &SeedSpec) -> Result<()> {
-        run::upload_injectors(self.session, ObjectSettings::of(spec), plan::replica_arches(spec)).await?;
+        run::upload_agents(self.session, ObjectSettings::of(spec), plan::replica_arches(spec)).await?;
         // A kubelet takes up to two seconds to see that a relay listens, and the upload hides some of that. Under a quota, relays
         // could take the room that the replicas need.
         if self.observed.running.finished().is_none() && self.observed.has_no_quota() {
@@ -222,18 +228,23 @@ impl<'a> Converge<'a> {
         Ok(())
     }
 
+    async fn relays_and_rules(&self, spec: &SeedSpec) -> Result<()> {
+        self.relays(spec).await?;
+        if self.interim(spec).is_none() {
+            return Ok(());
+        }
+        for feature in self.features.all() {
+            feature.replace_relays(self.scene(), spec).await?;
+        }
+        password::apply(self.session, spec).await
+    }
+
     async fn take_over(&self, spec: &SeedSpec) -> Result<SeedSpec> {
         let Some(Record { spec: old, .. }) = self.predecessor(spec) else { return Ok(spec.clone()) };
-        // The old relays may have no password, or a NodePort is about to go. New relays work with either seed, if they reach both.
-        let is_same_service = !old.is_pinned() && spec.exposure.cluster_ip().is_some();
-        let reaches_both = is_same_service || spec.upstreams() == old.upstreams();
-        let needs_new_relays =
-            old.admission.is_none() || (old.route() == Route::NodePort && self.observed.has_no_quota());
-        if reaches_both && needs_new_relays {
+        // A NodePort that is about to go takes the pulls until then, and the relays must be there when it does.
+        let is_same_service = old.route() == Route::NodePort && spec.exposure.cluster_ip().is_some();
+        if is_same_service && (old.admission.is_none() || self.observed.has_no_quota()) {
             self.relays(spec).await?;
-            for feature in self.features.all() {
-                feature.replace_relays(self.scene(), spec).await?;
-            }
         }
         self.route_to(spec).await
     }
@@ -299,7 +310,7 @@ impl<'a> Converge<'a> {
         // The new replicas must be like those that run.
         let widened = SeedSpec { spread: spec.spread.clone(), exposure: spec.exposure.clone(), ..old.clone() };
         let objects = plan::objects(&widened);
-        run::upload_injectors(session, ObjectSettings::of(&widened), [widened.placement.arch]).await?;
+        run::upload_agents(session, ObjectSettings::of(&widened), [widened.placement.arch]).await?;
         safeguards::guard_the_old_replicas(session, &widened, self.observed).await?;
         for object in objects.service.iter().chain(&objects.spread) {
             session.log.apply(object).await?;

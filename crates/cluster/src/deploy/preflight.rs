@@ -88,7 +88,7 @@ impl<'a> Preflight<'a> {
         let mut samples: Vec<Object> = self.new_files().take(2).cloned().collect();
         samples.push(Object::from(&settings.account()));
         samples.push(self.objects.record.clone());
-        samples.extend(self.objects.secret.clone());
+        samples.extend(self.objects.secrets.clone());
         if !self.rehearsal.has_namespace() {
             samples.push(Object::from(&settings.namespace()));
         }
@@ -101,6 +101,7 @@ impl<'a> Preflight<'a> {
         if !self.rehearsal.exists(&self.objects.record.key()) {
             new_objects.push(&self.objects.record);
         }
+        new_objects.extend(self.objects.secrets.iter().filter(|secret| !self.rehearsal.exists(&secret.key())));
         let mut problems = Vec::new();
         for kind in [Kind::ConfigMap, Kind::Secret] {
             let needed = new_objects.iter().filter(|object| object.kind == kind).count();

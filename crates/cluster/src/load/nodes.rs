@@ -25,7 +25,7 @@ pub async fn load(
     loads: &mut [NodeLoad],
 ) -> Result<()> {
     let arches = loads.iter().filter_map(|load| Arch::from_name(&Target::among(known, &load.name).node?.arch));
-    let arches = arches.filter(|arch| spec.pods.injectors.contains_key(arch));
+    let arches = arches.filter(|arch| spec.pods.programs.injectors.contains_key(arch));
     run::upload_injectors(session, ObjectSettings::of(spec), arches).await?;
     let planned = loads.iter().flat_map(|load| &load.images).filter(|image| image.outcome == Outcome::Planned);
     session.events.transfer(format!("Loading {}", count(loads.len(), "node")), planned.map(|image| image.size).sum());

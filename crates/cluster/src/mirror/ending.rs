@@ -54,7 +54,7 @@ pub async fn go_back(session: &Session, observed: &Observed, goal: UndoTo) -> Re
     let mut needed = session.log.existing(Kind::ServiceAccount);
     for kind in [Kind::DaemonSet, Kind::ConfigMap] {
         let keys = session.log.existing(kind).into_iter();
-        needed.extend(keys.filter(|key| session.seed.has_suffix(key, &["-mirror", "-injector-"])));
+        needed.extend(keys.filter(|key| session.seed.has_suffix(key, &["-mirror", "-injector-", "-agent-"])));
     }
     Err(Remains { problem: Problem::new("the registry files were not restored").including_each(unrestored), needed })
 }
@@ -66,8 +66,8 @@ async fn set_node_files(
     policy: &Policy,
     ledger: Option<&Ledger>,
 ) -> Failures {
-    let injectors = session.request.injector_ids();
-    let settings = ObjectSettings { injectors: &injectors, ..ObjectSettings::without_pods(&session.seed, policy) };
+    let programs = session.request.program_ids();
+    let settings = ObjectSettings { programs: &programs, ..ObjectSettings::without_pods(&session.seed, policy) };
     match Box::pin(Writers { session, settings, nodes }.set(ledger)).await {
         Ok(outcome) => {
             let mut failures = outcome.unrestored;

@@ -1,9 +1,9 @@
 //! A mirror's objects: its relays, the ledger, and the pod that edits a node's registry files.
 
-use crate::access::{self, Relay};
+use crate::access::{self, Relay, secret};
 use crate::model::{Component, Entry, Ledger, Mirror, Seed, SeedSpec, registry_address};
 use crate::pods::short_lived::Network;
-use crate::pods::{Draft, Mount, ObjectSettings, Target, run_as, short_lived};
+use crate::pods::{AgentFolder, Draft, Mount, ObjectSettings, Target, run_as, short_lived};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use ociseed_kube::Object;
@@ -48,6 +48,10 @@ pub fn writer_draft<'a>(settings: ObjectSettings<'a>, ledger: &Ledger, entry: &E
     let arguments = arguments(settings.seed, ledger, entry, job);
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let mut draft = Draft::injector(settings, entry.arch, &entry.carrier, &ledger.pull_secrets, &arguments);
+    draft.start_agent(entry.arch, AgentFolder::EmptyDir);
+    if entry.has_certs_beside() && ledger.has_authority && job != Job::Restore {
+        secret::mount_authority(&mut draft, settings.seed);
+    }
     // The only type that SELinux lets write to the node's /etc.
     let se_linux_options = Some(core::SELinuxOptions { type_: Some("spc_t".into()), ..Default::default() });
     draft.spec.security_context = Some(core::PodSecurityContext { se_linux_options, ..run_as(Some(0)) });
@@ -74,7 +78,7 @@ fn arguments(seed: &Seed, ledger: &Ledger, entry: &Entry, job: Job) -> Vec<Strin
     // The kubelet expands $(NAME) in arguments.
     let folder = entry.folder.replace('$', "$$");
     let mut arguments = vec![command.into(), entry.runtime.name().into(), folder, seed.to_string()];
-    // With no address, the injector takes the seed's block out.
+    // With no address, the agent takes the seed's block out.
     if job == Job::Restore {
         return arguments;
     }

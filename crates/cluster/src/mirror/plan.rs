@@ -33,12 +33,15 @@ pub fn plan(asked: &MirrorOptions, command: &Command, images: &[Summary], observ
         Some(hosts) if command.restores() => hosts.clone(),
         _ => runtime::hosts_of(images),
     };
+    let is_manual = asked.config == Some(MirrorConfig::Manual);
+    let has_crio = observed.known_nodes().iter().any(|node| Runtime::of(&node.runtime) == Some(Runtime::Crio));
     Mirror {
         port: asked.port.or(old_port).unwrap_or(DEFAULT_MIRROR_PORT),
         folder: asked.folder.clone(),
         hosts,
-        is_manual: asked.config == Some(MirrorConfig::Manual),
+        is_manual,
         nodes: meant_nodes(command, observed),
+        has_tls_on_loopback: !is_manual && has_crio,
     }
 }
 
@@ -84,11 +87,12 @@ pub fn ledger(spec: &SeedSpec, mirror: &Mirror, targets: &[&Node], running: &Run
         on_host_network: spec.is_pinned(),
         seed_port: Some(spec.port),
         is_manual: mirror.is_manual,
+        has_authority: spec.has_tls_on_loopback(),
         ..Default::default()
     };
     if !mirror.is_manual && targets.iter().any(|node| Runtime::of(&node.runtime) == Some(Runtime::Crio)) {
         ledger.short_names = short_names(spec);
-        let content = json!([ledger.port, ledger.seed_port, ledger.hosts, ledger.short_names]);
+        let content = json!([ledger.port, ledger.seed_port, ledger.hosts, ledger.short_names, ledger.has_authority]);
         ledger.marker_host = Some(format!("{}.ociseed.invalid", short_hash(&content.to_string())));
     }
     let mut left_out = Failures::new();
@@ -99,7 +103,8 @@ pub fn ledger(spec: &SeedSpec, mirror: &Mirror, targets: &[&Node], running: &Run
                 if awaits_operator && !was_proved(&node.name, &ledger, running) {
                     ledger.unproved.insert(node.name.clone());
                 }
-                if let Some(entry) = entry {
+                if let Some(mut entry) = entry {
+                    entry.makes_folder = ledger.has_authority && entry.has_certs_beside();
                     ledger.nodes.insert(node.name.clone(), entry);
                 }
             }

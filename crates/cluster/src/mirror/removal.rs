@@ -10,9 +10,9 @@ use ociseed_kube::Kind;
 
 /// With `--force`, it gives the nodes on which that has failed. Otherwise those are an error.
 pub async fn remove(session: &Session, running: &Running, nodes: Option<&[Node]>) -> Result<Option<Problem>> {
-    let injectors = session.request.injector_ids();
+    let programs = session.request.program_ids();
     let policy = Policy::default();
-    let settings = ObjectSettings { injectors: &injectors, ..ObjectSettings::without_pods(&session.seed, &policy) };
+    let settings = ObjectSettings { programs: &programs, ..ObjectSettings::without_pods(&session.seed, &policy) };
     let writers = Writers { session, settings, nodes };
     let outcome = session.guard(Box::pin(release_nodes(&writers, running))).await;
     if let (Err(failure), Some(ledger)) = (&outcome, &running.ledger)

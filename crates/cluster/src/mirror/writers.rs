@@ -153,7 +153,7 @@ impl Writers<'_> {
         let session = self.session;
         let settings = ObjectSettings { policy, ..self.settings };
         session.log.apply_if_absent(&Object::from(&settings.account())).await?;
-        run::upload_injectors(session, settings, entries.map(|entry| entry.arch)).await?;
+        run::upload_agents(session, settings, entries.map(|entry| entry.arch)).await?;
         let mut leftovers =
             Watch::<Pod>::new(&session.api, &Filter::labels(session.seed.selector_of(Component::Writer)));
         let have_ended = |watch: &Watch<Pod>| watch.objects().all(|pod| last_words(pod).is_some());

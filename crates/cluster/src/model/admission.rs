@@ -13,6 +13,7 @@ pub const EVERYBODY: &str = "all";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[expect(clippy::struct_excessive_bools, reason = "it is a released format")]
 pub struct Admission {
     /// Where each node's connections come from. Empty unless a NodePort or a NetworkPolicy goes by that.
     pub nodes: NodeAddresses,
@@ -24,6 +25,9 @@ pub struct Admission {
     pub isolation: Isolation,
     /// The password has been changed, and the one before it works until the next run.
     pub has_old_password: bool,
+    /// The replicas have a key.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub has_tls: bool,
     /// The user may manage NetworkPolicies. The record stores this beside the admission.
     #[serde(skip)]
     pub may_have_network_policy: bool,

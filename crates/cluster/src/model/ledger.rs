@@ -32,6 +32,9 @@ pub struct Ledger {
     /// The operator applies the settings, so `nodes` has none of this mirror's.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub is_manual: bool,
+    /// CRI-O gets the seed's authority in place of `insecure` entries, where its files are in the usual folder.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub has_authority: bool,
     /// The nodes that wait for the operator to reload CRI-O or apply the settings, and have not pulled since.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unproved: BTreeSet<String>,
@@ -52,7 +55,7 @@ pub struct Ledger {
 pub struct Entry {
     pub runtime: Runtime,
     pub folder: String,
-    /// The folder was not there, so the writer needs the one above.
+    /// The writer needs the folder above: this one was not there, or CRI-O gets the authority beside it.
     pub makes_folder: bool,
     pub arch: Arch,
     pub carrier: String,
@@ -140,6 +143,11 @@ impl Ledger {
 }
 
 impl Entry {
+    /// Whether CRI-O's `certs.d` is known to be in the same folder as `folder`.
+    pub fn has_certs_beside(&self) -> bool {
+        self.runtime == Runtime::Crio && self.folder == Runtime::Crio.usual_folder()
+    }
+
     /// On a joiner's pod.
     pub const ANNOTATION: &str = "ociseed/entry";
 

@@ -56,7 +56,9 @@ pub use settings::{
     DEFAULT_MIRROR_PORT, DEFAULT_PORT, Expose, MirrorConfig, MirrorOptions, Policy, Selection, Settings, StorageChoice,
     Via, key_fingerprint,
 };
-pub use spec::{Catalog, InjectorIds, Keep, Mirror, POD_PORT, Placement, PodOptions, SeedSpec, SelfRepair, Spread};
+pub use spec::{
+    AgentId, Catalog, Keep, Mirror, POD_PORT, Placement, PodOptions, ProgramIds, SeedSpec, SelfRepair, Spread,
+};
 pub use storage::{ChunkKind, Chunks, Claims, Etcd, FolderSet, Folders, Host, Medium, Storage};
 pub use stored::Unreadable;
 

@@ -31,6 +31,11 @@ pub trait OwnPod: PodState {
         self.container().and_then(|container| container.args.as_deref()).unwrap_or_default()
     }
 
+    /// For a replica. Those of earlier releases have no key.
+    fn has_tls(&self) -> bool {
+        self.arguments().iter().any(|argument| argument.starts_with("--key="))
+    }
+
     fn state(&self) -> Option<&ContainerState> {
         self.container_status()?.state.as_ref()
     }

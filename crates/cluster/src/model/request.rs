@@ -5,7 +5,7 @@ use super::key_fingerprint;
 use super::node::Node;
 use super::running::Running;
 use super::settings::{Selection, Settings};
-use super::spec::{InjectorIds, SeedSpec};
+use super::spec::{AgentId, ProgramIds, SeedSpec};
 use clap::ValueEnum;
 use ociseed_node::Injectors;
 use std::collections::BTreeSet;
@@ -125,6 +125,7 @@ impl Request {
         let mut settings = self.flags_merged_with(old);
         // A record stores only what the seed has.
         settings.self_repair.take_if(|is_on| !*is_on);
+        settings.require_tls.take_if(|is_on| !*is_on);
         settings
     }
 
@@ -164,8 +165,14 @@ impl Request {
         }
     }
 
-    pub fn injector_ids(&self) -> InjectorIds {
-        self.injectors.0.iter().map(|(arch, injector)| (*arch, injector.digest().hex()[..12].into())).collect()
+    pub fn program_ids(&self) -> ProgramIds {
+        let mut ids = ProgramIds::default();
+        for (arch, injector) in &self.injectors.0 {
+            let agent = &injector.agent;
+            ids.injectors.insert(*arch, injector.digest().hex()[..12].into());
+            ids.agents.insert(*arch, AgentId { sha256: agent.sha256.clone(), chunks: agent.chunks().len() });
+        }
+        ids
     }
 }
 

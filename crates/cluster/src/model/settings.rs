@@ -36,6 +36,9 @@ pub struct Settings {
     /// It is false only in flags, for `--no-self-repair`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub self_repair: Option<bool>,
+    /// It is false only in flags, for `--no-require-tls`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub require_tls: Option<bool>,
     /// The ranges that need no password, or [`EVERYBODY`].
     pub allow_from: Option<Vec<String>>,
     /// Each new image must be signed by one of these. They are the base64 of a PEM file.
@@ -54,7 +57,8 @@ pub fn key_fingerprint(key: &str) -> String {
 }
 
 impl Settings {
-    /// For `up`. The port and where the images are kept stay as they were `stored`, unless this request says otherwise.
+    /// For `up`. The port, where the images are kept and the need for TLS stay as they were `stored`,
+    /// unless this request says otherwise.
     pub fn keeping_the_place_of(mut self, stored: &Self) -> Self {
         let may_be_a_stream = self.via.is_none_or(|via| via == Via::Stream);
         // Naming a storage takes the seed out of etcd.
@@ -66,6 +70,7 @@ impl Settings {
             self.storage_size = self.storage_size.or(stored.storage_size);
         }
         self.port = self.port.or(stored.port);
+        self.require_tls = self.require_tls.or(stored.require_tls);
         self
     }
 
@@ -121,6 +126,10 @@ impl Settings {
 
     pub fn has_self_repair(&self) -> bool {
         self.self_repair == Some(true)
+    }
+
+    pub fn requires_tls(&self) -> bool {
+        self.require_tls == Some(true)
     }
 
     pub fn allowed(&self) -> &[String] {

@@ -15,11 +15,24 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-/// Where the injector listens in a pod of its own network.
+/// Where a replica listens in a pod of its own network.
 pub const POD_PORT: u16 = 5000;
 
-/// The start of each injector's checksum, which names its ConfigMap.
-pub type InjectorIds = BTreeMap<Arch, String>;
+/// Which builds of the two programs the seed's pods run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProgramIds {
+    /// The start of each one's checksum, which names its ConfigMap.
+    pub injectors: BTreeMap<Arch, String>,
+    /// Empty for the seed of an earlier release, whose injector does it all.
+    pub agents: BTreeMap<Arch, AgentId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct AgentId {
+    pub sha256: Digest,
+    pub chunks: usize,
+}
 
 /// Each feature has one field. `record::flat` says how the record stores them.
 #[derive(Clone, Debug, PartialEq)]
@@ -70,7 +83,7 @@ pub struct Catalog {
 /// What the seed's pods are made of, beside the user's settings.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodOptions {
-    pub injectors: InjectorIds,
+    pub programs: ProgramIds,
     /// OpenShift gives each pod a UID from its namespace's range, and refuses any other.
     pub leaves_uid_open: bool,
     /// The least memory limit for the number of blobs.
@@ -131,6 +144,9 @@ pub struct Mirror {
     /// The nodes that are to have it. Only `load` leaves some out.
     #[serde(default)]
     pub nodes: Selection,
+    /// Some node runs CRI-O, which is given the seed's authority and speaks TLS to its relay.
+    #[serde(default, rename = "hasTlsOnLoopback", skip_serializing_if = "std::ops::Not::not")]
+    pub has_tls_on_loopback: bool,
 }
 
 impl Placement {
@@ -183,6 +199,20 @@ impl SeedSpec {
 
     pub fn has_relay_group_for(&self, node: &Node) -> bool {
         self.relays.as_ref().is_some_and(|relays| relays.group_of(node).is_some())
+    }
+
+    /// Whether its replicas have a key. Those of earlier releases have none.
+    pub fn has_tls(&self) -> bool {
+        self.admission.as_ref().is_some_and(|admission| admission.has_tls)
+    }
+
+    /// Whether all pulls and copies cross the network in TLS. Behind a NodePort, a runtime may speak plain HTTP.
+    pub fn is_encrypted(&self) -> bool {
+        self.has_tls() && self.route() != Route::NodePort
+    }
+
+    pub fn has_tls_on_loopback(&self) -> bool {
+        self.has_tls() && self.mirror.as_ref().is_some_and(|mirror| mirror.has_tls_on_loopback)
     }
 
     /// Whether nodes have no password, and get in by their addresses.

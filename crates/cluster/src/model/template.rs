@@ -39,6 +39,8 @@ const OWN_KEYS: [&str; 7] = [
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
     "karpenter.sh/do-not-disrupt",
 ];
+/// Holds the payload's chunks.
+pub const CHUNKS_VOLUME: &str = "chunks";
 const OWN_REQUESTS: [(&str, &str); 2] = [("cpu", "10m"), ("memory", "16Mi")];
 const OWN_LIMITS: [(&str, &str); 2] = [("cpu", "1"), ("memory", "64Mi")];
 
@@ -94,7 +96,8 @@ fn chosen(amounts: Option<BTreeMap<String, Quantity>>, defaults: [(&str, &str); 
 
 fn chunks(pod: &PodSpec, container: &Container, memory_mib: u64) -> Option<(ChunkKind, Chunks)> {
     let sha256 = Digest::from_checksum(argument_after(container, "--sha256")?).ok()?;
-    let sources = pod.volumes.iter().flatten().find_map(|volume| volume.projected.as_ref()?.sources.as_ref())?;
+    let volume = pod.volumes.iter().flatten().find(|volume| volume.name == CHUNKS_VOLUME)?;
+    let sources = volume.projected.as_ref()?.sources.as_ref()?;
     let names = sources.iter().filter_map(|source| {
         source.config_map.as_ref().map(|map| &map.name).or(source.secret.as_ref().map(|secret| &secret.name))
     });

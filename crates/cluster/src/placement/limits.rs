@@ -5,8 +5,8 @@ use ociseed_base::Problem;
 use ociseed_kube::quantity::thousandths;
 
 pub const DISK: &str = "ephemeral-storage";
-/// The kubelet counts the injector's ConfigMap as part of the pod.
-const INJECTOR_MIB: u64 = 1;
+/// The kubelet counts the ConfigMaps of the injector and the agent as part of the pod, and the unpacked agent too.
+const PROGRAMS_MIB: u64 = 6;
 /// It also counts the access log, of which it keeps 50 MiB by default.
 const LOG_MIB: u64 = 50;
 
@@ -54,7 +54,7 @@ fn memory_problem(limit: &str, needed: u64) -> Option<Problem> {
 pub fn disk_problem(limit: &str, file_sizes: impl IntoIterator<Item = u64>) -> Option<Problem> {
     const BLOCK: u64 = 4 << 10;
     let blocks = file_sizes.into_iter().map(|size| size.div_ceil(BLOCK)).fold(0, u64::saturating_add);
-    let needed = blocks.div_ceil((1 << 20) / BLOCK) + INJECTOR_MIB;
+    let needed = blocks.div_ceil((1 << 20) / BLOCK) + PROGRAMS_MIB;
     let message = format!("the seed would be evicted: it needs {needed} MiB of disk, and its pod's limit is {limit}");
     let hint = format!("raise it with --limits {DISK}={}Mi, or seed fewer images at a time", needed + LOG_MIB);
     is_below(limit, needed).then(|| Problem::new(message).hint(hint))
@@ -69,12 +69,12 @@ mod tests {
     use super::disk_problem;
 
     #[test]
-    fn a_disk_limit_must_hold_whole_blocks_and_the_injector() {
+    fn a_disk_limit_must_hold_whole_blocks_and_the_programs() {
         for (limit, sizes, hint) in [
-            ("4Mi", vec![3 << 20], None),
-            ("4Mi", vec![(3 << 20) + 1], Some("ephemeral-storage=55Mi")),
-            ("4M", vec![3 << 20], Some("ephemeral-storage=54Mi")),
-            ("4Mi", vec![1; 1024], Some("ephemeral-storage=55Mi")),
+            ("9Mi", vec![3 << 20], None),
+            ("9Mi", vec![(3 << 20) + 1], Some("ephemeral-storage=60Mi")),
+            ("9M", vec![3 << 20], Some("ephemeral-storage=59Mi")),
+            ("9Mi", vec![1; 1024], Some("ephemeral-storage=60Mi")),
             ("1Ei", vec![u64::MAX; 5000], Some("ephemeral-storage=")),
         ] {
             let problem = disk_problem(limit, sizes);

@@ -112,6 +112,9 @@ fn flags_of_the_running(spec: &SeedSpec, running: &Running) -> BTreeMap<String, 
     set("--port", spec.port.to_string());
     set("--replicas", spec.replicas.to_string());
     set("--allow-from", spec.settings.allowed().join(","));
+    if spec.settings.requires_tls() {
+        set("--require-tls", "on".into());
+    }
     set("--carrier", spec.settings.carrier.clone().unwrap_or_default());
     set("--arch", spec.settings.arch.map(|arch| arch.to_string()).unwrap_or_default());
     set("--node", nodes.names.join(","));

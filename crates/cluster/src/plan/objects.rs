@@ -1,7 +1,7 @@
 //! The objects of a spec. A run applies these, `status` compares them with the cluster, and `render` prints them.
 
 use super::workloads;
-use crate::access::{self, Relay};
+use crate::access::{self, Credentials, Keys, Relay};
 use crate::features::Features;
 use crate::model::{CREATED, Component, OCISEED, REVISION, Record, SeedSpec, StoredSettings, index_copy, record};
 use crate::pods::{self, File, ObjectSettings, Source};
@@ -19,9 +19,10 @@ pub struct Objects {
     pub record: Object,
     /// It bears a copy of the record.
     pub account: Object,
-    /// Without its content, since a spec has no password.
-    pub secret: Option<Object>,
-    pub injectors: Vec<File>,
+    /// Without their content, since a spec has neither password nor keys.
+    pub secrets: Vec<Object>,
+    /// The injectors, and the agents' chunks.
+    pub programs: Vec<File>,
     pub payload: Vec<File>,
     /// A pinned seed has neither of these two.
     pub service: Option<Object>,
@@ -43,15 +44,14 @@ pub struct Objects {
 }
 
 pub fn objects(spec: &SeedSpec) -> Objects {
-    let settings = ObjectSettings::of(spec);
     let revision = workloads::revision(spec);
     let record = Record::finished(spec, &revision);
     let features = Features::default();
     Objects {
         record: record_object(&record, Some(spec), &[]),
         account: account(&record),
-        secret: spec.admission.as_ref().map(|_| access::secret::object(spec, &[])),
-        injectors: arches(spec).into_iter().filter_map(|arch| pods::injector_file(settings, arch)).collect(),
+        secrets: secrets(spec),
+        programs: programs(spec),
         payload: chunks::files(spec),
         service: service(spec, &revision),
         network_policy: access::network_policy(spec).as_ref().map(Object::from),
@@ -75,16 +75,31 @@ pub fn replica_arches(spec: &SeedSpec) -> BTreeSet<Arch> {
     arches
 }
 
-/// Those for which some lasting pod needs an injector.
-fn arches(spec: &SeedSpec) -> BTreeSet<Arch> {
-    let mut arches = replica_arches(spec);
-    if let Some(relays) = &spec.relays {
-        arches.extend(relays.groups.iter().map(|group| group.arch));
+/// Those that some lasting pod needs.
+fn programs(spec: &SeedSpec) -> Vec<File> {
+    let settings = ObjectSettings::of(spec);
+    let mut with_agent = replica_arches(spec);
+    with_agent.extend(spec.relays.iter().flat_map(|relays| &relays.groups).map(|group| group.arch));
+    let mut with_injector = with_agent.clone();
+    with_injector.extend(spec.keep.iter().flat_map(|keep| keep.pods.keys()));
+
+    let mut files: Vec<File> =
+        with_injector.into_iter().filter_map(|arch| pods::injector_file(settings, arch)).collect();
+    for arch in with_agent {
+        files.extend(pods::agent_files(settings, arch));
     }
-    if let Some(keep) = &spec.keep {
-        arches.extend(keep.pods.keys());
+    files
+}
+
+fn secrets(spec: &SeedSpec) -> Vec<Object> {
+    let mut secrets = Vec::new();
+    if spec.admission.is_some() {
+        secrets.push(access::secret::object(spec, None));
     }
-    arches
+    if spec.has_tls() {
+        secrets.push(access::keys::object(spec, None));
+    }
+    secrets
 }
 
 fn account(record: &Record) -> Object {
@@ -132,7 +147,7 @@ impl Objects {
     /// In the order in which to apply them, each with the source of its file if it has one.
     pub fn in_order(&self) -> Vec<(Object, Option<Source>)> {
         let mut others = vec![self.record.clone()];
-        others.extend(self.secret.clone());
+        others.extend(self.secrets.clone());
         others.extend(self.service.clone());
         others.extend(self.port_reservation.clone());
         others.extend(self.network_policy.clone());
@@ -151,7 +166,7 @@ impl Objects {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &File> {
-        self.injectors.iter().chain(&self.payload)
+        self.programs.iter().chain(&self.payload)
     }
 
     pub fn keys(&self) -> BTreeSet<Key> {
@@ -172,7 +187,7 @@ impl Objects {
 }
 
 /// A whole seed with its namespace, for somebody else to apply.
-pub fn rendered(spec: &SeedSpec, password: String) -> Vec<(Object, Option<Source>)> {
+pub fn rendered(spec: &SeedSpec, password: String, keys: &Keys) -> Vec<(Object, Option<Source>)> {
     let mut namespace = ObjectSettings::of(spec).namespace();
     // It may exist already, so `down` may delete only the one that bears our name.
     if spec.seed.namespace != OCISEED {
@@ -180,9 +195,14 @@ pub fn rendered(spec: &SeedSpec, password: String) -> Vec<(Object, Option<Source
     }
     let mut all = vec![(Object::from(&namespace), None)];
     all.extend(objects(spec).in_order());
-    let secret = access::secret::object(spec, &[password]);
+    let credentials = Credentials {
+        passwords: vec![password],
+        certificates: vec![keys.certificate.clone()],
+        authority: keys.authority.clone(),
+    };
+    let secrets = [access::secret::object(spec, Some(&credentials)), access::keys::object(spec, Some(keys))];
     for (object, _) in &mut all {
-        if object.key() == secret.key() {
+        if let Some(secret) = secrets.iter().find(|secret| secret.key() == object.key()) {
             *object = secret.clone();
         }
         // A client-side apply copies the object into an annotation, where a chunk does not fit.

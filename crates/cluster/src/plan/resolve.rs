@@ -110,14 +110,14 @@ impl Resolver<'_> {
             relays: mirror.as_ref().map(|_| self.relays(&old.spec.placement, old.spec.route())),
             mirror,
             pods: PodOptions {
-                injectors: self.request.injector_ids(),
+                programs: self.request.program_ids(),
                 leaves_uid_open: self.observed.is_openshift,
                 ..old.spec.pods.clone()
             },
             ..old.spec.clone()
         };
         // More replicas must be like those that run, and must find a record to follow.
-        if !old.names_its_objects() || old.spec.pods.injectors != spec.pods.injectors {
+        if !old.names_its_objects() || old.spec.pods.programs != spec.pods.programs {
             return spec;
         }
         let mut service = spec.exposure.service().unwrap_or_default();
@@ -167,7 +167,7 @@ impl Resolver<'_> {
     fn pod_options(&self) -> PodOptions {
         let old_memory_mib = self.observed.running.spec().map_or(0, |old| old.pods.memory_mib);
         PodOptions {
-            injectors: self.request.injector_ids(),
+            programs: self.request.program_ids(),
             leaves_uid_open: self.observed.is_openshift,
             // A lower limit is not worth a new pod.
             memory_mib: limits::memory_for_blobs(self.content.blob_sizes.len()).max(old_memory_mib),

@@ -1,8 +1,9 @@
 //! The pods that serve a seed, and the Deployments or StatefulSets that make them.
 
-use crate::access::secret;
+use crate::access::{keys, secret};
+use crate::model::template::CHUNKS_VOLUME;
 use crate::model::{Component, Exposure, GROUP, POD_PORT, Record, Seed, SeedSpec, Spread, Storage, mutation, record};
-use crate::pods::{self, Draft, Mount, ObjectSettings, Resources, listed, selecting};
+use crate::pods::{self, AgentFolder, Draft, Mount, ObjectSettings, Resources, listed, selecting};
 use crate::{chunks, storage};
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment};
 use k8s_openapi::api::core::v1 as core;
@@ -154,9 +155,13 @@ fn pod<'a>(spec: &'a SeedSpec, arch: Arch, carrier: &str) -> Draft<'a> {
     let arguments = arguments(spec);
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let mut pod = Draft::injector(ObjectSettings::of(spec), arch, carrier, &spec.placement.pull_secrets, &arguments);
+    pod.start_agent(arch, AgentFolder::Mounted(storage::DATA_FOLDER));
     secret::mount(&mut pod, spec);
+    if spec.has_tls() {
+        keys::mount(&mut pod, &spec.seed);
+    }
     if let Some(chunks) = spec.storage.chunks() {
-        pod.mount("chunks", "/seed/chunks", Mount::ReadOnly, |volume| {
+        pod.mount(CHUNKS_VOLUME, "/seed/chunks", Mount::ReadOnly, |volume| {
             volume.projected = Some(chunks::volume(spec, chunks))
         });
     }

@@ -11,9 +11,12 @@ use ociseed_kube::quantity::thousandths;
 use ociseed_kube::selector::Requirement;
 use ociseed_kube::{Labels, Metadata};
 use ociseed_node::Arch;
+use ociseed_registry::payload::chunk_name;
 use std::collections::BTreeMap;
 
 pub const INJECTOR_PATH: &str = "/seed/bin/ociseed-injector";
+const AGENT_CHUNKS: &str = "/seed/agent-chunks";
+const AGENT_FOLDER: &str = "/seed/agent";
 const NOBODY: i64 = 65532;
 
 #[derive(Clone)]
@@ -54,6 +57,15 @@ pub struct Draft<'a> {
 pub enum Mount {
     ReadOnly,
     Writable,
+}
+
+/// Where the injector writes the agent in order to run it.
+#[derive(Clone, Copy)]
+pub enum AgentFolder {
+    /// A volume that the pod has anyway, by its path. An emptyDir would make a drain ask for a flag.
+    Mounted(&'static str),
+    /// For the pod of a DaemonSet, which a drain leaves alone, and for one that lives for seconds.
+    EmptyDir,
 }
 
 impl<'a> Draft<'a> {
@@ -107,6 +119,36 @@ impl<'a> Draft<'a> {
         let map = core::ConfigMapVolumeSource { name, default_mode: Some(0o555), ..Default::default() };
         pod.mount("injector", "/seed/bin", Mount::ReadOnly, |volume| volume.config_map = Some(map));
         pod
+    }
+
+    /// Has the injector start the agent, which gets the arguments. In the seed of an earlier release it has none to start.
+    pub fn start_agent(&mut self, arch: Arch, folder: AgentFolder) {
+        let Some(agent) = self.settings.programs.agents.get(&arch) else { return };
+        let mut sources = Vec::new();
+        for (number, file) in files::agent_files(self.settings, arch).iter().enumerate() {
+            let item = core::KeyToPath { key: file.source.key().into(), path: chunk_name(number), mode: None };
+            let name = file.object.metadata.name().into();
+            let config_map = Some(core::ConfigMapProjection { name, items: Some(vec![item]), optional: None });
+            sources.push(core::VolumeProjection { config_map, ..Default::default() });
+        }
+        let chunks = core::ProjectedVolumeSource { sources: Some(sources), default_mode: None };
+        self.mount("agent-chunks", AGENT_CHUNKS, Mount::ReadOnly, |volume| volume.projected = Some(chunks));
+        let folder = match folder {
+            AgentFolder::Mounted(path) => path,
+            AgentFolder::EmptyDir => {
+                self.mount("agent", AGENT_FOLDER, Mount::Writable, |volume| {
+                    volume.empty_dir = Some(Default::default())
+                });
+                AGENT_FOLDER
+            }
+        };
+        self.container.command = Some(vec![
+            INJECTOR_PATH.into(),
+            format!("--chunks={AGENT_CHUNKS}"),
+            format!("--sha256={}", agent.sha256.hex()),
+            format!("--data={folder}"),
+            "agent".into(),
+        ]);
     }
 
     pub fn mount(&mut self, name: &str, path: &str, access: Mount, set_source: impl FnOnce(&mut core::Volume)) {

@@ -1,20 +1,21 @@
 //! The names, labels and annotations of a seed's objects, and the objects that consist of little else.
 
 use crate::model::{
-    CREATED, Component, InjectorIds, MANAGED_BY, OCISEED, POD_SECURITY, Policy, REVISION, Seed, SeedSpec,
+    CREATED, Component, MANAGED_BY, OCISEED, POD_SECURITY, Policy, ProgramIds, REVISION, Seed, SeedSpec,
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use ociseed_kube::Labels;
 use ociseed_registry::digest::Digest;
+use std::collections::BTreeMap;
 
 /// The part of a spec that every object needs. `down` has these even where it has no spec.
 #[derive(Clone, Copy)]
 pub struct ObjectSettings<'a> {
     pub seed: &'a Seed,
     pub policy: &'a Policy,
-    pub injectors: &'a InjectorIds,
+    pub programs: &'a ProgramIds,
     pub leaves_uid_open: bool,
 }
 
@@ -23,13 +24,14 @@ impl<'a> ObjectSettings<'a> {
         Self {
             seed: &spec.seed,
             policy: &spec.settings.policy,
-            injectors: &spec.pods.injectors,
+            programs: &spec.pods.programs,
             leaves_uid_open: spec.pods.leaves_uid_open,
         }
     }
 
     pub fn without_pods(seed: &'a Seed, policy: &'a Policy) -> Self {
-        Self { seed, policy, injectors: const { &InjectorIds::new() }, leaves_uid_open: false }
+        static NONE: ProgramIds = ProgramIds { injectors: BTreeMap::new(), agents: BTreeMap::new() };
+        Self { seed, policy, programs: &NONE, leaves_uid_open: false }
     }
 
     /// For an object that is called after the seed.

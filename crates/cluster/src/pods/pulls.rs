@@ -106,7 +106,9 @@ fn obstacle_in(message: &str) -> Option<Obstacle> {
     if says_any(&["?ns=", ": not found", "unexpected status", "status code", "authorization failed"]) {
         return Some(Obstacle::Diverted);
     }
-    message.contains("HTTP response to HTTPS client").then_some(Obstacle::WantsTls)
+    // Behind a NodePort, the replica takes the handshake, and the runtime does not know its authority.
+    says_any(&["HTTP response to HTTPS client", "x509: certificate signed by unknown authority"])
+        .then_some(Obstacle::WantsTls)
 }
 
 fn loopback_ports_in(message: &str) -> Option<Vec<u16>> {

@@ -154,7 +154,7 @@ fn with_a_container_for_each(settings: ObjectSettings, draft: &Draft, images: &[
 fn running_nothing_of_its_image<'a>(spec: &'a SeedSpec, target: Target) -> Draft<'a> {
     let settings = ObjectSettings::of(spec);
     if let Some(arch) = target.node.and_then(|node| Arch::from_name(&node.arch))
-        && spec.pods.injectors.contains_key(&arch)
+        && spec.pods.programs.injectors.contains_key(&arch)
     {
         return Draft::injector(settings, arch, "", &[], &["--version"]);
     }

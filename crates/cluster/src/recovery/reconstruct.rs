@@ -1,6 +1,7 @@
 //! Pieces a record together from what is left of a seed. It has no index, and only the settings that the objects show.
 
 use super::folders;
+use crate::access::{keys, secret};
 use crate::model::{
     Admission, Catalog, Claims, Component, DEFAULT_PORT, Exposure, Folders, Keep, Placement, PodOptions, QuotaFit,
     REVISION, Record, Result, Running, Safeguards, Seed, SeedSpec, Selection, ServiceState, Settings, Storage, Via,
@@ -153,7 +154,14 @@ fn with_surroundings(mut spec: SeedSpec, running: &Running) -> SeedSpec {
         spec.exposure = spec.exposure.with_cluster_ip(cluster_ip(service));
     }
     if objects.keys().any(|key| key.kind == Kind::Secret) {
-        spec.admission = Some(Admission::default());
+        let has_tls = objects.contains_key(&keys::key(&spec.seed));
+        spec.admission = Some(Admission { has_tls, ..Admission::default() });
+    }
+    if objects
+        .get(&secret::key(&spec.seed))
+        .is_some_and(|pull| pull.metadata.annotation(secret::REQUIRES_TLS).is_some())
+    {
+        spec.settings.require_tls = Some(true);
     }
     if of_component(Component::Keeper).is_some() {
         spec.keep = Some(Keep { nodes: Selection::default(), pods: BTreeMap::new() });

@@ -2,9 +2,9 @@
 
 mod changes;
 mod holder;
-mod injectors;
 mod lock;
 mod namespace;
+mod programs;
 pub mod pull;
 mod rehearsal;
 mod session;
@@ -13,7 +13,7 @@ mod undo_log;
 pub mod wait;
 
 pub use changes::Change;
-pub use injectors::{upload_file, upload_injectors};
+pub use programs::{upload_agents, upload_file, upload_injectors};
 pub use pull::{Queue, ROUTING_PATIENCE};
 pub use rehearsal::{Rehearsal, Verdict};
 pub use session::{CommitState, Session};

@@ -92,7 +92,8 @@ pub fn hold(spec: &SeedSpec) -> Vec<Object> {
 /// Selects the nodes whose labels let them have a replica.
 fn fitting_labels(spec: &SeedSpec) -> Value {
     let one_of = |key: &str, values: Vec<String>| Requirement { key: key.into(), operator: Operator::In, values };
-    let arches = spec.pods.injectors.keys().filter(|arch| spec.settings.arch.is_none_or(|asked| asked == **arch));
+    let arches =
+        spec.pods.programs.injectors.keys().filter(|arch| spec.settings.arch.is_none_or(|asked| asked == **arch));
     let mut requirements = spec.settings.nodes.labels.0.clone();
     requirements.push(one_of("kubernetes.io/os", vec!["linux".into()]));
     requirements.push(one_of("kubernetes.io/arch", arches.map(ToString::to_string).collect()));

@@ -83,11 +83,11 @@ impl Cleaner<'_> {
         if session.is_dead(node) {
             return Err(Problem::new("it does not answer").into());
         }
-        let injectors = session.request.injector_ids();
+        let programs = session.request.program_ids();
         let settings = ObjectSettings {
             seed: &session.seed,
             policy: &folder.policy,
-            injectors: &injectors,
+            programs: &programs,
             leaves_uid_open: folder.leaves_uid_open,
         };
         session.log.apply_if_absent(&Object::from(&settings.account())).await?;

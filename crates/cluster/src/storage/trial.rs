@@ -6,7 +6,7 @@ use crate::model::{Component, Observed, OwnPod, Purpose, Result, Running, SeedSp
 use crate::pods::{ObjectSettings, short_lived};
 use crate::run::{Session, wait};
 use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec, Volume};
 use ociseed_base::{Problem, count};
 use ociseed_kube::{Metadata, Object, PodState, Refusal};
 
@@ -94,8 +94,16 @@ fn trial_pod(spec: &SeedSpec, node: &str, mut template: PodTemplateSpec) -> Pod 
     let volumes = pod.volumes.get_or_insert_default();
     volumes.retain(|volume| volume.persistent_volume_claim.is_none());
     for container in &mut pod.containers {
-        let mounts = container.volume_mounts.get_or_insert_default();
-        mounts.retain(|mount| volumes.iter().any(|volume| volume.name == mount.name));
+        // The agent needs a folder to run from.
+        for mount in container.volume_mounts.iter().flatten() {
+            if volumes.iter().all(|volume| volume.name != mount.name) {
+                volumes.push(Volume {
+                    name: mount.name.clone(),
+                    empty_dir: Some(Default::default()),
+                    ..Default::default()
+                });
+            }
+        }
         container.args = Some(vec!["--version".into()]);
         container.readiness_probe = None;
         container.startup_probe = None;

@@ -82,6 +82,8 @@ pub struct Stream<'a> {
     pub peer: Option<SocketAddr>,
     /// An older index that has many of the blobs, and a replica that serves it.
     pub base: Option<(Digest, SocketAddr)>,
+    /// Where it is to copy from a replica of an earlier release, which has no TLS.
+    pub unencrypted_peer: Option<SocketAddr>,
     /// The bytes of its disk that it must not fill with what it can do without.
     pub reserve: u64,
     /// It is to hash all its blobs again first.
@@ -112,6 +114,7 @@ impl<'a> Stream<'a> {
             holdings: Holdings::default(),
             peer: None,
             base: None,
+            unencrypted_peer: None,
             reserve: 0,
             checks: false,
             is_damaged: false,
@@ -207,6 +210,9 @@ impl<'a> Stream<'a> {
         self.lacked = Some(bytes_of(&lacking));
         if goal > Goal::Greeted && reached == Goal::Greeted {
             self.note_that_it_is_filled();
+            if let Some(address) = self.unencrypted_peer {
+                tell(&mut exec, Command::Unencrypted(address)).await?;
+            }
             if let Some((base, from)) = self.base.clone() {
                 session.events.step("Copying from the old replica");
                 ask(session, &mut exec, Command::Stage { index: base, from: Some(from) }).await?;

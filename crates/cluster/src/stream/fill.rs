@@ -114,6 +114,9 @@ impl<'a> Fill<'a> {
         } else {
             return None;
         }
+        if !old_pod.has_tls() {
+            first.unencrypted_peer = Some(address);
+        }
         if !old.is_stream() {
             return None;
         }

@@ -9,7 +9,7 @@ use crate::plan::{self, objects};
 use crate::storage;
 use ociseed_base::Problem;
 use ociseed_images::{Blob, Image, Images};
-use ociseed_node::{Arch, Injectors};
+use ociseed_node::{Agent, Arch, Injector, Injectors};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::manifest::{Descriptor, OCI_MANIFEST};
 use ociseed_registry::name::ImageName;
@@ -102,7 +102,7 @@ pub fn next(spec: &SeedSpec, failure: Failure, case: &Case, tried: &mut Tried) -
 }
 
 pub fn case(nodes: impl Into<Vec<Node>>) -> Case {
-    let injectors = Injectors(Arch::ALL.map(|arch| (arch, ociseed_node::Injector::new("injector"))).into());
+    let injectors = Injectors(Arch::ALL.map(|arch| (arch, injector())).into());
     Case {
         request: Request { injectors, new_id: "id".into(), ..Request::new(seed(), Command::Up) },
         content: Content {
@@ -152,4 +152,8 @@ pub fn running(spec: &SeedSpec) -> Running {
 /// A `load` of sources.
 pub fn load(keeps: bool) -> Command {
     Command::Load(Load { has_sources: true, parallel: 10, keeps, ..Default::default() })
+}
+
+pub fn injector() -> Injector {
+    Injector::new("injector", Agent::of(b"agent").unwrap())
 }

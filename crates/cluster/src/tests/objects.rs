@@ -24,8 +24,10 @@ fn template(spec: &SeedSpec) -> Value {
 fn each_kind_of_seed_has_its_objects() {
     let always = [
         "ConfigMap seed-injector-amd64-3dcb7cdffbf1",
+        "ConfigMap seed-agent-amd64-d4f0bc5a29de-0",
         "ConfigMap seed-record",
         "Secret seed-pull",
+        "Secret seed-tls",
         "ServiceAccount seed",
     ];
     let table: [(Change, &[&str]); 5] = [
@@ -135,7 +137,7 @@ fn the_seeds_pod_follows_the_spec() {
         (|_| {}, "/spec/containers/0/lifecycle", Value::Null),
         (
             |_| {},
-            "/spec/volumes/2/projected/sources/2/configMap",
+            "/spec/volumes/4/projected/sources/2/configMap",
             json!({"name": "seed-chunk-1", "items": [{"key": "data", "path": "chunk-000002"}]}),
         ),
     ];
@@ -182,7 +184,7 @@ fn each_node_of_a_mixed_cluster_gets_one_relay_with_its_own_injector() {
     let spec = spec(&case);
     assert_eq!(spec.relays.as_ref().unwrap().uncovered, [("f".into(), "reports no images".into())].into());
     let expected = [("amd64", "In c"), ("amd64", "NotIn c NotIn f"), ("arm64", "NotIn f")];
-    assert_eq!((objects(&spec).relays.len(), objects(&spec).injectors.len()), (3, 2));
+    assert_eq!((objects(&spec).relays.len(), objects(&spec).programs.len()), (3, 4));
     for (relay, (arch, nodes)) in objects(&spec).relays.iter().zip(expected) {
         let pod = json!(relay.daemon_set)["spec"]["template"]["spec"].take();
         assert_eq!(pod["nodeSelector"], json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": arch}));

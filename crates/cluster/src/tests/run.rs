@@ -11,7 +11,7 @@ use crate::survey;
 use ociseed_base::{Event, Events, Interrupt, Interrupted, Problem};
 use ociseed_images::{Images, Summary};
 use ociseed_kube::Api;
-use ociseed_node::{Arch, Injector, Injectors};
+use ociseed_node::{Arch, Injectors};
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
@@ -29,7 +29,7 @@ pub struct Run {
 
 impl Run {
     pub fn new(cluster: &Cluster, flags: impl FnOnce(&mut Request)) -> Self {
-        let injectors = Injectors([(Arch::Amd64, Injector::new("injector"))].into());
+        let injectors = Injectors([(Arch::Amd64, super::case::injector())].into());
         let mut request = Request { injectors, is_confirmed: true, ..Request::new(seed(), Command::Up) };
         flags(&mut request);
         let said = Arc::<Mutex<String>>::default();

@@ -30,6 +30,7 @@ async fn the_undo_log_lists_what_a_run_has_changed_in_order() {
     let printed: Vec<String> = run.session().log.changes().iter().map(ToString::to_string).collect();
     let expected = [
         "changed Secret seed-pull",
+        "changed Secret seed-tls",
         "changed Service seed",
         "changed Service seed-port",
         "changed DaemonSet seed-relay-amd64-6f731803",

@@ -2,9 +2,9 @@
 //! version, and never rename one.
 
 use crate::model::{
-    Admission, Budget, Catalog, ChunkKind, Chunks, Claims, Etcd, Exposure, Folders, InjectorIds, Keep, LastAdd, Mirror,
-    PinnedNode, Placement, PodOptions, QuotaFit, Relays, Route, Safeguard, Safeguards, Seed, SeedSpec, Selection,
-    SelfRepair, ServiceState, Settings, Storage, Taint, Via,
+    Admission, AgentId, Budget, Catalog, ChunkKind, Chunks, Claims, Etcd, Exposure, Folders, Keep, LastAdd, Mirror,
+    PinnedNode, Placement, PodOptions, ProgramIds, QuotaFit, Relays, Route, Safeguard, Safeguards, Seed, SeedSpec,
+    Selection, SelfRepair, ServiceState, Settings, Storage, Taint, Via,
 };
 use ociseed_node::Arch;
 use ociseed_registry::digest::Digest;
@@ -37,7 +37,9 @@ pub struct FlatSpec {
     #[serde(default)]
     deployment_suffix: String,
     #[serde(default)]
-    injectors: InjectorIds,
+    injectors: BTreeMap<Arch, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    agents: BTreeMap<Arch, AgentId>,
     relays: Option<Relays>,
     service_ip: Option<IpAddr>,
     admission: Option<Admission>,
@@ -126,7 +128,8 @@ impl FlatSpec {
             admission: spec.admission,
             replicas: Some(spec.replicas),
             deployment_suffix: spec.pods.deployment_suffix,
-            injectors: spec.pods.injectors,
+            injectors: spec.pods.programs.injectors,
+            agents: spec.pods.programs.agents,
             leaves_uid_open: spec.pods.leaves_uid_open,
             memory_mib: spec.pods.memory_mib,
             may_have_budget: spec.safeguards.budget != Budget::NotAllowed,
@@ -180,7 +183,7 @@ impl FlatSpec {
             spread: None,
             quota_fit: QuotaFit::default(),
             pods: PodOptions {
-                injectors: self.injectors,
+                programs: ProgramIds { injectors: self.injectors, agents: self.agents },
                 leaves_uid_open: self.leaves_uid_open,
                 memory_mib: self.memory_mib,
                 deployment_suffix: self.deployment_suffix,

@@ -3,6 +3,7 @@
 use super::kubelets::{Volume, volume_key};
 use super::store::text;
 use super::{Cluster, State, Verdict};
+use crate::access::Keys;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -12,7 +13,7 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, sink};
 use ociseed_kube::{ApiError, Exec, Tunnels};
 use ociseed_registry::digest::Digest;
-use ociseed_registry::http::{ACCESS_PATH, Access, DAMAGE_PATH};
+use ociseed_registry::http::{ACCESS_PATH, Access, CERTIFICATE_PATH, DAMAGE_PATH};
 use ociseed_registry::stream::{Command, Reply};
 use std::io;
 
@@ -82,7 +83,7 @@ impl Cluster {
                 nodes.volumes.get_mut(key)?.next_settings = Some(text);
                 None
             }
-            Command::Reserve(_) => None,
+            Command::Reserve(_) | Command::Unencrypted(_) => None,
             blob => last.replace(blob).and(None),
         }
     }
@@ -142,6 +143,11 @@ impl Tunnels for Cluster {
                 let version =
                     Access::version_of(str::from_utf8(&BASE64_STANDARD.decode(text(&secret, "data rules"))?)?);
                 return Ok(format!("{version} {version}\n").into());
+            }
+            if path == CERTIFICATE_PATH {
+                let secret = self.state().store.get("secrets", "site", "seed-tls").context("it has no key")?;
+                let keys = Keys::in_secret(&serde_json::from_value((*secret).clone())?).context("its key is bad")?;
+                return Ok(keys.certificate.to_string().into());
             }
             let volume = self.state().nodes.volumes.get(&key).context("it does not listen")?.clone();
             if path == DAMAGE_PATH {

@@ -6,6 +6,7 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use toml_edit::Document;
 
 /// No runtime reads a file or folder of this name.
 const PARTIAL: &str = ".ociseed-partial";
@@ -98,6 +99,15 @@ pub fn read_text(path: &Path) -> Result<Option<String>, Fatal> {
     }
 }
 
+/// `text` is that of the file at `path`.
+pub fn parse<'a>(path: &Path, text: &'a str) -> Result<Document<&'a str>, Fatal> {
+    Document::parse(text).map_err(|cause| {
+        let before = cause.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let line = before.matches('\n').count() + 1;
+        format!("{} is not valid TOML, so correct it first: line {line}: {}", path.display(), cause.message()).into()
+    })
+}
+
 pub fn has_block(path: &Path) -> bool {
     path.is_file() && fs::read(path).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(block::BEGIN))
 }
@@ -106,10 +116,9 @@ pub fn has_block(path: &Path) -> bool {
 pub fn names(folder: &Path) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        // `sort` would cost kilobytes.
-        names.insert(names.partition_point(|other| *other < name), name);
+        names.push(entry.file_name().to_string_lossy().into_owned());
     }
+    names.sort();
     names
 }
 

@@ -34,6 +34,7 @@ impl Node {
             seed: hosts.contains(&"seeded.io").then(|| "127.0.0.1:30050".parse().unwrap()),
             short_names: ["nginx", "team/app", "fedora"].map(String::from).into(),
             refuses_generated: true,
+            authority: Some(self.path("ca.crt")).filter(|file| file.exists()),
         };
         run(&Request {
             runtime: self.1,
@@ -208,7 +209,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn any_file_comes_back_and_valid_toml_keeps_its_meaning(
+    fn valid_toml_keeps_its_meaning_and_any_other_file_stays_as_it_is(
         parts in prop::collection::vec(prop::sample::select(vec![
             "\n", "\n", "\r\n", "server = 'é'\n", "[host.'a']\n", " [host.\"b\"] # c", "[host]\n", "# [host.x]", "[header]\n",
             "x = \"\"\"\n[host.y]\n\"\"\"\n", "ca = [\n['a'],\n]\n", "\"", "'", "\\", "é", "[", "]",
@@ -217,8 +218,19 @@ proptest! {
     ) {
         let text = parts.concat();
         let node = Node::with(Runtime::Containerd, &[(&format!("d/{folder}/hosts.toml"), &text)]);
+        let Ok(mut expected) = text.parse::<Table>() else {
+            let before = node.snapshot();
+            assert!(node.set("a/b", &["a.io"]).unwrap_err().contains("is not valid TOML"));
+            assert_eq!(node.snapshot(), before);
+            return Ok(());
+        };
+        if folder == "_default" {
+            let moved = |(key, item): (&String, &mut Value)| if key == "ca" { *item = value("[['../_default/a']]") };
+            expected.iter_mut().for_each(moved);
+            let hosts = expected.get_mut("host").and_then(Value::as_table_mut).into_iter().flatten();
+            hosts.filter_map(|(_, host)| host.as_table_mut()).flatten().for_each(moved);
+        }
         node.round_trip(&["a.io"], || {
-            let Ok(mut expected) = text.replace("['a']", if folder == "a.io" { "['a']" } else { "['../_default/a']" }).parse::<Table>() else { return };
             let hosts = expected.entry("host").or_insert(Table::new().into());
             hosts.as_table_mut().unwrap().insert(OURS.into(), value("{capabilities = ['pull', 'resolve']}"));
             assert_eq!(node.toml("d/a.io/hosts.toml"), expected);
@@ -256,4 +268,43 @@ fn what_k3s_generates_is_neither_edited_nor_imitated() {
     assert_eq!(node.snapshot(), before);
     node.set("me", &["a.io"]).unwrap();
     assert!(!node.text("d/a.io/hosts.toml").contains("generated") && node.text("d/a.io/hosts.toml").contains("a.test"));
+}
+
+#[test]
+fn crio_gets_the_authority_in_place_of_insecure_entries() {
+    let pem = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+    for of_the_site in ["registries.conf", "certs.d/127.0.0.1:5051/site.crt"] {
+        let node = Node::with(Runtime::Crio, &[("ca.crt", pem), (of_the_site, "")]);
+        node.round_trip(&["seeded.io"], || {
+            assert!(!node.text("d/zz-ociseed.conf").contains("insecure"));
+            for address in ["127.0.0.1:5051", "127.0.0.1:30050"] {
+                assert!(node.text(&format!("certs.d/{address}/ociseed.crt")).contains(pem));
+            }
+        });
+    }
+}
+
+#[test]
+fn files_as_editors_save_them_are_edited_in_the_right_place() {
+    for text in ["\u{feff}[host.'https://site']\r\n", "server = 'x'\n\n# ours\n  [host.'https://site'.header]\na = 'b'"]
+    {
+        let node = Node::with(Runtime::Containerd, &[("d/a.io/hosts.toml", text)]);
+        node.round_trip(&["a.io"], || {
+            let edited = node.text("d/a.io/hosts.toml");
+            assert_eq!(node.toml("d/a.io/hosts.toml")["host"].as_table().unwrap().len(), 2);
+            assert!(edited.find(OURS) < edited.find("https://site"));
+        });
+    }
+}
+
+#[test]
+fn crio_keeps_mirrors_that_are_an_inline_list() {
+    let main = "registry = [{location = 'a.io', mirror = [{location = 'site', insecure = true}]}]";
+    let node = Node::with(Runtime::Crio, &[("registries.conf", main)]);
+    node.round_trip(&["a.io"], || {
+        assert_eq!(
+            node.toml("d/zz-ociseed.conf")["registry"][0]["mirror"][1],
+            value("{location = 'site', insecure = true}")
+        );
+    });
 }

@@ -1,9 +1,10 @@
 //! Keeps a replica at what the API wants, by copying from the others. This is what refills and mends a seed with no CLI
 //! running.
 
-use crate::content::Content;
-use crate::pump::spawn;
-use crate::scrub::{FILES_A_TURN, LOOK_EVERY};
+use super::content::Content;
+use super::scrub::{FILES_A_TURN, LOOK_EVERY};
+use crate::threads::spawn;
+use ociseed_registry::fatal::Fatal;
 use ociseed_registry::log;
 use ociseed_registry::stream::{INDEX_COPY_FILE, Wanted};
 use std::fs;
@@ -30,11 +31,11 @@ struct Follower {
 }
 
 /// Returns once the replica knows whether it is ready.
-pub fn start(content: Arc<Content>, file: PathBuf) -> std::io::Result<()> {
+pub fn start(content: Arc<Content>, file: PathBuf) -> Result<(), Fatal> {
     let is_ready = content.take_if_free().is_some_and(|receiver| receiver.is_ready_for(read(&file).as_ref()));
     content.replica.set_ready(is_ready);
     let mut follower = Follower { content, file, turn: 0, damaged_turns: 0, failed_copies: 0 };
-    spawn(Box::new(move || {
+    spawn(move || {
         let mut last_error = String::new();
         loop {
             follower.content.replica.integrity.sweep(FILES_A_TURN);
@@ -48,7 +49,7 @@ pub fn start(content: Arc<Content>, file: PathBuf) -> std::io::Result<()> {
             follower.turn += 1;
             std::thread::sleep(LOOK_EVERY);
         }
-    }))
+    })
 }
 
 fn read(file: &Path) -> Option<Wanted> {

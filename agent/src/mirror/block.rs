@@ -6,6 +6,7 @@ use ociseed_registry::digest::Digest;
 
 pub const BEGIN: &str = "# BEGIN ociseed ";
 const END: &str = "# END ociseed";
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// What was not there before the block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub struct Taken {
 /// `text` with a block of `body` at `position`, which is the start of a line or the end.
 pub fn insert(text: &str, position: usize, owner: &str, made: Made, body: &str) -> String {
     let (before, after) = text.split_at(position);
-    let lacks_newline = !before.is_empty() && !before.ends_with('\n');
+    let lacks_newline = !matches!(before, "" | BYTE_ORDER_MARK) && !before.ends_with('\n');
     let mut notes = String::new();
     let made_file = made_file_note(text);
     for (note, holds) in [
