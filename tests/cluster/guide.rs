@@ -214,7 +214,7 @@ fn install_from_a_pod(cluster: &Testbed) {
         volumes.push(json!({"name": format!("host-{number}"), "hostPath": {"path": path}}));
         mounts.push(json!({"name": format!("host-{number}"), "mountPath": path, "readOnly": true}));
     }
-    let arguments = "install shop oci://seed.ociseed.svc:5000/charts/shop --plain-http --registry-config /login/.dockerconfigjson --wait";
+    let arguments = "install shop oci://seed.ociseed.svc:5000/charts/shop --ca-file /login/ca.crt --registry-config /login/.dockerconfigjson --wait";
     let container = json!({
         "name": "helm", "image": PAUSE, "command": [helm.trim()], "args": Vec::from_iter(arguments.split(' ')), "volumeMounts": mounts,
         "env": [{"name": "KUBERNETES_SERVICE_HOST", "value": "10.213.0.1"}, {"name": "KUBERNETES_SERVICE_PORT", "value": "6443"}],

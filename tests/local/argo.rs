@@ -199,8 +199,10 @@ fn rewrite_says_what_argo_cd_needs() {
         shop.run("ociseed rewrite all.yaml").ok()
     };
     let from_helm = json!({"repoURL": "https://charts.test/all", "chart": "db"});
-    let advice =
-        ["repo-creds Secret with url: seed.ociseed.svc:5000, type: helm", "3.5 or later", "3.1 to 3.4", "3.0 or older"];
+    let advice = [
+        "repo-creds Secret with url: seed.ociseed.svc:5000, type: helm",
+        "argocd-tls-certs-cm, under the key seed.ociseed.svc\n",
+    ];
     rewrite(from_helm.clone(), "seed.ociseed.svc:5000/*")
         .says(&advice)
         .says(&["AppProject shops: seed.ociseed.svc:5000/charts.test/all"]);

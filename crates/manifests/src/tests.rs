@@ -246,16 +246,16 @@ fn flux_and_argo_cd_fetch_their_charts_from_the_seed() {
             flux(
                 "HelmRepository",
                 &format!(
-                    "\n  interval: 1h # hourly\n  insecure: true\n  secretRef: {{\"name\":\"seed-pull\"}}\n  type: \"oci\"\n  url: \"oci://{SEED}/a.io/stable\""
+                    "\n  interval: 1h # hourly\n  certSecretRef: {{\"name\":\"seed-ca\"}}\n  secretRef: {{\"name\":\"seed-pull\"}}\n  type: \"oci\"\n  url: \"oci://{SEED}/a.io/stable\""
                 ),
             ),
         ),
         (
-            flux("OCIRepository", " {url: 'oci://a.io:444/b', provider: aws, insecure: false, secretRef: {name: own}}"),
+            flux("OCIRepository", " {url: 'oci://a.io:444/b', provider: aws, insecure: true, secretRef: {name: own}}"),
             flux(
                 "OCIRepository",
                 &format!(
-                    " {{url: \"oci://{SEED}/a.io__444/b\", provider: \"generic\", insecure: true, secretRef: {{name: \"seed-pull\"}}}}"
+                    " {{\"certSecretRef\": {{\"name\":\"seed-ca\"}}, url: \"oci://{SEED}/a.io__444/b\", provider: \"generic\", insecure: false, secretRef: {{name: \"seed-pull\"}}}}"
                 ),
             ),
         ),

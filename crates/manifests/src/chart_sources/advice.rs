@@ -15,12 +15,15 @@ pub fn what_to_add(sources: &ChartSources, registry: &ChartRegistry) -> Option<P
     let mut note =
         Problem::new(format!("These now fetch their charts from {address}:")).details(sources.changed.keys().cloned());
     let login = match pull_secret {
-        Some(secret) => format!("insecureOCIForceHttp: \"true\", and the user and password from the Secret {secret}"),
+        Some(secret) => format!("and the user and password from the Secret {secret}"),
         None => "the registry's user and password".into(),
     };
     for fetcher in &fetchers {
         note = match (fetcher, pull_secret) {
-            (Fetcher::Flux, Some(secret)) => note.hint(format!("Flux needs a copy of the Secret {secret} in their namespace")),
+            (Fetcher::Flux, Some(secret)) => note.hint(format!(
+                "Flux needs a copy of the Secret {secret} in their namespace, and an Opaque Secret {} with its ca.crt",
+                registry.authority_secret().unwrap_or_default()
+            )),
             (Fetcher::K3s, Some(secret)) => note.hint(format!("k3s needs a copy of the Secret {secret} in their namespace")),
             (Fetcher::Flux | Fetcher::K3s, None) => note,
             (Fetcher::ArgoCdHelm, _) => note.hint(format!(
@@ -31,14 +34,12 @@ pub fn what_to_add(sources: &ChartSources, registry: &ChartRegistry) -> Option<P
             )),
         };
     }
-    if fetchers.contains(&Fetcher::ArgoCdHelm) && pull_secret.is_some() {
-        note = note.hint(
-            "Argo CD 3.5 or later needs no more. With 3.1 to 3.4, each targetRevision must be one version, and `insecure` must \
-             not be set; for a range, write repoURL: oci://ADDRESS/CHART with path: . and no chart. With 3.0 or older, `push` \
-             the charts to a registry that has TLS",
-        );
-    }
     if fetchers.contains(&Fetcher::ArgoCdHelm) || fetchers.contains(&Fetcher::ArgoCdOci) {
+        if let Some(secret) = pull_secret {
+            let host = address.rsplit_once(':').map_or(address.as_str(), |(host, _port)| host);
+            note = note
+                .hint(format!("put ca.crt of {secret} into the ConfigMap argocd-tls-certs-cm, under the key {host}"));
+        }
         let scheme = if fetchers.contains(&Fetcher::ArgoCdHelm) { "" } else { "oci://" };
         note = note.hint(format!("their AppProject's sourceRepos must have * or {scheme}{address}/**"));
     }

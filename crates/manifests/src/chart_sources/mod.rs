@@ -17,8 +17,16 @@ pub type Edit = (usize, usize, String);
 /// A controller runs in a pod, and so reaches a seed by another address than a node does.
 pub struct ChartRegistry {
     pub address: String,
-    /// That of a seed, which also has no TLS.
+    /// That of a seed.
     pub pull_secret: Option<String>,
+}
+
+impl ChartRegistry {
+    /// A Secret that the user makes from `ca.crt` of the pull secret. Flux refuses to take an authority from a Secret of that type.
+    fn authority_secret(&self) -> Option<String> {
+        let pull_secret = self.pull_secret.as_ref()?;
+        Some(format!("{}-ca", pull_secret.strip_suffix("-pull").unwrap_or(pull_secret)))
+    }
 }
 
 /// How an object fetches its chart.

@@ -108,7 +108,13 @@ impl Change<'_> {
         if spec.get("provider").is_some() {
             self.editor.set(spec, "url", "provider", "generic".into());
         }
-        self.log_in_to_a_seed(spec, "url", "insecure", "secretRef");
+        let registry = self.pointing.registry;
+        let (Some(pull_secret), Some(authority)) = (&registry.pull_secret, registry.authority_secret()) else { return };
+        if spec.get("insecure").is_some() {
+            self.editor.set(spec, "url", "insecure", false.into());
+        }
+        self.refer_to_secret(spec, "url", "certSecretRef", &authority);
+        self.refer_to_secret(spec, "url", "secretRef", pull_secret);
     }
 
     fn for_k3s(&mut self, spec: &Node) -> Option<()> {
@@ -138,7 +144,10 @@ impl Change<'_> {
         if repository.is_some() {
             self.editor.set(spec, "chart", "repo", "".into());
         }
-        self.log_in_to_a_seed(spec, "chart", "plainHTTP", "dockerRegistrySecret");
+        if let Some(pull_secret) = &self.pointing.registry.pull_secret {
+            self.editor.set(spec, "chart", "plainHTTP", true.into());
+            self.refer_to_secret(spec, "chart", "dockerRegistrySecret", pull_secret);
+        }
         Some(())
     }
 
@@ -163,13 +172,11 @@ impl Change<'_> {
         self.new.insert((fetcher, address));
     }
 
-    /// New fields go before the key `neighbour`.
-    fn log_in_to_a_seed(&mut self, spec: &Node, neighbour: &str, plain_http_key: &str, secret_key: &str) {
-        let Some(secret) = &self.pointing.registry.pull_secret else { return };
-        self.editor.set(spec, neighbour, plain_http_key, true.into());
-        match spec.get(secret_key) {
-            Some(reference) => self.editor.set(reference, "name", "name", secret.as_str().into()),
-            None => self.editor.set(spec, neighbour, secret_key, json!({"name": secret})),
+    /// A new field goes before the key `neighbour`.
+    fn refer_to_secret(&mut self, spec: &Node, neighbour: &str, key: &str, secret: &str) {
+        match spec.get(key) {
+            Some(reference) => self.editor.set(reference, "name", "name", secret.into()),
+            None => self.editor.set(spec, neighbour, key, json!({"name": secret})),
         }
     }
 
