@@ -1,5 +1,6 @@
 //! End-to-end tests that need no Kubernetes.
 
+mod agent;
 mod agreement;
 mod applications;
 mod argo;
@@ -30,6 +31,7 @@ mod replicas;
 mod signatures;
 mod sources;
 mod sticks;
+mod tls;
 mod versions;
 mod workshop;
 
@@ -41,6 +43,8 @@ fn main() -> std::process::ExitCode {
         declarations::all(),
         clients::all(),
         injector::all(),
+        agent::all(),
+        tls::all(),
         sources::all(),
         real_tools::all(),
         bad_sources::all(),
