@@ -23,7 +23,7 @@ pub fn status_of(address: &str, path: &str) -> String {
     format!("curl -s -m 2 --noproxy '*' -o /dev/null -w '%{{http_code}}' 'http://{address}{path}' || :")
 }
 
-fn secret(cluster: &Testbed, namespace: &str, key: &str) -> String {
+pub fn secret(cluster: &Testbed, namespace: &str, key: &str) -> String {
     let secret = cluster.item(&format!("secrets -n {namespace}"), "seed-pull").unwrap();
     String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap()).unwrap()
 }
@@ -90,13 +90,22 @@ fn a_pod_needs_the_password_which_changes_with_no_failed_pull() {
         ["200", "200"]
     );
 
-    let crane = || in_pod(&format!("crane export --insecure {address}/{APP} - | tar -xO message"));
+    // It is copied only once, since the authority outlasts a new password.
+    std::fs::write(layout.folder().join("ca.crt"), secret(cluster, "closed", "ca.crt")).unwrap();
+    let crane = || in_pod(&format!("SSL_CERT_FILE=ca.crt crane export {address}/{APP} - | tar -xO message"));
+    in_pod(&format!("crane export {address}/{APP} -")).says(&["unknown authority"]);
     let take_the_secret =
         || std::fs::write(layout.folder().join("config.json"), secret(cluster, "closed", ".dockerconfigjson")).unwrap();
     crane().says(&["UNAUTHORIZED"]);
     take_the_secret();
     assert_eq!(crane().exits(0).stdout, "hello");
-    in_pod(&format!("helm pull oci://{address}/a.io/charts/app --version 1.0.0 --plain-http --registry-config config.json; cmp chart.tgz app-1.0.0.tgz")).exits(0);
+    for way in ["--ca-file ca.crt", "--plain-http"] {
+        let pull =
+            format!("helm pull oci://{address}/a.io/charts/app --version 1.0.0 {way} --registry-config config.json");
+        in_pod(&format!("{pull}; cmp chart.tgz app-1.0.0.tgz; rm app-1.0.0.tgz")).exits(0);
+    }
+    let replicas_key = || site.cluster.item("secrets -n closed", "seed-tls").unwrap()["data"]["replica.pem"].take();
+    let old_key = replicas_key();
 
     let (old, mut said) = (secret(cluster, "closed", "password"), vec![up]);
     cluster.while_pulling("node2", site.port, MANIFEST, || {
@@ -108,8 +117,11 @@ fn a_pod_needs_the_password_which_changes_with_no_failed_pull() {
     });
     take_the_secret();
     assert_eq!(crane().exits(0).stdout, "hello");
+    assert_ne!(replicas_key(), old_key);
+    assert_eq!(secret(cluster, "closed", "rules").matches("certificate ").count(), 1);
     said.push(site.kubectl("logs -l app.kubernetes.io/instance=seed --tail -1").ok());
     let all = format!("{said:?} {}", json!(site.items("pods,configmaps,statefulsets,daemonsets,serviceaccounts")));
+    assert!(!all.contains("PRIVATE KEY"));
     for password in [old, secret(cluster, "closed", "password")] {
         assert!(
             password.len() == 40

@@ -31,6 +31,7 @@ mod storage;
 mod stream;
 mod survival;
 mod terminal;
+mod tls;
 mod unattended;
 
 fn main() -> std::process::ExitCode {
@@ -42,6 +43,7 @@ fn main() -> std::process::ExitCode {
         storage::all(),
         lasting::all(),
         access::all(),
+        tls::all(),
         damage::all(),
         safeguards::all(),
         recovery::all(),

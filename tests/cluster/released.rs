@@ -20,7 +20,7 @@ use std::path::PathBuf;
 pub fn all() -> Vec<Trial> {
     tests![[Testbed, Machine("amd64")] => configmaps_of_the_first_release, secrets_of_the_first_release, a_stream_of_the_first_release, configmaps_of_the_second_release,
         secrets_of_the_second_release, a_stream_of_the_second_release, a_mirror_of_either_release,
-        configmaps_of_the_third_release, a_stream_of_the_third_release]
+        configmaps_of_the_third_release, a_stream_of_the_third_release, a_load_mirrors_a_seed_that_has_no_tls]
 }
 
 fn fixture(name: &str) -> PathBuf {
@@ -225,8 +225,9 @@ fn a_mirror_of_either_release() {
                 json!({"registry": "127.0.0.1:5051", "hosts": ["docker.io", "example.com:5000"]})
             );
             if is_moved {
-                let repaired =
-                    released.assert_moves(&cluster, &found, cluster.ociseed(&format!("repair -n {namespace}")));
+                let repair = cluster.ociseed(&format!("repair -n {namespace}"));
+                let mut repaired = Value::Null;
+                while_relays_change(&cluster, &found, || repaired = released.assert_moves(&cluster, &found, repair));
                 assert_eq!((&repaired["mirror"], files(&cluster)), (&found["mirror"], mirrored));
             }
             cluster.down_to(&before, Some(namespace), "");
@@ -243,6 +244,20 @@ fn a_stream_of_the_third_release() {
     keeps_its_images(Released { release: 3, kind: "stream" });
 }
 
+fn a_load_mirrors_a_seed_that_has_no_tls() {
+    let cluster = pool::borrow();
+    let released = Released { release: 3, kind: "configmap" };
+    let namespace = &released.namespace();
+    cluster.add_namespace(namespace, "privileged");
+    let before = cluster.objects(Some(namespace));
+    released.create(&cluster);
+    let status = || cluster.ociseed(&format!("status -n {namespace} -o json")).outcome();
+    eventually("the released seed to be healthy", || Some(status()).filter(Outcome::is_ok));
+    cluster.ociseed(&format!("load --mirror --any-platform -n {namespace}")).ok();
+    assert_eq!(status().exits(0).json()["encrypted"], false);
+    cluster.down_to(&before, Some(namespace), "");
+}
+
 /// Through an `add`, and through the loss of its record.
 fn keeps_its_images(released: Released) {
     let site = Site::new(released.namespace().leak(), "privileged");
@@ -256,7 +271,10 @@ fn keeps_its_images(released: Released) {
     let found = create();
     assert_eq!((names_in(&found).len(), &found["risks"][0]["kind"]), (3, &json!("port")));
     let (new, _) = Layout::of_app("z.io/new:1", "new", 1000);
-    let added = site.ociseed("add -o json").arg(new.path()).ok().json();
+    assert_eq!(found["encrypted"], false);
+    let mut added = Value::Null;
+    while_relays_change(&site.cluster, &found, || added = site.ociseed("add -o json").arg(new.path()).ok().json());
+    assert_eq!(added["encrypted"], true);
     assert_eq!((&added["changes"]["added"], &added["changes"]["settings"]), (&json!(["z.io/new:1"]), &json!([])));
     assert_has_a_history(&site);
     let now = site.ociseed("status -o json").ok().json();
@@ -267,12 +285,44 @@ fn keeps_its_images(released: Released) {
     assert_eq!(site.cluster.run_on("node2", now["images"][3]["pull"].as_str().unwrap()), "new");
     site.down("");
 
+    // The old relays speak plain HTTP until they are replaced.
+    let found = create();
+    while_relays_change(&site.cluster, &found, || {
+        site.ociseed("add --require-tls").ok();
+    });
+    site.down("");
+
     create();
     site.kubectl("delete configmap/seed-record serviceaccount/seed").ok();
     let repaired = site.ociseed("repair -o json").ok().json();
     assert_eq!((names_in(&repaired), &repaired["registry"]), (names_in(&found), &found["registry"]));
     assert_eq!(repaired["risks"][0]["kind"], "keys");
     site.down("");
+}
+
+/// Runs `work` while a node pulls through its relay.
+///
+/// The relay of an earlier release ends at once when it is told to stop, and cuts a request that is in flight at that moment. So
+/// one request may need a second try, which comes sooner than any pod could start.
+fn while_relays_change(cluster: &Testbed, status: &Value, work: impl FnOnce()) {
+    let (registry, name) = status["images"][0]["pull"].as_str().unwrap().split_once('/').unwrap();
+    let path = format!("{}/manifests/{}", name.rsplit_once(':').unwrap().0, digest(&status["images"][0]));
+    let url = match status["mirror"]["registry"].as_str() {
+        Some(mirror) => format!("http://{mirror}/v2/{path}?ns={registry}"),
+        None => format!("http://{registry}/v2/{path}"),
+    };
+    let folder = scratch();
+    let script = format!(
+        "pull() {{ curl -fsS -m 5 --noproxy '*' -o /dev/null '{url}'; }}
+         until pull; do sleep 0.2; done; echo begun >&2
+         until [[ -e {}/stop ]]; do pull || {{ echo again; sleep 0.05; pull; }}; sleep 0.1; done",
+        folder.path().display()
+    );
+    let mut pulls = cluster.on("node1", &script).start();
+    pulls.after("begun");
+    work();
+    fs::write(folder.path().join("stop"), "").unwrap();
+    assert!(pulls.wait().exits(0).stdout.lines().count() <= 1);
 }
 
 fn assert_has_a_history(site: &Site) {
