@@ -42,7 +42,7 @@ image:
 	scripts/setup build
 	scripts/build-image
 
-# PARTS names some of: pack patches patch-memory files gitops remote registry start up apply changes load fan-out refill. Nodes that are alike keep the rows comparable.
+# PARTS names some of: pack patches patch-memory files gitops remote registry start up relays apply changes load fan-out refill. Nodes that are alike keep the rows comparable.
 bench: export TESTBED_RELEASES ?= bookworm
 bench:
 	scripts/setup bench

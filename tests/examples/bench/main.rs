@@ -10,12 +10,13 @@ mod measure;
 mod pack;
 mod patches;
 mod registry;
+mod relays;
 mod remote;
 mod replicas;
 mod start;
 
 fn main() {
-    let parts: [(&str, fn()); 14] = [
+    let parts: [(&str, fn()); 15] = [
         ("pack", pack::run),
         ("patches", patches::run),
         ("patch-memory", patches::memory),
@@ -25,6 +26,7 @@ fn main() {
         ("remote", remote::run),
         ("start", start::run),
         ("up", cluster::up),
+        ("relays", relays::run),
         ("apply", apply::run),
         ("changes", changes::run),
         ("load", cluster::load),
