@@ -1,7 +1,7 @@
 //! The pull secret. It has the password and the authority for pods, and the rules that replicas and relays mount.
 
 use super::keys::{AUTHORITY_FILE, host_names};
-use crate::model::{Component, EVERYBODY, POD_PORT, Seed, SeedSpec};
+use crate::model::{Component, EVERYBODY, POD_PORT, Route, Seed, SeedSpec};
 use crate::pods::{Draft, Mount, ObjectSettings, short_hash};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -69,7 +69,9 @@ pub fn mount_authority(pod: &mut Draft, seed: &Seed) {
 /// `None` if its own rules do.
 pub fn until_the_relays_run(spec: &SeedSpec, old: &SeedSpec) -> Option<SeedSpec> {
     let mut settings = spec.settings.clone();
-    if old.admission.is_none() && old.relays.is_some() {
+    // The first release's record does not list its relays.
+    let has_relays = old.route() != Route::NodePort || old.settings.mirror.is_some();
+    if has_relays && old.admission.is_none() {
         settings.allow_from = Some(vec![EVERYBODY.into()]);
     }
     if !old.is_encrypted() {
