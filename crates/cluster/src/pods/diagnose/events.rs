@@ -115,6 +115,10 @@ fn from_a_mount(seed: &Seed, message: &str) -> Option<Stuck> {
             "name the folder of the runtime's registry files with --mirror-dir; k3s, RKE2 and others keep it elsewhere";
         return Some(Stuck::new(Fault::NoFolder, part_after(": "), hint));
     }
+    if message.contains("no space left") && message.contains("kubernetes.io~projected") {
+        let cause = "it ran out of memory: the kubelet holds its chunks in memory, within the pod's limit";
+        return Some(Stuck::new(Fault::Pod, cause, MORE_MEMORY));
+    }
     if message.contains("no space left") {
         return Some(Stuck::new(Fault::Node, format!("the disk is full: {message}"), "free some disk on the node"));
     }
