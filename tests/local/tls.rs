@@ -24,6 +24,7 @@ pub fn all() -> Vec<Trial> {
     trials.extend(
         tests![[Injector(HOST_ARCH), Tools("openssl skopeo unshare"), Root] => crios_library_verifies_tls_on_loopback],
     );
+    trials.extend(tests![[Injector("amd64")] => a_keys_file_makes_render_give_the_same_seed_again]);
     trials
 }
 
@@ -212,4 +213,19 @@ fn crios_library_verifies_tls_on_loopback() {
     let outcome =
         seed.shell(r#"unshare --net bash -euo pipefail -c "$0" "$1""#).arg(script).arg(agent_path(HOST_ARCH)).ok();
     assert_eq!(outcome.says(&["unknown authority"]).stdout, "0\npulled\nrefused\n");
+}
+
+fn a_keys_file_makes_render_give_the_same_seed_again() {
+    let (layout, _) = Layout::of_data("a.io/app:1", 10);
+    layout.shell("echo a-password-that-is-long-enough >password").ok();
+    let render = |flags: &str| {
+        layout.shell(&format!("$OCISEED render layout --carrier a.io/c:1 --password-file password {flags}"))
+    };
+    let first = render("--keys-file keys").ok().never_says("--keys-file").stdout;
+    assert_eq!(layout.shell("stat -c %a keys").ok().stdout, "600\n");
+    assert!(render("--keys-file keys").ok().stdout == first);
+    assert!(render("").ok().says(&["--keys-file"]).stdout != first);
+    for flags in ["--keys-file keys -n other", "--keys-file password"] {
+        render(flags).fails(&["does not hold the keys of the seed"]);
+    }
 }
