@@ -45,10 +45,11 @@ pub fn run() {
     }
 }
 
-/// On the node that has no replica. The time includes unpacking.
+/// On the node that has no replica. The time includes unpacking. Without `--debug`, ctr ends only at a tick of its
+/// progress display, which comes each 100 ms.
 fn pull(cluster: &Testbed, port: u16) -> f64 {
     let image = format!("127.0.0.1:{port}/{APP}");
-    let taken = seconds(&mut cluster.on("node2", &format!("ctr -n bench images pull --plain-http {image}")));
+    let taken = seconds(&mut cluster.on("node2", &format!("ctr --debug -n bench images pull --plain-http {image}")));
     cluster.on("node2", &format!("ctr -n bench images rm --sync {image}")).ok();
     taken
 }
