@@ -131,7 +131,7 @@ fn the_injectors_own_error_is_shown() {
     });
     let failed = api.route(site.up(&layout, "--no-probe")).fails(&["not everything could be cleaned up"]);
     let left = site.items("configmaps -l app.kubernetes.io/instance=seed");
-    assert_eq!(left.len(), 4);
+    assert_eq!(left.len(), 6);
     failed.says(&left.iter().map(name_of).collect::<Vec<_>>());
     site.down("");
 }

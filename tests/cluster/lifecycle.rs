@@ -77,9 +77,8 @@ fn secrets_keep_the_images_out_of_configmaps() {
     site.up(&app("first"), "--via secret --no-probe").ok();
     assert_eq!(site.up(&app("second"), "--yes -o json").ok().json()["via"], "secret");
     let maps = site.items("configmaps -l app.kubernetes.io/instance=seed");
-    assert!(
-        matches!(&maps[..], [first, second] if name_of(first).starts_with("seed-injector-") && name_of(second) == "seed-record")
-    );
+    let kinds: Vec<&str> = maps.iter().map(|map| name_of(map).split('-').nth(1).unwrap()).collect();
+    assert_eq!(kinds, ["agent", "agent", "injector", "record"]);
     assert_eq!(site.run_app(), "second");
     site.down("");
 }

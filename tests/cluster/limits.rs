@@ -24,14 +24,14 @@ fn too_little_memory_is_explained() {
 
 fn a_disk_limit_that_would_evict_the_seed_is_refused() {
     let mut site = Site::new("disk", "restricted");
-    let words = ["would be evicted", "limit is 8Mi", "--limits ephemeral-storage="];
+    let words = ["would be evicted", "limit is 13Mi", "--limits ephemeral-storage="];
     let (large, _) = Layout::of_data(APP, 10 << 20);
-    site.up(&large, "--limits ephemeral-storage=8Mi").fails(&words).never_says("Uploading");
+    site.up(&large, "--limits ephemeral-storage=13Mi").fails(&words).never_says("Uploading");
     let render =
-        format!("render {} --carrier {PAUSE} --limits ephemeral-storage=8Mi,memory=8Mi", large.path().display());
+        format!("render {} --carrier {PAUSE} --limits ephemeral-storage=13Mi,memory=8Mi", large.path().display());
     assert_eq!(site.ociseed(&render).fails(&words).says(&["chunks in memory"]).stdout, "");
 
-    let limits = json!([{"type": "Container", "default": {"ephemeral-storage": "8Mi"}}]);
+    let limits = json!([{"type": "Container", "default": {"ephemeral-storage": "13Mi"}}]);
     site.furnish(&[
         json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "small"}, "spec": {"limits": limits}}),
     ]);
@@ -43,7 +43,7 @@ fn a_disk_limit_that_would_evict_the_seed_is_refused() {
     let (pod, (other, _)) = (site.seed_pod(), Layout::of_data(APP, (4 << 20) + 1));
     site.up(&other, "--via stream --no-probe --yes").fails(&words).never_says("Streaming");
     assert_eq!((site.run_app().as_str(), name_of(&site.seed_pod())), ("old", name_of(&pod)));
-    site.up(&large, "--via stream --no-probe --yes --limits ephemeral-storage=62Mi").ok();
+    site.up(&large, "--via stream --no-probe --yes --limits ephemeral-storage=67Mi").ok();
     site.down("");
 }
 

@@ -109,11 +109,11 @@ fn a_mirror_is_undone_after_a_failure_or_a_crash() {
     drop(crashing);
     let spec = cluster.items("pods -n ociseed -l app.kubernetes.io/component=writer")[0]["spec"].clone();
     assert_eq!(
-        spec["volumes"][1],
+        spec["volumes"][3],
         json!({"name": "registries", "hostPath": {"path": "/etc/containerd/certs.d", "type": "Directory"}})
     );
     assert_eq!(
-        (spec["volumes"].get(2), &spec["containers"][0]["securityContext"]["capabilities"]),
+        (spec["volumes"].get(4), &spec["containers"][0]["securityContext"]["capabilities"]),
         (None, &json!({"drop": ["ALL"]}))
     );
     cluster.down_to(&before, Some("ociseed"), "");

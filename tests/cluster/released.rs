@@ -307,10 +307,8 @@ fn keeps_its_images(released: Released) {
 fn while_relays_change(cluster: &Testbed, status: &Value, work: impl FnOnce()) {
     let (registry, name) = status["images"][0]["pull"].as_str().unwrap().split_once('/').unwrap();
     let path = format!("{}/manifests/{}", name.rsplit_once(':').unwrap().0, digest(&status["images"][0]));
-    let url = match status["mirror"]["registry"].as_str() {
-        Some(mirror) => format!("http://{mirror}/v2/{path}?ns={registry}"),
-        None => format!("http://{registry}/v2/{path}"),
-    };
+    let relay = status["mirror"]["registry"].as_str().unwrap_or(registry);
+    let url = format!("http://{relay}/v2/{path}");
     let folder = scratch();
     let script = format!(
         "pull() {{ curl -fsS -m 5 --noproxy '*' -o /dev/null '{url}'; }}

@@ -32,7 +32,8 @@ fn folders_outlast_their_namespace() {
     let (again, _) = Layout::of_app(APP, "again", 8 << 20);
     site.up(&again, "--via stream").fails(&["the image a.io/earlier:1", "--yes"]);
     api.route(site.up(&again, "--via stream --yes")).ok();
-    assert!(api.proxy.uploaded() < 2 << 20, "{}", api.proxy.uploaded());
+    // The programs take 2 MiB.
+    assert!(api.proxy.uploaded() < 3 << 20, "{}", api.proxy.uploaded());
     assert_eq!(site.run_app(), "again");
     assert!(!site.ociseed("status").ok().stdout.contains("earlier"));
 

@@ -32,7 +32,11 @@ fn a_stream_resumes_and_sends_only_changes() {
     let result = api.route(site.up(&Layout::of_app(APP, "first", LARGE).0, "-o json")).ok().says(&["resuming"]).json();
     assert_eq!(result["via"], "stream");
     assert!(api.proxy.uploaded() < (LARGE + (20 << 20)) as u64, "{}", api.proxy.uploaded());
-    assert_eq!(site.items("configmaps -l app.kubernetes.io/instance=seed").len(), 2, "the injector, and the record");
+    assert_eq!(
+        site.items("configmaps -l app.kubernetes.io/instance=seed").len(),
+        4,
+        "the injector, two chunks of the agent, and the record"
+    );
     assert_eq!(site.run_app(), "first");
 
     // A corrupt source is found while it is sent, and the old content stays.
