@@ -25,10 +25,8 @@ fn secrets_stay_out_of_public() {
     let listing =
         || layout.shell("cd site/public; sha256sum --quiet -c SHA256SUMS; ls | xargs; cat *  | sha256sum").ok().stdout;
     let before = listing();
-    assert!(
-        before.starts_with("SHA256SUMS chunk-000000 ociseed-injector-amd64 ociseed-injector-arm64 seed.json\n"),
-        "{before}"
-    );
+    let programs = "ociseed-agent-amd64 ociseed-agent-arm64 ociseed-injector-amd64 ociseed-injector-arm64";
+    assert!(before.starts_with(&format!("SHA256SUMS chunk-000000 {programs} seed.json\n")), "{before}");
 
     layout
         .shell(&format!("echo secret >key; {BOOTSTRAP} --file key:/etc/key --format ignition"))

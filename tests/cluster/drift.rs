@@ -29,7 +29,7 @@ fn any_one_object_may_be_deleted() {
     objects.retain(|object| name_of(object) != "seed-history");
     // The claims of one replica are like those of the other.
     objects.dedup_by(|one, other| one["kind"] == other["kind"] && one["kind"] != "ConfigMap");
-    assert_eq!(objects.len(), 9);
+    assert_eq!(objects.len(), 11);
     for object in objects {
         site.cluster.api().delete(&site.cluster.api().path_of(&object)).unwrap();
         let status = site.ociseed("status -o json").fails(&[name_of(&object)]).json();

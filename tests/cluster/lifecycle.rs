@@ -53,7 +53,7 @@ fn seeds_a_restricted_namespace_end_to_end() {
     let listed = json!({"name": APP, "digest": digest(&image), "platforms": [format!("linux/{HOST_ARCH}")], "pull": pull, "size": null, "usedBy": []});
     let expected = json!({
         "namespace": site.namespace, "name": "seed", "registry": format!("127.0.0.1:{}", site.port), "via": "configmap", "storage": "api",
-        "expose": "node-port", "carrier": PAUSE, "node": spec["nodeName"], "healthy": true, "mirror": null, "images": [listed],
+        "expose": "node-port", "encrypted": false, "requireTls": false, "carrier": PAUSE, "node": spec["nodeName"], "healthy": true, "mirror": null, "images": [listed],
         "keep": false, "damaged": [], "superseded": [], "risks": [], "applications": [], "keys": [],
         "service": "seed.end-to-end.svc:5000", "pullSecret": "seed-pull", "allowFrom": [], "notSearched": [], "missing": [], "problems": [],
         "replicas": {"wanted": 1, "full": 1, "pods": [{"node": spec["nodeName"], "pod": name_of(&pod), "state": "full"}]}});
@@ -218,6 +218,6 @@ fn two_runs_at_once_give_one_whole_seed() {
     let last = if outcomes[0].stderr.contains("Waiting for another run") { "a" } else { "b" };
     site.ociseed("status").ok();
     assert_eq!(site.run_moved_app(), last);
-    assert_eq!(site.items("configmaps -l app.kubernetes.io/instance=seed").len(), 4);
+    assert_eq!(site.items("configmaps -l app.kubernetes.io/instance=seed").len(), 6);
     site.down("");
 }
