@@ -19,7 +19,7 @@ pub fn all() -> Vec<Trial> {
     let mut trials = tests![[Injector(HOST_ARCH), Tools("openssl socat curl")] =>
         only_a_server_with_the_seeds_certificate_gets_the_password, a_key_changes_under_a_running_replica,
         plain_http_is_refused_where_tls_is_required, a_replica_copies_in_clear_only_when_the_cli_says_so,
-        a_new_relay_takes_the_port_of_the_old];
+        a_new_relay_takes_the_port_of_the_old, an_unreadable_blob_ends_only_its_own_download];
     trials.extend(tests![[Injector("arm64"), Tools("openssl qemu-aarch64-static")] => the_arm64_agent_speaks_tls]);
     trials.extend(
         tests![[Injector(HOST_ARCH), Tools("openssl skopeo unshare"), Root] => crios_library_verifies_tls_on_loopback],
@@ -119,6 +119,32 @@ fn a_key_changes_under_a_running_replica() {
     seed.shell("echo damaged >next; mv next replica.pem").ok();
     set_rules(&seed, &replica, &format!("certificate {new}"));
     assert!(can_pull(&seed, &relay));
+}
+
+/// A page beyond the end of a mapped file fails as one on a bad sector does.
+fn an_unreadable_blob_ends_only_its_own_download() {
+    let (seed, image) = Layout::of_data("a.io/app:1", 48 << 20);
+    secrets::make(seed.folder());
+    let layer = seed.first_layer(&image);
+    let mut replica = replica(agent(), &seed);
+    // The reader holds the download up, until the replica sleeps on its full socket.
+    let script = format!(
+        "set +e; curl -sS --noproxy '*' --cacert ca.crt https://{address}/v2/a.io/app/blobs/{blob} | {{
+           head -c 1 >/dev/null; sleep 1; until grep -q '^State:.S' /proc/{pid}/status; do sleep 0.1; done
+           truncate -s 0 data/blobs/sha256/{hex}; cat >/dev/null; }}
+         exit ${{PIPESTATUS[0]}}",
+        address = replica.address,
+        blob = digest(&layer),
+        hex = &digest(&layer)[7..],
+        pid = replica.process.id()
+    );
+    seed.shell(&script).outcome().says(&["curl: ("]);
+    assert!(!replica.process.has_ended());
+    let relay = relay(agent(), &seed, &replica.address);
+    eventually("the blob to be mended", || {
+        let blob = relay.get(&format!("/v2/a.io/app/blobs/{}", digest(&layer)));
+        (blob.body == seed.bytes_of(&layer)).then_some(())
+    });
 }
 
 fn plain_http_is_refused_where_tls_is_required() {

@@ -48,7 +48,7 @@ pub enum Payload {
 pub fn run(options: Options) -> Result<(), Fatal> {
     let shares_port = matches!(options.probe, Probe::Tagged(_));
     let encryption = if options.key_file.is_some() { Encryption::Tls } else { Encryption::None };
-    let port = Port::default();
+    let port = Port::new().map_err(|cause| Fatal::of_io("cannot make a pipe", &cause))?;
     let follow_secrets =
         |replica: &Arc<Replica>| secrets::follow(replica, &port, options.rules_file.clone(), options.key_file.clone());
     let (catalog, replica) = match options.payload {

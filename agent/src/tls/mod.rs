@@ -1,6 +1,7 @@
 //! TLS between a seed's own pods, and from other pods to a replica.
 
 pub mod client;
+mod readable;
 pub mod server;
 
 use rustls::CipherSuite;

@@ -1,5 +1,6 @@
 //! A replica's port, which takes both TLS and plain HTTP. The first byte tells them apart.
 
+use super::readable::{OnlyReadable, PageTester};
 use super::{HANDSHAKE, PROVIDER};
 use ociseed_registry::digest::Digest;
 use ociseed_registry::http::{Responder, Session, Socket, Transport};
@@ -8,8 +9,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::NoServerSessionStorage;
 use std::error::Error;
+use std::io;
 use std::sync::{Arc, PoisonError, RwLock};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
 /// A client that reads slowly has this much waiting for it, encrypted. More makes for fewer writes.
 const AMPLE_BUFFER_BYTES: usize = 128 << 10;
@@ -17,15 +21,20 @@ const AMPLE_BUFFER_BYTES: usize = 128 << 10;
 const AMPLE_BUFFERS: usize = 32;
 const SMALL_BUFFER_BYTES: usize = 8 << 10;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Port {
     /// `None` for a replica that has no key.
     acceptor: Arc<RwLock<Option<TlsAcceptor>>>,
     /// Each TLS connection holds a copy, so this counts them.
     connections: Arc<()>,
+    tester: Arc<PageTester>,
 }
 
 impl Port {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { acceptor: Arc::default(), connections: Arc::default(), tester: Arc::new(PageTester::new()?) })
+    }
+
     /// `pem` has a certificate and its key, which new connections get. Gives the digest of the certificate.
     pub fn set_key(&self, pem: &[u8]) -> Result<Digest, Box<dyn Error>> {
         let certificate = CertificateDer::from_pem_slice(pem)?;
@@ -44,21 +53,29 @@ impl Port {
     async fn serve_tls<R: Responder>(&self, acceptor: TlsAcceptor, socket: &mut Socket, mut session: Session<R>) {
         let counted = self.connections.clone();
         let is_crowded = Arc::strong_count(&counted) > AMPLE_BUFFERS;
-        let buffer_limit = Some(if is_crowded { SMALL_BUFFER_BYTES } else { AMPLE_BUFFER_BYTES });
+        let buffer_bytes = if is_crowded { SMALL_BUFFER_BYTES } else { AMPLE_BUFFER_BYTES };
         let Ok(mut stream) = acceptor.accept(socket).await else { return };
-        stream.get_mut().1.set_buffer_limit(buffer_limit);
         session.note_that_it_is_encrypted();
-        session.serve(&mut stream).await;
+        self.answer(&session, &mut stream, buffer_bytes).await;
         if !session.is_upgrading() {
             return;
         }
         // The runtime's own TLS, inside that of its relay. It is boxed so that other connections do not carry its size.
         let inner = async {
             let Ok(mut stream) = acceptor.accept(stream).await else { return };
-            stream.get_mut().1.set_buffer_limit(buffer_limit);
-            session.serve(stream).await;
+            self.answer(&session, &mut stream, buffer_bytes).await;
         };
         Box::pin(inner).await;
+    }
+
+    async fn answer<R: Responder>(
+        &self,
+        session: &Session<R>,
+        stream: &mut TlsStream<impl AsyncRead + AsyncWrite + Unpin>,
+        buffer_bytes: usize,
+    ) {
+        stream.get_mut().1.set_buffer_limit(Some(buffer_bytes));
+        session.serve(OnlyReadable { stream, tester: &self.tester, write_limit: buffer_bytes }).await;
     }
 }
 
