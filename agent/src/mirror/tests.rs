@@ -225,10 +225,17 @@ proptest! {
             return Ok(());
         };
         if folder == "_default" {
-            let moved = |(key, item): (&String, &mut Value)| if key == "ca" { *item = value("[['../_default/a']]") };
-            expected.iter_mut().for_each(moved);
-            let hosts = expected.get_mut("host").and_then(Value::as_table_mut).into_iter().flatten();
-            hosts.filter_map(|(_, host)| host.as_table_mut()).flatten().for_each(moved);
+            let move_authority = |table: &mut Table| {
+                if let Some(authority) = table.get_mut("ca") {
+                    *authority = value("[['../_default/a']]");
+                }
+            };
+            move_authority(&mut expected);
+            for (_, host) in expected.get_mut("host").and_then(Value::as_table_mut).into_iter().flatten() {
+                if let Some(table) = host.as_table_mut() {
+                    move_authority(table);
+                }
+            }
         }
         node.round_trip(&["a.io"], || {
             let hosts = expected.entry("host").or_insert(Table::new().into());
