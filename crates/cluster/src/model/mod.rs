@@ -16,6 +16,7 @@ mod node;
 mod observed;
 mod on_replicas;
 mod pod;
+mod pod_requests;
 mod quota_fit;
 pub mod record;
 mod request;

@@ -2,6 +2,7 @@
 
 use super::distribution::{Distribution, Signs};
 use super::kubelet::{Kubelet, PULL_RECORDS_SINCE};
+use super::pod_requests::{self, Amounts, amounts};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -81,15 +82,15 @@ pub struct Node {
     pub is_cordoned: bool,
     /// Those that keep pods away.
     pub taints: Vec<Taint>,
-    /// What is allocatable and not yet requested, in thousandths, by resource name.
-    pub free: BTreeMap<String, i128>,
+    /// What is allocatable and not yet requested.
+    pub free: Amounts,
     pub images: Vec<NodeImage>,
 }
 
 /// A pod that holds a place on a node, and has not ended.
 pub struct Tenant {
     node: String,
-    requests: Vec<(String, i128)>,
+    requests: Amounts,
     running_images: Vec<String>,
     has_pull_secrets: bool,
 }
@@ -98,12 +99,9 @@ impl Tenant {
     pub fn of(pod: core::Pod) -> Option<Self> {
         let spec = pod.spec?;
         let status = pod.status.unwrap_or_default();
-        let mut requests = vec![("pods".into(), 1000)];
+        let requests = pod_requests::of_pod(&spec);
         let mut running_images = Vec::new();
         for container in &spec.containers {
-            if let Some(stated) = container.resources.as_ref().and_then(|resources| resources.requests.as_ref()) {
-                requests.extend(amounts(stated));
-            }
             let state = status.container_statuses.iter().flatten().find(|state| state.name == container.name);
             if state.and_then(|state| state.state.as_ref()).is_some_and(|state| state.running.is_some()) {
                 running_images.extend(container.image.clone());
@@ -116,10 +114,6 @@ impl Tenant {
         let has_pull_secrets = spec.image_pull_secrets.is_some_and(|secrets| !secrets.is_empty());
         Some(Self { node: spec.node_name?, requests, running_images, has_pull_secrets })
     }
-}
-
-fn amounts(quantities: &BTreeMap<String, Quantity>) -> impl Iterator<Item = (String, i128)> {
-    quantities.iter().filter_map(|(name, quantity)| Some((name.clone(), thousandths(&quantity.0)?)))
 }
 
 impl Node {
@@ -161,7 +155,7 @@ impl Node {
             health: health(&status.conditions.unwrap_or_default()),
             is_cordoned: spec.unschedulable == Some(true),
             taints: binding_taints(spec.taints.unwrap_or_default()),
-            free: amounts(&status.allocatable.unwrap_or_default()).collect(),
+            free: amounts(status.allocatable.as_ref()),
             images: status.images.unwrap_or_default().into_iter().filter_map(NodeImage::of).collect(),
         })
     }
