@@ -13,7 +13,8 @@ use serde_json::json;
 
 pub fn all() -> Vec<Trial> {
     tests![[Testbed, Tools("tcpdump")] => nothing_crosses_the_network_in_clear,
-        a_node_port_is_not_encrypted_and_require_tls_leaves_it, lost_keys_are_made_anew]
+        a_node_port_is_not_encrypted_and_require_tls_leaves_it, lost_keys_are_made_anew,
+        new_relays_evict_nobody_from_a_full_node]
 }
 
 const MANIFEST: &str = "/v2/example.com/team/app/manifests/1";
@@ -107,4 +108,35 @@ fn lost_keys_are_made_anew() {
     eventually("the seed to be healthy", || site.ociseed("status").outcome().is_ok().then_some(()));
     assert_eq!(site.run_moved_app(), "hello");
     site.down("");
+}
+
+fn new_relays_evict_nobody_from_a_full_node() {
+    let cluster = pool::borrow();
+    cluster.add_namespace("ociseed", "privileged");
+    let before = cluster.objects(Some("ociseed"));
+    cluster.ociseed("up --via stream --replicas 1 --node node1").arg(app("hello").path()).ok();
+    let relay_on_node2 = || {
+        let query = "pods -n ociseed -l app.kubernetes.io/component=relay --field-selector spec.nodeName=node2";
+        cluster.items(query).remove(0)
+    };
+    let first = relay_on_node2();
+    cluster.while_pulling("node2", 30050, MANIFEST, || {
+        cluster.ociseed("add --requests cpu=9m").ok();
+    });
+    let second = relay_on_node2();
+    assert_ne!(first["metadata"]["uid"], second["metadata"]["uid"]);
+
+    // It leaves 3m free.
+    let cores = cluster.item("nodes", "node2").unwrap()["status"]["allocatable"]["cpu"].take();
+    let cpu = format!("{}m", cores.as_str().unwrap().parse::<u32>().unwrap() * 1000 - 12);
+    let image = &second["spec"]["containers"][0]["image"];
+    let spec = json!({"nodeName": "node2", "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 0,
+        "containers": [{"name": "site", "image": image, "resources": {"requests": {"cpu": cpu}}}]});
+    cluster.apply(&[json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "of-the-site"}, "spec": spec})]);
+    cluster.kubectl("wait --for condition=Ready --timeout 2m pod/of-the-site").ok();
+    cluster.ociseed("add --requests cpu=8m --no-probe").ok();
+    assert_ne!(second["metadata"]["uid"], relay_on_node2()["metadata"]["uid"]);
+    assert_eq!(cluster.run_on("node2", &format!("127.0.0.1:30050/{APP}")), "hello");
+    cluster.kubectl("delete pod of-the-site").ok();
+    cluster.down_to(&before, Some("ociseed"), "");
 }

@@ -7,6 +7,9 @@ use ociseed_node::Arch;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// The most that a run adds at once: a replica, a relay, a mirror's relay, and a pod that proves or writes.
+const NEW_PODS_ON_A_NODE: i128 = 4;
+
 /// By architecture and carrier.
 type Members<'a> = BTreeMap<(Arch, String), Vec<&'a Node>>;
 
@@ -15,7 +18,7 @@ pub fn groups(seed: &Placement, placer: &Placer) -> Relays {
     let observed = placer.observed;
     let old = observed.running.finished_spec().and_then(|old| old.relays.as_ref());
     let are_critical = observed.admits_critical_relays || old.is_some_and(|old| old.are_critical);
-    let mut relays = Relays { are_critical, may_overlap: observed.has_no_quota(), ..Relays::default() };
+    let mut relays = Relays { are_critical, may_overlap: has_room_to_overlap(placer), ..Relays::default() };
     let Some(nodes) = &observed.nodes else {
         relays.groups.push(RelayGroup { arch: seed.arch, carrier: seed.carrier.clone(), nodes: None });
         return relays;
@@ -38,6 +41,13 @@ pub fn groups(seed: &Placement, placer: &Placer) -> Relays {
         None => arrange(&members, |_| 0),
     };
     relays
+}
+
+/// On a full node, the scheduler would evict one of the site's pods for a second relay, since relays are critical.
+fn has_room_to_overlap(placer: &Placer) -> bool {
+    let observed = placer.observed;
+    let has_room = |node: &Node| node.os != "linux" || placer.demands.fit_on(node, NEW_PODS_ON_A_NODE);
+    observed.has_no_quota() && observed.knows_free_room && observed.known_nodes().iter().all(has_room)
 }
 
 fn arch_and_carrier(node: &Node, seed: &Placement, placer: &Placer) -> Result<(Arch, String), Problem> {

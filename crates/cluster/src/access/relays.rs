@@ -4,10 +4,9 @@ use super::objects::{self, Relay};
 use crate::model::{Failure, Fault, Node, OwnPod, Result, SeedSpec};
 use crate::pods::ObjectSettings;
 use crate::run::{self, Session, wait};
-use crate::survey::Doing;
 use k8s_openapi::api::core::v1::Pod;
 use ociseed_base::{Problem, count};
-use ociseed_kube::{Filter, Key, Kind, Metadata, Object, PodState};
+use ociseed_kube::{Key, Kind, Metadata, Object, PodState};
 use std::collections::BTreeSet;
 
 /// One port's DaemonSets.
@@ -96,10 +95,6 @@ async fn await_group(
             }
             return Ok(expected.unwrap_or_default());
         };
-        // A full node has no room for a new relay beside the old.
-        if matches!(failure.fault, Fault::Unschedulable { .. }) && stop_all(session, is_outdated).await? {
-            continue;
-        }
         let fault = match (&failure.fault, &failure.node, &mut expected) {
             (Fault::Node | Fault::SilentNode, Some(node), Some(expected)) => {
                 session.events.warning(format!("{node} has no relay, and cannot pull: {}", failure.problem.message));
@@ -113,17 +108,6 @@ async fn await_group(
         };
         return Err(Failure { fault, ..failure.about("the relay cannot start") });
     }
-}
-
-/// Gives whether there were any such pods.
-async fn stop_all(session: &Session, is_meant: impl Fn(&Pod) -> bool) -> Result<bool> {
-    let mut pods =
-        session.api.list::<Pod>(&Filter::labels(session.seed.selector())).await.doing("list the seed's pods")?;
-    pods.retain(|pod| is_meant(pod) && !pod.is_terminating());
-    for pod in &pods {
-        session.stop(pod).await?;
-    }
-    Ok(!pods.is_empty())
 }
 
 /// Removes the DaemonSets whose names begin with `prefix`. Returns when their pods have given up the port.

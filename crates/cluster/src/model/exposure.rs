@@ -53,7 +53,7 @@ pub struct Relays {
     /// They have the priority class that no kubelet evicts.
     #[serde(default, rename = "areCritical")]
     pub are_critical: bool,
-    /// A new relay starts before the old one stops, so that the port is never left closed. A quota may have no room for that.
+    /// A new relay starts before the old one stops, so that the port is never left closed. That takes room for both.
     #[serde(default, rename = "mayOverlap", skip_serializing_if = "std::ops::Not::not")]
     pub may_overlap: bool,
 }

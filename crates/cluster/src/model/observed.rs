@@ -16,6 +16,8 @@ pub struct Observed {
     pub namespace: NamespaceState,
     /// `None` if we may not list them.
     pub nodes: Option<Vec<Node>>,
+    /// Their free room allows for the pods of every namespace.
+    pub knows_free_room: bool,
     pub stand_in: StandIn,
     pub is_openshift: bool,
     /// Admission has been seen to let a relay have the priority class that no kubelet evicts.

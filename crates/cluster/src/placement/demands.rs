@@ -59,6 +59,14 @@ impl<'a> Demands<'a> {
         self.unfitness(node, arch, route).map(Problem::new).or_else(|| self.shortage(node))
     }
 
+    /// Whether `node` has room for so many more of the seed's pods, leaving aside their disks.
+    pub fn fit_on(&self, node: &Node, pods: i128) -> bool {
+        let has_enough = |(resource, needed): &(String, i128)| {
+            resource == DISK || node.free.get(resource).is_none_or(|free| *free >= needed.saturating_mul(pods))
+        };
+        self.resources.iter().all(has_enough)
+    }
+
     fn unfitness(&self, node: &Node, arch: Arch, route: Route) -> Option<String> {
         if let Health::Down(reason) = &node.health {
             return Some(format!("is not ready: {reason}"));

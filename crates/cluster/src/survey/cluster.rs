@@ -17,17 +17,21 @@ use std::collections::BTreeSet;
 /// All but the seed itself. `settings` say where its pods may go.
 pub async fn cluster(api: &Api, request: &Request, settings: &Settings) -> Result<Observed> {
     let object_settings = ObjectSettings::without_pods(&request.seed, &settings.policy);
-    let (minor_version, quotas, isolation, namespace, nodes, has_openshift_api, other_seeds, rights, classes) = tokio::try_join!(
-        async { Ok(minor_version(api).await) },
-        quotas(api),
-        super::isolation(api, object_settings),
-        namespace(api),
-        nodes_in_full(api, request, settings),
-        has_openshift_api(api),
-        seeds::other_seeds(api, &request.seed),
-        rights::read(api),
-        classes::list(api)
-    )?;
+    let (minor_version, quotas, isolation, namespace, nodes, tenants, has_openshift_api, other_seeds, rights, classes) =
+        tokio::try_join!(
+            async { Ok(minor_version(api).await) },
+            quotas(api),
+            super::isolation(api, object_settings),
+            namespace(api),
+            nodes_with_kubelets(api),
+            tenants(api, request, settings),
+            has_openshift_api(api),
+            seeds::other_seeds(api, &request.seed),
+            rights::read(api),
+            classes::list(api)
+        )?;
+    let knows_free_room = nodes.is_some() && tenants.is_complete;
+    let nodes = nodes.map(|nodes| combine(nodes, &tenants.pods));
     let classes = match classes {
         Some(listed) => listed,
         None if rights.allow(Purpose::Claims) => classes::ask_admission(api, object_settings, &namespace).await,
@@ -45,6 +49,7 @@ pub async fn cluster(api: &Api, request: &Request, settings: &Settings) -> Resul
         running: Running::default(),
         namespace,
         nodes,
+        knows_free_room,
         stand_in,
         is_openshift,
         admits_critical_relays: false,
@@ -71,15 +76,11 @@ fn has_uid_range(namespace: &NamespaceState) -> bool {
     metadata.annotation("openshift.io/sa.scc.uid-range").is_some()
 }
 
-/// With what their kubelets and their pods tell. `None` if we may not list them.
-async fn nodes_in_full(api: &Api, request: &Request, settings: &Settings) -> Result<Option<Vec<Node>>> {
-    let with_kubelets = async {
-        let mut nodes = nodes(api).await?;
-        kubelets::add_settings(api, nodes.as_deref_mut().unwrap_or_default()).await;
-        Ok(nodes)
-    };
-    let (nodes, tenants) = tokio::try_join!(with_kubelets, tenants(api, request, settings))?;
-    Ok(nodes.map(|nodes| combine(nodes, &tenants)))
+/// With what their kubelets tell. `None` if we may not list them.
+async fn nodes_with_kubelets(api: &Api) -> Result<Option<Vec<Node>>> {
+    let mut nodes = nodes(api).await?;
+    kubelets::add_settings(api, nodes.as_deref_mut().unwrap_or_default()).await;
+    Ok(nodes)
 }
 
 async fn minor_version(api: &Api) -> Option<u32> {
@@ -122,29 +123,43 @@ async fn list_nodes(api: &Api, filter: &Filter) -> Result<Option<Vec<Node>>> {
     unless_forbidden(api.list_map(&api.collection(Kind::Node), filter, Node::of).await).doing("list the nodes")
 }
 
+#[derive(Default)]
+struct Tenants {
+    pods: Vec<Tenant>,
+    /// They are those of every namespace.
+    is_complete: bool,
+}
+
 /// The pods on the nodes where one of ours may have to be placed. They tell of free room and of more carriers.
-async fn tenants(api: &Api, request: &Request, settings: &Settings) -> Result<Vec<Tenant>> {
+async fn tenants(api: &Api, request: &Request, settings: &Settings) -> Result<Tenants> {
     if request.command.only_pulls() && settings.mirror.is_none() {
-        return Ok(Vec::new());
+        return Ok(Tenants::default());
     }
-    let has_relays = settings.mirror.is_some() || settings.expose == Expose::HostNetwork;
+    let may_have_relays = settings.mirror.is_some() || settings.expose != Expose::NodePort;
     let mut places: BTreeSet<String> =
         settings.nodes.names.iter().map(|name| format!("spec.nodeName={name}")).collect();
-    if has_relays || places.is_empty() {
+    if may_have_relays || places.is_empty() {
         places = BTreeSet::from(["spec.nodeName!=".into()]);
     }
-    let lists = places.iter().map(async |place| {
-        let filter = Filter::fields(format!("{place},status.phase!=Succeeded,status.phase!=Failed"));
-        // Where we may list only our own pods, those at least tell which carriers work.
-        for namespace in [None, Some(api.namespace.as_str())] {
-            let tenants = api.list_map(&collection(&Kind::Pod.resource(), namespace), &filter, Tenant::of).await;
-            if let Some(tenants) = unless_forbidden(tenants)? {
-                return Ok(tenants);
-            }
+    let mut all = Tenants { pods: Vec::new(), is_complete: true };
+    for found in try_join_all(places.iter().map(|place| tenants_in(api, place))).await? {
+        all.pods.extend(found.pods);
+        all.is_complete &= found.is_complete;
+    }
+    Ok(all)
+}
+
+/// `place` is a field selector.
+async fn tenants_in(api: &Api, place: &str) -> Result<Tenants> {
+    let filter = Filter::fields(format!("{place},status.phase!=Succeeded,status.phase!=Failed"));
+    // Where we may list only our own pods, those at least tell which carriers work.
+    for namespace in [None, Some(api.namespace.as_str())] {
+        let listed = api.list_map(&collection(&Kind::Pod.resource(), namespace), &filter, Tenant::of).await;
+        if let Some(pods) = unless_forbidden(listed).doing("list the pods")? {
+            return Ok(Tenants { pods, is_complete: namespace.is_none() });
         }
-        Ok(Vec::new())
-    });
-    Ok(try_join_all(lists).await.doing("list the pods")?.into_iter().flatten().collect())
+    }
+    Ok(Tenants::default())
 }
 
 /// Those of all namespaces. Empty if we may not list them.

@@ -253,6 +253,25 @@ fn taints_are_tolerated_only_where_every_node_has_some() {
 }
 
 #[test]
+fn relays_overlap_only_where_room_has_been_seen() {
+    let table: [(Change, bool); 6] = [
+        (|_| {}, true),
+        (|case| each_node(case, |node| node.free = [("pods".into(), 4000)].into()), true),
+        (|case| each_node(case, |node| node.free = [("pods".into(), 3000)].into()), false),
+        (|case| each_node(case, |node| node.free = [("cpu".into(), 39)].into()), false),
+        (|case| case.observed.knows_free_room = false, false),
+        (|case| case.observed.quotas = None, false),
+    ];
+    for (row, (change, expected)) in table.into_iter().enumerate() {
+        let mut case = two_nodes();
+        case.observed.quotas = Some(Vec::new());
+        case.observed.knows_free_room = true;
+        change(&mut case);
+        assert_eq!(spec(&case).relays.unwrap().may_overlap, expected, "row {row}");
+    }
+}
+
+#[test]
 fn nodes_are_chosen_by_name_and_label() {
     let mut case = case([node("a", |_| {}), node("b", |node| node.labels = [("pool".into(), "x".into())].into())]);
     case.request.flags.nodes.labels = Selector::parse("pool=x").unwrap();
