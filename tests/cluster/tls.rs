@@ -114,28 +114,25 @@ fn new_relays_evict_nobody_from_a_full_node() {
     let cluster = pool::borrow();
     cluster.add_namespace("ociseed", "privileged");
     let before = cluster.objects(Some("ociseed"));
-    cluster.ociseed("up --via stream --replicas 1 --node node1").arg(app("hello").path()).ok();
+    cluster.ociseed("up --node node1").arg(app("hello").path()).ok();
     let relay_on_node2 = || {
         let query = "pods -n ociseed -l app.kubernetes.io/component=relay --field-selector spec.nodeName=node2";
         cluster.items(query).remove(0)
     };
     let first = relay_on_node2();
-    cluster.while_pulling("node2", 30050, MANIFEST, || {
-        cluster.ociseed("add --requests cpu=9m").ok();
-    });
-    let second = relay_on_node2();
-    assert_ne!(first["metadata"]["uid"], second["metadata"]["uid"]);
+    let relays = cluster.items("daemonsets -n ociseed").remove(0);
+    assert_eq!(relays["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"], "100%");
 
-    // It leaves 3m free.
+    // Beside the relay, it leaves 2m free.
     let cores = cluster.item("nodes", "node2").unwrap()["status"]["allocatable"]["cpu"].take();
     let cpu = format!("{}m", cores.as_str().unwrap().parse::<u32>().unwrap() * 1000 - 12);
-    let image = &second["spec"]["containers"][0]["image"];
+    let image = &first["spec"]["containers"][0]["image"];
     let spec = json!({"nodeName": "node2", "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 0,
         "containers": [{"name": "site", "image": image, "resources": {"requests": {"cpu": cpu}}}]});
     cluster.apply(&[json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "of-the-site"}, "spec": spec})]);
     cluster.kubectl("wait --for condition=Ready --timeout 2m pod/of-the-site").ok();
     cluster.ociseed("add --requests cpu=8m --no-probe").ok();
-    assert_ne!(second["metadata"]["uid"], relay_on_node2()["metadata"]["uid"]);
+    assert_ne!(first["metadata"]["uid"], relay_on_node2()["metadata"]["uid"]);
     assert_eq!(cluster.run_on("node2", &format!("127.0.0.1:30050/{APP}")), "hello");
     cluster.kubectl("delete pod of-the-site").ok();
     cluster.down_to(&before, Some("ociseed"), "");
