@@ -10,6 +10,9 @@ use ociseed_kube::Object;
 use ociseed_node::runtime::Runtime;
 use serde_json::json;
 
+/// Every container has this one of its own, and root may write to it even with a read-only root.
+const ROOTS_TMPFS: &str = "/dev";
+
 /// What a pod does to a node's registry files.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Job {
@@ -48,7 +51,7 @@ pub fn writer_draft<'a>(settings: ObjectSettings<'a>, ledger: &Ledger, entry: &E
     let arguments = arguments(settings.seed, ledger, entry, job);
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let mut draft = Draft::injector(settings, entry.arch, &entry.carrier, &ledger.pull_secrets, &arguments);
-    draft.start_agent(entry.arch, AgentFolder::EmptyDir);
+    draft.start_agent(entry.arch, AgentFolder::Mounted(ROOTS_TMPFS));
     if entry.has_certs_beside() && ledger.has_authority && job != Job::Restore {
         secret::mount_authority(&mut draft, settings.seed);
     }

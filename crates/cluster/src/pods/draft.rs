@@ -64,7 +64,7 @@ pub enum Mount {
 pub enum AgentFolder {
     /// A volume that the pod has anyway, by its path. An emptyDir would make a drain ask for a flag.
     Mounted(&'static str),
-    /// For the pod of a DaemonSet, which a drain leaves alone, and for one that lives for seconds.
+    /// For the pod of a DaemonSet, which a drain leaves alone.
     EmptyDir,
 }
 

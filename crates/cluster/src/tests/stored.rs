@@ -84,7 +84,7 @@ fn the_first_releases_ledger_gives_a_writer_for_only_crios_drop_ins() {
     assert_eq!(container(Job::Restore)["args"], json!(["mirror", "cri-o", folder, "site/seed"]));
     let mounts = container(Job::Write)["volumeMounts"].take();
     let writable = mounts.as_array().unwrap().iter().filter(|mount| mount["readOnly"] != true);
-    assert_eq!(writable.map(|mount| &mount["mountPath"]).collect::<Vec<_>>(), ["/seed/agent", folder]);
+    assert_eq!(writable.map(|mount| &mount["mountPath"]).collect::<Vec<_>>(), [folder]);
 }
 
 #[test]
