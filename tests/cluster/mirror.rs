@@ -108,14 +108,14 @@ fn a_mirror_is_undone_after_a_failure_or_a_crash() {
     });
     drop(crashing);
     let spec = cluster.items("pods -n ociseed -l app.kubernetes.io/component=writer")[0]["spec"].clone();
+    // One folder of the node, and no emptyDir, for which a drain would need a flag.
+    let mut writable_volumes = spec["volumes"].as_array().unwrap().clone();
+    writable_volumes.retain(|volume| volume["configMap"].is_null() && volume["projected"].is_null());
     assert_eq!(
-        spec["volumes"][3],
-        json!({"name": "registries", "hostPath": {"path": "/etc/containerd/certs.d", "type": "Directory"}})
+        writable_volumes,
+        [json!({"name": "registries", "hostPath": {"path": "/etc/containerd/certs.d", "type": "Directory"}})]
     );
-    assert_eq!(
-        (spec["volumes"].get(4), &spec["containers"][0]["securityContext"]["capabilities"]),
-        (None, &json!({"drop": ["ALL"]}))
-    );
+    assert_eq!(spec["containers"][0]["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
     cluster.down_to(&before, Some("ociseed"), "");
     assert_eq!(files(&cluster), files_before);
 
