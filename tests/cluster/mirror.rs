@@ -109,11 +109,12 @@ fn a_mirror_is_undone_after_a_failure_or_a_crash() {
     drop(crashing);
     let spec = cluster.items("pods -n ociseed -l app.kubernetes.io/component=writer")[0]["spec"].clone();
     // One folder of the node, and no emptyDir, for which a drain would need a flag.
-    let mut writable_volumes = spec["volumes"].as_array().unwrap().clone();
-    writable_volumes.retain(|volume| volume["configMap"].is_null() && volume["projected"].is_null());
+    let volumes = spec["volumes"].as_array().unwrap();
+    let names: Vec<_> = volumes.iter().map(|volume| &volume["name"]).collect();
+    assert_eq!(names, ["injector", "agent-chunks", "registries"]);
     assert_eq!(
-        writable_volumes,
-        [json!({"name": "registries", "hostPath": {"path": "/etc/containerd/certs.d", "type": "Directory"}})]
+        volumes[2],
+        json!({"name": "registries", "hostPath": {"path": "/etc/containerd/certs.d", "type": "Directory"}})
     );
     assert_eq!(spec["containers"][0]["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
     cluster.down_to(&before, Some("ociseed"), "");
